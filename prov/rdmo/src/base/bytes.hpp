@@ -1,0 +1,84 @@
+// Views of bytes, and the loads, stores and copies that the data path makes through them.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <type_traits>
+
+// For the few functions on the small-message path that the compiler would leave as calls.
+#define RDMO_INLINE [[gnu::always_inline]] inline
+
+namespace rdmo {
+
+static_assert(std::endian::native == std::endian::little, "the wire and the logs are little-endian");
+
+using Bytes = std::span<const std::byte>;
+using MutableBytes = std::span<std::byte>;
+
+inline constexpr size_t kKiB = 1024;
+inline constexpr size_t kMiB = 1024 * kKiB;
+inline constexpr size_t kCacheLine = 64;
+
+// A type that may be sent as it is: padding would leak memory.
+template <class T>
+concept Plain = std::has_unique_object_representations_v<T>;
+
+template <Plain T>
+Bytes bytes_of(const T& value) noexcept {
+  return {reinterpret_cast<const std::byte*>(&value), sizeof value};
+}
+
+template <class T>
+T load(const void* from) noexcept {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class T>
+void store(void* to, const T& value) noexcept {
+  std::memcpy(to, &value, sizeof value);
+}
+
+// Copies a T off the front of `from`. It is checked afterwards, since the peer may still write to the source.
+template <Plain T>
+[[nodiscard]] bool take(Bytes& from, T& value) noexcept {
+  if (from.size() < sizeof value) return false;
+  std::memcpy(&value, from.data(), sizeof value);
+  from = from.subspan(sizeof value);
+  return true;
+}
+
+// memcpy without the call for the smallest sizes; null is allowed where `length` is 0.
+RDMO_INLINE void copy_bytes(void* to, const void* from, size_t length) noexcept {
+  auto* out = static_cast<std::byte*>(to);
+  const auto* in = static_cast<const std::byte*>(from);
+  if (length >= 8 && length <= 16) {
+    store(out, load<uint64_t>(in));
+    store(out + length - 8, load<uint64_t>(in + length - 8));
+  } else if (length != 0) {
+    std::memcpy(out, in, length);
+  }
+}
+
+constexpr size_t round_up(size_t value, size_t power_of_two) noexcept {
+  return (value + power_of_two - 1) & ~(power_of_two - 1);
+}
+
+inline uint64_t address_of(const void* pointer) noexcept { return reinterpret_cast<uintptr_t>(pointer); }
+
+inline std::byte* pointer_at(uint64_t address) noexcept {
+  return reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// A bijection in which every input bit reaches every output bit.
+constexpr uint64_t mix(uint64_t value) noexcept {
+  value = (value ^ (value >> 32)) * 0xd6e8feb86659fd93ULL;
+  value = (value ^ (value >> 32)) * 0xd6e8feb86659fd93ULL;
+  return value ^ (value >> 32);
+}
+
+}  // namespace rdmo

@@ -1,0 +1,156 @@
+// What the protocols need of a link: ordered frames to a peer, and perhaps access to its memory.
+// A link knows nothing of tags, keys or completions.
+#pragma once
+
+#include <memory>
+
+#include "base/bytes.hpp"
+#include "base/list.hpp"
+#include "link/rdma.hpp"
+#include "os/poller.hpp"
+#include "os/settings.hpp"
+#include "wire/address.hpp"
+
+namespace rdmo {
+
+// Every link carries frames of 1 byte up to this: 32 KiB of data or of pieces, and the headers.
+inline constexpr size_t kMaxFrameBytes = 33 * kKiB;
+
+class Link;
+
+// When a frame has to leave. A link with nothing to gain by waiting sends each at once.
+enum class Urgency : uint8_t {
+  kNow,    // Before commit returns, with all that were held before it.
+  kBurst,  // Now, unless a frame has been committed since the link's last flush; then it may be held.
+  kHold,   // By the link's next flush.
+};
+
+// One reliable, ordered, two-way connection. No call on it calls the receiver, or blocks.
+//
+// Its owner may destroy it at any time, except while the link is calling any receiver, sink or job. The peer
+// then gets what had left, and on_closed.
+class Channel : Immovable {
+ public:
+  // Called from the link's progress, or from a handler in the poller. It may send on any channel, and dial.
+  class Receiver {
+   public:
+    // The bytes are 8-aligned, and valid during the call. The peer may be able to change them meanwhile.
+    virtual void on_frame(Bytes frame) = 0;
+    // The last call. `error` is a positive errno: ECONNREFUSED if nobody was there, ETIMEDOUT for a silent
+    // host, EPROTO for garbage, else as a rule ECONNRESET. Every frame that had arrived was delivered first.
+    // Jobs end with it, without on_end, and the NIC is done with their memory.
+    virtual void on_closed(int error) = 0;
+    // Every frame committed so far has left. Called once after a commit has returned false.
+    virtual void on_drained() = 0;
+    // A body follows the frame that was delivered last, and `left` of its bytes are to come. Says where the
+    // next ones go, at most `left`; empty drops them. Valid only until the link returns or calls on_body.
+    virtual MutableBytes body_space(size_t left) = 0;
+    // That many bytes were put there, or dropped.
+    virtual void on_body(size_t bytes) = 0;
+
+   protected:
+    ~Receiver() = default;
+  };
+
+  struct Traits {
+    bool bodies = false;  // begin_body, write_body
+    bool copies = false;  // copy_from_peer
+    bool rdma = false;    // start, cancel, Link::pin
+  };
+
+  virtual ~Channel() = default;
+
+  // Room for a frame, 8-aligned, or null while the channel is full, connecting or broken: try again after
+  // progress. A sleeper is woken when that may have changed. Without a commit, a reservation comes to
+  // nothing.
+  [[nodiscard]] virtual std::byte* reserve(size_t bytes) = 0;
+  // Sends the frame last reserved, with the same size. True if it has left: it arrives even if we never make
+  // progress again, and close. False if it is held, or the channel broke: on_drained or on_closed follows.
+  virtual bool commit(size_t bytes, Urgency urgency) = 0;
+
+  // As commit, for a frame with `length` bytes (1 to 2^30) behind it that go straight from and to users'
+  // memory. Until write_body has taken them all, reserve gives null.
+  virtual void begin_body(size_t /*frame_bytes*/, size_t /*length*/) {}
+  // Takes what it can now, and keeps no pointer. A sleeper is woken when it can take more.
+  [[nodiscard]] virtual size_t write_body(Bytes /*data*/) { return 0; }
+
+  // Reads the peer's memory at once. False if that is not allowed or failed, or the peer had closed the
+  // channel by the end of it; `to` may then have changed.
+  [[nodiscard]] virtual bool copy_from_peer(MutableBytes /*to*/, uint64_t /*address*/) { return false; }
+
+  // Takes any number of jobs, and queues them itself. They are not ordered with frames or with each other.
+  virtual void start(RdmaJob& /*job*/) {}
+  // On return the NIC is done with the job's memory and pin, and there will be no on_end. Other jobs may be
+  // refused.
+  virtual void cancel(RdmaJob& /*job*/) noexcept {}
+
+  // True while something that was committed would be lost by closing. An endpoint lingers on it, for a while.
+  [[nodiscard]] virtual bool unsent() const noexcept { return false; }
+
+  [[nodiscard]] Link& link() const noexcept { return link_; }
+  [[nodiscard]] const Traits& traits() const noexcept { return traits_; }
+  // The owner sets it before the link next makes progress.
+  void set_receiver(Receiver& receiver) noexcept { receiver_ = &receiver; }
+
+ protected:
+  Channel(Link& link, Traits traits) : link_(link), traits_(traits) {}
+  [[nodiscard]] Receiver& receiver() const noexcept { return *receiver_; }
+
+ private:
+  Link& link_;
+  Traits traits_;
+  Receiver* receiver_ = nullptr;
+};
+
+class ChannelSink {
+ public:
+  // Somebody has connected, who is a stranger so far. The channel outlives the link's current call, unless
+  // this throws.
+  virtual void on_accepted(std::unique_ptr<Channel> channel) = 0;
+
+ protected:
+  ~ChannelSink() = default;
+};
+
+// What an endpoint's links share. It outlives them.
+struct LinkContext {
+  const Settings& settings;
+  Poller& poller;
+  ChannelSink& sink;
+};
+
+// One way to reach peers, for one endpoint. It outlives its channels, and is called by one thread at a time.
+//
+// The endpoint dispatches the poller at each tick, after a sleep, and while it expects a handshake. A link
+// that needs it more often dispatches it from progress.
+class Link : Immovable {
+ public:
+  virtual ~Link() = default;
+
+  [[nodiscard]] virtual LinkKind kind() const noexcept = 0;
+  // Starts to connect. Null if it is plain at once that this link does not reach the peer, and throws if
+  // something is lacking here. A failure that shows later is on_closed.
+  [[nodiscard]] virtual std::unique_ptr<Channel> dial(const Address& peer) = 0;
+
+  // Delivers a bounded amount of what has arrived, and returns how much happened. It is called only while the
+  // link has channels. With `sparing`, another link has traffic, and an idle one should cost it next to
+  // nothing.
+  virtual unsigned progress(bool sparing) = 0;
+  // Sends the frames that are held, and ends the burst. Called before and after progress, if a commit on this
+  // link has returned false or has asked for kBurst since the last one.
+  virtual void flush() {}
+  // Timers. Called at least every 10 ms while the endpoint polls, and by the time that arm asked for.
+  virtual unsigned tick(Instant /*now*/) { return 0; }
+  // The endpoint wants to sleep: from now on, whatever needs progress must make the poller readable. One more
+  // progress follows, to find what came before. Returns the time of the next tick that it needs.
+  virtual Instant arm() { return kNever; }
+
+  // Registers memory, with PinAccess bits. Null if it cannot, which has been logged once, with the cure.
+  [[nodiscard]] virtual std::unique_ptr<Pin> pin(MutableBytes /*memory*/, unsigned /*access*/) {
+    return nullptr;
+  }
+  // Are this NIC's atomics atomic with this host's CPUs too?
+  [[nodiscard]] virtual bool coherent_atomics() const noexcept { return false; }
+};
+
+}  // namespace rdmo

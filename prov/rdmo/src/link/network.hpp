@@ -1,0 +1,16 @@
+// The links that are reached through an endpoint's TCP port.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "link/link.hpp"
+
+namespace rdmo {
+
+// Opens those of verbs and tcp that the settings name and this host has, listening on one port.
+// `where` is the address to bind; it gets the port, if that was zero. Throws if the port cannot be had.
+// A host without an RDMA device gets no verbs link, silently.
+std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context, NetAddress& where);
+
+}  // namespace rdmo

@@ -1,0 +1,55 @@
+// One-sided access through a NIC, for links that have one.
+#pragma once
+
+#include <cstdint>
+
+#include "base/bytes.hpp"
+#include "base/list.hpp"
+
+namespace rdmo {
+
+// What a pin allows, beyond being read by our own NIC.
+enum PinAccess : unsigned {
+  kPinLocalWrite = 1,
+  kPinRemoteRead = 2,
+  kPinRemoteWrite = 4,
+  kPinRemoteAtomic = 8,
+};
+
+// Memory registered with a link's NIC, which peers name by its virtual address. Once the pin is destroyed the
+// NIC does not touch that memory for any peer. It must not outlive its link, or a job that names it.
+class Pin : Immovable {
+ public:
+  virtual ~Pin() = default;
+  [[nodiscard]] virtual uint64_t remote_key() const noexcept = 0;
+};
+
+// One transfer, of any length. Its owner keeps it in place until on_end, Channel::cancel or the channel's
+// end.
+class RdmaJob {
+ public:
+  enum class Kind : uint8_t { kRead, kWrite, kFetchAdd, kCompareSwap };
+  enum class End : uint8_t {
+    kDone,
+    // The NIC would not or could not: a stale key, memory that cannot be pinned, or another job's failure.
+    // The channel lives on, and the owner uses frames instead. An atomic was not applied; a read or write was
+    // perhaps applied in part, and the NIC is done with it.
+    kRefused,
+  };
+
+  // Called from progress alone, never from within start or cancel. It may start and cancel jobs.
+  virtual void on_end(End end) = 0;
+
+  Kind kind = Kind::kRead;
+  MutableBytes local;  // Not empty. For an atomic: 8 bytes for the old value, or empty to drop it.
+  Pin* pin = nullptr;  // Covers `local`. Without one the link copies, or registers for this job alone.
+  uint64_t remote_address = 0;
+  uint64_t remote_key = 0;
+  uint64_t operand = 0;  // To add, or to swap in.
+  uint64_t compare = 0;
+
+ protected:
+  ~RdmaJob() = default;
+};
+
+}  // namespace rdmo

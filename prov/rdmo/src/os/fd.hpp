@@ -1,0 +1,35 @@
+// An owned descriptor that a forked child does not keep.
+#pragma once
+
+#include <functional>
+#include <utility>
+
+namespace rdmo {
+
+// A child that held our sockets open would hide our death from our peers, so fork closes them in the child.
+class Fd {
+ public:
+  Fd() = default;
+  Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)), forks_(other.forks_) {}
+  Fd& operator=(Fd&& other) noexcept;
+  ~Fd() { reset(); }
+
+  // Owns what `create` returns, with no fork in between. Empty, with errno kept, if that is negative.
+  static Fd adopt(const std::function<int()>& create);
+  // As adopt, but throws on failure.
+  static Fd open(const char* call, const std::function<int()>& create);
+
+  [[nodiscard]] int get() const noexcept { return fd_; }
+  explicit operator bool() const noexcept { return fd_ >= 0; }
+  void reset() noexcept;
+
+ private:
+  int fd_ = -1;
+  unsigned forks_ = 0;
+};
+
+// The forks between the first process that used us and this one. What an ancestor opened is not ours to
+// close.
+unsigned fork_count() noexcept;
+
+}  // namespace rdmo

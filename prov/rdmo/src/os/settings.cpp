@@ -1,0 +1,146 @@
+#include "os/settings.hpp"
+
+#include <net/if.h>
+#include <rdma/fi_errno.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <string_view>
+
+#include "os/error.hpp"
+#include "os/log.hpp"
+
+namespace rdmo {
+namespace {
+
+constexpr std::array<const char*, kLinkKinds> kLinkNames{"shm", "verbs", "tcp"};
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  const size_t first = text.find_first_not_of(kSpace);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
+}
+
+// One variable as the user typed it. An empty value counts as unset.
+class Variable {
+ public:
+  explicit Variable(const char* name) : name_(name) {
+    char* value = nullptr;
+    if (fi_param_get(&provider(), name, &value) == 0 && value != nullptr) text_ = trimmed(value);
+    for (const char c : text_) lower_ += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  }
+
+  void read(bool& value) const {
+    if (text_.empty()) return;
+    value = is_any_of({"1", "yes", "y", "true", "on"});
+    if (!value && !is_any_of({"0", "no", "n", "false", "off"})) refuse("yes or no");
+  }
+
+  void read_bytes(size_t& value) const {
+    if (text_.empty()) return;
+    constexpr const char* kAccepted = "a size from 64K to 1024G, such as 256M or 256MiB";
+    std::string_view unit;
+    const uint64_t count = number(unit, kAccepted);
+    size_t shift = 0;
+    if (const size_t power = unit.empty() ? std::string_view::npos : std::string_view("kmg").find(unit[0]);
+        power != std::string_view::npos) {
+      shift = 10 * (power + 1);
+      unit.remove_prefix(unit.substr(1) == "ib" ? 2 : 1);
+    }
+    if ((!unit.empty() && unit != "b") || count > (1ULL << 40) >> shift || count << shift < 64 * kKiB)
+      refuse(kAccepted);
+    value = count << shift;
+  }
+
+  void read(std::chrono::seconds& value) const {
+    if (text_.empty()) return;
+    constexpr const char* kAccepted = "whole seconds, from 1 to 86400";
+    std::string_view unit;
+    const uint64_t count = number(unit, kAccepted);
+    if ((!unit.empty() && unit != "s") || count < 1 || count > 86400) refuse(kAccepted);
+    value = std::chrono::seconds(count);
+  }
+
+  void read(std::vector<LinkKind>& links) const {
+    if (text_.empty()) return;
+    constexpr const char* kAccepted = "one or more of shm, verbs and tcp, with commas between them";
+    links.clear();
+    for (std::string_view rest = lower_; !rest.empty();) {
+      const size_t end = std::min(rest.find(','), rest.size());
+      const std::string_view name = trimmed(rest.substr(0, end));
+      rest.remove_prefix(std::min(end + 1, rest.size()));
+      if (name.empty()) continue;
+      const auto* found = std::ranges::find(kLinkNames, name);
+      if (found == kLinkNames.end()) refuse(kAccepted);
+      const auto kind = static_cast<LinkKind>(found - kLinkNames.begin());
+      if (std::ranges::find(links, kind) == links.end()) links.push_back(kind);
+    }
+    if (links.empty()) refuse(kAccepted);
+  }
+
+  void read_interface(std::string& name) const {
+    if (!text_.empty() && if_nametoindex(text_.c_str()) == 0) {
+      refuse("the name of a network interface, as `ip link` lists them");
+    }
+    name = text_;
+  }
+
+ private:
+  [[nodiscard]] bool is_any_of(std::initializer_list<std::string_view> words) const {
+    return std::ranges::find(words, lower_) != words.end();
+  }
+
+  uint64_t number(std::string_view& unit, const char* accepted) const {
+    uint64_t value = 0;
+    const char* last = lower_.data() + lower_.size();
+    const auto [end, error] = std::from_chars(lower_.data(), last, value);
+    if (error != std::errc()) refuse(accepted);
+    unit = trimmed({end, last});
+    return value;
+  }
+
+  [[noreturn]] void refuse(const char* accepted) const {
+    std::string what = "FI_RDMO_";
+    for (const char c : name_) what += c == '_' ? c : static_cast<char>(c - 'a' + 'A');
+    throw Error(FI_EINVAL, what + " is \"" + text_.substr(0, 80) + "\"; it takes " + accepted);
+  }
+
+  std::string_view name_;
+  std::string text_;
+  std::string lower_;
+};
+
+}  // namespace
+
+const char* name_of(LinkKind kind) noexcept { return kLinkNames[static_cast<size_t>(kind)]; }
+
+void Settings::define() noexcept {
+  // All are strings to libfabric, whose own parsers take a typing mistake for a value.
+  const auto define = [](const char* name, const char* help) {
+    fi_param_define(&provider(), name, FI_PARAM_STRING, "%s", help);
+  };
+  define("links", "Links that may carry data, in order of preference (default: shm,verbs,tcp)");
+  define("iface", "Network interface, by name; it also selects the RDMA device (default: chosen)");
+  define("unexpected_limit", "Bytes that an endpoint may hold for unexpected messages (default: 256M)");
+  define("staging_limit",
+         "Bytes that an endpoint may hold for large or waiting appends and atomics (default: 256M)");
+  define("timeout", "Seconds until a host that acknowledges nothing counts as dead (default: 30)");
+  define("cma", "Read large data straight from a neighbour's memory where allowed (default: yes)");
+  define("stats", "Print counts by link, protocol and operation when an endpoint closes (default: no)");
+}
+
+Settings Settings::read() {
+  Settings settings;
+  Variable("links").read(settings.links);
+  Variable("iface").read_interface(settings.iface);
+  Variable("unexpected_limit").read_bytes(settings.unexpected_limit_bytes);
+  Variable("staging_limit").read_bytes(settings.staging_limit_bytes);
+  Variable("timeout").read(settings.timeout);
+  Variable("cma").read(settings.cma);
+  Variable("stats").read(settings.stats);
+  return settings;
+}
+
+}  // namespace rdmo

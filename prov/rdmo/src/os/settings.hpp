@@ -1,0 +1,34 @@
+// Every FI_RDMO_* setting, with its default.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/bytes.hpp"
+
+namespace rdmo {
+
+// The values are bit numbers in an address.
+enum class LinkKind : uint8_t { kShm = 0, kVerbs = 1, kTcp = 2 };
+inline constexpr size_t kLinkKinds = 3;
+
+const char* name_of(LinkKind kind) noexcept;
+
+struct Settings {
+  std::vector<LinkKind> links{LinkKind::kShm, LinkKind::kVerbs, LinkKind::kTcp};
+  std::string iface;  // Empty: choose one.
+  size_t unexpected_limit_bytes = 256 * kMiB;
+  size_t staging_limit_bytes = 256 * kMiB;
+  std::chrono::seconds timeout{30};
+  bool cma = true;
+  bool stats = false;
+
+  // Tells libfabric their names, so that fi_info -e lists them.
+  static void define() noexcept;
+  // Throws an Error that names a bad setting and what it accepts.
+  static Settings read();
+};
+
+}  // namespace rdmo

@@ -1,0 +1,56 @@
+// An endpoint's address, as fi_getname gives it out. See docs/formats.md.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/bytes.hpp"
+#include "os/net.hpp"
+#include "os/settings.hpp"
+
+namespace rdmo {
+
+using Secret = std::array<uint8_t, 16>;
+
+struct Address {
+  static constexpr uint16_t kMagic = 0x6472;  // "rd"
+  static constexpr uint8_t kVersion = 1;
+  static constexpr uint8_t kAllLinks = 0xff;
+
+  uint16_t magic = kMagic;
+  uint8_t version = kVersion;
+  uint8_t links = kAllLinks;  // A bit for each LinkKind that may reach it.
+  NetAddress target;
+  NetAddress worker;  // Reserved: zero.
+  Secret secret{};    // Zero on a named service.
+
+  // Computable by anyone who knows the node and the service.
+  static Address named(const NetAddress& service) noexcept;
+  // Empty if the bytes are no address.
+  static std::optional<Address> parse(Bytes bytes) noexcept;
+  static std::optional<Address> from_string(std::string_view text) noexcept;
+
+  [[nodiscard]] bool valid() const noexcept;
+  [[nodiscard]] bool is_named() const noexcept { return secret == Secret{}; }
+  [[nodiscard]] bool offers(LinkKind kind) const noexcept { return (links & bit(kind)) != 0; }
+  // "rdmo://" and the bytes in hexadecimal. It holds the secret, so logs show `target` instead.
+  [[nodiscard]] std::string to_string() const;
+
+  static uint8_t bit(LinkKind kind) noexcept {
+    return static_cast<uint8_t>(1U << static_cast<unsigned>(kind));
+  }
+
+  // The same endpoint, by whichever links.
+  bool operator==(const Address& other) const noexcept {
+    return target == other.target && secret == other.secret;
+  }
+};
+static_assert(Plain<Address> && sizeof(Address) == 56);
+
+struct AddressHash {
+  size_t operator()(const Address& address) const noexcept;
+};
+
+}  // namespace rdmo
