@@ -1,9 +1,20 @@
 #include "link/network.hpp"
 
+#include "link/tcp/link.hpp"
+
 namespace rdmo {
 
-std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& /*context*/, NetAddress& /*where*/) {
-  return {};
+std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context, NetAddress& where) {
+  std::vector<std::unique_ptr<Link>> links;
+  std::shared_ptr<tcp::Port> port;
+  const auto shared_port = [&] {
+    if (!port) port = std::make_shared<tcp::Port>(context.poller, where, context.settings.timeout);
+    return port;
+  };
+  for (const LinkKind kind : context.settings.links) {
+    if (kind == LinkKind::kTcp) links.push_back(std::make_unique<tcp::TcpLink>(context, shared_port()));
+  }
+  return links;
 }
 
 }  // namespace rdmo

@@ -1,0 +1,192 @@
+#include "link/tcp/channel.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "link/tcp/link.hpp"
+#include "link/tcp/socket.hpp"
+
+namespace rdmo::tcp {
+namespace {
+
+// The kernel reports a host's silence as the last ICMP error that it saw, if there was one.
+int reported_error(int error, bool reached) noexcept {
+  switch (error) {
+    case EHOSTUNREACH:
+    case EHOSTDOWN:
+    case ENETUNREACH:
+      return ETIMEDOUT;
+    case EPIPE:
+    case ECONNRESET:
+    case ECONNABORTED:
+      return reached ? ECONNRESET : ECONNREFUSED;
+    default:
+      return error;
+  }
+}
+
+}  // namespace
+
+TcpChannel::TcpChannel(TcpLink& link, Fd socket, Origin origin)
+    : Channel(link, {.bodies = true}),
+      link_(link),
+      socket_(std::move(socket)),
+      reader_(link.blocks()),
+      outbox_(link.blocks()),
+      reached_(origin == Origin::kAccepted) {
+  watch_.start(link.poller(), socket_.get(), EPOLLIN, *this);
+  link.add(*this);
+  if (origin == Origin::kDialled) greet();
+}
+
+TcpChannel::~TcpChannel() {
+  push();
+  watch_.stop();
+  if (is_connected()) link_.port().retire(std::move(socket_));
+  set_state(State::kClosed);
+  link_.remove(*this);
+}
+
+std::byte* TcpChannel::reserve(size_t bytes) {
+  if (outbox_.room() < record_bytes(bytes)) push();
+  if (state_ != State::kOpen || body_left_ != 0) return nullptr;
+  std::byte* record = outbox_.space().data();
+  store(record + record_bytes(bytes) - kFrameAlignment, uint64_t{0});  // The padding.
+  return record + sizeof(RecordHeader);
+}
+
+bool TcpChannel::commit(size_t bytes, Urgency urgency) {
+  append_record(bytes, 0);
+  const bool hold = urgency == Urgency::kHold || (urgency == Urgency::kBurst && burst_ == link_.burst());
+  // No flush follows a frame that was urgent, so that must not start a burst.
+  if (urgency != Urgency::kNow) burst_ = link_.burst();
+  if (!hold) push();
+  if (outbox_.empty() && state_ == State::kOpen) return true;
+  owes_drained_ = true;
+  link_.settle_later(*this);
+  return false;
+}
+
+void TcpChannel::begin_body(size_t frame_bytes, size_t length) {
+  append_record(frame_bytes, length);
+  body_left_ = length;
+  link_.settle_later(*this);
+}
+
+size_t TcpChannel::write_body(Bytes data) {
+  if (state_ != State::kOpen || body_left_ == 0 || data.empty()) return 0;
+  const size_t taken = transmit(data.first(std::min(data.size(), body_left_)));
+  body_left_ -= taken;
+  return taken;
+}
+
+bool TcpChannel::unsent() const noexcept {
+  if (!is_connected()) return false;
+  // What the kernel holds is lost too, if the peer sends to us after we have closed.
+  return !outbox_.empty() || (in_flight_ && has_unacknowledged(socket_));
+}
+
+bool TcpChannel::receive() {
+  Reader::Outcome outcome;
+  try {
+    outcome = reader_.read(socket_, receiver());
+  } catch (const std::bad_alloc&) {
+    outcome.error = ENOMEM;  // A frame is lost, so the stream cannot go on.
+  }
+  if (outcome.bytes != 0) {
+    reached_ = true;
+    link_.note_input(*this);
+  }
+  if (outcome.error != 0) close(error_ != 0 ? error_ : outcome.error);
+  return outcome.bytes != 0 || outcome.error != 0;
+}
+
+void TcpChannel::push() noexcept {
+  if (state_ == State::kOpen && !outbox_.empty()) transmit({});
+}
+
+void TcpChannel::settle() {
+  push();
+  if (state_ == State::kOpen && std::exchange(owes_drained_, false)) receiver().on_drained();
+}
+
+void TcpChannel::check_liveness() noexcept {
+  outbox_.settle();  // A reservation may have come to nothing.
+  if (!in_flight_ || !is_connected()) return;
+  in_flight_ = has_unacknowledged(socket_);
+  if (in_flight_ && is_silent(socket_, link_.timeout())) break_off(ETIMEDOUT);
+}
+
+void TcpChannel::on_ready(uint32_t epoll_events) {
+  link_.note_traffic();
+  if (state_ == State::kConnecting) greet();
+  if ((epoll_events & EPOLLOUT) != 0 && is_connected()) {
+    set_state(State::kOpen);
+    settle();
+  }
+  if ((epoll_events & ~uint32_t{EPOLLOUT}) != 0 && state_ != State::kConnecting) receive();
+}
+
+void TcpChannel::greet() noexcept {
+  const Preamble preamble{.link = link_.purpose()};
+  const ssize_t result = send_some(socket_, bytes_of(preamble));
+  if (result == -EAGAIN) {
+    set_state(State::kConnecting);
+  } else if (result == sizeof preamble) {
+    tune_socket(socket_, link_.timeout());
+    in_flight_ = true;
+    set_state(State::kOpen);
+  } else {
+    break_off(result < 0 ? static_cast<int>(-result) : ENOBUFS);
+  }
+}
+
+void TcpChannel::append_record(size_t frame_bytes, size_t body_bytes) {
+  store(outbox_.space().data(),
+        RecordHeader{static_cast<uint32_t>(frame_bytes), static_cast<uint32_t>(body_bytes)});
+  outbox_.produce(record_bytes(frame_bytes));
+}
+
+// Sends the outbox with `body` behind it, and returns how much of `body` went.
+size_t TcpChannel::transmit(Bytes body) noexcept {
+  const Bytes held = outbox_.data();
+  const ssize_t result = send_some(socket_, held, body);
+  if (result < 0 && result != -EAGAIN) {
+    break_off(static_cast<int>(-result));
+    return 0;
+  }
+  const auto sent = static_cast<size_t>(std::max<ssize_t>(result, 0));
+  const size_t of_held = std::min(sent, held.size());
+  outbox_.consume(of_held);
+  outbox_.settle();
+  in_flight_ = true;
+  link_.note_traffic();
+  if (sent < held.size() + body.size()) set_state(State::kBlocked);
+  return sent - of_held;
+}
+
+void TcpChannel::set_state(State state) noexcept {
+  const auto waits = [](State it) { return it == State::kConnecting || it == State::kBlocked; };
+  link_.count_waiting(static_cast<int>(waits(state)) - static_cast<int>(waits(state_)));
+  state_ = state;
+  watch_.change(waits(state) ? EPOLLIN | EPOLLOUT : EPOLLIN);
+}
+
+void TcpChannel::break_off(int error) noexcept {
+  error_ = error;
+  set_state(State::kBroken);
+  outbox_.clear();
+  shutdown(socket_.get(), SHUT_RDWR);
+}
+
+void TcpChannel::close(int error) {
+  watch_.stop();
+  set_state(State::kClosed);
+  link_.remove(*this);
+  socket_.reset();
+  reader_.clear();
+  outbox_.clear();
+  receiver().on_closed(reported_error(error, reached_));
+}
+
+}  // namespace rdmo::tcp

@@ -1,0 +1,72 @@
+// One TCP connection.
+#pragma once
+
+#include "link/tcp/reader.hpp"
+
+namespace rdmo::tcp {
+
+class TcpLink;
+
+class TcpChannel final : public Channel, Poller::Handler {
+ public:
+  enum class Origin : uint8_t { kDialled, kAccepted };
+
+  TcpChannel(TcpLink& link, Fd socket, Origin origin);
+  ~TcpChannel() override;
+
+  std::byte* reserve(size_t bytes) override;
+  bool commit(size_t bytes, Urgency urgency) override;
+  void begin_body(size_t frame_bytes, size_t length) override;
+  size_t write_body(Bytes data) override;
+  [[nodiscard]] bool unsent() const noexcept override;
+
+  // The rest is for the link.
+
+  // True if anything was delivered.
+  bool receive();
+  // Sends what is held, as far as the socket takes it.
+  void push() noexcept;
+  // Pushes, and calls on_drained if that is due.
+  void settle();
+  // Makes the poller run this channel's handler.
+  void request_attention() noexcept { watch_.change(EPOLLIN | EPOLLOUT); }
+  void check_liveness() noexcept;
+
+  ListHook member_hook;
+  ListHook unsettled_hook;
+
+ private:
+  enum class State : uint8_t {
+    kConnecting,
+    kOpen,
+    kBlocked,  // The socket is full.
+    kBroken,   // Nothing more is sent. The socket is shut down, so reading it leads to on_closed.
+    kClosed,
+  };
+
+  [[nodiscard]] bool is_connected() const noexcept {
+    return state_ == State::kOpen || state_ == State::kBlocked;
+  }
+  void on_ready(uint32_t epoll_events) override;
+  void greet() noexcept;
+  void append_record(size_t frame_bytes, size_t body_bytes);
+  size_t transmit(Bytes body) noexcept;
+  void set_state(State state) noexcept;
+  void break_off(int error) noexcept;
+  void close(int error);
+
+  TcpLink& link_;
+  Fd socket_;
+  Poller::Watch watch_;
+  Reader reader_;
+  Buffer outbox_;
+  size_t body_left_ = 0;
+  uint64_t burst_ = 0;  // The link's burst in which we last committed.
+  int error_ = 0;
+  State state_ = State::kOpen;
+  bool reached_;  // We know that an endpoint has taken the connection.
+  bool owes_drained_ = false;
+  bool in_flight_ = false;  // Something may be unacknowledged.
+};
+
+}  // namespace rdmo::tcp

@@ -1,0 +1,128 @@
+#include "link/tcp/link.hpp"
+
+#include "link/tcp/socket.hpp"
+
+namespace rdmo::tcp {
+namespace {
+
+// All in calls of progress.
+constexpr uint64_t kIdleAfterCalls = 1024;
+constexpr uint64_t kIdlePollPeriod = 200;
+constexpr uint64_t kColdPollPeriod = 8;
+constexpr unsigned kCrowdedCalls = 256;
+
+constexpr int kChecksPerTimeout = 8;
+constexpr size_t kSpareBlocks = 4;
+
+}  // namespace
+
+TcpLink::TcpLink(const LinkContext& context, std::shared_ptr<Port> port, LinkKind purpose)
+    : poller_(context.poller),
+      sink_(context.sink),
+      port_(std::move(port)),
+      timeout_(context.settings.timeout),
+      purpose_(purpose) {
+  port_->serve(purpose_, [this](Fd socket) {
+    sink_.on_accepted(std::make_unique<TcpChannel>(*this, std::move(socket), TcpChannel::Origin::kAccepted));
+  });
+}
+
+TcpLink::~TcpLink() { port_->serve(purpose_, nullptr); }
+
+std::unique_ptr<Channel> TcpLink::dial(const Address& peer) {
+  Fd socket = connect_socket(peer.target, timeout_);
+  if (!socket) return nullptr;
+  return std::make_unique<TcpChannel>(*this, std::move(socket), TcpChannel::Origin::kDialled);
+}
+
+unsigned TcpLink::progress(bool sparing) {
+  ++calls_;
+  const unsigned events = unsettled_.empty() ? 0 : settle_channels();
+  if (++quiet_calls_ > kIdleAfterCalls && sparing) {
+    return calls_ % kIdlePollPeriod == 0 ? events + poller_.dispatch() : events;
+  }
+  return events + poll_sockets();
+}
+
+void TcpLink::flush() {
+  ++burst_;
+  for (TcpChannel& channel : unsettled_) channel.push();
+}
+
+unsigned TcpLink::tick(Instant now) {
+  if (now < next_check_) return 0;
+  next_check_ = now + Instant(timeout_) / kChecksPerTimeout;
+  for (TcpChannel& channel : channels_) channel.check_liveness();
+  blocks_.trim(kSpareBlocks);
+  return 0;
+}
+
+Instant TcpLink::arm() {
+  armed_ = true;
+  return channels_.empty() ? kNever : next_check_;
+}
+
+void TcpLink::add(TcpChannel& channel) noexcept {
+  channels_.push_back(channel);
+  ++channel_count_;
+  note_traffic();
+}
+
+void TcpLink::remove(TcpChannel& channel) noexcept {
+  if (!channel.member_hook.is_linked()) return;
+  channel.member_hook.unlink();
+  channel.unsettled_hook.unlink();
+  --channel_count_;
+  if (hot_[1] == &channel) hot_[1] = nullptr;
+  if (hot_[0] == &channel) hot_ = {hot_[1], nullptr};
+}
+
+void TcpLink::settle_later(TcpChannel& channel) noexcept {
+  if (!channel.member_hook.is_linked()) return;
+  if (!channel.unsettled_hook.is_linked()) unsettled_.push_back(channel);
+  if (std::exchange(armed_, false)) channel.request_attention();
+}
+
+void TcpLink::note_input(TcpChannel& channel) noexcept {
+  note_traffic();
+  if (hot_[0] == &channel) return;
+  if (hot_[1] != &channel && hot_[1] != nullptr) crowded_calls_ = kCrowdedCalls;
+  hot_ = {&channel, hot_[0]};
+}
+
+unsigned TcpLink::settle_channels() {
+  // Receivers may commit again, which is for the next call. A channel that is left blocked settles itself.
+  Unsettled due;
+  due.swap(unsettled_);
+  unsigned events = 0;
+  try {
+    for (; !due.empty(); ++events) {
+      TcpChannel& channel = due.front();
+      due.pop_front();
+      channel.settle();
+    }
+  } catch (...) {
+    unsettled_.splice(unsettled_.begin(), due);
+    throw;
+  }
+  return events;
+}
+
+unsigned TcpLink::poll_sockets() {
+  if (crowded_calls_ != 0) {
+    --crowded_calls_;
+    return poller_.dispatch();
+  }
+  if (hot_[0] == nullptr || waiting_count_ != 0) return poller_.dispatch();
+  unsigned events = 0;
+  size_t polled = 0;
+  for (TcpChannel* channel : std::array(hot_)) {
+    if (channel == nullptr) break;
+    ++polled;
+    events += channel->receive() ? 1 : 0;
+  }
+  if (channel_count_ > polled && calls_ % kColdPollPeriod == 0) events += poller_.dispatch();
+  return events;
+}
+
+}  // namespace rdmo::tcp

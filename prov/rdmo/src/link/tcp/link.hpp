@@ -1,0 +1,67 @@
+// The TCP link: decides which sockets to look at, and when.
+#pragma once
+
+#include "link/tcp/channel.hpp"
+#include "link/tcp/port.hpp"
+
+namespace rdmo::tcp {
+
+class TcpLink final : public Link {
+ public:
+  // `purpose` goes in the preamble. The verbs link has a TcpLink of its own, for setting up.
+  TcpLink(const LinkContext& context, std::shared_ptr<Port> port, LinkKind purpose = LinkKind::kTcp);
+  ~TcpLink() override;
+
+  [[nodiscard]] LinkKind kind() const noexcept override { return LinkKind::kTcp; }
+  std::unique_ptr<Channel> dial(const Address& peer) override;
+  unsigned progress(bool sparing) override;
+  void flush() override;
+  unsigned tick(Instant now) override;
+  Instant arm() override;
+
+  // The rest is for its channels.
+
+  [[nodiscard]] Poller& poller() const noexcept { return poller_; }
+  [[nodiscard]] Port& port() const noexcept { return *port_; }
+  [[nodiscard]] BlockPool& blocks() noexcept { return blocks_; }
+  [[nodiscard]] std::chrono::seconds timeout() const noexcept { return timeout_; }
+  [[nodiscard]] LinkKind purpose() const noexcept { return purpose_; }
+  [[nodiscard]] uint64_t burst() const noexcept { return burst_; }
+
+  void add(TcpChannel& channel) noexcept;
+  void remove(TcpChannel& channel) noexcept;
+  void settle_later(TcpChannel& channel) noexcept;
+  // Channels that wait for their socket to become writable.
+  void count_waiting(int change) noexcept { waiting_count_ += change; }
+  void note_traffic() noexcept { quiet_calls_ = 0; }
+  void note_input(TcpChannel& channel) noexcept;
+
+ private:
+  using Unsettled = List<TcpChannel, &TcpChannel::unsettled_hook>;
+
+  unsigned settle_channels();
+  unsigned poll_sockets();
+
+  Poller& poller_;
+  ChannelSink& sink_;
+  std::shared_ptr<Port> port_;
+  std::chrono::seconds timeout_;
+  LinkKind purpose_;
+  BlockPool blocks_;
+
+  List<TcpChannel, &TcpChannel::member_hook> channels_;
+  Unsettled unsettled_;  // They hold frames, or owe on_drained.
+  size_t channel_count_ = 0;
+  int waiting_count_ = 0;
+
+  // The channels that had input last, latest first. Reading them blindly saves a call to epoll.
+  std::array<TcpChannel*, 2> hot_{};
+  unsigned crowded_calls_ = 0;  // While it counts down, more channels than those are active.
+  uint64_t calls_ = 0;
+  uint64_t quiet_calls_ = 0;
+  uint64_t burst_ = 1;
+  Instant next_check_{};
+  bool armed_ = false;
+};
+
+}  // namespace rdmo::tcp

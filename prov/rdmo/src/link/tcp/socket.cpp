@@ -1,0 +1,128 @@
+#include "link/tcp/socket.hpp"
+
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "os/error.hpp"
+
+namespace rdmo::tcp {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr int kTcpRtoMaxMs = 44;  // TCP_RTO_MAX_MS, since Linux 6.15.
+
+void set_option(const Fd& socket, int level, int name, int64_t value) noexcept {
+  const int narrow = static_cast<int>(std::min<int64_t>(value, INT32_MAX));
+  setsockopt(socket.get(), level, name, &narrow, sizeof narrow);
+}
+
+Fd stream_socket(int family) {
+  return Fd::adopt([&] { return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+}
+
+ssize_t without_interruption(auto call) noexcept {
+  for (;;) {
+    const ssize_t result = call();
+    if (result >= 0) return result;
+    if (errno != EINTR) return -errno;
+  }
+}
+
+}  // namespace
+
+Fd bind_socket(NetAddress& where) {
+  Fd socket = stream_socket(where.family());
+  if (!socket) throw_errno("socket");
+  // With it, two sockets that do not listen yet can be given the same free port.
+  if (where.port != 0) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (!where.is_v4()) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  const std::string call = "bind to " + where.to_string();
+  sockaddr_storage address{};
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t length = where.to_sockaddr(address);
+  if (bind(socket.get(), generic, length) != 0) throw_errno(call.c_str());
+  // Accepted sockets inherit it, so that their remains do not keep a successor from this port.
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (getsockname(socket.get(), generic, &length) != 0) throw_errno("getsockname");
+  where.port = NetAddress::from_sockaddr(&address, length).value_or(where).port;
+  return socket;
+}
+
+Fd connect_socket(const NetAddress& peer, std::chrono::seconds timeout) {
+  Fd socket = stream_socket(peer.family());
+  if (!socket && errno == EAFNOSUPPORT) return {};
+  if (!socket) throw_errno("socket");
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, milliseconds(timeout).count());
+  sockaddr_storage address{};
+  const socklen_t length = peer.to_sockaddr(address);
+  if (connect(socket.get(), reinterpret_cast<sockaddr*>(&address), length) == 0) return socket;
+  if (errno == EINPROGRESS || errno == EINTR) return socket;
+  if (errno == ECONNREFUSED || errno == ENETUNREACH || errno == EHOSTUNREACH) return {};
+  throw_errno("connect");
+}
+
+void tune_socket(const Fd& socket, std::chrono::seconds timeout) noexcept {
+  constexpr int64_t kLongestSeconds = 32767;
+  const int64_t interval = std::clamp<int64_t>(timeout.count() / 6, 1, kLongestSeconds / 2);
+  const int64_t idle = timeout.count() < 6 ? 1 : 2 * interval;
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  // It would also end a connection whose peer is alive and keeps its window closed.
+  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, 0);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, idle);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, interval);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT,
+             std::clamp<int64_t>((timeout.count() - idle) / interval, 1, 127));
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  // Otherwise the probes of a closed window drift to two minutes apart. Fifteen retries must outlast
+  // `timeout`.
+  set_option(socket, IPPROTO_TCP, kTcpRtoMaxMs, 1000 * std::min<int64_t>(idle, 120));
+}
+
+ssize_t send_some(const Fd& socket, Bytes first, Bytes second) noexcept {
+  if (second.empty()) {
+    return without_interruption([&] { return send(socket.get(), first.data(), first.size(), MSG_NOSIGNAL); });
+  }
+  std::array<iovec, 2> pieces{{{const_cast<std::byte*>(first.data()), first.size()},
+                               {const_cast<std::byte*>(second.data()), second.size()}}};
+  msghdr message{};
+  message.msg_iov = pieces.data();
+  message.msg_iovlen = pieces.size();
+  return without_interruption([&] { return sendmsg(socket.get(), &message, MSG_NOSIGNAL); });
+}
+
+ssize_t receive_some(const Fd& socket, MutableBytes to) noexcept {
+  const ssize_t result = without_interruption([&] { return recv(socket.get(), to.data(), to.size(), 0); });
+  return result == 0 ? -ECONNRESET : result;
+}
+
+bool discard_input(const Fd& socket) noexcept {
+  // MSG_TRUNC copies nothing, and this is more than any receive buffer holds.
+  const ssize_t result =
+      without_interruption([&] { return recv(socket.get(), nullptr, INT32_MAX, MSG_TRUNC); });
+  return result > 0 || result == -EAGAIN;
+}
+
+bool has_unacknowledged(const Fd& socket) noexcept {
+  int bytes = 0;
+  return ioctl(socket.get(), SIOCOUTQ, &bytes) == 0 && bytes > 0;
+}
+
+bool is_silent(const Fd& socket, std::chrono::seconds timeout) noexcept {
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  if (getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length) != 0) return false;
+  // The last answer may be old because we have not asked since. An answer clears both counts, and the latest
+  // question may still be on its way.
+  const bool unanswered = info.tcpi_retransmits >= 2 || info.tcpi_probes >= 3;
+  return unanswered && milliseconds(info.tcpi_last_ack_recv) >= timeout;
+}
+
+}  // namespace rdmo::tcp

@@ -1,0 +1,34 @@
+// The system calls on TCP sockets. None blocks or raises a signal.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+
+#include "base/bytes.hpp"
+#include "os/fd.hpp"
+#include "os/net.hpp"
+
+namespace rdmo::tcp {
+
+// `where` gets the port, if that was zero. Throws.
+Fd bind_socket(NetAddress& where);
+// Starts to connect, and gives up after `timeout`. Empty if there is plainly no way to `peer`. Throws.
+Fd connect_socket(const NetAddress& peer, std::chrono::seconds timeout);
+// For a socket that has been connected or accepted: no delay, and keepalive that gives up after `timeout`.
+void tune_socket(const Fd& socket, std::chrono::seconds timeout) noexcept;
+
+// These return a count or a negative errno. The end of the stream is -ECONNRESET.
+ssize_t send_some(const Fd& socket, Bytes first, Bytes second = {}) noexcept;
+ssize_t receive_some(const Fd& socket, MutableBytes to) noexcept;
+
+// Drops what has arrived, since closing on unread input sends a reset, which discards our own unsent data.
+// False once the connection has ended.
+bool discard_input(const Fd& socket) noexcept;
+// Has the peer's kernel yet to acknowledge something that we sent?
+bool has_unacknowledged(const Fd& socket) noexcept;
+// Has the peer's kernel left our packets unanswered for `timeout`? Keepalive tells that only of an idle
+// connection.
+bool is_silent(const Fd& socket, std::chrono::seconds timeout) noexcept;
+
+}  // namespace rdmo::tcp
