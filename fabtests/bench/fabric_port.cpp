@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "fabric_port.hpp"
+
+#include <fmt/core.h>
+#include <rdma/fi_cm.h>
+
+#include <cstdlib>
+#include <cstring>
+
+namespace bench {
+namespace {
+
+constexpr uint32_t kApiVersion = FI_VERSION(1, 17);
+
+uint64_t flag_of(Level level) {
+  constexpr std::array<uint64_t, 3> kFlags = {FI_INJECT_COMPLETE, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE};
+  return kFlags.at(static_cast<size_t>(level));
+}
+
+void describe_needs(const Trial& trial, fi_info& hints) {
+  hints.caps = FI_TAGGED;
+  if (is_one_sided(trial.test)) hints.caps |= FI_RMA;
+  if (trial.test == Test::kAppend) hints.caps |= FI_ATOMIC;
+  hints.tx_attr->op_flags = flag_of(trial.level);
+  hints.tx_attr->msg_order = FI_ORDER_SAS;
+  // A write that completes early must still land before the next one, and before the closing signal.
+  if (is_one_sided(trial.test) && trial.level != Level::kDelivery) {
+    hints.tx_attr->msg_order |= FI_ORDER_SAW | FI_ORDER_RMA_WAW;
+  }
+  // With one appender, record n then lands in place n.
+  if (trial.test == Test::kAppend) hints.tx_attr->msg_order |= FI_ORDER_ATOMIC_WAW;
+  hints.rx_attr->msg_order = hints.tx_attr->msg_order;
+  hints.domain_attr->threading = trial.thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
+  hints.domain_attr->data_progress = FI_PROGRESS_MANUAL;
+  hints.domain_attr->control_progress = FI_PROGRESS_MANUAL;
+  hints.domain_attr->resource_mgmt = FI_RM_ENABLED;
+}
+
+}  // namespace
+
+void confine_libfabric(const std::string& provider, const std::string& interface) {
+  // The filter names core providers. Utility providers still layer on them.
+  setenv("FI_PROVIDER", provider.substr(0, provider.find(';')).c_str(), 1);
+  for (const char* name : {"RDMO", "TCP", "NET", "UDP", "SOCKETS", "VERBS"}) {
+    setenv(fmt::format("FI_{}_IFACE", name).c_str(), interface.c_str(), 1);
+  }
+}
+
+FabricPort::Owned<fi_info> FabricPort::find_provider(const Trial& trial) {
+  const std::string provider = trial.provider.str();
+  const Owned<fi_info> hints(fi_allocinfo());
+  if (!hints) throw std::bad_alloc();
+  hints->fabric_attr->prov_name = strdup(provider.c_str());
+  hints->ep_attr->type = FI_EP_RDM;
+  hints->mode = FI_CONTEXT | FI_CONTEXT2;
+  hints->domain_attr->mr_mode =
+      FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+  const auto query = [&hints] {
+    fi_info* found = nullptr;
+    const int result = fi_getinfo(kApiVersion, nullptr, nullptr, 0, hints.get(), &found);
+    if (result != -FI_ENODATA) require("fi_getinfo", result);
+    return Owned<fi_info>(found);
+  };
+  if (!query()) {
+    throw std::runtime_error(fmt::format(
+        "libfabric finds no provider {}: check FI_PROVIDER_PATH, or ask FI_LOG_LEVEL=warn why", provider));
+  }
+  describe_needs(trial, *hints);
+  if (Owned<fi_info> info = query()) return info;
+  // ofi_rxm withdraws this order along with atomics, yet has one connection. The target would notice a lapse.
+  hints->rx_attr->msg_order = hints->tx_attr->msg_order &= ~FI_ORDER_SAW;
+  if (Owned<fi_info> info = query()) return info;
+  throw Unsupported("lacks an operation, order or completion level that the test needs");
+}
+
+FabricPort::FabricPort(const Trial& trial, size_t slots)
+    : Port(slots, patience(trial.own_cpu)),
+      contexts_(data_id(slots)),
+      info_(find_provider(trial)),
+      level_flag_(flag_of(trial.level)),
+      inject_below_(trial.level == Level::kInject ? info_->tx_attr->inject_size + 1 : 0) {
+  if (trial.size > info_->ep_attr->max_msg_size) throw Unsupported("the size is past its max_msg_size");
+  info_->tx_attr->op_flags = level_flag_;
+
+  const auto open = []<typename Object>(const char* name, Owned<Object>& owner, auto call) {
+    Object* object = nullptr;
+    require(name, call(&object));
+    owner.reset(object);
+  };
+  fi_av_attr av_attr{};
+  av_attr.type = info_->domain_attr->av_type;
+  fi_cq_attr cq_attr{};
+  cq_attr.format = FI_CQ_FORMAT_MSG;
+  cq_attr.size = std::max<size_t>(1024, 4 * trial.window);
+  open("fi_fabric", fabric_, [&](auto out) { return fi_fabric(info_->fabric_attr, out, nullptr); });
+  open("fi_domain", domain_, [&](auto out) { return fi_domain(fabric_.get(), info_.get(), out, nullptr); });
+  open("fi_av_open", av_, [&](auto out) { return fi_av_open(domain_.get(), &av_attr, out, nullptr); });
+  open("fi_cq_open", cq_, [&](auto out) { return fi_cq_open(domain_.get(), &cq_attr, out, nullptr); });
+  open("fi_endpoint", ep_, [&](auto out) { return fi_endpoint(domain_.get(), info_.get(), out, nullptr); });
+  require("fi_ep_bind", fi_ep_bind(ep(), &av_->fid, 0));
+  require("fi_ep_bind", fi_ep_bind(ep(), &cq_->fid, FI_TRANSMIT | FI_RECV));
+  require("fi_enable", fi_enable(ep()));
+}
+
+void FabricPort::add_partner(const Channel& partner) {
+  // Sent whole, so that an address in the form of a string ends in zeros.
+  std::vector<std::byte> ours(1024);
+  size_t size = ours.size() - 1;
+  require("fi_getname", fi_getname(&ep_->fid, ours.data(), &size));
+  const std::vector<std::byte> theirs = partner.exchange(ours);
+  if (theirs.size() != ours.size() || theirs.back() != std::byte{0} ||
+      fi_av_insert(av_.get(), theirs.data(), 1, &peer_, 0, nullptr) != 1) {
+    fail("fi_av_insert", -FI_EADDRNOTAVAIL);
+  }
+  // Some providers cannot take a first message from a sender that they do not know yet.
+  partner.meet({});
+}
+
+FabricPort::Owned<fid_mr> FabricPort::register_memory(std::byte* data, size_t bytes, uint64_t access) {
+  fid_mr* opened = nullptr;
+  require("fi_mr_reg", fi_mr_reg(domain_.get(), data, bytes, access, 0, next_key_++, 0, &opened, nullptr));
+  Owned<fid_mr> region(opened);
+  if ((info_->domain_attr->mr_mode & FI_MR_ENDPOINT) != 0) {
+    require("fi_mr_bind", fi_mr_bind(opened, &ep_->fid, 0));
+    require("fi_mr_enable", fi_mr_enable(opened));
+  }
+  return region;
+}
+
+std::byte* FabricPort::allocate(size_t bytes) {
+  bytes = std::max(bytes, kCacheLineBytes);
+  local_ = Buffer(bytes);
+  if ((info_->domain_attr->mr_mode & FI_MR_LOCAL) != 0) {
+    local_region_ = register_memory(local_.data(), bytes, FI_SEND | FI_RECV | FI_READ | FI_WRITE);
+    desc_ = fi_mr_desc(local_region_.get());
+  }
+  return local_.data();
+}
+
+std::pair<std::byte*, Remote> FabricPort::expose(size_t bytes) {
+  exposed_ = Buffer(bytes);
+  exposed_region_ = register_memory(exposed_.data(), bytes, FI_REMOTE_READ | FI_REMOTE_WRITE);
+  const bool by_address = (info_->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0;
+  return {exposed_.data(), Remote{.address = by_address ? reinterpret_cast<uintptr_t>(exposed_.data()) : 0,
+                                  .key = fi_mr_key(exposed_region_.get())}};
+}
+
+std::string FabricPort::library() const {
+  return fmt::format("{} in libfabric {}.{}", info_->fabric_attr->prov_name, FI_MAJOR(fi_version()),
+                     FI_MINOR(fi_version()));
+}
+
+void FabricPort::stall(const char* call, ssize_t result) {
+  if (result != -FI_EAGAIN) fail(call, result);
+  poll();
+}
+
+void FabricPort::require(const char* call, ssize_t result) {
+  if (result != 0) fail(call, result);
+}
+
+void FabricPort::fail(const char* call, ssize_t result) {
+  throw std::runtime_error(fmt::format("{}: {}", call, fi_strerror(static_cast<int>(-result))));
+}
+
+void FabricPort::fail_completion(ssize_t result) {
+  // Room for the fields that later versions add, which not every provider holds back from an older caller.
+  std::array<fi_cq_err_entry, 2> entry{};
+  if (result != -FI_EAVAIL || fi_cq_readerr(cq_.get(), entry.data(), 0) != 1) fail("fi_cq_read", result);
+  fail("an operation failed", -entry[0].err);
+}
+
+}  // namespace bench

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// A Port on any libfabric provider: one RDM endpoint and one completion queue.
+#pragma once
+
+#include <rdma/fabric.h>
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_ext_rdmo.h>
+#include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
+
+#include <array>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "channel.hpp"
+#include "payload.hpp"
+#include "port.hpp"
+#include "trial.hpp"
+
+namespace bench {
+
+// Registered memory, as its peers name it.
+struct Remote {
+  uint64_t address = 0;
+  uint64_t key = 0;
+};
+
+// Makes libfabric load `provider` alone, and keeps it on one network interface. Call it before any other use.
+void confine_libfabric(const std::string& provider, const std::string& interface);
+
+class FabricPort : public Port<FabricPort> {
+ public:
+  // Asks only for what trial.test needs, since more can cost a provider its fastest path.
+  FabricPort(const Trial& trial, size_t slots);
+
+  // Operations go to the partner that was added last.
+  void add_partner(const Channel& partner);
+
+  std::byte* allocate(size_t bytes);
+
+  // Once: memory that partners may reach, and their name for it.
+  std::pair<std::byte*, Remote> expose(size_t bytes);
+
+  [[nodiscard]] std::string library() const;
+  [[nodiscard]] bool has_rdmo() const { return fi_rdmo_supported(ep_.get()); }
+  [[nodiscard]] size_t max_pieces() const { return info_->tx_attr->rma_iov_limit; }
+  [[nodiscard]] bool injects(size_t size) const { return size < inject_below_; }
+
+  void send(Id id, const std::byte* data, size_t size, uint64_t tag) {
+    post("fi_tsend", id,
+         [&](void* context) { return fi_tsend(ep(), data, size, desc_, peer_, tag, context); });
+  }
+
+  void send_quickly(Id id, const std::byte* data, size_t size, uint64_t tag) {
+    if (injects(size)) {
+      retry("fi_tinject", [&] { return fi_tinject(ep(), data, size, peer_, tag); });
+    } else {
+      send(id, data, size, tag);
+    }
+  }
+
+  void signal() {
+    retry("fi_tinject", [&] { return fi_tinject(ep(), local_.data(), 0, peer_, kSignalTag); });
+  }
+
+  void receive(Id id, std::byte* data, size_t size, uint64_t tag) {
+    post("fi_trecv", id,
+         [&](void* context) { return fi_trecv(ep(), data, size, desc_, FI_ADDR_UNSPEC, tag, 0, context); });
+  }
+
+  void write(Id id, const std::byte* data, size_t size, Remote to) {
+    post("fi_write", id, [&](void* context) {
+      return fi_write(ep(), data, size, desc_, peer_, to.address, to.key, context);
+    });
+  }
+
+  void scatter(Id id, std::byte* data, size_t size, std::span<const fi_rma_iov> pieces) {
+    const iovec source{data, size};
+    const fi_msg_rma message{&source, &desc_, 1, peer_, pieces.data(), pieces.size(), &contexts_[id], 0};
+    post("fi_writemsg", id, [&](void*) { return fi_writemsg(ep(), &message, level_flag_ | FI_COMPLETION); });
+  }
+
+  void fetch_add(Id id, const uint64_t* addend, uint64_t* result, Remote word) {
+    post("fi_fetch_atomic", id, [&](void* context) {
+      return fi_fetch_atomic(ep(), addend, 1, desc_, result, desc_, peer_, word.address, word.key, FI_UINT64,
+                             FI_SUM, context);
+    });
+  }
+
+  void append(Id id, const std::byte* data, size_t size, Remote log) {
+    post("fi_rdmo_append", id, [&](void* context) {
+      return fi_rdmo_append(ep(), data, size, desc_, peer_, log.address, log.key, context);
+    });
+  }
+
+  bool reap() {
+    const ssize_t count = fi_cq_read(cq_.get(), entries_.data(), entries_.size());
+    if (count <= 0) {
+      if (count != -FI_EAGAIN && count != 0) [[unlikely]] {
+        fail_completion(count);
+      }
+      return false;
+    }
+    for (const fi_cq_msg_entry& entry : std::span(entries_.data(), count)) {
+      const Id id = static_cast<fi_context2*>(entry.op_context) - contexts_.data();
+      if (id >= contexts_.size()) [[unlikely]] {
+        fail("a completion's context", -FI_EINVAL);
+      }
+      completed(id, (entry.flags & FI_RECV) != 0 ? entry.len : 0);
+    }
+    return true;
+  }
+
+ private:
+  struct Close {
+    void operator()(fi_info* info) const { fi_freeinfo(info); }
+    void operator()(auto* object) const { fi_close(&object->fid); }
+  };
+  template <typename Object>
+  using Owned = std::unique_ptr<Object, Close>;
+
+  [[nodiscard]] fid_ep* ep() const { return ep_.get(); }
+
+  template <typename Call>
+  void retry(const char* name, Call call) {
+    for (ssize_t result = 0; (result = call()) != 0; stall(name, result)) {
+    }
+  }
+
+  template <typename Call>
+  void post(const char* name, Id id, Call call) {
+    started(id);
+    retry(name, [&] { return call(&contexts_[id]); });
+  }
+
+  void stall(const char* call, ssize_t result);
+  [[noreturn]] static void fail(const char* call, ssize_t result);
+  [[noreturn]] void fail_completion(ssize_t result);
+  static void require(const char* call, ssize_t result);
+
+  static Owned<fi_info> find_provider(const Trial& trial);
+  Owned<fid_mr> register_memory(std::byte* data, size_t bytes, uint64_t access);
+
+  // Members go bottom-up: the endpoint before the regions, and both before the memory that they use.
+  std::vector<fi_context2> contexts_;
+  Buffer local_;
+  Buffer exposed_;
+  Owned<fi_info> info_;
+  Owned<fid_fabric> fabric_;
+  Owned<fid_domain> domain_;
+  Owned<fid_av> av_;
+  Owned<fid_cq> cq_;
+  Owned<fid_mr> local_region_;
+  Owned<fid_mr> exposed_region_;
+  Owned<fid_ep> ep_;
+
+  uint64_t level_flag_;
+  size_t inject_below_;
+  uint64_t next_key_ = 1;
+  void* desc_ = nullptr;
+  fi_addr_t peer_ = FI_ADDR_UNSPEC;
+  std::array<fi_cq_msg_entry, 64> entries_{};
+};
+
+}  // namespace bench

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "launch.hpp"
+
+#include <fmt/core.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+#include <system_error>
+
+#include "fabric_port.hpp"
+#include "fabric_trial.hpp"
+#include "jobs.hpp"
+
+namespace bench {
+namespace {
+
+void pin_to(int cpu) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  CPU_SET(cpu, &set);
+  if (sched_setaffinity(0, sizeof set, &set) != 0) {
+    throw std::system_error(errno, std::generic_category(), fmt::format("pinning to CPU {}", cpu));
+  }
+}
+
+std::string ucx_program() {
+  std::string path(PATH_MAX, '\0');
+  if (readlink("/proc/self/exe", path.data(), path.size()) < 0) {
+    throw std::system_error(errno, std::generic_category(), "/proc/self/exe");
+  }
+  return path.substr(0, path.rfind('/') + 1) + "rdmo-bench-ucx";
+}
+
+[[noreturn]] void become_ucx_peer(const Plan& plan, const Contender& contender, const Trial& trial,
+                                  const Channel& parent, const Channel& partner) {
+  // Shared memory alone is UCX's best on one host: it would otherwise poll its network transports too.
+  setenv("UCX_TLS", contender.links.empty() ? "sm" : contender.links.c_str(), 1);
+  setenv("UCX_NET_DEVICES", plan.interface.c_str(), 1);
+  const auto [ours, theirs] = Channel::pair();
+  ours.send(trial);
+  const std::string program = ucx_program();
+  execl(program.c_str(), program.c_str(), "--sockets", std::to_string(theirs.fd()).c_str(),
+        std::to_string(parent.fd()).c_str(), std::to_string(partner.fd()).c_str(), nullptr);
+  throw std::system_error(errno, std::generic_category(),
+                          program + ", which is built where UCX is installed");
+}
+
+void configure_provider(const Plan& plan, const Contender& contender, const Trial& trial) {
+  confine_libfabric(contender.provider, plan.interface);
+  if (contender.links.empty()) {
+    unsetenv("FI_RDMO_LINKS");
+  } else {
+    setenv("FI_RDMO_LINKS", contender.links.c_str(), 1);
+  }
+  // The tcp provider stops reading its socket once it holds 64 unexpected messages.
+  if (trial.test == Test::kMatchUnexpected) {
+    setenv("FI_TCP_MAX_SAVED", std::to_string(trial.depth + 2 * trial.window).c_str(), 0);
+  }
+}
+
+Job peer_job(const Plan& plan, const Contender& contender, Trial trial, Role role, const Channel& partner) {
+  trial.role = role;
+  return [&plan, &contender, trial, &partner](const Channel& parent) {
+    report_to(parent, [&] {
+      if (plan.cpus) pin_to(plan.cpus->at(static_cast<size_t>(trial.role)));
+      if (contender.is_ucx()) become_ucx_peer(plan, contender, trial, parent, partner);
+      configure_provider(plan, contender, trial);
+      return run_fabric_trial(trial, partner);
+    });
+  };
+}
+
+}  // namespace
+
+Report launch_trial(const Plan& plan, const Contender& contender, Trial trial) {
+  if (contender.is_ucx() && (is_one_sided(trial.test) || trial.level != Level::kInject)) {
+    Report report;
+    report.status = Status::kUnsupported;
+    report.reason = "only tagged tests, at the inject level";
+    return report;
+  }
+  trial.provider = contender.provider;
+  trial.plain = contender.plain;
+  const auto [near, far] = Channel::pair();
+  return run_jobs({peer_job(plan, contender, trial, Role::kInitiator, near),
+                   peer_job(plan, contender, trial, Role::kTarget, far)},
+                  plan.deadline_seconds);
+}
+
+}  // namespace bench

@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// The only user of CLI11, which is slow to compile.
+#include "options.hpp"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+namespace bench {
+namespace {
+
+constexpr const char* kFooter = R"(Tests, with their default sizes. Without any, the first six run.
+  latency:8,4k  rate:8,4k  bandwidth:1M  write:64  append:64  scatter:8
+  match-posted:1000,100000  match-unexpected:1000,100000  (queue depths; "match" runs both)
+Sizes are lists such as 8,4k,1M, or ranges that double, such as 1..16M.
+
+Contenders: a libfabric provider (rdmo, shm, tcp, ...), rdmo:LINK[+LINK], rdmo/plain, ucx, ucx:tcp.
+
+Examples:
+  rdmo-bench -c rdmo,shm,ucx
+  rdmo-bench -c rdmo:tcp,tcp latency:8 append
+See rdmo-bench(1).)";
+
+}  // namespace
+
+std::optional<Options> parse_options(int argc, char** argv) {
+  Options options;
+  CLI::App app("Measures libfabric providers and UCX side by side, on one host.", "rdmo-bench");
+  app.footer(kFooter);
+  app.set_version_flag("--version", "rdmo-bench " PACKAGE_VERSION);
+  app.add_option("tests", options.tests, "What to measure")->type_name("TEST[:SIZES]");
+  app.add_option("-c,--contenders", options.groups, "Compare the first with the rest; repeat for more groups")
+      ->type_name("A,B,...=rdmo,shm")
+      ->allow_extra_args(false);
+  app.add_option("-n,--count", options.count, "Operations in a run, in place of --time")->type_name("N");
+  app.add_option("--cpus", options.cpus, "Initiator's and target's CPU, or none")->type_name("A,B");
+  app.option_defaults()->always_capture_default();
+  app.add_option("-r,--runs", options.runs, "Runs of each contender");
+  app.add_option("-t,--time", options.seconds, "Seconds that a run is timed for");
+  app.add_option("-w,--window", options.window, "Calls in flight");
+  app.add_option("--pieces", options.pieces, "The most pieces in a scatter call");
+  app.add_option("--send-level", options.send_level, "Completion level of sends: inject, transmit, delivery");
+  app.add_option("--write-level", options.write_level, "Completion level of one-sided operations");
+  app.add_option("--iface", options.interface, "Network interface");
+  app.add_option("--deadline", options.deadline_seconds,
+                 "Seconds that a run may overrun before it is killed");
+  app.add_flag("--touch", options.touch, "Write and check every byte while the clock runs");
+  app.add_flag("--thread-safe", options.thread_safe, "Ask for FI_THREAD_SAFE, not FI_THREAD_DOMAIN");
+  app.add_flag("--csv", options.csv, "Print CSV, not a table");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    throw std::invalid_argument(error.what());
+  }
+  return options;
+}
+
+}  // namespace bench

@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "plan.hpp"
+
+#include <fmt/core.h>
+#include <net/if.h>
+#include <sched.h>
+
+#include <cctype>
+#include <charconv>
+#include <fstream>
+
+namespace bench {
+namespace {
+
+struct TestEntry {
+  const char* name;
+  const char* default_sizes;
+};
+
+// By Test.
+constexpr std::array<TestEntry, 8> kTests = {{{"latency", "8,4k"},
+                                              {"rate", "8,4k"},
+                                              {"bandwidth", "1M"},
+                                              {"write", "64"},
+                                              {"append", "64"},
+                                              {"scatter", "8"},
+                                              {"match-posted", "1000,100000"},
+                                              {"match-unexpected", "1000,100000"}}};
+
+constexpr uint64_t kMaxSize = 256 << 20;
+constexpr uint64_t kMaxDepth = 1000000;
+constexpr uint64_t kMatchMessageBytes = 8;
+
+template <typename... Values>
+[[noreturn]] void refuse(fmt::format_string<Values...> format, Values&&... values) {
+  throw std::invalid_argument(fmt::format(format, std::forward<Values>(values)...));
+}
+
+template <typename Number>
+Number within(const char* what, Number value, Number least, Number most) {
+  if (value >= least && value <= most) return value;
+  refuse("{} must be from {} to {}, not {}", what, least, most, value);
+}
+
+std::vector<std::string> split(const std::string& text, std::string_view separator) {
+  std::vector<std::string> parts;
+  size_t start = 0;
+  for (size_t end = 0; (end = text.find(separator, start)) != std::string::npos;
+       start = end + separator.size()) {
+    parts.push_back(text.substr(start, end - start));
+  }
+  parts.push_back(text.substr(start));
+  return parts;
+}
+
+uint64_t parse_number(const char* what, const std::string& text, uint64_t least, uint64_t most) {
+  uint64_t value = 0;
+  const char* end = text.data() + text.size();
+  const auto [rest, error] = std::from_chars(text.data(), end, value);
+  const std::string_view suffix(rest, end);
+  int shift = 0;
+  if (suffix == "k" || suffix == "K") shift = 10;
+  if (suffix == "m" || suffix == "M") shift = 20;
+  if (error != std::errc() || (shift == 0 && !suffix.empty()) || value > most >> shift ||
+      value << shift < least) {
+    refuse("{} must be a number from {} to {}, not '{}'", what, least, format_size(most), text);
+  }
+  return value << shift;
+}
+
+std::vector<uint64_t> parse_sizes(Test test, const std::string& text) {
+  const auto parse = [test](const std::string& number) {
+    if (is_match(test)) return parse_number("a depth", number, 1, kMaxDepth);
+    return parse_number("a size", number, test == Test::kLatency || test == Test::kRate ? 0 : 1, kMaxSize);
+  };
+  std::vector<uint64_t> sizes;
+  for (const std::string& item : split(text, ",")) {
+    const auto ends = split(item, "..");
+    const uint64_t first = parse(ends.front());
+    const uint64_t last = parse(ends.back());
+    if (ends.size() > 2 || first > last) refuse("a range looks like 1..16M, not '{}'", item);
+    for (uint64_t size = first; size <= last; size = std::max<uint64_t>(1, 2 * size)) sizes.push_back(size);
+  }
+  return sizes;
+}
+
+Level parse_level(const char* option, const std::string& text) {
+  const auto* found = std::find(kLevelNames.begin(), kLevelNames.end(), text);
+  if (found == kLevelNames.end()) refuse("{} must be inject, transmit or delivery, not '{}'", option, text);
+  return static_cast<Level>(found - kLevelNames.begin());
+}
+
+Series make_series(Test test, const std::string& sizes, const Options& options, bool own_cpu) {
+  const Level send_level = parse_level("--send-level", options.send_level);
+  const Level write_level = parse_level("--write-level", options.write_level);
+  Trial trial;
+  trial.test = test;
+  // An unexpected message need not be delivered until it is matched, so a stronger level could not fill a
+  // queue.
+  if (!is_match(test)) trial.level = is_one_sided(test) ? write_level : send_level;
+  trial.touch = options.touch;
+  trial.thread_safe = options.thread_safe;
+  trial.own_cpu = own_cpu;
+  trial.window = within("--window", options.window, 1, 1024);
+  trial.pieces = within("--pieces", options.pieces, 1, 65536);
+  trial.seconds = options.seconds;
+  if (!options.count.empty()) trial.count = parse_number("--count", options.count, 1, uint64_t{1} << 36);
+  Series series;
+  for (const uint64_t size : parse_sizes(test, sizes)) {
+    trial.size = is_match(test) ? kMatchMessageBytes : size;
+    trial.depth = is_match(test) ? size : 0;
+    series.push_back(trial);
+  }
+  return series;
+}
+
+void add_series(const std::string& text, const Options& options, Plan& plan) {
+  const size_t colon = text.find(':');
+  const std::string name = text.substr(0, colon);
+  const bool own_cpu = plan.cpus && plan.cpus->front() != plan.cpus->back();
+  const size_t before = plan.series.size();
+  for (size_t index = 0; index < kTests.size(); ++index) {
+    const auto test = static_cast<Test>(index);
+    if (name != kTests[index].name && !(name == "match" && is_match(test))) continue;
+    const std::string sizes =
+        colon == std::string::npos ? kTests[index].default_sizes : text.substr(colon + 1);
+    plan.series.push_back(make_series(test, sizes, options, own_cpu));
+  }
+  if (plan.series.size() == before) refuse("there is no test '{}'; see --help", name);
+}
+
+// Also keeps a contender's name harmless in CSV and in a spreadsheet.
+bool is_word(const std::string& text, std::string_view punctuation) {
+  const auto alphanumeric = [](unsigned char c) { return std::isalnum(c) != 0; };
+  return !text.empty() && text.size() < 64 && alphanumeric(text.front()) &&
+         std::all_of(text.begin(), text.end(), [&](char c) {
+           return alphanumeric(c) || punctuation.find(c) != std::string_view::npos;
+         });
+}
+
+Contender parse_contender(const std::string& text) {
+  constexpr std::string_view kPlain = "/plain";
+  const bool plain = text.ends_with(kPlain);
+  const auto parts = split(text.substr(0, text.size() - (plain ? kPlain.size() : 0)), ":");
+  Contender contender{.name = text, .provider = parts.front(), .links = {}, .plain = plain};
+  if (parts.size() > 2 || !is_word(parts.front(), "_;") || !is_word(parts.back(), "_;+")) {
+    refuse("a contender looks like shm, rdmo:tcp or rdmo/plain, not '{}'", text);
+  }
+  if (parts.size() == 2) {
+    if (contender.provider != "rdmo" && !contender.is_ucx())
+      refuse("only rdmo and ucx have links: '{}'", text);
+    contender.links = parts.back();
+    std::replace(contender.links.begin(), contender.links.end(), '+', ',');
+  }
+  return contender;
+}
+
+std::string core_of(int cpu) {
+  std::string siblings = std::to_string(cpu);
+  std::ifstream(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)) >> siblings;
+  return siblings;
+}
+
+std::optional<std::array<int, 2>> choose_cpus(const std::string& text) {
+  if (text == "none") return std::nullopt;
+  cpu_set_t set;
+  if (sched_getaffinity(0, sizeof set, &set) != 0) refuse("cannot list this host's CPUs; try --cpus none");
+  std::vector<int> allowed;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &set)) allowed.push_back(cpu);
+  }
+  if (text.empty()) {
+    // Two threads of one core share its caches and its time, so they are the last resort.
+    const auto other = std::find_if(allowed.begin(), allowed.end(),
+                                    [&](int cpu) { return core_of(cpu) != core_of(allowed.front()); });
+    return std::array{allowed.front(), other != allowed.end() ? *other : allowed.back()};
+  }
+  const auto parts = split(text, ",");
+  if (parts.size() != 2) refuse("--cpus looks like 0,1 or none, not '{}'", text);
+  const auto parse = [&](const std::string& part) {
+    const auto cpu = static_cast<int>(parse_number("a CPU", part, 0, CPU_SETSIZE - 1));
+    if (!CPU_ISSET(cpu, &set)) refuse("this process may not run on CPU {}", cpu);
+    return cpu;
+  };
+  return std::array{parse(parts.front()), parse(parts.back())};
+}
+
+}  // namespace
+
+Plan make_plan(const Options& options) {
+  Plan plan;
+  plan.runs = within("--runs", options.runs, 1, 1000);
+  plan.deadline_seconds = within("--time", options.seconds, 0.001, 3600.0) +
+                          within("--deadline", options.deadline_seconds, 0.1, 86400.0);
+  plan.cpus = choose_cpus(options.cpus);
+  plan.interface = options.interface;
+  if (if_nametoindex(plan.interface.c_str()) == 0)
+    refuse("there is no network interface '{}'", plan.interface);
+  for (const std::string& group : options.groups.empty() ? split("rdmo,shm", " ") : options.groups) {
+    plan.groups.emplace_back();
+    for (const std::string& name : split(group, ",")) plan.groups.back().push_back(parse_contender(name));
+  }
+  for (const std::string& test :
+       options.tests.empty() ? split("latency rate bandwidth write append scatter", " ") : options.tests) {
+    add_series(test, options, plan);
+  }
+  return plan;
+}
+
+const char* name_of(Test test) { return kTests.at(static_cast<size_t>(test)).name; }
+
+std::string format_size(uint64_t size) {
+  if (size != 0 && size % (1 << 20) == 0) return fmt::format("{}M", size >> 20);
+  if (size != 0 && size % (1 << 10) == 0) return fmt::format("{}k", size >> 10);
+  return std::to_string(size);
+}
+
+}  // namespace bench

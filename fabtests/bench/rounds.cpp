@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rounds.hpp"
+
+#include <fmt/core.h>
+
+#include "stopwatch.hpp"
+
+namespace bench {
+namespace {
+
+class Rounds {
+ public:
+  Rounds(Side& side, const Channel& partner, const Channel::Progress& progress)
+      : side_(side), partner_(partner), progress_(progress) {}
+
+  // Returns the seconds that it took.
+  double lead(uint64_t count, bool whole) {
+    const Round round{.first = played_, .count = count, .whole = whole};
+    partner_.send(round);
+    played_ += count;
+    return play(round);
+  }
+
+  void follow() {
+    for (Round round; (round = partner_.receive<Round>(progress_)).count != 0;) play(round);
+  }
+
+ private:
+  double play(const Round& round) {
+    side_.prepare(round);
+    partner_.meet(progress_);
+    const Stopwatch watch;
+    side_.run(round);
+    const double seconds = watch.seconds();
+    side_.check(round);
+    return seconds;
+  }
+
+  Side& side_;
+  const Channel& partner_;
+  const Channel::Progress& progress_;
+  uint64_t played_ = 0;
+};
+
+// Warms up with ever longer rounds, then times one that should fill trial.seconds. A pause during the
+// warm-up, as when a provider grows a pool, makes that one far too short, and then it only counts as more
+// warm-up.
+void fill_the_time(Rounds& rounds, const Trial& trial, uint64_t least, Report& report) {
+  bool warm = false;
+  for (report.operations = least;;) {
+    report.seconds = rounds.lead(report.operations, trial.touch);
+    const double share = report.seconds / trial.seconds;
+    if (warm && share >= 0.5) return;
+    warm = share >= 0.125;
+    const double factor = warm ? 1 / share : 2;
+    report.operations =
+        std::max(least, static_cast<uint64_t>(static_cast<double>(report.operations) * factor));
+  }
+}
+
+}  // namespace
+
+Report play_rounds(const Trial& trial, Side& side, const Load& load, const Channel& partner,
+                   const Channel::Progress& progress) {
+  Rounds rounds(side, partner, progress);
+  Report report;
+  if (trial.role == Role::kTarget) {
+    rounds.follow();
+  } else {
+    const uint64_t one_window = load.window * load.operations_per_call;
+    rounds.lead(one_window, true);
+    if (trial.count == 0) {
+      fill_the_time(rounds, trial, 2 * one_window, report);
+    } else {
+      report.operations = trial.count;
+      report.seconds = rounds.lead(trial.count, trial.touch);
+    }
+    rounds.lead(one_window, true);
+    partner.send(Round{});
+  }
+  // Neither closes its endpoint while the other still needs it.
+  partner.meet(progress);
+  report.method = load.method;
+  report.window = load.window;
+  return report;
+}
+
+uint64_t bounded_window(const Trial& trial) {
+  return std::min(trial.window, std::max<uint64_t>(2, kFootprintBytes / std::max<uint64_t>(1, trial.size)));
+}
+
+void check_total(const char* what, uint64_t found, uint64_t expected) {
+  if (found != expected) throw std::runtime_error(fmt::format("{}: {}, expected {}", what, found, expected));
+}
+
+}  // namespace bench

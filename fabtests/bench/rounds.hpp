@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// A trial is a series of rounds: one that checks every byte, some that warm up and find the count, the timed
+// one, and one more that checks every byte.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "channel.hpp"
+#include "trial.hpp"
+
+namespace bench {
+
+struct Round {
+  uint64_t first = 0;  // operations are numbered through the trial, so that stale data never passes
+  uint64_t count = 0;  // 0 ends the trial
+  bool whole = false;  // see Payload
+};
+
+// One end of a test. Only the initiator's run() is timed, and it returns once the target has everything.
+class Side {
+ public:
+  Side() = default;
+  Side(const Side&) = delete;
+  Side& operator=(const Side&) = delete;
+  virtual ~Side() = default;
+
+  virtual void prepare(const Round& /*round*/) {}
+  virtual void run(const Round& round) = 0;
+  virtual void check(const Round& /*round*/) {}
+};
+
+// How a test keeps its contender busy.
+struct Load {
+  std::string method;
+  uint64_t window = 1;  // calls in flight
+  uint64_t operations_per_call = 1;
+};
+
+// Plays trial.role. Only the initiator's report has figures.
+Report play_rounds(const Trial& trial, Side& side, const Load& load, const Channel& partner,
+                   const Channel::Progress& progress);
+
+// The calls in flight when each needs a buffer of trial.size to itself.
+uint64_t bounded_window(const Trial& trial);
+
+// Buffers in flight take no more than this, unless there are just two, or a test would measure main memory.
+inline constexpr uint64_t kFootprintBytes = 8 << 20;
+
+// Throws unless they are equal.
+void check_total(const char* what, uint64_t found, uint64_t expected);
+
+}  // namespace bench

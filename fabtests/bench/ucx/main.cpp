@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// One end of an rdmo-bench trial, on UCX. It is a program of its own because loading UCX hooks the allocator
+// and installs signal handlers, which would disturb the other contenders.
+#include <fmt/core.h>
+#include <ucp/api/ucp.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "../jobs.hpp"
+#include "../tagged_trial.hpp"
+
+namespace bench {
+namespace {
+
+void require(const char* call, ucs_status_t status) {
+  if (status != UCS_OK) throw std::runtime_error(fmt::format("{}: {}", call, ucs_status_string(status)));
+}
+
+// A process has one, and leaves it to the kernel: UCX would warn about each entry that a matching test
+// leaves.
+class UcxPort : public Port<UcxPort> {
+ public:
+  UcxPort(const Trial& trial, const Channel& partner)
+      : Port(slots_for(trial), patience(trial.own_cpu)), tokens_(data_id(slots_for(trial))) {
+    instance_ = this;
+    open_worker(trial.thread_safe);
+    connect(partner);
+    send_params_.op_attr_mask =
+        UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+    send_params_.memory_type = UCS_MEMORY_TYPE_HOST;
+    receive_params_ = send_params_;
+    send_params_.cb.send = on_sent;
+    // Not every version reports the length of a receive that completes at once.
+    receive_params_.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+    receive_params_.cb.recv = on_received;
+  }
+
+  std::byte* allocate(size_t bytes) {
+    local_ = Buffer(bytes);
+    return local_.data();
+  }
+
+  // A send that completes at once costs UCX nothing more, so it has no separate call for that.
+  static bool injects(size_t /*size*/) { return false; }
+  void send_quickly(Id id, const std::byte* data, size_t size, uint64_t tag) { send(id, data, size, tag); }
+
+  void send(Id id, const std::byte* data, size_t size, uint64_t tag) {
+    send_params_.user_data = &tokens_[id];
+    ucs_status_ptr_t request = ucp_tag_send_nbx(ep_, data, size, tag, &send_params_);
+    if (request == nullptr) return;
+    if (UCS_PTR_IS_ERR(request)) require("ucp_tag_send_nbx", UCS_PTR_STATUS(request));
+    started(id);
+  }
+
+  void signal() { send(kSignalIds - 1, nullptr, 0, kSignalTag); }
+
+  void receive(Id id, std::byte* data, size_t size, uint64_t tag) {
+    started(id);
+    receive_params_.user_data = &tokens_[id];
+    ucs_status_ptr_t request = ucp_tag_recv_nbx(worker_, data, size, tag, ~ucp_tag_t{0}, &receive_params_);
+    if (UCS_PTR_IS_ERR(request)) require("ucp_tag_recv_nbx", UCS_PTR_STATUS(request));
+  }
+
+  bool reap() {
+    const bool active = ucp_worker_progress(worker_) != 0;
+    if (failure_ != UCS_OK) [[unlikely]] {
+      require("an operation failed", failure_);
+    }
+    return active;
+  }
+
+ private:
+  void open_worker(bool thread_safe) {
+    ucp_params_t params{};
+    params.field_mask = UCP_PARAM_FIELD_FEATURES;
+    params.features = UCP_FEATURE_TAG;
+    ucp_context_h context = nullptr;
+    require("ucp_init", ucp_init(&params, nullptr, &context));
+    ucp_worker_params_t worker_params{};
+    worker_params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+    worker_params.thread_mode = thread_safe ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE;
+    require("ucp_worker_create", ucp_worker_create(context, &worker_params, &worker_));
+  }
+
+  void connect(const Channel& partner) {
+    ucp_address_t* address = nullptr;
+    size_t size = 0;
+    require("ucp_worker_get_address", ucp_worker_get_address(worker_, &address, &size));
+    const auto* bytes = reinterpret_cast<const std::byte*>(address);
+    const std::vector<std::byte> theirs = partner.exchange({bytes, bytes + size});
+    ucp_worker_release_address(worker_, address);
+    ucp_ep_params_t params{};
+    params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+    params.address = reinterpret_cast<const ucp_address_t*>(theirs.data());
+    require("ucp_ep_create", ucp_ep_create(worker_, &params, &ep_));
+  }
+
+  void finish(void* request, ucs_status_t status, void* token, size_t received_bytes) {
+    if (status != UCS_OK) failure_ = status;
+    completed(static_cast<char*>(token) - tokens_.data(), received_bytes);
+    ucp_request_free(request);
+  }
+
+  static void on_sent(void* request, ucs_status_t status, void* token) {
+    instance_->finish(request, status, token, 0);
+  }
+
+  static void on_received(void* request, ucs_status_t status, const ucp_tag_recv_info_t* info, void* token) {
+    instance_->finish(request, status, token, status == UCS_OK ? info->length : 0);
+  }
+
+  static inline UcxPort* instance_ = nullptr;
+  std::vector<char> tokens_;  // never read: their addresses stand for ids
+  Buffer local_;
+  ucp_worker_h worker_ = nullptr;
+  ucp_ep_h ep_ = nullptr;
+  ucp_request_param_t send_params_{};
+  ucp_request_param_t receive_params_{};
+  ucs_status_t failure_ = UCS_OK;
+};
+
+Report run_ucx_trial(const Trial& trial, const Channel& partner) {
+  UcxPort port(trial, partner);
+  Report report = run_tagged_trial(port, trial, partner);
+  report.library = fmt::format("UCX {}", ucp_get_version_string());
+  return report;
+}
+
+}  // namespace
+}  // namespace bench
+
+int main(int argc, char** argv) try {
+  if (argc != 5 || std::string_view(argv[1]) != "--sockets") {
+    std::fputs("rdmo-bench-ucx: rdmo-bench starts this program; try rdmo-bench -c ucx\n", stderr);
+    return 2;
+  }
+  const bench::Channel orders(std::stoi(argv[2]));
+  const bench::Channel parent(std::stoi(argv[3]));
+  const bench::Channel partner(std::stoi(argv[4]));
+  bench::report_to(parent, [&] { return bench::run_ucx_trial(orders.receive<bench::Trial>(), partner); });
+  // UCX's threads still run, so its exit handlers must not.
+  std::_Exit(0);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "rdmo-bench-ucx: %s\n", error.what());
+  return 1;
+}
