@@ -78,8 +78,9 @@ Report play_rounds(const Trial& trial, Side& side, const Load& load, const Chann
     rounds.lead(one_window, true);
     partner.send(Round{});
   }
-  // Neither closes its endpoint while the other still needs it.
+  // Neither closes its endpoint while the other still needs it, or could still take its closing for an error.
   partner.meet(progress);
+  partner.meet({});
   report.method = load.method;
   report.window = load.window;
   return report;

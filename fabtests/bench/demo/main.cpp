@@ -69,6 +69,7 @@ Report run_writer(const Trial& trial, size_t writer, const Channel& target) {
   port.signal();
   target.send(report);
   target.meet(progress);
+  target.meet({});
   return report;
 }
 
@@ -135,7 +136,9 @@ Report run_target(const Trial& trial, const std::vector<Channel>& writers) {
     report.operations += theirs.operations;
     report.method = theirs.method;
   }
+  // The second meeting tells a writer that nobody is left to take its closing for an error.
   for (const Channel& writer : writers) writer.meet(progress);
+  for (const Channel& writer : writers) writer.meet({});
   if (appending) {
     verify_log(memory, port.has_rdmo(), counts);
   } else {
