@@ -155,7 +155,7 @@ static inline int fi_rdmo_log_init(struct fi_rdmo_log* log, size_t bytes, uint32
   /* Through a volatile, or the compiler would take the type's word for the alignment. */
   const volatile uintptr_t address = (uintptr_t)log;
   uint64_t capacity = 0;
-  if (address == 0 || address % FI_RDMO_LOG_ALIGN != 0 || bytes < sizeof *log) return -FI_EINVAL;
+  if (log == NULL || address % FI_RDMO_LOG_ALIGN != 0 || bytes < sizeof *log) return -FI_EINVAL;
   capacity = bytes - sizeof *log;
   if (flags & FI_RDMO_LOG_FRAMED) capacity &= ~7ULL;
   if (!fi_rdmo_log_shape_ok_(flags, capacity)) return -FI_EINVAL;
@@ -243,7 +243,7 @@ static inline int fi_rdmo_log_check(const struct fi_rdmo_log* log, size_t bytes)
   uint64_t position = 0;
   uint64_t tail = 0;
   size_t len = 0;
-  if (address == 0 || address % FI_RDMO_LOG_ALIGN != 0 || bytes < sizeof *log) return -FI_EINVAL;
+  if (log == NULL || address % FI_RDMO_LOG_ALIGN != 0 || bytes < sizeof *log) return -FI_EINVAL;
   if (log->magic != FI_RDMO_LOG_MAGIC || log->format == 0) return -FI_EINVAL;
   if (log->format != FI_RDMO_LOG_FORMAT) return -FI_ENOSYS;
   if (log->seal != fi_rdmo_log_seal_(log->flags, log->capacity)) return -FI_EINVAL;
