@@ -230,7 +230,7 @@ void Region::register_with(Node& node, uint64_t access) {
   fid_mr* opened = nullptr;
   check(fi_mr_reg(node.domain, data_, size_, access, 0, next_key++, 0, &opened, nullptr));
   mr_.reset(opened);
-  const bool is_virtual = (node.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0;
+  const bool is_virtual = (node.info->domain_attr->mr_mode & (FI_MR_VIRT_ADDR | FI_MR_BASIC)) != 0;
   remote_ = {is_virtual ? reinterpret_cast<uintptr_t>(data_) : 0, fi_mr_key(opened)};
 }
 

@@ -74,6 +74,12 @@ bool Channel::ready() const {
   return poll(&entry, 1, 0) > 0;
 }
 
+void Channel::sleep_until_ready(Where where) const {
+  note_wait(where);
+  pollfd entry{fd_, POLLIN, 0};
+  poll(&entry, 1, -1);
+}
+
 Peer::Peer(const std::function<void(Channel&)>& body, Where where) : Channel(-1), started_(where) {
   std::array<int, 2> fds{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds.data()) != 0) fail("socketpair failed", where);

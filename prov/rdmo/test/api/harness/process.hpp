@@ -44,6 +44,8 @@ class Channel {
 
   // Has the other end sent something, or gone?
   [[nodiscard]] bool ready() const;
+  // Waits for that without progress, and without using a core.
+  void sleep_until_ready(Where where = Where::current()) const;
 
  protected:
   int fd_;

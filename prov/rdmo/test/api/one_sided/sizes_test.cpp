@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// Messages, RMA and appends of every size, by each path that large data can take.
+#include <linux/seccomp.h>
+#include <sys/syscall.h>
+
+#include "one_sided/caller.hpp"
+#include "one_sided/log.hpp"
+#include "one_sided/syscall_filter.hpp"
+
+namespace rdmo::test {
+namespace {
+
+void receive_every_size(Side& self) {
+  const std::vector<size_t> sizes = boundary_sizes();
+  // One buffer serves as the log, the receive buffer and the RMA range in turn.
+  const Log log(self, sizes.back() + 16, kFramed);
+  uint8_t* buffer = log.data() + sizeof(fi_rdmo_log);
+  self.channel.send(log.remote());
+  for (const size_t len : sizes) {
+    SCOPED_TRACE(len);
+    buffer[len] = 0;
+    POST(fi_recv(self.ep, buffer, len, nullptr, FI_ADDR_UNSPEC, nullptr));
+    EXPECT_EQ(self.rx_ok().len, len);
+    EXPECT_TRUE(has_pattern(buffer, len, len));
+    self.barrier();
+    self.channel.await();
+    EXPECT_TRUE(has_pattern(buffer, len, len + 1));
+    EXPECT_EQ(buffer[len], 0);
+    check(fi_rdmo_log_init(log.get(), log.size(), kFramed));
+    self.channel.notify();
+    wait_until([&] { return !log.drained(); });
+    EXPECT_TRUE(log.take(len, len + 1));
+  }
+}
+
+void send_every_size(Side& self) {
+  const std::vector<size_t> sizes = boundary_sizes();
+  Bytes buffer(sizes.back());
+  Caller caller(self);
+  const auto log = self.channel.receive<Remote>();
+  for (const size_t len : sizes) {
+    SCOPED_TRACE(len);
+    const Local local(buffer.data(), len);
+    const Pieces range{{log + sizeof(fi_rdmo_log), len}};
+    fill_pattern(buffer.data(), len, len);
+    POST(fi_send(self.ep, buffer.data(), len, nullptr, self.peer, nullptr));
+    self.tx_ok();
+    self.barrier();
+    fill_pattern(buffer.data(), len, len + 1);
+    EXPECT_EQ(caller.run(Verb::kWrite, local, range), 0);
+    std::memset(buffer.data(), 0, len);
+    EXPECT_EQ(caller.run(Verb::kRead, local, range), 0);
+    EXPECT_TRUE(has_pattern(buffer.data(), len, len + 1));
+    self.barrier();
+    EXPECT_EQ(caller.run(Verb::kAppend, local, {{log, len}}), 0);
+  }
+}
+
+enum class Cma { kAllowed, kSwitchedOff, kRefused, kRefusedOnceConnected };
+
+// Bytes of large data by path, over both processes.
+struct Paths {
+  uint64_t cma = 0;
+  uint64_t rdma = 0;
+  uint64_t stream = 0;
+};
+
+Paths play_sizes(Channel& channel, Cma cma, const Role& role) {
+  Options options = cma == Cma::kSwitchedOff ? without_cma() : Options{};
+  options.stats = true;
+  const auto refuse = [] {
+    filter_syscalls({SYS_process_vm_readv, SYS_process_vm_writev}, SECCOMP_RET_ERRNO | EPERM,
+                    SECCOMP_RET_ALLOW);
+  };
+  if (cma == Cma::kRefused) refuse();
+  Side self(channel, options);
+  EXPECT_EQ(Caller(self).flush(), 0);
+  self.barrier();
+  if (cma == Cma::kRefusedOnceConnected) refuse();
+  self.barrier();
+  role(self);
+  self.barrier();
+  const Stats stats = self.close_for_stats();
+  EXPECT_GT(stats.at(link_name()), 0U);
+  return {stats.at("cma_bytes"), stats.at("rdma_bytes"), stats.at("stream_bytes")};
+}
+
+// A seccomp filter cannot be lifted, so both sides are children.
+Paths move_every_size(Cma at_initiator, Cma at_target) {
+  Peer target([&](Channel& parent) {
+    Peer initiator(
+        [&](Channel& channel) { channel.send(play_sizes(channel, at_initiator, send_every_size)); });
+    const Paths mine = play_sizes(initiator, at_target, receive_every_size);
+    const auto theirs = initiator.receive<Paths>();
+    parent.send(Paths{mine.cma + theirs.cma, mine.rdma + theirs.rdma, mine.stream + theirs.stream});
+  });
+  target.sleep_until_ready();
+  return target.receive<Paths>();
+}
+
+uint64_t largest_size() { return boundary_sizes().back(); }
+
+void expect_only_streaming(const Paths& paths) {
+  EXPECT_EQ(paths.cma, 0U);
+  EXPECT_EQ(paths.rdma, 0U);
+  EXPECT_GE(paths.stream, 4 * largest_size());
+}
+
+TEST_IF(on_link("tcp"), EverySize, ArrivesByTheSocket) {
+  expect_only_streaming(move_every_size(Cma::kAllowed, Cma::kAllowed));
+}
+
+TEST_IF(on_link("verbs"), EverySize, ArrivesByRdma) {
+  const Paths paths = move_every_size(Cma::kAllowed, Cma::kAllowed);
+  EXPECT_EQ(paths.cma, 0U);
+  EXPECT_GE(paths.rdma, 2 * largest_size());
+}
+
+TEST_IF(on_link("shm"), EverySize, ArrivesByCma) {
+  const Paths paths = move_every_size(Cma::kAllowed, Cma::kAllowed);
+  EXPECT_GE(paths.cma, 4 * largest_size());
+  EXPECT_LT(paths.stream, largest_size());
+}
+
+TEST_IF(on_link("shm"), EverySize, ArrivesWithCmaSwitchedOff) {
+  expect_only_streaming(move_every_size(Cma::kSwitchedOff, Cma::kSwitchedOff));
+}
+
+TEST_IF(on_link("shm"), EverySize, ArrivesWithCmaRefusedToBoth) {
+  expect_only_streaming(move_every_size(Cma::kRefused, Cma::kRefused));
+}
+
+TEST_IF(on_link("shm"), EverySize, ArrivesWithCmaRefusedOnceConnected) {
+  expect_only_streaming(move_every_size(Cma::kRefusedOnceConnected, Cma::kRefusedOnceConnected));
+}
+
+TEST_IF(on_link("shm"), EverySize, ArrivesWithCmaRefusedToTheInitiator) {
+  // The target still pulls the message, the write and the record.
+  EXPECT_GE(move_every_size(Cma::kRefused, Cma::kAllowed).cma, 3 * largest_size());
+}
+
+TEST_IF(on_link("shm"), EverySize, ArrivesWithCmaRefusedToTheTarget) {
+  // Only the executor may copy into a region, so the write and the record must be streamed.
+  EXPECT_GE(move_every_size(Cma::kAllowed, Cma::kRefused).stream, 2 * largest_size());
+}
+
+}  // namespace
+}  // namespace rdmo::test
