@@ -1,6 +1,9 @@
 #include "link/network.hpp"
 
 #include "link/tcp/link.hpp"
+#if RDMO_HAVE_VERBS
+#include "link/verbs/link.hpp"
+#endif
 
 namespace rdmo {
 
@@ -13,6 +16,12 @@ std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context
   };
   for (const LinkKind kind : context.settings.links) {
     if (kind == LinkKind::kTcp) links.push_back(std::make_unique<tcp::TcpLink>(context, shared_port()));
+#if RDMO_HAVE_VERBS
+    if (kind != LinkKind::kVerbs) continue;
+    if (auto device = verbs::open_device(context.settings.iface, where)) {
+      links.push_back(std::make_unique<verbs::VerbsLink>(context, shared_port(), std::move(device)));
+    }
+#endif
   }
   return links;
 }

@@ -90,7 +90,7 @@ bool TcpChannel::receive() {
   Reader::Outcome outcome;
   try {
     outcome = reader_.read(socket_, receiver());
-  } catch (const std::bad_alloc&) {
+  } catch (const std::exception&) {
     outcome.error = ENOMEM;  // A frame is lost, so the stream cannot go on.
   }
   if (outcome.bytes != 0) {

@@ -20,6 +20,9 @@ class TcpChannel final : public Channel, Poller::Handler {
   size_t write_body(Bytes data) override;
   [[nodiscard]] bool unsent() const noexcept override;
 
+  // While reserve gives null because it is connecting: asks for on_drained when that is over.
+  void drain_when_connected() noexcept { owes_drained_ = true; }
+
   // The rest is for the link.
 
   // True if anything was delivered.

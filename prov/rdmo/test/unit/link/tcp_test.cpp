@@ -1,4 +1,5 @@
 // The TCP link on loopback, against itself and against a bare socket that cuts the stream where it likes.
+#include <linux/filter.h>
 #include <sys/socket.h>
 
 #include "harness.hpp"
@@ -10,8 +11,9 @@ namespace rdmo::test {
 namespace {
 
 struct TcpHost : Host {
-  explicit TcpHost(const char* ip = "127.0.0.1", uint16_t number = 0) {
-    settings.timeout = std::chrono::seconds(60);
+  explicit TcpHost(const char* ip = "127.0.0.1", uint16_t number = 0,
+                   std::chrono::seconds timeout = std::chrono::seconds(60)) {
+    settings.timeout = timeout;
     address.target = resolve(ip, nullptr, AF_UNSPEC, true);
     address.target.port = number;
     auto shared = std::make_shared<tcp::Port>(poller, address.target, settings.timeout);
@@ -28,6 +30,14 @@ void append_record(Blob& stream, const Blob& frame, const Blob& body = {}) {
   append(stream, frame);
   stream.resize(stream.size() + round_up(frame.size(), 8) - frame.size());
   append(stream, body);
+}
+
+// To its peer, the socket's host has then vanished.
+void drop_all_packets(const Fd& socket) {
+  sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+  const sock_fprog program{1, &drop};
+  if (setsockopt(socket.get(), SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) != 0)
+    throw_errno("setsockopt");
 }
 
 class BareSocket {
@@ -217,18 +227,45 @@ TEST_F(Tcp, AHeldFrameWakesASleeper) {
   EXPECT_TRUE(a_.is_woken());
 }
 
-TEST_F(Tcp, AClosedWindowIsNotSilence) {
-  a_.settings.timeout = std::chrono::seconds(1);
-  NetAddress where = resolve("127.0.0.1", nullptr, AF_UNSPEC, true);
-  a_.link = std::make_unique<tcp::TcpLink>(
-      a_.context(), std::make_shared<tcp::Port>(a_.poller, where, a_.settings.timeout));
-  const Ends ends = connect(a_, b_);
-  for (const Instant end = now() + 2 * a_.settings.timeout; now() < end;) {
-    while (ends.near.send(pattern(kMaxFrameBytes, 0))) a_.progress();
-    a_.progress();
-    (void)a_.is_woken(50);
-  }
-  EXPECT_EQ(ends.near.error, 0);
+// One test, so that the time-outs run side by side.
+TEST_F(Tcp, SilenceEndsAChannelButAClosedWindowDoesNot) {
+  TcpHost host("127.0.0.1", 0, std::chrono::seconds(1));
+  const Ends stalled = connect(host, b_);
+  const auto keep_full = [&] {
+    while (stalled.near.send(pattern(kMaxFrameBytes, 0))) continue;
+    (void)host.is_woken(20);
+  };
+  keep_full();
+
+  Address deaf = host.address;
+  deaf.target.port = 0;
+  const Fd listener = tcp::bind_socket(deaf.target);
+  ASSERT_EQ(listen(listener.get(), 8), 0);
+  std::vector<Fd> sockets;
+  const auto connect_and_vanish = [&]() -> Side& {
+    Side& side = host.dial(deaf);
+    Fd socket;
+    run_until({&host}, [&] {
+      if (!socket) socket = Fd::adopt([&] { return accept(listener.get(), nullptr, nullptr); });
+      return socket && side.channel->reserve(1) != nullptr && !side.channel->unsent();
+    });
+    drop_all_packets(sockets.emplace_back(std::move(socket)));
+    return side;
+  };
+  const Side& idle = connect_and_vanish();
+  const Side& sending = connect_and_vanish();
+  sending.send(pattern(8, 1));
+  drop_all_packets(listener);
+  const Side& connecting = host.dial(deaf);
+
+  run_until({&host}, [&] {
+    keep_full();
+    return idle.error != 0 && sending.error != 0 && connecting.error != 0;
+  });
+  EXPECT_EQ(idle.error, ETIMEDOUT);
+  EXPECT_EQ(sending.error, ETIMEDOUT);
+  EXPECT_EQ(connecting.error, ETIMEDOUT);
+  EXPECT_EQ(stalled.near.error, 0);
 }
 
 TEST_F(Tcp, WhatLeftArrivesAlthoughThePeerSendsToAClosedChannel) {

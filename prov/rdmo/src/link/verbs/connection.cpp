@@ -1,0 +1,289 @@
+#include "link/verbs/connection.hpp"
+
+#include "link/verbs/link.hpp"
+#include "os/error.hpp"
+#include "os/log.hpp"
+
+namespace rdmo::verbs {
+namespace {
+
+// Not every device says when a halted pair has taken its last receive buffer.
+constexpr std::chrono::seconds kLongestRetirement{1};
+
+bool can_reach(const PortAddress& own, const PortAddress& peer) noexcept {
+  if (peer.ethernet != own.ethernet || peer.reads == 0) return false;
+  if (peer.mtu < IBV_MTU_256 || peer.mtu > IBV_MTU_4096) return false;
+  return own.ethernet == 0 || NetAddress{own.gid}.is_v4() == NetAddress{peer.gid}.is_v4();
+}
+
+}  // namespace
+
+// The channel that the owner holds.
+class Connection::Handle final : public Channel {
+ public:
+  explicit Handle(Connection& connection)
+      : Channel(connection.link_, {.rdma = true}), connection_(connection) {
+    connection_.channel_ = this;
+    connection_.link_.count_channels(1);
+  }
+  ~Handle() override { connection_.release_channel(); }
+
+  std::byte* reserve(size_t bytes) override {
+    return is_open() ? connection_.frames_->reserve(bytes) : nullptr;
+  }
+
+  bool commit(size_t bytes, Urgency /*urgency*/) override {
+    connection_.sent_since_tick_ = true;
+    connection_.link_.note_traffic();
+    connection_.link_.time(connection_);
+    return connection_.frames_->commit(bytes);
+  }
+
+  void admit() noexcept override { connection_.admit(); }
+
+  void start(RdmaJob& job) override {
+    if (connection_.state_ > State::kOpen) return;  // It ends with the channel.
+    if (!connection_.jobs_) throw Error(ENOTCONN, "a job was started before the peer was heard");
+    connection_.jobs_->start(job);
+    connection_.link_.note_traffic();
+    if (!connection_.jobs_->post_waiting()) connection_.attend();
+  }
+
+  void cancel(RdmaJob& job) noexcept override {
+    if (connection_.jobs_) connection_.jobs_->cancel(job);
+  }
+
+  [[nodiscard]] bool unsent() const noexcept override {
+    if (!is_open()) return false;
+    connection_.link_.note_traffic();
+    connection_.frames_->close_tail();
+    return connection_.frames_->has_unacknowledged();
+  }
+
+  using Channel::receiver;
+
+ private:
+  [[nodiscard]] bool is_open() const noexcept { return connection_.state_ == State::kOpen; }
+
+  Connection& connection_;
+};
+
+// A step of setting up ends the connection if it throws.
+void Connection::guard(auto step) noexcept {
+  try {
+    step();
+  } catch (const std::exception& error) {
+    link_.explain(error);
+    fail(state_ == State::kAwaitingOffer ? ECONNREFUSED : ECONNRESET);
+  }
+}
+
+Connection::Connection(VerbsLink& link, std::unique_ptr<Channel> control, Origin origin)
+    : link_(link), control_(std::move(control)), origin_(origin), trusted_(origin == Origin::kDialled) {
+  control_->set_receiver(*this);
+}
+
+void Connection::dial() {
+  create_pairs();
+  if (control_->reserve(sizeof(Offer)) != nullptr) {
+    send_offer();
+  } else {
+    static_cast<tcp::TcpChannel&>(*control_).drain_when_connected();
+  }
+}
+
+std::unique_ptr<Channel> Connection::make_channel() { return std::make_unique<Handle>(*this); }
+
+unsigned Connection::serve() {
+  if (state_ == State::kOpen) post_pending();
+  unsigned events = jobs_ ? jobs_->report_ended() : 0;
+  if (state_ == State::kFailing) {
+    finish_failing();
+    ++events;
+  }
+  return events;
+}
+
+void Connection::tick(Instant now) noexcept {
+  switch (state_) {
+    case State::kOpen:
+      // While frames follow each other, some of them ask for completions.
+      if (std::exchange(sent_since_tick_, false) || !frames_->close_tail()) break;
+      return;
+    case State::kLingering:
+      frames_->close_tail();
+      if (!frames_->has_unacknowledged() || now >= deadline_) fail(ECONNRESET);
+      break;
+    case State::kRetiring:
+      if (deadline_ == kNever) deadline_ = now + kLongestRetirement;
+      if (!frames_->is_quiet() && now < deadline_) break;
+      mark_ = link_.queues().mark();
+      state_ = State::kSweeping;
+      break;
+    case State::kSweeping:
+      if (!link_.queues().has_passed(mark_)) break;
+      frames_.reset();
+      state_ = State::kOver;
+      return;
+    default:
+      return;
+  }
+  link_.time(*this);
+}
+
+void Connection::keep_alive() noexcept {
+  if (state_ == State::kOpen) frames_->keep_alive();
+}
+
+void Connection::fail(int error) noexcept {
+  if (state_ >= State::kFailing) return;
+  state_ = State::kFailing;
+  error_ = error;
+  if (frames_) {
+    frames_->halt();
+    mark_ = link_.queues().mark();
+  }
+  attend();
+}
+
+void Connection::on_frame(Bytes frame) {
+  if (state_ >= State::kLingering) return;
+  guard([&] {
+    const bool sound = (frame.size() == sizeof(Offer) && take_offer(load<Offer>(frame.data()))) ||
+                       (frame.size() == sizeof(Renewal) && take_renewal(load<Renewal>(frame.data())));
+    if (!sound) fail(EPROTO);
+  });
+}
+
+void Connection::on_drained() {
+  if (state_ == State::kAwaitingOffer && origin_ == Origin::kDialled && !offered_)
+    guard([&] { send_offer(); });
+}
+
+void Connection::deliver(Bytes frame) {
+  if (channel_ != nullptr && state_ <= State::kFailing) channel_->receiver().on_frame(frame);
+}
+
+void Connection::attend() noexcept { link_.attend(*this); }
+
+void Connection::create_pairs() {
+  Queues& queues = link_.open_queues();
+  own_offer_.port = link_.port();
+  own_offer_.frames =
+      frames_.emplace(queues, link_.blocks(), static_cast<Supervisor&>(*this)).device_pair().address();
+  own_offer_.requester =
+      jobs_.emplace(queues, link_.registrar(), static_cast<Supervisor&>(*this)).create_pair();
+  own_offer_.responder = responder_.emplace(queues, PairShape{1, false}, nullptr).device_pair().address();
+}
+
+void Connection::send_offer() {
+  offered_ = true;
+  send_control(bytes_of(own_offer_));
+}
+
+void Connection::send_control(Bytes message) {
+  // Few are ever in flight, so a full socket means a peer that asks without reading.
+  std::byte* room = control_->reserve(message.size());
+  if (room == nullptr) {
+    fail(ECONNRESET);
+    return;
+  }
+  std::memcpy(room, message.data(), message.size());
+  control_->commit(message.size(), Urgency::kNow);
+}
+
+bool Connection::take_offer(const Offer& offer) {
+  if (offer.kind != SetupKind::kOffer || state_ != State::kAwaitingOffer) return false;
+  if (!can_reach(link_.port(), offer.port)) {
+    log_info("a peer's RDMA port is on another kind of network");
+    fail(ECONNREFUSED);
+    return true;
+  }
+  if (origin_ == Origin::kAccepted) create_pairs();
+  path_ = {offer.port, link_.ack_timeout()};
+  frames_->device_pair().connect(path_, offer.frames);
+  if (trusted_) frames_->device_pair().allow(kPinRemoteWrite);
+  connect_responder(offer.requester);
+  jobs_->connect(path_, offer.responder);
+  state_ = State::kOpen;
+  if (origin_ == Origin::kAccepted) {
+    send_offer();
+  } else {
+    frames_->open();
+  }
+  return true;
+}
+
+bool Connection::take_renewal(const Renewal& renewal) {
+  if (state_ != State::kOpen) return false;
+  if (renewal.kind == SetupKind::kRenewed && jobs_->awaits_responder()) {
+    jobs_->connect(path_, renewal.pair);
+    return true;
+  }
+  if (renewal.kind != SetupKind::kRenew) return false;
+  const PairAddress address =
+      responder_.emplace(link_.queues(), PairShape{1, false}, nullptr).device_pair().address();
+  connect_responder(renewal.pair);
+  send_control(bytes_of(Renewal{SetupKind::kRenewed, address}));
+  return true;
+}
+
+void Connection::connect_responder(PairAddress requester) {
+  responder_->device_pair().connect(path_, requester);
+  if (trusted_) responder_->device_pair().allow(kPinRemoteRead | kPinRemoteWrite | kPinRemoteAtomic);
+}
+
+void Connection::admit() noexcept {
+  if (state_ != State::kOpen) return;
+  // The peer trusts us by now: it has dialled us, or has admitted us first.
+  frames_->allow_empty_writes();
+  if (std::exchange(trusted_, true)) return;
+  guard([&] {
+    frames_->device_pair().allow(kPinRemoteWrite);
+    responder_->device_pair().allow(kPinRemoteRead | kPinRemoteWrite | kPinRemoteAtomic);
+  });
+}
+
+void Connection::post_pending() noexcept {
+  if (jobs_->needs_pair())
+    guard([&] { send_control(bytes_of(Renewal{SetupKind::kRenew, jobs_->create_pair()})); });
+  const bool granted = frames_->grant();
+  if (!jobs_->post_waiting() || !granted) attend();
+}
+
+void Connection::release_channel() noexcept {
+  channel_ = nullptr;
+  link_.count_channels(-1);
+  if (jobs_) jobs_->clear();
+  responder_.reset();
+  if (state_ == State::kOpen && frames_->has_unacknowledged()) {
+    // The control channel stays, since its end would make the peer halt its pair.
+    state_ = State::kLingering;
+    deadline_ = now() + link_.timeout();
+    frames_->close_tail();
+  } else if (state_ <= State::kFailing) {
+    fail(ECONNRESET);
+    retire();
+  }
+  link_.time(*this);
+}
+
+void Connection::finish_failing() {
+  if (frames_ && !link_.queues().has_passed(mark_)) {
+    attend();
+    return;
+  }
+  retire();
+  if (channel_ != nullptr) channel_->receiver().on_closed(error_);
+}
+
+void Connection::retire() noexcept {
+  jobs_.reset();
+  responder_.reset();
+  control_.reset();
+  deadline_ = kNever;
+  state_ = frames_ ? State::kRetiring : State::kOver;
+  link_.time(*this);
+}
+
+}  // namespace rdmo::verbs

@@ -1,0 +1,39 @@
+// Finding the port to use, among libibverbs' devices.
+#pragma once
+
+#include "link/verbs/device.hpp"
+#include "os/log.hpp"
+
+namespace rdmo::verbs {
+
+// A forked child shares its parent's objects, and must leave them alone.
+class Birth {
+ public:
+  [[nodiscard]] bool inherited() const noexcept { return forks_ != fork_count(); }
+
+ private:
+  unsigned forks_ = fork_count();
+};
+
+template <auto Destroy>
+struct Release : Birth {
+  void operator()(auto* object) const noexcept {
+    if (inherited()) return;
+    if (const int error = Destroy(object)) log_warn("an RDMA object could not be destroyed: error %d", error);
+  }
+};
+
+template <class T, auto Destroy>
+using Owned = std::unique_ptr<T, Release<Destroy>>;
+
+struct IbvPort {
+  Owned<ibv_context, ibv_close_device> context;
+  uint8_t number = 0;
+  ibv_port_attr attributes{};
+  ibv_gid_entry gid{};
+};
+
+// Chooses as open_device says. The context is null if nothing suits.
+IbvPort find_port(const std::string& iface, const NetAddress& bound);
+
+}  // namespace rdmo::verbs

@@ -1,0 +1,185 @@
+#include "link/verbs/link.hpp"
+
+#include "os/error.hpp"
+#include "os/log.hpp"
+
+namespace rdmo::verbs {
+namespace {
+
+// In calls of progress.
+constexpr uint64_t kQuietAfterCalls = 1024;
+constexpr uint64_t kQuietPollPeriod = 64;
+
+constexpr std::chrono::milliseconds kTickPeriod{10};
+constexpr int kKeepalivesPerTimeout = 3;
+
+}  // namespace
+
+VerbsLink::VerbsLink(const LinkContext& context, std::shared_ptr<tcp::Port> port,
+                     std::unique_ptr<Device> device)
+    : poller_(context.poller),
+      sink_(context.sink),
+      device_(std::move(device)),
+      alarm_(poller_),
+      registrar_(*device_),
+      control_({context.settings, poller_, *this}, std::move(port), LinkKind::kVerbs) {
+  event_watch_.start(poller_, device_->event_fd(), EPOLLIN, *this);
+}
+
+std::unique_ptr<Channel> VerbsLink::dial(const Address& peer) {
+  std::unique_ptr<Channel> control = control_.dial(peer);
+  if (!control) return nullptr;
+  Connection& connection = add_connection(std::move(control), Connection::Origin::kDialled);
+  try {
+    connection.dial();
+    return connection.make_channel();
+  } catch (const std::exception& error) {
+    explain(error);
+    connections_.erase(connection.place);
+    return nullptr;
+  }
+}
+
+unsigned VerbsLink::progress(bool sparing) {
+  if (++quiet_calls_ > kQuietAfterCalls && sparing && quiet_calls_ % kQuietPollPeriod != 0) return 0;
+  return poll();
+}
+
+unsigned VerbsLink::tick(Instant now) {
+  // Without channels there is no progress, and nobody whom it could call.
+  const unsigned events = channel_count_ == 0 ? poll() : 0;
+  control_.tick(now);
+  if (now >= next_tick_) {
+    next_tick_ = now + kTickPeriod;
+    tick_connections(now);
+  }
+  if (now >= next_keepalive_) {
+    next_keepalive_ = now + Instant(timeout()) / kKeepalivesPerTimeout;
+    for (Connection& connection : connections_) connection.keep_alive();
+    if (queues_) queues_->slots().allow_growth();
+  }
+  return events;
+}
+
+Instant VerbsLink::arm() {
+  armed_ = true;
+  note_traffic();
+  if (queues_) queues_->arm();
+  if (connections_.empty()) return kNever;
+  const bool busy = !timed_.empty() || !attention_.empty();
+  return std::min({control_.arm(), next_keepalive_, busy ? next_tick_ : kNever});
+}
+
+std::unique_ptr<Pin> VerbsLink::pin(MutableBytes memory, unsigned access) {
+  return memory.empty() ? nullptr : registrar_.pin(memory, access);
+}
+
+Queues& VerbsLink::open_queues() {
+  if (!queues_) queues_ = std::make_unique<Queues>(*device_, registrar_, poller_);
+  if (queues_->is_broken()) throw Error(EIO, "the RDMA device has failed");
+  return *queues_;
+}
+
+// The retries get 60% of the time-out at most, and keepalive the rest. The floor of 3.8 s in all is for a
+// software device, whose answers can be seconds late on a busy host.
+uint8_t VerbsLink::ack_timeout() const noexcept {
+  constexpr uint8_t kLeast = 17;
+  constexpr uint8_t kMost = 31;
+  const Instant each = Instant(timeout()) / 5 * 3 / (kRetries + 1);
+  uint8_t exponent = kLeast;
+  while (exponent < kMost && Instant(int64_t{4096} << (exponent + 1)) <= each) ++exponent;
+  return exponent;
+}
+
+void VerbsLink::attend(Connection& connection) noexcept {
+  if (!connection.attention_hook.is_linked()) attention_.push_back(connection);
+  note_traffic();
+  if (!polling_ && std::exchange(armed_, false)) alarm_.ring_by(Instant{});
+}
+
+void VerbsLink::explain(const std::exception& error) noexcept {
+  const auto* known = dynamic_cast<const Error*>(&error);
+  if (known != nullptr && (known->fi_errno() == ENOMEM || known->fi_errno() == EPERM)) {
+    registrar_.explain(known->fi_errno());
+  } else if (!std::exchange(explained_, true)) {
+    log_warn("an RDMA connection could not be set up: %s", error.what());
+    return;
+  }
+  log_info("an RDMA connection could not be set up: %s", error.what());
+}
+
+void VerbsLink::on_accepted(std::unique_ptr<Channel> control) {
+  Connection& connection = add_connection(std::move(control), Connection::Origin::kAccepted);
+  std::unique_ptr<Channel> channel;
+  try {
+    channel = connection.make_channel();
+  } catch (...) {
+    connections_.erase(connection.place);
+    throw;
+  }
+  sink_.on_accepted(std::move(channel));
+}
+
+void VerbsLink::on_ready(uint32_t /*epoll_events*/) {
+  const auto event = device_->next_event();
+  if (!event || !queues_) return;
+  queues_->report(*event);
+  fail_if_broken();
+}
+
+Connection& VerbsLink::add_connection(std::unique_ptr<Channel> control, Connection::Origin origin) {
+  const auto place = connections_.emplace(connections_.end(), *this, std::move(control), origin);
+  place->place = place;
+  note_traffic();
+  return *place;
+}
+
+unsigned VerbsLink::poll() {
+  polling_ = true;
+  unsigned events = 0;
+  if (queues_) {
+    events = queues_->is_reclaiming() ? 1 : 0;
+    events += queues_->poll();
+    if (events != 0) fail_if_broken();
+  }
+  if (!attention_.empty()) events += serve_connections();
+  polling_ = false;
+  if (events != 0) note_traffic();
+  return events;
+}
+
+unsigned VerbsLink::serve_connections() {
+  Attention due;
+  due.swap(attention_);
+  unsigned events = 0;
+  while (!due.empty()) {
+    Connection& connection = due.front();
+    due.pop_front();
+    try {
+      events += connection.serve();
+    } catch (const std::exception&) {
+      connection.fail(ENOMEM);
+    }
+  }
+  return events;
+}
+
+void VerbsLink::tick_connections(Instant now) noexcept {
+  Timed due;
+  due.swap(timed_);
+  while (!due.empty()) {
+    Connection& connection = due.front();
+    due.pop_front();
+    connection.tick(now);
+    if (connection.is_over()) connections_.erase(connection.place);
+  }
+  // The next connection starts afresh.
+  if (connections_.empty() && queues_ && queues_->is_broken()) queues_.reset();
+}
+
+void VerbsLink::fail_if_broken() noexcept {
+  if (!queues_->is_broken()) return;
+  for (Connection& connection : connections_) connection.fail(ECONNRESET);
+}
+
+}  // namespace rdmo::verbs

@@ -1,0 +1,82 @@
+// Registered memory: the user's, and buffers of our own.
+#pragma once
+
+#include <vector>
+
+#include "link/verbs/device.hpp"
+
+namespace rdmo::verbs {
+
+class Registrar : Immovable {
+ public:
+  explicit Registrar(Device& device) : device_(device) {}
+
+  // Null on failure.
+  [[nodiscard]] std::unique_ptr<Region> pin(MutableBytes memory, unsigned access);
+  // Warns of the locked-memory limit, once, if `error` can come of it.
+  void explain(int error) noexcept;
+
+ private:
+  Device& device_;
+  bool warned_ = false;
+};
+
+// Whole pages of our own, registered.
+class Arena : Immovable {
+ public:
+  // Throws.
+  Arena(Registrar& registrar, size_t bytes);
+
+  [[nodiscard]] std::byte* data() const noexcept { return memory_.get(); }
+  [[nodiscard]] uint32_t key() const noexcept { return key_; }
+
+ private:
+  struct Unmap {
+    size_t bytes;
+    void operator()(std::byte* memory) const noexcept;
+  };
+
+  std::unique_ptr<std::byte, Unmap> memory_;
+  std::unique_ptr<Region> region_;
+  uint32_t key_ = 0;
+};
+
+// Buffers for sends and for bounced jobs, in three sizes. It grows, so a stalled peer starves no other.
+class SlotPool : Immovable {
+ public:
+  struct Shelf;
+  struct Place {
+    std::byte* data;
+    uint32_t key;
+    Shelf* shelf;
+  };
+  struct Shelf {
+    size_t slot_bytes;
+    std::vector<std::unique_ptr<Place[]>> places{};
+    std::vector<Place*> spare{};  // Has the capacity for all.
+  };
+  struct GiveBack {
+    void operator()(Place* place) const noexcept { place->shelf->spare.push_back(place); }
+  };
+  using Slot = std::unique_ptr<Place, GiveBack>;
+
+  // Throws.
+  explicit SlotPool(Registrar& registrar);
+
+  // For up to kMaxFrameBytes. Null if all are in use and no more memory can be registered.
+  [[nodiscard]] Slot take(size_t bytes) noexcept;
+  // After a failure to grow, the pool does not try again until this is called.
+  void allow_growth() noexcept { may_grow_ = true; }
+
+ private:
+  void grow(Shelf& shelf);
+
+  Registrar& registrar_;
+  std::vector<std::unique_ptr<Arena>> arenas_;
+  std::array<Shelf, 3> shelves_{{{kKiB}, {kFragmentBytes}, {kMaxFrameBytes}}};
+  bool may_grow_ = true;
+};
+
+using Slot = SlotPool::Slot;
+
+}  // namespace rdmo::verbs

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "base/bytes.hpp"
+
+namespace rdmo::verbs {
+
+// What the parts of a connection tell it.
+class Supervisor {
+ public:
+  virtual void deliver(Bytes frame) = 0;
+  // The connection cannot go on. `error` is for on_closed.
+  virtual void fail(int error) noexcept = 0;
+  // There is work for the next progress.
+  virtual void attend() noexcept = 0;
+
+ protected:
+  ~Supervisor() = default;
+};
+
+}  // namespace rdmo::verbs

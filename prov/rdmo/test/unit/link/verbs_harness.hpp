@@ -1,0 +1,91 @@
+// Two hosts with verbs links, and the steps that their tests share.
+#pragma once
+
+#include "fake_verbs.hpp"
+#include "harness.hpp"
+#include "link/verbs/link.hpp"
+
+namespace rdmo::test {
+
+struct Job final : RdmaJob {
+  Job(Kind what, MutableBytes memory, const void* remote, uint64_t key) {
+    kind = what;
+    local = memory;
+    remote_address = address_of(remote);
+    remote_key = key;
+  }
+  void on_end(End how) override {
+    EXPECT_FALSE(end.has_value());
+    end = how;
+  }
+  std::optional<End> end;
+};
+
+inline MutableBytes word_bytes(uint64_t& word) { return std::as_writable_bytes(std::span(&word, 1)); }
+
+class VerbsTest : public testing::Test {
+ protected:
+  using Kind = RdmaJob::Kind;
+  using End = RdmaJob::End;
+
+  static constexpr unsigned kAnyAccess = kPinLocalWrite | kPinRemoteRead | kPinRemoteWrite | kPinRemoteAtomic;
+  static constexpr uint64_t kUnknownKey = 0x7ffff00;
+
+  // On the fake device, unless an interface is named.
+  void open(Host& host, const char* iface = nullptr) {
+    host.address.target = local_address(iface != nullptr ? iface : "lo", AF_INET);
+    auto device = iface != nullptr ? verbs::open_device(iface, host.address.target) : fabric_.make_device();
+    if (!device) throw std::runtime_error("the interface has no RDMA device");
+    auto port = std::make_shared<tcp::Port>(host.poller, host.address.target, host.settings.timeout);
+    host.link = std::make_unique<verbs::VerbsLink>(host.context(), std::move(port), std::move(device));
+  }
+
+  void until(const std::function<bool()>& done) { run_until({&a_, &b_}, done); }
+
+  Ends admitted() {
+    const Ends ends = connect(a_, b_);
+    ends.far.channel->admit();
+    ends.near.channel->admit();
+    return ends;
+  }
+
+  End finish(const Side& side, Job& job) {
+    side.channel->start(job);
+    until([&] { return job.end || side.error != 0; });
+    return job.end.value();
+  }
+
+  // Every side sends `count` frames as fast as it can, and must get as many. Both ends of each are in
+  // `sides`.
+  void exchange(const std::vector<Side*>& sides, size_t count, const std::function<size_t(size_t)>& size_of) {
+    std::vector<Blob> frames;
+    frames.reserve(count);
+    for (size_t i = 0; i < count; ++i) frames.push_back(pattern(size_of(i), i));
+    std::vector<size_t> sent(sides.size());
+    for (Side* side : sides) side->frames.clear();
+    until([&] {
+      bool done = true;
+      for (size_t i = 0; i < sides.size(); ++i) {
+        if (sides[i]->error != 0) throw std::runtime_error("closed: " + std::to_string(sides[i]->error));
+        while (sent[i] < count && sides[i]->send(frames[sent[i]])) ++sent[i];
+        done = done && sides[i]->frames.size() == count && !sides[i]->channel->unsent();
+      }
+      return done;
+    });
+    for (const Side* side : sides) EXPECT_TRUE(std::ranges::equal(side->frames, frames, same));
+  }
+
+  // Around the inline limit, the slots' sizes and the fragments' ends.
+  static size_t mixed_size(size_t index) {
+    constexpr size_t kFragment = verbs::kFragmentBytes;
+    constexpr std::array<size_t, 11> kSizes{
+        1, 8, 128, 129, 1024, 1025, kFragment, kFragment + 1, 3 * kFragment, 64, kMaxFrameBytes};
+    return kSizes[index % kSizes.size()];
+  }
+
+  FakeFabric fabric_;
+  Host a_;
+  Host b_;
+};
+
+}  // namespace rdmo::test
