@@ -78,8 +78,8 @@ class Channel : Immovable {
   // channel by the end of it; `to` may then have changed.
   [[nodiscard]] virtual bool copy_from_peer(MutableBytes /*to*/, uint64_t /*address*/) { return false; }
 
-  // The peer has proved who it is. The accepting side says so first, and until then refuses the dialler's jobs,
-  // so that a stranger reaches no pinned memory.
+  // The peer has proved who it is. The accepting side says so first, and until then refuses the dialler's
+  // jobs, so that a stranger reaches no pinned memory.
   virtual void admit() noexcept {}
   // Takes any number of jobs, and queues them itself. They are not ordered with frames or with each other.
   virtual void start(RdmaJob& /*job*/) {}

@@ -10,7 +10,7 @@
 namespace rdmo::test {
 namespace {
 
-struct TcpHost : Host {
+struct TcpHost final : Host {
   explicit TcpHost(const char* ip = "127.0.0.1", uint16_t number = 0,
                    std::chrono::seconds timeout = std::chrono::seconds(60)) {
     settings.timeout = timeout;
