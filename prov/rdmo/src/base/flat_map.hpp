@@ -1,0 +1,93 @@
+// A hash table from a key to a pointer, in one array, so that a look-up misses the cache once.
+// Boost's unordered_flat_map would do, but Debian 12's Boost is older than it.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "base/block.hpp"
+
+namespace rdmo {
+
+struct WordHash {
+  size_t operator()(uint64_t key) const noexcept { return mix(key); }
+  size_t operator()(const void* key) const noexcept { return mix(address_of(key)); }
+};
+
+template <class Key, class T, class Hash = WordHash>
+class FlatMap {
+ public:
+  [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
+
+  [[nodiscard]] T* find(const Key& key) const noexcept { return size_ == 0 ? nullptr : slot_for(key).value; }
+
+  // `value` is not null. Replacing a key's value never throws.
+  void set(const Key& key, T* value) {
+    if (size_ * 2 >= capacity_ && find(key) == nullptr) grow();
+    Slot& slot = slot_for(key);
+    if (slot.value == nullptr) ++size_;
+    slot = {key, value};
+  }
+
+  void erase(const Key& key) noexcept {
+    if (size_ == 0) return;
+    auto hole = static_cast<size_t>(&slot_for(key) - slots());
+    if (slots()[hole].value == nullptr) return;
+    --size_;
+    // Pull back every entry that the hole would cut off from its home.
+    const size_t mask = capacity_ - 1;
+    for (size_t at = (hole + 1) & mask; slots()[at].value != nullptr; at = (at + 1) & mask) {
+      if (((at - Hash()(slots()[at].key)) & mask) >= ((at - hole) & mask)) {
+        slots()[hole] = slots()[at];
+        hole = at;
+      }
+    }
+    slots()[hole].value = nullptr;
+  }
+
+  // A small table keeps its memory.
+  void clear() noexcept {
+    if (capacity_ > kKeptSlots) {
+      *this = {};
+    } else if (size_ != 0) {
+      std::fill_n(slots(), capacity_, Slot{});
+      size_ = 0;
+    }
+  }
+
+ private:
+  static constexpr size_t kKeptSlots = 256;
+
+  struct Slot {
+    Key key;
+    T* value;
+  };
+  static_assert(std::is_trivially_copyable_v<Slot>);
+
+  [[nodiscard]] Slot* slots() const noexcept { return reinterpret_cast<Slot*>(block_.get()); }
+
+  [[nodiscard]] Slot& slot_for(const Key& key) const noexcept {
+    for (size_t at = Hash()(key);; ++at) {
+      Slot& slot = slots()[at & (capacity_ - 1)];
+      if (slot.value == nullptr || slot.key == key) return slot;
+    }
+  }
+
+  [[gnu::noinline]] void grow() {
+    FlatMap larger;
+    larger.capacity_ = std::max<size_t>(16, capacity_ * 2);
+    larger.block_ = allocate_block(larger.capacity_ * sizeof(Slot));
+    larger.size_ = size_;
+    std::uninitialized_fill_n(larger.slots(), larger.capacity_, Slot{});
+    for (const Slot& slot : std::span(slots(), capacity_)) {
+      if (slot.value != nullptr) larger.slot_for(slot.key) = slot;
+    }
+    *this = std::move(larger);
+  }
+
+  Block block_;
+  size_t capacity_ = 0;
+  size_t size_ = 0;
+};
+
+}  // namespace rdmo

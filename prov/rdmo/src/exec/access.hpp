@@ -1,0 +1,78 @@
+// Checks a request's keys, rights and bounds. Every remote access to a region starts here.
+#pragma once
+
+#include <array>
+
+#include "base/iov.hpp"
+#include "exec/region.hpp"
+#include "wire/request.hpp"
+
+namespace rdmo {
+
+// A request with its pieces found in the target's memory.
+struct Access {
+  RequestHeader header;
+  uint64_t cq_data;
+  size_t total;  // The bytes of its records.
+  Fault fault;   // Of the first bad piece.
+  // For each piece: where it lies, and its length. An append's lies at its log or word.
+  const iovec* extents;
+  // And its region, which is null for a bad piece.
+  Region* const* regions;
+
+  [[nodiscard]] size_t data_bytes() const noexcept { return header.data_bytes(total); }
+  [[nodiscard]] size_t result_bytes() const noexcept { return header.result_bytes(total); }
+  [[nodiscard]] Buffers buffers() const noexcept { return {extents, header.pieces, total}; }
+};
+
+class AccessChecker : Immovable {
+ public:
+  explicit AccessChecker(RegionTable& table) : table_(table) {}
+
+  // `access` is valid until the next call. False if no initiator could have sent this.
+  [[nodiscard]] RDMO_INLINE bool check(const RequestView& request, Access& access) noexcept {
+    const RequestHeader& header = request.header;
+    access = {header, request.cq_data, 0, {}, extents_.data(), regions_.data()};
+    const uint8_t rights = (header.writes() ? kMayWrite : 0) | (header.has(kFetch) ? kMayRead : 0);
+    const std::byte* next = request.pieces;
+    Piece piece{};
+    for (uint16_t i = 0; i < header.pieces; ++i) {
+      if (i == 0 || !header.has(kUniform)) {
+        piece = load<Piece>(next);
+        next += sizeof piece;
+      } else {
+        piece.address = load<uint64_t>(next);
+        next += sizeof piece.address;
+      }
+      const bool window = i >= header.records();
+      if (!window && piece.count > kMaxTransferBytes) return false;
+      const size_t bytes = piece.count * header.element_bytes();
+      if (!window) access.total += bytes;
+      // How much of a log is touched is for its header to say.
+      const size_t touched = header.is_append() && !window ? 0 : bytes;
+      const Reason reason = locate(piece, touched, window ? uint8_t{kMayWrite} : rights, i);
+      extents_[i].iov_len = bytes;
+      if (reason != Reason::kNone && !access.fault) access.fault = {reason, i};
+    }
+    return access.total <= kMaxTransferBytes;
+  }
+
+ private:
+  RDMO_INLINE Reason locate(const Piece& piece, size_t bytes, uint8_t rights, size_t index) noexcept {
+    regions_[index] = nullptr;
+    Region* region = table_.find(piece.key);
+    if (region == nullptr) return Reason::kUnknownKey;
+    if ((region->rights & rights) != rights) return Reason::kNoRight;
+    const uint64_t offset = piece.address - region->origin;
+    if (piece.address < region->origin || !within(offset, bytes, region->length)) return Reason::kOutOfBounds;
+    regions_[index] = region;
+    extents_[index].iov_base = pointer_at(address_of(region->base) + offset);
+    return Reason::kNone;
+  }
+
+  RegionTable& table_;
+  std::array<iovec, kMaxPieces> extents_;
+  std::array<Region*, kMaxPieces> regions_;
+};
+
+}  // namespace rdmo

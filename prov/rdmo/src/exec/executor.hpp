@@ -1,0 +1,205 @@
+// Applies checked requests to the target's memory. A request is applied whole, or changes nothing.
+#pragma once
+
+#include <unordered_set>
+#include <vector>
+
+#include "exec/access.hpp"
+#include "exec/log.hpp"
+
+namespace rdmo {
+
+// The strict logs in which one initiator's append has failed since it last flushed.
+using Stopped = std::unordered_set<const void*>;
+
+struct Verdict {
+  Fault fault;
+  const void* full_log = nullptr;  // It has to wait for a release from this log.
+
+  [[nodiscard]] bool ok() const noexcept { return !fault && full_log == nullptr; }
+};
+
+template <TargetMemory Memory>
+class Executor : Immovable {
+ public:
+  // Supplies data that is at hand.
+  class FromBytes {
+   public:
+    FromBytes(Memory& memory, Bytes data) : memory_(memory), next_(data.data()) {}
+    RDMO_INLINE bool operator()(std::byte* at, size_t bytes) noexcept {
+      memory_.write(at, {next_, bytes});
+      next_ += bytes;
+      return true;
+    }
+
+   private:
+    Memory& memory_;
+    const std::byte* next_;
+  };
+
+  explicit Executor(Memory memory = {}) : memory_(memory) {}
+
+  // Could an append or an atomic be applied now?
+  RDMO_INLINE Verdict plan(const Access& access, Stopped& stopped) {
+    Verdict verdict{access.fault};
+    if (access.header.verb == Verb::kAppend) {
+      if (!verdict.fault)
+        verdict = access.header.pieces == 1 ? plan_record(access, stopped) : plan_batch(access, stopped);
+      if (verdict.fault) stop_strict_logs(access, stopped);
+    } else if (access.header.verb == Verb::kAppendPointer && !verdict.fault) {
+      verdict.fault = plan_pointer(access);
+    }
+    return verdict;
+  }
+
+  // Applies what has just been planned. `result` is null or takes access.result_bytes().
+  RDMO_INLINE void apply(const Access& access, Bytes data, std::byte* result) {
+    if (access.header.verb == Verb::kAtomic) {
+      accumulate(access, data, result);
+    } else {
+      FromBytes fill(memory_, data);
+      (void)append(access, fill, result);
+    }
+  }
+
+  // As apply, for an append whose data comes from `fill(at, bytes)`. If that fails, nothing is published.
+  template <class Fill>
+  [[nodiscard]] RDMO_INLINE bool append(const Access& access, Fill& fill, std::byte* result) {
+    if (access.header.verb == Verb::kAppendPointer) return append_at_pointer(access, fill, result);
+    if (access.header.pieces != 1) return append_batch(access, fill, result);
+    uint64_t position = 0;
+    if (!log_.put(memory_, access.total, fill, position)) return false;
+    log_.publish(memory_);
+    if (result != nullptr) store(result, position);
+    return true;
+  }
+
+  // A write or a scatter, in array order.
+  RDMO_INLINE void write(const Access& access, Bytes data) noexcept {
+    FromBytes fill(memory_, data);
+    for (size_t i = 0; i < access.header.pieces; ++i) fill(start_of(access, i), access.extents[i].iov_len);
+  }
+
+ private:
+  static std::byte* start_of(const Access& access, size_t piece) noexcept {
+    return static_cast<std::byte*>(access.extents[piece].iov_base);
+  }
+
+  static size_t room_of(const Access& access, size_t piece) noexcept {
+    return access.regions[piece]->room_from(start_of(access, piece));
+  }
+
+  RDMO_INLINE Reason open(LogState& log, const Access& access, size_t piece, const Stopped& stopped) {
+    const Reason reason = log.open(memory_, start_of(access, piece), room_of(access, piece));
+    if (reason != Reason::kNone || !log.has(FI_RDMO_LOG_STRICT)) return reason;
+    return access.header.has(kAfterLoss) || stopped.contains(log.address()) ? Reason::kAfterFailure
+                                                                            : Reason::kNone;
+  }
+
+  RDMO_INLINE Verdict plan_record(const Access& access, const Stopped& stopped) {
+    Reason reason = open(log_, access, 0, stopped);
+    if (reason == Reason::kNone) reason = log_.plan(access.total);
+    if (reason == Reason::kLogFull && log_.has(FI_RDMO_LOG_WAIT)) return {{}, log_.address()};
+    return {{reason, 0}};
+  }
+
+  Verdict plan_batch(const Access& access, const Stopped& stopped) {
+    batch_logs_.clear();
+    batch_logs_.reserve(access.header.pieces);  // So that they stay in place.
+    batch_index_.clear();
+    Verdict verdict;
+    for (uint16_t i = 0; i < access.header.pieces; ++i) {
+      LogState* log = batch_index_.find(start_of(access, i));
+      Reason reason = Reason::kNone;
+      if (log == nullptr) {
+        log = &batch_logs_.emplace_back();
+        batch_index_.set(start_of(access, i), log);
+        reason = open(*log, access, i, stopped);
+      } else if (!log->within(room_of(access, i))) {
+        reason = Reason::kOutOfBounds;
+      }
+      if (reason == Reason::kNone) reason = log->plan(access.extents[i].iov_len);
+      // A full log is not the last word: a later piece may show that the batch could never succeed.
+      if (reason == Reason::kLogFull) {
+        if (log->has(FI_RDMO_LOG_WAIT)) {
+          verdict.full_log = log->address();
+        } else if (!verdict.fault) {
+          verdict.fault = {reason, i};
+        }
+      } else if (reason != Reason::kNone) {
+        return {{reason, i}};
+      }
+    }
+    return verdict;
+  }
+
+  template <class Fill>
+  bool append_batch(const Access& access, Fill& fill, std::byte* result) {
+    for (size_t i = 0; i < access.header.pieces; ++i) {
+      uint64_t position = 0;
+      if (!batch_index_.find(start_of(access, i))->put(memory_, access.extents[i].iov_len, fill, position))
+        return false;
+      if (result != nullptr) store(result + i * sizeof position, position);
+    }
+    for (const LogState& log : batch_logs_) log.publish(memory_);
+    return true;
+  }
+
+  [[gnu::cold]] void stop_strict_logs(const Access& access, Stopped& stopped) {
+    for (size_t i = 0; i < access.header.pieces; ++i) {
+      if (access.regions[i] == nullptr) continue;
+      LogState log;
+      const Reason reason = log.open(memory_, start_of(access, i), room_of(access, i));
+      if (reason == Reason::kNone && log.has(FI_RDMO_LOG_STRICT)) stopped.insert(log.address());
+    }
+  }
+
+  Fault plan_pointer(const Access& access) noexcept {
+    if (room_of(access, 0) < sizeof pointer_) return {Reason::kOutOfBounds};
+    if (address_of(start_of(access, 0)) % sizeof pointer_ != 0) return {Reason::kMisaligned};
+    pointer_ = memory_.load_word(start_of(access, 0));
+    const auto piece = static_cast<uint16_t>(access.header.pieces - 1);
+    const Region& region = *access.regions[piece];
+    const MutableBytes window =
+        piece == 1 ? span_of(access.extents[1]) : MutableBytes(region.base, region.length);
+    const uint64_t first = region.origin + (address_of(window.data()) - address_of(region.base));
+    if (pointer_ < first || pointer_ - first > window.size()) return {Reason::kOutsideWindow, piece};
+    if (access.total > window.size() - (pointer_ - first)) {
+      return {piece == 1 ? Reason::kWindowFull : Reason::kOutsideWindow, piece};
+    }
+    pointed_at_ = pointer_at(address_of(window.data()) + (pointer_ - first));
+    return {};
+  }
+
+  template <class Fill>
+  bool append_at_pointer(const Access& access, Fill& fill, std::byte* result) {
+    if (!fill(pointed_at_, access.total)) return false;
+    memory_.publish_word(start_of(access, 0), pointer_ + access.total);
+    if (result != nullptr) store(result, pointer_);
+    return true;
+  }
+
+  void accumulate(const Access& access, Bytes data, std::byte* result) noexcept {
+    const RequestHeader& header = access.header;
+    const int element_shift = std::countr_zero(header.element_bytes());
+    size_t at = 0;
+    for (size_t i = 0; i < header.pieces; ++i) {
+      const size_t bytes = access.extents[i].iov_len;
+      memory_.atomic(header.datatype, header.op, start_of(access, i),
+                     header.writes() ? data.data() + at : nullptr,
+                     header.compares() ? data.data() + access.total + at : nullptr,
+                     result != nullptr ? result + at : nullptr, bytes >> element_shift);
+      at += bytes;
+    }
+  }
+
+  [[no_unique_address]] Memory memory_;
+  // What plan leaves for apply.
+  LogState log_;
+  std::vector<LogState> batch_logs_;
+  FlatMap<const void*, LogState> batch_index_;
+  uint64_t pointer_ = 0;
+  std::byte* pointed_at_ = nullptr;
+};
+
+}  // namespace rdmo

@@ -1,0 +1,99 @@
+// The producer's side of the log in fi_ext_rdmo.h.
+#pragma once
+
+#include <rdma/fi_ext_rdmo.h>
+
+#include <algorithm>
+
+#include "exec/memory.hpp"
+#include "wire/fault.hpp"
+
+namespace rdmo {
+
+// A checked copy of a log's header. The target can overwrite the original at any time, so bounds come from
+// here.
+class LogState {
+ public:
+  // `room` is the part of the region from `log` on.
+  template <TargetMemory Memory>
+  RDMO_INLINE Reason open(Memory& memory, std::byte* log, size_t room) noexcept {
+    log_ = log;
+    if (room < sizeof(fi_rdmo_log)) return room == 0 ? Reason::kOutOfBounds : Reason::kNoLog;
+    if (address_of(log) % FI_RDMO_LOG_ALIGN != 0) return Reason::kMisaligned;
+    if (memory.load_word(log + offsetof(fi_rdmo_log, magic)) != FI_RDMO_LOG_MAGIC) return Reason::kNoLog;
+    const uint64_t format_and_flags = memory.load_word(log + offsetof(fi_rdmo_log, format));
+    flags_ = static_cast<uint32_t>(format_and_flags >> 32);
+    capacity_ = memory.load_word(log + offsetof(fi_rdmo_log, capacity));
+    head_ = memory.load_word(log + offsetof(fi_rdmo_log, head));
+    tail_ = memory.load_word(log + offsetof(fi_rdmo_log, tail));
+    end_ = tail_;
+    const bool sound =
+        static_cast<uint32_t>(format_and_flags) == FI_RDMO_LOG_FORMAT &&
+        memory.load_word(log + offsetof(fi_rdmo_log, seal)) == fi_rdmo_log_seal_(flags_, capacity_) &&
+        fi_rdmo_log_shape_ok_(flags_, capacity_) && fi_rdmo_log_ends_ok_(flags_, capacity_, head_, tail_);
+    if (!sound) return Reason::kLogDamaged;
+    return capacity_ <= room - sizeof(fi_rdmo_log) ? Reason::kNone : Reason::kOutOfBounds;
+  }
+
+  [[nodiscard]] const std::byte* address() const noexcept { return log_; }
+  [[nodiscard]] bool has(uint32_t flag) const noexcept { return (flags_ & flag) != 0; }
+  [[nodiscard]] bool within(size_t room) const noexcept {
+    return room >= sizeof(fi_rdmo_log) && capacity_ <= room - sizeof(fi_rdmo_log);
+  }
+
+  // Counts one more record of the request in, and says whether all so far fit. Nothing is written.
+  RDMO_INLINE Reason plan(size_t length) noexcept {
+    if (length > fi_rdmo_log_max_record_(flags_, capacity_)) return Reason::kNeverFits;
+    end_ += has(FI_RDMO_LOG_FRAMED) ? skip_before(end_, length) + fi_rdmo_log_frame_(length) : length;
+    if (end_ - tail_ > capacity_) return Reason::kNeverFits;
+    return end_ - (has(FI_RDMO_LOG_RING) ? head_ : 0) <= capacity_ ? Reason::kNone : Reason::kLogFull;
+  }
+
+  // Writes the next planned record past the tail, where no consumer looks. `fill(at, bytes)` supplies its
+  // data.
+  template <TargetMemory Memory, class Fill>
+  [[nodiscard]] RDMO_INLINE bool put(Memory& memory, size_t length, Fill& fill, uint64_t& position) {
+    if (!has(FI_RDMO_LOG_FRAMED)) {
+      const size_t first = std::min<size_t>(length, capacity_ - offset(tail_));
+      position = tail_;
+      tail_ += length;
+      return fill(data() + offset(position), first) && (first == length || fill(data(), length - first));
+    }
+    if (const uint64_t skip = skip_before(tail_, length)) {
+      memory.write(data() + offset(tail_), bytes_of(uint64_t{FI_RDMO_LOG_SKIP}));
+      tail_ += skip;
+    }
+    position = tail_;
+    tail_ += fi_rdmo_log_frame_(length);
+    std::byte* frame = data() + offset(position);
+    memory.write(frame, bytes_of(uint64_t{length}));
+    return fill(frame + sizeof(uint64_t), length);
+  }
+
+  template <TargetMemory Memory>
+  void publish(Memory& memory) const noexcept {
+    memory.publish_word(log_ + offsetof(fi_rdmo_log, tail), tail_);
+  }
+
+ private:
+  [[nodiscard]] std::byte* data() const noexcept { return log_ + sizeof(fi_rdmo_log); }
+  [[nodiscard]] uint64_t offset(uint64_t position) const noexcept {
+    return fi_rdmo_log_offset_(capacity_, position);
+  }
+
+  // The bytes to the wrap, if a framed record at `position` would cross it.
+  [[nodiscard]] uint64_t skip_before(uint64_t position, size_t length) const noexcept {
+    if (!has(FI_RDMO_LOG_RING)) return 0;
+    const uint64_t to_wrap = capacity_ - offset(position);
+    return fi_rdmo_log_frame_(length) > to_wrap ? to_wrap : 0;
+  }
+
+  std::byte* log_ = nullptr;
+  uint32_t flags_ = 0;
+  uint64_t capacity_ = 0;
+  uint64_t head_ = 0;
+  uint64_t tail_ = 0;
+  uint64_t end_ = 0;  // Of the planned records.
+};
+
+}  // namespace rdmo

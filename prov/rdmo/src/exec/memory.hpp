@@ -1,0 +1,47 @@
+// How the executor reaches the target's memory.
+#pragma once
+
+#include <atomic>
+#include <concepts>
+
+#include "base/bytes.hpp"
+#include "exec/atomics.hpp"
+
+namespace rdmo {
+
+// Pointers are the target's, and have been checked.
+template <class M>
+concept TargetMemory =
+    requires(M memory, std::byte* at, Bytes bytes, uint64_t word, unsigned code, size_t count) {
+      // An aligned word that the target may be changing. What it did before it stored that is over.
+      { memory.load_word(at) } -> std::same_as<uint64_t>;
+      // An aligned word. Whoever sees it sees every write before it.
+      memory.publish_word(at, word);
+      memory.write(at, bytes);
+      memory.atomic(code, code, at, bytes.data(), bytes.data(), at, count);
+    };
+
+// The target is this process.
+struct LocalMemory {
+  // Pairs with the release in fi_rdmo_log_release and fi_rdmo_log_init.
+  static uint64_t load_word(std::byte* at) noexcept { return word(at).load(std::memory_order_acquire); }
+  // Pairs with the acquire in fi_rdmo_log_tail.
+  static void publish_word(std::byte* at, uint64_t value) noexcept {
+    word(at).store(value, std::memory_order_release);
+  }
+
+  static void write(std::byte* at, Bytes bytes) noexcept { copy_bytes(at, bytes.data(), bytes.size()); }
+
+  static void atomic(unsigned datatype, unsigned op, std::byte* at, const std::byte* operand,
+                     const std::byte* compare, std::byte* old, size_t count) noexcept {
+    apply_atomic(datatype, op, at, operand, compare, old, count);
+  }
+
+ private:
+  static std::atomic_ref<uint64_t> word(std::byte* at) noexcept {
+    return std::atomic_ref<uint64_t>(*reinterpret_cast<uint64_t*>(at));
+  }
+};
+static_assert(TargetMemory<LocalMemory>);
+
+}  // namespace rdmo

@@ -1,0 +1,83 @@
+// Registered memory and its keys.
+#pragma once
+
+#include <vector>
+
+#include "base/flat_map.hpp"
+#include "wire/fault.hpp"
+
+namespace rdmo {
+
+class Counter;
+
+enum Rights : uint8_t { kMayRead = 1, kMayWrite = 2 };
+
+struct Region {
+  uint64_t key = 0;
+  uint64_t serial = 0;  // Never reused in a domain. It is also the region's descriptor.
+  std::byte* base = nullptr;
+  size_t length = 0;
+  uint64_t origin = 0;  // The RMA address of `base`.
+  uint8_t rights = 0;
+  Counter* counter = nullptr;
+  size_t users = 0;  // Pieces of requests under way.
+
+  // The bytes from `at`, which is inside, to the end.
+  [[nodiscard]] size_t room_from(const void* at) const noexcept {
+    return length - (address_of(at) - address_of(base));
+  }
+};
+
+class RegionWatcher {
+ public:
+  // On return, nothing of the watcher's touches the region's memory or refers to it.
+  virtual void on_closing(const Region& region) noexcept = 0;
+  // What a NIC was told about the region is out of date.
+  virtual void on_changed(const Region& region) noexcept = 0;
+
+ protected:
+  ~RegionWatcher() = default;
+};
+
+// A domain's regions. It does not own them.
+class RegionTable : Immovable {
+ public:
+  // Gives it a serial. Without rights it takes no key. False if the key is taken.
+  [[nodiscard]] bool add(Region& region);
+  void remove(Region& region) noexcept;
+  void changed(const Region& region) noexcept;
+
+  // The counter goes up with each request that changes the region.
+  void bind(Region& region, Counter& counter) noexcept;
+  [[nodiscard]] bool counted() const noexcept { return counted_ != 0; }
+  uint64_t next_request() noexcept { return ++requests_; }
+
+  RDMO_INLINE Region* find(uint64_t key) noexcept {
+    if (last_ != nullptr && last_->key == key) return last_;
+    Region* found = by_key_.find(key);
+    if (found != nullptr) last_ = found;
+    return found;
+  }
+
+  // The region of a caller's descriptor, if that is one and holds `memory`.
+  [[nodiscard]] const Region* holding(const void* descriptor, Bytes memory) const noexcept;
+
+  void watch(RegionWatcher& watcher) { watchers_.push_back(&watcher); }
+  void forget(RegionWatcher& watcher) noexcept { std::erase(watchers_, &watcher); }
+
+ private:
+  Region* last_ = nullptr;
+  FlatMap<uint64_t, Region> by_key_;
+  FlatMap<uint64_t, Region> by_serial_;
+  uint64_t serials_ = 0;
+  size_t counted_ = 0;
+  uint64_t requests_ = 0;
+  std::vector<RegionWatcher*> watchers_;
+};
+
+// Is [offset, offset + bytes) within [0, length)? No sum is formed, so nothing wraps.
+constexpr bool within(uint64_t offset, uint64_t bytes, uint64_t length) noexcept {
+  return offset <= length && bytes <= length - offset;
+}
+
+}  // namespace rdmo

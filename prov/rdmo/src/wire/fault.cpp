@@ -1,0 +1,83 @@
+#include "wire/fault.hpp"
+
+#include <rdma/fi_errno.h>
+
+#include <array>
+
+namespace rdmo {
+namespace {
+
+struct Meaning {
+  int fi_errno;
+  bool of_a_piece;
+  const char* text;
+};
+
+constexpr std::array kMeanings{
+    Meaning{0, false, "no error"},
+    Meaning{FI_EACCES, true, "the target has no region with that key"},
+    Meaning{FI_EACCES, true, "the region was registered without the access right"},
+    Meaning{FI_EACCES, true, "the range is out of the region's bounds"},
+    Meaning{FI_EACCES, true, "the region was closed during the transfer"},
+    Meaning{FI_EINVAL, true, "the address is misaligned"},
+    Meaning{FI_EINVAL, true, "there is no log at that address"},
+    Meaning{FI_EINVAL, true, "the log's header is damaged"},
+    Meaning{FI_EMSGSIZE, true, "the record or batch is too large for the log even when it is empty"},
+    Meaning{FI_ENOSPC, true, "the log is full"},
+    Meaning{FI_EACCES, true, "the record would fall out of the window's or the region's bounds"},
+    Meaning{FI_ENOSPC, true, "the window is full"},
+    Meaning{FI_ECANCELED, true, "an earlier append to this strict log failed; flush to go on"},
+    Meaning{FI_ECANCELED, true, "the region was closed while the append waited"},
+    Meaning{FI_ENOMEM, false, "there was no memory for the operation or its connection"},
+    Meaning{FI_ETRUNC, false, "the message is longer than the buffer"},
+    Meaning{FI_ECANCELED, false, "the receive was cancelled"},
+    Meaning{FI_ENOMSG, false, "no message matches"},
+    Meaning{FI_EADDRNOTAVAIL, false, "the sender is not in the address vector"},
+    Meaning{FI_ECONNREFUSED, false, "no link reached the peer, or it refused the connection"},
+    Meaning{FI_ECONNRESET, false, "the connection to the peer was lost"},
+    Meaning{FI_ETIMEDOUT, false, "the peer's host was silent for FI_RDMO_TIMEOUT"},
+    Meaning{FI_ECONNABORTED, false, "the peer broke the protocol"},
+    Meaning{FI_EMFILE, false, "no descriptor was left for the connection; raise ulimit -n"},
+};
+static_assert(kMeanings.size() == static_cast<size_t>(Reason::kCount));
+
+// A newer peer may know reasons that we do not.
+Meaning meaning_of(Reason reason) {
+  return reason < Reason::kCount ? kMeanings[static_cast<size_t>(reason)]
+                                 : Meaning{FI_EOTHER, false, "unknown error"};
+}
+
+}  // namespace
+
+int Fault::fi_errno() const noexcept { return meaning_of(reason).fi_errno; }
+
+std::string Fault::describe() const {
+  const Meaning meaning = meaning_of(reason);
+  return meaning.of_a_piece ? "piece " + std::to_string(piece) + ": " + meaning.text : meaning.text;
+}
+
+Fault Fault::from_code(int code) noexcept {
+  return {static_cast<Reason>(code & 0xff), static_cast<uint16_t>(code >> 8)};
+}
+
+Fault Fault::of_connection(int error) noexcept {
+  switch (error) {
+    case ECONNREFUSED:
+    case EHOSTUNREACH:
+    case ENETUNREACH:
+      return {Reason::kUnreachable};
+    case ETIMEDOUT:
+      return {Reason::kTimedOut};
+    case EPROTO:
+      return {Reason::kProtocol};
+    case ENOMEM:
+      return {Reason::kNoMemory};
+    case EMFILE:
+    case ENFILE:
+      return {Reason::kNoDescriptors};
+    default:
+      return {Reason::kConnectionLost};
+  }
+}
+
+}  // namespace rdmo

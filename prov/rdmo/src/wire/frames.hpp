@@ -1,0 +1,149 @@
+// The frames that endpoints exchange over any link. See docs/formats.md. One-sided requests are in
+// request.hpp.
+#pragma once
+
+#include "wire/address.hpp"
+#include "wire/fault.hpp"
+
+namespace rdmo {
+
+inline constexpr uint16_t kWireVersion = 1;
+
+// The first byte of every frame.
+enum class FrameType : uint8_t {
+  kHello = 1,
+  kWelcome,
+  kBye,
+  kCredit,
+  kEager,
+  kSar,
+  kRendezvous,
+  kRequest,
+  kPull,
+  kData,
+  kBody,
+  kDone,
+  kFail,
+  kKeyQuery,
+  kKeyReply,
+  kKeyRevoke,
+};
+
+// Names an operation to the endpoint that started it.
+using OpId = uint32_t;
+
+// Its first four bytes stay the same in every version.
+struct HelloFrame {
+  FrameType type = FrameType::kHello;
+  uint8_t unused = 0;
+  uint16_t version = kWireVersion;
+  uint32_t reserved = 0;
+  uint64_t incarnation = 0;
+  Secret secret{};  // From the address that was dialled.
+  Address sender;
+};
+
+struct WelcomeFrame {
+  FrameType type = FrameType::kWelcome;
+  std::array<uint8_t, 7> unused{};
+  uint64_t incarnation = 0;
+};
+
+// The endpoint is closing, and has not died.
+struct ByeFrame {
+  FrameType type = FrameType::kBye;
+};
+
+struct CreditFrame {
+  FrameType type = FrameType::kCredit;
+  std::array<uint8_t, 3> unused{};
+  uint32_t bytes = 0;
+};
+
+enum MessageFlags : uint8_t {
+  kTagged = 1,
+  kHasData = 2,
+  kAckArrival = 4,  // Done, once the receiver has all of it.
+  kAckMatch = 8,    // Done, once a receive has all of it.
+};
+
+// kEager: then the data. kSar: the length and the first segment; kData brings the rest unasked.
+// kRendezvous: the length, and Sources or none.
+struct MessageHeader {
+  FrameType type;
+  uint8_t flags;
+  uint16_t unused;
+  OpId id;
+  uint64_t tag;
+  uint64_t data;
+};
+static_assert(sizeof(MessageHeader) == 24, "a ring's stamp, this and 32 bytes of data share a cache line");
+
+// A buffer of the sender's that the receiver may read by CMA or RDMA.
+struct Source {
+  uint64_t address;
+  uint64_t length;
+  uint64_t key;
+};
+
+// Asks for an operation's data from `offset` up to `end`.
+struct PullFrame {
+  FrameType type = FrameType::kPull;
+  std::array<uint8_t, 3> unused{};
+  OpId id = 0;
+  uint64_t offset = 0;
+  uint64_t end = 0;
+};
+
+enum DataFlags : uint8_t {
+  kReply = 1,  // The result of the receiver's operation, not the data of the sender's.
+  kLast = 2,   // Also stands for Done.
+};
+
+// kData: then the data. kBody: the length of the link's body that follows.
+struct DataHeader {
+  FrameType type;
+  uint8_t flags;
+  uint16_t unused;
+  OpId id;
+  uint64_t offset;
+};
+
+// Then the ids of operations that have succeeded.
+struct DoneHeader {
+  FrameType type = FrameType::kDone;
+  std::array<uint8_t, 3> unused{};
+};
+
+struct FailFrame {
+  FrameType type = FrameType::kFail;
+  Reason reason = Reason::kNone;
+  uint16_t piece = 0;
+  OpId id = 0;
+};
+
+// kKeyQuery: may my NIC use this region? kKeyRevoke: it may no more.
+struct KeyFrame {
+  FrameType type;
+  std::array<uint8_t, 7> unused{};
+  uint64_t key = 0;
+};
+
+struct KeyReplyFrame {
+  FrameType type = FrameType::kKeyReply;
+  uint8_t access = 0;  // PinAccess bits; none if the executor must serve it.
+  std::array<uint8_t, 6> unused{};
+  uint64_t key = 0;
+  uint64_t origin = 0;   // The RMA address of the first byte,
+  uint64_t address = 0;  // and its virtual address.
+  uint64_t length = 0;
+  uint64_t remote_key = 0;
+};
+
+// A frame of exactly one T.
+template <Plain T>
+[[nodiscard]] bool parse_whole(Bytes frame, T& value) noexcept {
+  return frame.size() == sizeof value && take(frame, value);
+}
+
+}  // namespace rdmo

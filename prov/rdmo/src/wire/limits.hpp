@@ -1,0 +1,24 @@
+// The sizes that both ends of a connection rely on. Changing one changes the wire's version.
+#pragma once
+
+#include "base/bytes.hpp"
+
+namespace rdmo {
+
+inline constexpr size_t kInjectBytes = 256;
+// An injected compare has two operands. The receiver keeps this much data, whatever its limits.
+inline constexpr size_t kNeverPulledBytes = 2 * kInjectBytes;
+inline constexpr size_t kEagerBytes = 8 * kKiB;
+inline constexpr size_t kSarBytes = 64 * kKiB;
+// The data of one frame; for a request, its data and its pieces.
+inline constexpr size_t kSegmentBytes = 32 * kKiB;
+inline constexpr size_t kMaxTransferBytes = size_t{1} << 40;
+// An atomic's operands are staged whole.
+inline constexpr size_t kMaxAtomicBytes = size_t{1} << 30;
+inline constexpr size_t kMaxPieces = 1024;
+// That one endpoint has started and not yet seen end.
+inline constexpr size_t kMaxOperations = 4096;
+// What a message costs in credit beyond its data: the receiver's bookkeeping, if it is unexpected.
+inline constexpr size_t kMessageOverheadBytes = 512;
+
+}  // namespace rdmo

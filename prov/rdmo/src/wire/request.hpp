@@ -1,0 +1,109 @@
+// One-sided requests on the wire. See docs/formats.md.
+#pragma once
+
+#include "wire/atomic_types.hpp"
+#include "wire/frames.hpp"
+#include "wire/limits.hpp"
+
+namespace rdmo {
+
+enum class Verb : uint8_t { kWrite, kRead, kAtomic, kAppend, kAppendPointer, kFlush };
+
+enum RequestFlags : uint8_t {
+  kFetch = 1,       // The initiator wants old values or positions.
+  kNotify = 2,      // Remote CQ data follows the header.
+  kUniform = 4,     // All pieces have the first one's key and count, so the others are an address alone.
+  kPulled = 8,      // Sources, or none, stand in place of the data.
+  kAsAtomic = 16,   // It was posted by fi_atomic*, which the target's completion shows.
+  kAfterLoss = 32,  // Appends were lost with a connection since the initiator last flushed.
+};
+
+// As fi_rma_iov and fi_rma_ioc.
+struct Piece {
+  uint64_t address;
+  uint64_t count;  // Of elements for an atomic, else of bytes.
+  uint64_t key;
+};
+
+// Then the CQ data, the pieces and the data. An atomic's compare operands follow all of its other ones.
+struct RequestHeader {
+  FrameType type;
+  Verb verb;
+  uint8_t flags;
+  uint8_t op;
+  OpId id;
+  uint8_t datatype;
+  uint8_t unused;
+  uint16_t pieces;
+  uint32_t reserved;
+
+  [[nodiscard]] bool has(RequestFlags flag) const noexcept { return (flags & flag) != 0; }
+  [[nodiscard]] bool is_append() const noexcept {
+    return verb == Verb::kAppend || verb == Verb::kAppendPointer;
+  }
+  [[nodiscard]] bool compares() const noexcept { return verb == Verb::kAtomic && op >= FI_CSWAP; }
+  [[nodiscard]] bool writes() const noexcept {
+    return verb != Verb::kRead && (verb != Verb::kAtomic || op != FI_ATOMIC_READ);
+  }
+  [[nodiscard]] size_t element_bytes() const noexcept {
+    return verb == Verb::kAtomic ? datatype_size(datatype) : 1;
+  }
+
+  // The pieces that have data: a pointer append's window has none.
+  [[nodiscard]] size_t records() const noexcept { return verb == Verb::kAppendPointer ? 1 : pieces; }
+
+  // What the initiator sends, and gets back, for pieces of `total` bytes.
+  [[nodiscard]] size_t data_bytes(size_t total) const noexcept {
+    if (!writes()) return 0;
+    return compares() ? 2 * total : total;
+  }
+  [[nodiscard]] size_t result_bytes(size_t total) const noexcept {
+    if (!has(kFetch)) return 0;
+    return is_append() ? records() * sizeof(uint64_t) : total;
+  }
+
+  [[nodiscard]] size_t piece_bytes() const noexcept {
+    return has(kUniform) ? sizeof(Piece) + (pieces - 1) * sizeof(uint64_t) : pieces * sizeof(Piece);
+  }
+
+  [[nodiscard]] bool well_formed() const noexcept {
+    if (pieces > kMaxPieces || (has(kUniform) && pieces == 0)) return false;
+    switch (verb) {
+      case Verb::kWrite:
+        return !has(kFetch);
+      case Verb::kRead:
+        return has(kFetch) && !has(kPulled);
+      case Verb::kAtomic:
+        if (!has(kFetch)) return atomic_valid(AtomicForm::kPlain, datatype, op);
+        return atomic_valid(compares() ? AtomicForm::kCompare : AtomicForm::kFetch, datatype, op);
+      case Verb::kAppend:
+        return pieces != 0;
+      case Verb::kAppendPointer:
+        return pieces == 1 || pieces == 2;
+      case Verb::kFlush:
+        return pieces == 0;
+    }
+    return false;
+  }
+};
+static_assert(Plain<RequestHeader> && sizeof(RequestHeader) == 16);
+
+// A request whose parts have been found. The pieces and the data are still in the frame, and unchecked.
+struct RequestView {
+  RequestHeader header;
+  uint64_t cq_data;
+  const std::byte* pieces;
+  Bytes data;
+
+  [[nodiscard]] RDMO_INLINE bool parse(Bytes frame) noexcept {
+    cq_data = 0;
+    if (!take(frame, header) || !header.well_formed()) return false;
+    if (header.has(kNotify) && !take(frame, cq_data)) return false;
+    if (frame.size() < header.piece_bytes()) return false;
+    pieces = frame.data();
+    data = frame.subspan(header.piece_bytes());
+    return true;
+  }
+};
+
+}  // namespace rdmo
