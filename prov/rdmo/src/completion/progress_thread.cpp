@@ -1,0 +1,82 @@
+#include "completion/progress_thread.hpp"
+
+#include <pthread.h>
+
+#include <csignal>
+
+#include "os/log.hpp"
+
+namespace rdmo {
+namespace {
+
+constexpr Instant kNap = std::chrono::milliseconds(1);
+constexpr Instant kSpinAfterWork = std::chrono::microseconds(50);
+
+// Signals are the application's, so the thread starts with all of them blocked.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+void step_aside(DomainLock& lock, Instant time) {
+  lock.unlock();
+  if (time == Instant::zero()) {
+    std::this_thread::yield();
+  } else {
+    std::this_thread::sleep_for(time);
+  }
+  lock.lock();
+}
+
+}  // namespace
+
+ProgressThread::ProgressThread(DomainLock& lock) : lock_(lock), waiter_(lock, true) {
+  const SignalsBlocked blocked;
+  thread_ = std::thread([this] { run(); });
+}
+
+ProgressThread::~ProgressThread() {
+  {
+    const Locked locked(lock_);
+    stopping_ = true;
+    waiter_.ring();
+  }
+  thread_.join();
+}
+
+void ProgressThread::run() noexcept {
+  pthread_setname_np(pthread_self(), "rdmo-progress");
+  const Locked locked(lock_);
+  while (!stopping_) {
+    try {
+      step();
+    } catch (const std::exception& error) {
+      log_warn("automatic progress: %s", error.what());
+      step_aside(lock_, kNap);
+    }
+  }
+}
+
+void ProgressThread::step() {
+  const bool worked = waiter_.progress() != 0;
+  if (worked) last_work_ = now();
+  if (lock_.polls != polls_seen_) {
+    // The application is polling, and would only be slowed by our wake-ups.
+    polls_seen_ = lock_.polls;
+    step_aside(lock_, kNap);
+  } else if (now() - last_work_ >= kSpinAfterWork && waiter_.arm()) {
+    waiter_.sleep(kNever);
+  } else {
+    step_aside(lock_, Instant::zero());
+  }
+}
+
+}  // namespace rdmo

@@ -1,0 +1,34 @@
+#include "completion/queue.hpp"
+
+namespace rdmo {
+
+void CompletionQueue::grow() {
+  constexpr size_t kFirstEntries = 256;
+  const size_t entries = ring_ ? 2 * (mask_ + 1) : kFirstEntries;
+  Block larger = allocate_block(entries * sizeof(Completion));
+  for (size_t i = 0; i < size(); ++i) reinterpret_cast<Completion*>(larger.get())[i] = at(head_ + i);
+  ring_ = std::move(larger);
+  mask_ = entries - 1;
+  tail_ -= head_;
+  head_ = 0;
+}
+
+void CompletionQueue::push_failure(const fi_cq_tagged_entry& entry, fi_addr_t source,
+                                   const Failure& failure) {
+  if (size() > mask_) grow();
+  failures_.push_back(failure);
+  push() = {entry, source, true};
+}
+
+Failure CompletionQueue::pop_failure(Completion& completion) noexcept {
+  size_t index = head_;
+  while (!at(index).failed) ++index;
+  completion = at(index);
+  for (; index != head_; --index) at(index) = at(index - 1);
+  pop();
+  const Failure failure = failures_.front();
+  failures_.pop_front();
+  return failure;
+}
+
+}  // namespace rdmo

@@ -1,0 +1,67 @@
+// A completion queue's entries. It grows, so nothing is ever dropped.
+#pragma once
+
+#include <rdma/fi_eq.h>
+
+#include <deque>
+#include <optional>
+
+#include "base/block.hpp"
+#include "completion/waiter.hpp"
+#include "wire/address.hpp"
+#include "wire/fault.hpp"
+
+namespace rdmo {
+
+struct alignas(kCacheLine) Completion {
+  fi_cq_tagged_entry entry;  // The other formats are its prefixes.
+  fi_addr_t source;
+  bool failed;
+};
+
+struct Failure {
+  Fault fault;
+  size_t overflow = 0;
+  std::optional<Address> sender = std::nullopt;  // For FI_SOURCE_ERR.
+};
+
+class CompletionQueue : Immovable {
+ public:
+  CompletionQueue(DomainLock& lock, bool can_sleep) : waiter_(lock, can_sleep) { grow(); }
+
+  // A new last entry, for the caller to fill.
+  RDMO_INLINE Completion& push() {
+    if (tail_ - head_ > mask_) [[unlikely]]
+      grow();
+    waiter_.notify();
+    Completion& completion = at(tail_++);
+    completion.failed = false;
+    return completion;
+  }
+
+  void push_failure(const fi_cq_tagged_entry& entry, fi_addr_t source, const Failure& failure);
+
+  [[nodiscard]] size_t size() const noexcept { return tail_ - head_; }
+  [[nodiscard]] bool has_failures() const noexcept { return !failures_.empty(); }
+  [[nodiscard]] const Completion& front() const noexcept { return at(head_); }
+  void pop() noexcept { ++head_; }
+  // Takes the oldest failure, wherever it stands. There is one.
+  Failure pop_failure(Completion& completion) noexcept;
+
+  Waiter& waiter() noexcept { return waiter_; }
+
+ private:
+  [[nodiscard]] Completion& at(size_t index) const noexcept {
+    return reinterpret_cast<Completion*>(ring_.get())[index & mask_];
+  }
+  void grow();
+
+  Block ring_;
+  size_t mask_ = 0;
+  size_t head_ = 0;
+  size_t tail_ = 0;
+  Waiter waiter_;
+  std::deque<Failure> failures_;
+};
+
+}  // namespace rdmo

@@ -1,0 +1,105 @@
+#include "completion/waiter.hpp"
+
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+
+#include "os/error.hpp"
+
+namespace rdmo {
+namespace {
+
+// About what a sleep and its wake-up cost.
+constexpr Instant kSpin = std::chrono::microseconds(20);
+
+}  // namespace
+
+Waiter::Waiter(DomainLock& lock, bool can_sleep) : lock_(lock) {
+  if (!can_sleep) return;
+  epoll_ = Fd::open("epoll_create1", [] { return epoll_create1(EPOLL_CLOEXEC); });
+  bell_ = Fd::open("eventfd", [] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
+  watch(bell_.get());
+}
+
+Waiter::~Waiter() {
+  for (Progressor* source : sources_) source->forget(*this);
+}
+
+void Waiter::watch(int fd) {
+  epoll_event event{EPOLLIN, {}};
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) throw_errno("epoll_ctl");
+}
+
+void Waiter::add(Progressor& source) {
+  if (std::ranges::find(sources_, &source) != sources_.end()) return;
+  sources_.push_back(&source);
+  if (can_sleep()) watch(source.fd());
+  notify();
+}
+
+void Waiter::remove(Progressor& source) noexcept {
+  if (std::erase(sources_, &source) == 0) return;
+  source.forget(*this);
+  if (can_sleep()) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, source.fd(), nullptr);
+}
+
+void Waiter::ring() const noexcept {
+  if (bell_) eventfd_write(bell_.get(), 1);
+}
+
+bool Waiter::arm() {
+  // The bell is the sleeper's to answer: emptied here, it might not wake it.
+  eventfd_t rings = 0;
+  if (!has_sleeper_) eventfd_read(bell_.get(), &rings);
+  watched_ = true;
+  return std::ranges::all_of(sources_, [&](Progressor* source) { return source->arm(*this); });
+}
+
+void Waiter::sleep(Instant deadline) {
+  const int64_t ns = std::max<int64_t>((deadline - now()).count(), 0);
+  const timespec timeout{ns / 1'000'000'000, ns % 1'000'000'000};
+  pollfd watched{epoll_.get(), POLLIN, 0};
+  has_sleeper_ = true;
+  lock_.unlock();
+  ppoll(&watched, 1, deadline == kNever ? nullptr : &timeout, nullptr);
+  lock_.lock();
+  has_sleeper_ = false;
+  followers_.notify_all();
+}
+
+void Waiter::follow(Instant deadline) {
+  if (deadline == kNever) {
+    followers_.wait(lock_);
+  } else {
+    followers_.wait_for(lock_, deadline - now());
+  }
+}
+
+bool Waiter::wait(int timeout_ms, const std::function<bool()>& ready) {
+  poll();
+  if (ready()) return true;
+  Instant time = now();
+  const Instant deadline = timeout_ms < 0 ? kNever : time + std::chrono::milliseconds(timeout_ms);
+  const Instant spin_until = time + kSpin;
+  for (; time < deadline; time = now()) {
+    if (time < spin_until) {
+      lock_.unlock();
+      lock_.lock();
+    } else if (has_sleeper_) {
+      follow(deadline);
+    } else if (arm() && !ready()) {
+      sleep(deadline);
+    } else {
+      // Endless traffic that does not concern us must not keep other threads out.
+      lock_.unlock();
+      lock_.lock();
+    }
+    poll();
+    if (ready()) return true;
+  }
+  return false;
+}
+
+}  // namespace rdmo
