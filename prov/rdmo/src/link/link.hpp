@@ -130,6 +130,7 @@ class Link : Immovable {
  public:
   virtual ~Link() = default;
 
+  // Only shm::ShmLink says kShm: callers rely on that to inline it.
   [[nodiscard]] virtual LinkKind kind() const noexcept = 0;
   // Starts to connect. Null if it is plain at once that this link does not reach the peer, and throws if
   // something is lacking here. A failure that shows later is on_closed.

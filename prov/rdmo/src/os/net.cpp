@@ -11,6 +11,7 @@
 
 #include "base/bytes.hpp"
 #include "os/error.hpp"
+#include "os/fd.hpp"
 
 namespace rdmo {
 namespace {
@@ -111,10 +112,22 @@ NetAddress local_address(const std::string& iface, int family) {
     }
   }
   if (best_merit > 0) return best;
-  if (iface.empty()) throw Error(FI_EADDRNOTAVAIL, "no network interface is up with a suitable IP address");
+  // Shared memory works even where no interface is up.
+  if (iface.empty()) return resolve(family == AF_INET6 ? "::1" : "127.0.0.1", nullptr, family, true);
   throw Error(FI_EADDRNOTAVAIL,
               "FI_RDMO_IFACE is \"" + iface +
                   "\", which is down or has no suitable IP address; `ip address` lists those that do");
+}
+
+NetAddress local_address_toward(const NetAddress& peer) {
+  const Fd probe = Fd::adopt([&] { return socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  sockaddr_storage storage{};
+  socklen_t length = NetAddress{peer.ip, 1}.to_sockaddr(storage);
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  const bool routed =
+      probe && connect(probe.get(), address, length) == 0 && getsockname(probe.get(), address, &length) == 0;
+  const auto local = routed ? NetAddress::from_sockaddr(address, length) : std::nullopt;
+  return local ? NetAddress{local->ip, 0} : local_address({}, peer.family());
 }
 
 }  // namespace rdmo

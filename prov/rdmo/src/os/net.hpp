@@ -36,5 +36,7 @@ struct NetAddress {
 NetAddress resolve(const char* node, const char* service, int family, bool numeric);
 // An address of the interface. Without a name: of the first that is up, with loopback as the last resort.
 NetAddress local_address(const std::string& iface, int family);
+// The address from which the routing table would reach `peer`. Nothing is sent.
+NetAddress local_address_toward(const NetAddress& peer);
 
 }  // namespace rdmo

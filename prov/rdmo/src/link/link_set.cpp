@@ -1,0 +1,105 @@
+#include "link/link_set.hpp"
+
+#include <rdma/fi_errno.h>
+
+#include <algorithm>
+
+#include "link/network.hpp"
+#include "os/error.hpp"
+#include "os/log.hpp"
+#include "os/random.hpp"
+
+namespace rdmo {
+
+namespace {
+
+LinkList open_network(const LinkContext& context, Address& self, bool has_shm) {
+  try {
+    return open_network_links(context, self.target);
+  } catch (const Error& error) {
+    // In a network namespace with no interface up, neighbours can still be reached.
+    const bool isolated = error.fi_errno() == EADDRNOTAVAIL && self.target.is_loopback() && !self.is_named();
+    if (!has_shm || !isolated) throw;
+    log_info("shared memory is the only link: %s", error.what());
+    return {};
+  }
+}
+
+std::unique_ptr<Link> open_shm(const LinkContext& context, Address& self) {
+  // A socket address has no secret to tell endpoints apart, so it needs a port even where nothing listens on
+  // it.
+  const bool needs_port = self.is_named() && self.target.port == 0;
+  for (int tries = needs_port ? 100 : 1;; --tries) {
+    if (needs_port) self.target.port = random_value<uint16_t>() | 0x8000;
+    try {
+      return std::make_unique<shm::ShmLink>(context, self);
+    } catch (const Error& error) {
+      if (error.fi_errno() != EADDRINUSE || tries == 1) throw;
+    }
+  }
+}
+
+}  // namespace
+
+LinkList open_links(const LinkContext& context, Address& self) {
+  const std::vector<LinkKind>& wanted = context.settings.links;
+  const auto rank = [&](LinkKind kind) { return std::ranges::find(wanted, kind); };
+  const bool has_shm = rank(LinkKind::kShm) != wanted.end();
+  LinkList links;
+  if (!has_shm || wanted.size() > 1) links = open_network(context, self, has_shm);
+  // It listens everywhere, but peers need one address to call.
+  if (self.target.is_wildcard())
+    self.target.ip = local_address(context.settings.iface, self.target.family()).ip;
+  if (has_shm) links.push_back(open_shm(context, self));
+  if (links.empty()) {
+    throw Error(FI_ENODEV,
+                "FI_RDMO_LINKS leaves only verbs, and no RDMA device is active on the interface; add shm or "
+                "tcp, or set FI_RDMO_IFACE");
+  }
+  std::ranges::sort(links, {}, [&](const auto& link) { return rank(link->kind()); });
+  return links;
+}
+
+void LinkSet::open(const LinkOpener& opener, Address& self) {
+  links_ = opener(context_, self);
+  // A named service's address is the one that its clients compute.
+  if (self.is_named()) return;
+  self.links = 0;
+  for (const auto& link : links_) self.links |= Address::bit(link->kind());
+}
+
+void LinkSet::count_channel(Link& link, int change) noexcept {
+  int& channels = channels_[static_cast<size_t>(link.kind())];
+  channels += change;
+  if (link.kind() == LinkKind::kShm) {
+    local_ = channels != 0 ? static_cast<shm::ShmLink*>(&link) : nullptr;
+  } else if (channels == 0) {
+    remote_count_ = static_cast<size_t>(std::remove(remote_.data(), remote_.data() + remote_count_, &link) -
+                                        remote_.data());
+  } else if (channels == change) {
+    remote_[remote_count_++] = &link;
+  }
+}
+
+unsigned LinkSet::progress_remote() {
+  unsigned work = 0;
+  for (size_t i = 0; i < remote_count_; ++i) {
+    remote_[i]->flush();
+    work += remote_[i]->progress(local_ticks_ != 0);
+  }
+  return work;
+}
+
+unsigned LinkSet::tick(Instant now) {
+  if (local_ticks_ != 0) --local_ticks_;
+  unsigned work = 0;
+  for (const auto& link : links_) work += link->tick(now);
+  return work;
+}
+
+void LinkSet::arm(Instant deadline) {
+  for (const auto& link : links_) deadline = std::min(deadline, link->arm());
+  alarm_.ring_by(deadline);
+}
+
+}  // namespace rdmo

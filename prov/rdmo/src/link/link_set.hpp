@@ -1,0 +1,66 @@
+// An endpoint's links, and the poller that they share.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "link/shm/link.hpp"
+
+namespace rdmo {
+
+using LinkList = std::vector<std::unique_ptr<Link>>;
+// Opens links in order of preference, and fills in the address's port and links.
+using LinkOpener = std::function<LinkList(const LinkContext&, Address&)>;
+
+// Those that the settings name and this host has.
+LinkList open_links(const LinkContext& context, Address& self);
+
+class LinkSet : Immovable {
+ public:
+  LinkSet(const Settings& settings, ChannelSink& sink) : context_{settings, poller_, sink} {}
+
+  void open(const LinkOpener& opener, Address& self);
+  [[nodiscard]] const LinkList& links() const noexcept { return links_; }
+
+  // Links without channels are not polled.
+  void count_channel(Link& link, int change) noexcept;
+
+  [[nodiscard]] bool has_remote() const noexcept { return remote_count_ != 0; }
+
+  RDMO_INLINE unsigned progress() {
+    unsigned work = 0;
+    if (local_ != nullptr) {
+      work = local_->progress(false);
+      if (work != 0) local_ticks_ = kRecentTicks;
+    }
+    if (remote_count_ != 0) work += progress_remote();
+    return work;
+  }
+
+  RDMO_INLINE void flush() {
+    for (size_t i = 0; i < remote_count_; ++i) remote_[i]->flush();
+  }
+
+  unsigned dispatch() { return poller_.dispatch(); }
+  unsigned tick(Instant now);
+  // Also makes fd() readable by `deadline`.
+  void arm(Instant deadline);
+  [[nodiscard]] int fd() const noexcept { return poller_.fd(); }
+
+ private:
+  static constexpr unsigned kRecentTicks = 3;
+
+  unsigned progress_remote();
+
+  shm::ShmLink* local_ = nullptr;  // By its own type, so that its progress is inlined.
+  size_t remote_count_ = 0;
+  std::array<Link*, kLinkKinds> remote_{};
+  unsigned local_ticks_ = 0;
+  std::array<int, kLinkKinds> channels_{};
+  Poller poller_;
+  Alarm alarm_{poller_};
+  LinkContext context_;
+  LinkList links_;
+};
+
+}  // namespace rdmo

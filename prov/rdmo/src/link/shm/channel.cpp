@@ -1,0 +1,109 @@
+#include "link/shm/channel.hpp"
+
+#include <sys/uio.h>
+
+#include "link/shm/link.hpp"
+#include "os/log.hpp"
+#include "os/random.hpp"
+
+namespace rdmo::shm {
+
+ShmChannel::ShmChannel(ShmLink& link, const LinkContext& context, Role role, Fd socket, const Fd& memory)
+    : Channel(link, {.copies = context.settings.cma}),
+      mapping_(memory, sizeof(Layout)),
+      reader_(layout(), role),
+      self_(layout().sides[role]),
+      peer_(layout().sides[1 - role]),
+      writer_(layout(), role),
+      shm_(link),
+      poller_(context.poller),
+      socket_(std::move(socket)),
+      cookie_(random_value<uint64_t>() | 1) {
+  // The peer reads these only after one of our frames, whose stamp orders them.
+  self_.cookie.store(cookie_, std::memory_order_relaxed);
+  self_.cookie_address.store(address_of(const_cast<uint64_t*>(&cookie_)), std::memory_order_relaxed);
+}
+
+ShmChannel::~ShmChannel() {
+  // Before the application can reuse a buffer that the peer is reading.
+  cookie_ = 0;
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+}
+
+void ShmChannel::begin() {
+  peer_pid_ = neighbour_pid(socket_);
+  watch_.start(poller_, socket_.get(), EPOLLIN, *this);
+  shm_.mark_awake(*this);
+}
+
+void ShmChannel::connect_later(const SocketName& name, Fd memory) {
+  dialling_ = std::make_unique<Dialling>(Dialling{name, std::move(memory)});
+}
+
+void ShmChannel::connect_again() {
+  const SocketName::Attempt attempt = dialling_->name.connect(socket_);
+  if (attempt == SocketName::Attempt::kBusy) return;
+  if (attempt == SocketName::Attempt::kNobody || !send_memory(socket_, dialling_->memory))
+    return end(ECONNREFUSED);
+  dialling_.reset();
+  try {
+    begin();
+  } catch (const Error& error) {
+    end(error.fi_errno());
+  }
+}
+
+bool ShmChannel::copy_from_peer(MutableBytes to, uint64_t address) {
+  constexpr size_t kCallBytes = 256 * kMiB;  // The kernel moves less than 2 GiB a call.
+  for (size_t done = 0; done < to.size() && peer_pid_ != 0; done += kCallBytes) {
+    // The cookie is read last, by the same call: it shows that the pid was the peer's, and the data still
+    // offered.
+    const size_t bytes = std::min(kCallBytes, to.size() - done);
+    uint64_t cookie = 0;
+    const std::array local{iovec{&to[done], bytes}, iovec{&cookie, sizeof cookie}};
+    const std::array remote{
+        iovec{pointer_at(address + done), bytes},
+        iovec{pointer_at(peer_.cookie_address.load(std::memory_order_relaxed)), sizeof cookie}};
+    const ssize_t read =
+        process_vm_readv(peer_pid_, local.data(), local.size(), remote.data(), remote.size(), 0);
+    if (read < 0 && errno != EFAULT && errno != ENOMEM) {
+      log_info("cannot read process %d by CMA (errno %d): large data takes the pipeline", peer_pid_, errno);
+      peer_pid_ = 0;
+    }
+    if (read != static_cast<ssize_t>(bytes + sizeof cookie)) return false;
+    if (cookie != peer_.cookie.load(std::memory_order_relaxed)) peer_pid_ = 0;
+  }
+  return peer_pid_ != 0;
+}
+
+bool ShmChannel::fall_asleep() noexcept {
+  self_.rest.store(kAsleep, std::memory_order_relaxed);
+  return std::exchange(has_slept_, true);
+}
+
+void ShmChannel::wake_sleeper() noexcept {
+  // Pairs with the fence in ShmLink::arm: either the peer sees what we stored, or we see that it sleeps.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (peer_.rest.load(std::memory_order_relaxed) != kAsleep) return;
+  peer_.rest.store(kMaySleep, std::memory_order_seq_cst);
+  const char bell = 0;
+  send(socket_.get(), &bell, 1, MSG_NOSIGNAL);
+}
+
+void ShmChannel::on_ready(uint32_t /*epoll_events*/) {
+  std::array<char, 64> bells{};
+  const ssize_t received = recv(socket_.get(), bells.data(), bells.size(), 0);
+  if (received > 0 || (received < 0 && (errno == EAGAIN || errno == EINTR))) return shm_.mark_awake(*this);
+  // A dead writer adds nothing, so a ring's worth is all there is.
+  deliver(kRingBytes / kCacheLine);
+  end(ECONNRESET);
+}
+
+void ShmChannel::end(int error) {
+  if (std::exchange(ended_, true)) return;
+  watch_.stop();
+  shm_.retire(*this);
+  receiver().on_closed(error);
+}
+
+}  // namespace rdmo::shm

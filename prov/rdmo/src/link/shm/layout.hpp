@@ -1,0 +1,71 @@
+// The memory that the two ends of a shm channel share. See docs/formats.md.
+//
+// Every word has one writer but `rest`, and all is valid after every store, since the writer may die there.
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "link/link.hpp"
+
+namespace rdmo::shm {
+
+inline constexpr uint8_t kLayoutVersion = 1;
+
+inline constexpr size_t kRingBytes = 16 * kKiB;
+// Larger frames go to the bulk area, whose pages cost nothing until they are used.
+inline constexpr size_t kRingFrameBytes = kKiB;
+inline constexpr size_t kBulkBytes = 256 * kKiB;
+// The reader tells its position after this much.
+inline constexpr size_t kRingReportBytes = kRingBytes / 4;
+inline constexpr size_t kBulkReportBytes = 32 * kKiB;
+static_assert(kRingReportBytes + 3 * (kRingFrameBytes + kCacheLine) <= kRingBytes &&
+                  kBulkReportBytes + 2 * kMaxFrameBytes <= kBulkBytes,
+              "a writer whose reader has caught up has room, even when it must skip to the wrap");
+
+// A record starts on a cache line with a stamp, which is stored last:
+// its frame's length, or kSkip, below the number of the line, counted from 1 since the channel began.
+inline constexpr uint64_t kSkip = 0xffff;
+static_assert(kMaxFrameBytes < kSkip);
+
+constexpr uint64_t stamp_of(uint64_t position, uint64_t length) noexcept {
+  return (position / kCacheLine + 1) << 16 | length;
+}
+
+// Where a bulk frame starts: it never straddles the wrap.
+constexpr uint64_t bulk_start(uint64_t position, size_t length) noexcept {
+  return position % kBulkBytes + length > kBulkBytes ? round_up(position, kBulkBytes) : position;
+}
+
+constexpr size_t record_bytes(size_t length) noexcept {
+  return length > kRingFrameBytes ? kCacheLine : round_up(sizeof(uint64_t) + length, kCacheLine);
+}
+
+enum Rest : uint32_t {
+  kPolls = 0,  // It has never slept, so the other side need not fence.
+  kMaySleep = 1,
+  kAsleep = 2,  // The other side sets kMaySleep, and sends a byte on the socket.
+};
+
+// What one side tells the other. Its lines are 128 bytes apart, as CPUs fetch them in pairs.
+struct Side {
+  alignas(128) std::atomic<uint64_t> ring_read;
+  std::atomic<uint64_t> bulk_read;
+  alignas(128) std::atomic<uint32_t> rest;
+  // A private word that holds `cookie` while the channel is open. 0 if its memory is not to be read.
+  std::atomic<uint64_t> cookie_address;
+  std::atomic<uint64_t> cookie;
+};
+
+// Index 0 is written by the side that dialled.
+struct Layout {
+  std::array<Side, 2> sides;
+  alignas(4096) std::array<std::array<std::byte, kRingBytes>, 2> rings;
+  std::array<std::array<std::byte, kBulkBytes>, 2> bulks;
+};
+
+inline std::atomic_ref<uint64_t> stamp_at(std::byte* ring, uint64_t position) noexcept {
+  return std::atomic_ref<uint64_t>(*reinterpret_cast<uint64_t*>(ring + position % kRingBytes));
+}
+
+}  // namespace rdmo::shm

@@ -1,0 +1,122 @@
+#include "link/shm/link.hpp"
+
+#include "os/error.hpp"
+#include "os/log.hpp"
+
+namespace rdmo::shm {
+namespace {
+
+constexpr size_t kMaxCallers = 1024;
+constexpr Instant kCoolingPeriod = std::chrono::milliseconds(10);
+// Long past the time that a store takes to leave its CPU.
+constexpr Instant kSecondLook = std::chrono::milliseconds(1);
+
+}  // namespace
+
+ShmLink::ShmLink(const LinkContext& context, const Address& self)
+    : context_(context),
+      listener_(context.poller, SocketName(self).bind(), [this](Fd socket) { accept(std::move(socket)); }) {}
+
+std::unique_ptr<Channel> ShmLink::dial(const Address& peer) {
+  const SocketName name(peer);
+  Fd memory = create_shared_memory(sizeof(Layout));
+  Fd socket = open_socket();
+  const SocketName::Attempt attempt = name.connect(socket);
+  if (attempt == SocketName::Attempt::kNobody) return nullptr;
+  if (attempt == SocketName::Attempt::kConnected && !send_memory(socket, memory)) return nullptr;
+  auto channel =
+      std::make_unique<ShmChannel>(*this, context_, ShmChannel::kDialler, std::move(socket), memory);
+  if (attempt == SocketName::Attempt::kConnected) {
+    channel->begin();
+  } else {
+    channel->connect_later(name, std::move(memory));
+    dialling_.push_back(*channel);
+  }
+  return channel;
+}
+
+void ShmLink::accept(Fd socket) {
+  if (callers_.size() == kMaxCallers) callers_.pop_front();
+  std::list<Caller> one;
+  Caller& caller = one.emplace_back(*this, std::move(socket));
+  caller.place = one.begin();
+  caller.watch.start(context_.poller, caller.socket.get(), EPOLLIN, caller);
+  callers_.splice(callers_.end(), one);
+  caller.on_ready(EPOLLIN);
+}
+
+void ShmLink::Caller::on_ready(uint32_t /*epoll_events*/) {
+  try {
+    const Fd memory = receive_memory(socket);
+    if (!memory) return;
+    watch.stop();
+    auto channel =
+        std::make_unique<ShmChannel>(link, link.context_, ShmChannel::kAcceptor, std::move(socket), memory);
+    channel->begin();
+    link.context_.sink.on_accepted(std::move(channel));
+  } catch (const std::exception& error) {
+    const auto* ours = dynamic_cast<const Error*>(&error);
+    if (ours == nullptr || ours->fi_errno() != ECONNRESET)
+      log_warn("a shm connection was refused: %s", error.what());
+  }
+  link.callers_.erase(place);
+}
+
+void ShmLink::heat(ShmChannel& channel) noexcept {
+  channel.used = true;
+  if (std::exchange(channel.hot, true)) return;
+  channel.poll_hook.unlink();
+  hot_.push_back(channel);
+}
+
+void ShmLink::mark_awake(ShmChannel& channel) noexcept {
+  heat(channel);
+  if (!channel.awake_hook.is_linked()) awake_.push_back(channel);
+}
+
+void ShmLink::retire(ShmChannel& channel) noexcept {
+  channel.poll_hook.unlink();
+  channel.awake_hook.unlink();
+}
+
+void ShmLink::look_at_next_cold() noexcept {
+  ShmChannel& channel = cold_.front();
+  if (channel.has_frame()) {
+    heat(channel);
+  } else {
+    cold_.shift_forward();
+  }
+}
+
+unsigned ShmLink::tick(Instant now) {
+  for (auto next = dialling_.begin(); next != dialling_.end();) (next++)->connect_again();
+  if (now >= next_cooling_) {
+    next_cooling_ = now + kCoolingPeriod;
+    for (auto next = hot_.begin(); next != hot_.end();) {
+      ShmChannel& channel = *next++;
+      if (std::exchange(channel.used, false)) continue;
+      channel.hot = false;
+      channel.poll_hook.unlink();
+      cold_.push_back(channel);
+    }
+  }
+  for (auto next = cold_.begin(); next != cold_.end();) {
+    ShmChannel& channel = *next++;
+    if (channel.has_frame()) heat(channel);
+  }
+  return 0;
+}
+
+Instant ShmLink::arm() {
+  bool settled = dialling_.empty();
+  for (ShmChannel& channel : awake_) settled = channel.fall_asleep() && settled;
+  // Pairs with the fence in ShmChannel::wake_sleeper.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  for (ShmChannel& channel : awake_) {
+    if (channel.has_frame()) heat(channel);
+  }
+  awake_.clear();
+  return settled ? kNever : now() + kSecondLook;
+}
+
+}  // namespace rdmo::shm

@@ -1,0 +1,69 @@
+// The link between processes on one host.
+#pragma once
+
+#include <list>
+
+#include "link/shm/channel.hpp"
+#include "os/listener.hpp"
+
+namespace rdmo::shm {
+
+// Channels with recent traffic are hot, and polled at every progress. The others take turns, one a call, and
+// are all looked at in a tick. So idle peers cost next to nothing, and a writer rings no bell unless we
+// sleep.
+class ShmLink final : public Link {
+ public:
+  ShmLink(const LinkContext& context, const Address& self);
+
+  [[nodiscard]] LinkKind kind() const noexcept override { return LinkKind::kShm; }
+  std::unique_ptr<Channel> dial(const Address& peer) override;
+
+  RDMO_INLINE unsigned progress(bool /*sparing*/) override {
+    if (!cold_.empty()) look_at_next_cold();
+    unsigned work = 0;
+    for (auto next = hot_.begin(); next != hot_.end();) {
+      ShmChannel& channel = *next++;
+      if (!channel.has_frame()) continue;
+      channel.used = true;
+      work += channel.deliver(kFramesPerTurn);
+    }
+    return work;
+  }
+
+  unsigned tick(Instant now) override;
+  Instant arm() override;
+
+  // The channel is new, or its peer has woken us.
+  void mark_awake(ShmChannel& channel) noexcept;
+  void retire(ShmChannel& channel) noexcept;
+
+ private:
+  static constexpr unsigned kFramesPerTurn = 64;
+
+  // A socket whose memory has not come yet.
+  struct Caller final : Poller::Handler {
+    Caller(ShmLink& owner, Fd accepted) : link(owner), socket(std::move(accepted)) {}
+    void on_ready(uint32_t epoll_events) override;
+
+    ShmLink& link;
+    Fd socket;
+    Poller::Watch watch;
+    std::list<Caller>::iterator place;
+  };
+
+  void accept(Fd socket);
+  void heat(ShmChannel& channel) noexcept;
+  void look_at_next_cold() noexcept;
+
+  List<ShmChannel, &ShmChannel::poll_hook> hot_;
+  List<ShmChannel, &ShmChannel::poll_hook> cold_;
+  List<ShmChannel, &ShmChannel::poll_hook> dialling_;
+  // Those whose peer would not wake us.
+  List<ShmChannel, &ShmChannel::awake_hook> awake_;
+  const LinkContext& context_;
+  std::list<Caller> callers_;
+  Instant next_cooling_{};
+  Listener listener_;
+};
+
+}  // namespace rdmo::shm

@@ -1,0 +1,100 @@
+#include "link/shm/socket.hpp"
+
+#include <sodium/crypto_generichash.h>
+#include <sodium/utils.h>
+#include <unistd.h>
+
+#include "link/shm/layout.hpp"
+#include "os/error.hpp"
+
+namespace rdmo::shm {
+namespace {
+
+// One byte, the layout's version, and one descriptor.
+struct MemoryMessage : Immovable {
+  uint8_t version = kLayoutVersion;
+  iovec part{&version, sizeof version};
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control{};
+  msghdr header{};
+
+  MemoryMessage() {
+    header.msg_iov = &part;
+    header.msg_iovlen = 1;
+    header.msg_control = control.data();
+    header.msg_controllen = CMSG_LEN(sizeof(int));  // No room for a second, which we would have to close.
+  }
+};
+
+}  // namespace
+
+SocketName::SocketName(const Address& address) {
+  struct {
+    NetAddress target;
+    Secret secret;
+  } const identity{address.target, address.secret};
+  std::array<unsigned char, crypto_generichash_BYTES_MIN> hash{};
+  crypto_generichash(hash.data(), hash.size(), reinterpret_cast<const unsigned char*>(&identity),
+                     sizeof identity, nullptr, 0);
+  constexpr std::string_view kPrefix{"\0rdmo-", 6};
+  name_.sun_family = AF_UNIX;
+  kPrefix.copy(name_.sun_path, kPrefix.size());
+  sodium_bin2hex(&name_.sun_path[kPrefix.size()], 2 * hash.size() + 1, hash.data(), hash.size());
+  length_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + kPrefix.size() + 2 * hash.size());
+}
+
+Fd SocketName::bind() const {
+  Fd socket = open_socket();
+  if (::bind(socket.get(), reinterpret_cast<const sockaddr*>(&name_), length_) != 0)
+    throw_errno("binding the shm socket");
+  return socket;
+}
+
+SocketName::Attempt SocketName::connect(const Fd& socket) const noexcept {
+  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&name_), length_) == 0)
+    return Attempt::kConnected;
+  return errno == EAGAIN || errno == EINTR ? Attempt::kBusy : Attempt::kNobody;
+}
+
+Fd open_socket() {
+  return Fd::open("socket", [] { return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+}
+
+bool send_memory(const Fd& socket, const Fd& memory) noexcept {
+  MemoryMessage message;
+  cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+  rights->cmsg_len = CMSG_LEN(sizeof(int));
+  rights->cmsg_level = SOL_SOCKET;
+  rights->cmsg_type = SCM_RIGHTS;
+  store(CMSG_DATA(rights), memory.get());
+  return sendmsg(socket.get(), &message.header, MSG_NOSIGNAL) == 1;
+}
+
+Fd receive_memory(const Fd& socket) {
+  MemoryMessage message;
+  ssize_t received = 0;
+  Fd memory = Fd::adopt([&] {
+    received = recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC);
+    const cmsghdr* rights = received > 0 ? CMSG_FIRSTHDR(&message.header) : nullptr;
+    const bool has_one =
+        rights != nullptr && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof(int));
+    return has_one ? load<int>(CMSG_DATA(rights)) : -1;
+  });
+  if (received < 0 && (errno == EAGAIN || errno == EINTR)) return {};
+  if (received <= 0) throw Error(ECONNRESET, "the peer has gone");
+  if (!memory && (message.header.msg_flags & MSG_CTRUNC) != 0) {
+    throw Error(EMFILE, "no descriptor is left; raise the limit on open files (ulimit -n)");
+  }
+  if (!memory || message.version != kLayoutVersion)
+    throw Error(EPROTO, "the peer uses another shared-memory layout");
+  return memory;
+}
+
+pid_t neighbour_pid(const Fd& socket) noexcept {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 && peer.uid == geteuid()
+             ? peer.pid
+             : 0;
+}
+
+}  // namespace rdmo::shm

@@ -1,0 +1,27 @@
+// Memory that two processes share through a sealed memfd, so that nothing is left in a file system.
+#pragma once
+
+#include "base/bytes.hpp"
+#include "base/list.hpp"
+#include "os/fd.hpp"
+
+namespace rdmo {
+
+// Zeroed, and sealed against resizing. Throws.
+Fd create_shared_memory(size_t bytes);
+
+// A forked child does not inherit it.
+class SharedMapping : Immovable {
+ public:
+  // Throws unless `memory` has that size and cannot shrink, which would turn our loads into SIGBUS.
+  SharedMapping(const Fd& memory, size_t bytes);
+  ~SharedMapping();
+
+  [[nodiscard]] std::byte* data() const noexcept { return data_; }
+
+ private:
+  std::byte* data_ = nullptr;
+  size_t bytes_;
+};
+
+}  // namespace rdmo
