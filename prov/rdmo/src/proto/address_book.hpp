@@ -1,0 +1,62 @@
+// The content of an address vector. An fi_addr_t is an index, for maps and tables alike.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <deque>
+#include <queue>
+#include <unordered_set>
+#include <vector>
+
+#include "base/list.hpp"
+#include "wire/address.hpp"
+
+namespace rdmo {
+
+class AddressBook : Immovable {
+ public:
+  class Watcher {
+   public:
+    virtual void on_removed(fi_addr_t index) noexcept = 0;
+
+   protected:
+    ~Watcher() = default;
+  };
+
+  // Takes the lowest free index, even for an address that is there already.
+  fi_addr_t insert(const Address& address);
+  // False if it is not there.
+  bool remove(fi_addr_t index);
+
+  [[nodiscard]] const Address* at(fi_addr_t index) const noexcept {
+    return index < entries_.size() && entries_[index].magic != 0 ? &entries_[index] : nullptr;
+  }
+  // FI_ADDR_NOTAVAIL if it is not there.
+  [[nodiscard]] fi_addr_t find(const Address& address) const noexcept;
+  // Changes whenever an answer of find may.
+  [[nodiscard]] uint64_t edition() const noexcept { return edition_; }
+
+  void watch(Watcher& watcher) { watchers_.push_back(&watcher); }
+  void forget(Watcher& watcher) noexcept { std::erase(watchers_, &watcher); }
+
+ private:
+  // Hashes and compares indexes by their addresses, so that each address is stored once.
+  struct ByAddress {
+    using is_transparent = void;  // NOLINT(readability-identifier-naming)
+    const std::deque<Address>* entries;
+
+    [[nodiscard]] const Address& of(fi_addr_t index) const noexcept { return (*entries)[index]; }
+    static const Address& of(const Address& address) noexcept { return address; }
+    size_t operator()(const auto& key) const noexcept { return AddressHash()(of(key)); }
+    bool operator()(const auto& a, const auto& b) const noexcept { return of(a) == of(b); }
+  };
+
+  std::deque<Address> entries_;
+  std::unordered_multiset<fi_addr_t, ByAddress, ByAddress> indexes_{0, ByAddress{&entries_},
+                                                                    ByAddress{&entries_}};
+  std::priority_queue<fi_addr_t, std::vector<fi_addr_t>, std::greater<>> free_;
+  uint64_t edition_ = 1;
+  std::vector<Watcher*> watchers_;
+};
+
+}  // namespace rdmo

@@ -1,0 +1,127 @@
+// One channel to a peer, with each protocol's state for it.
+#pragma once
+
+#include <list>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "link/shm/channel.hpp"
+#include "proto/intake.hpp"
+#include "proto/peer.hpp"
+#include "proto/unexpected_queue.hpp"
+
+namespace rdmo {
+
+class Engine;
+struct Update;
+
+// Enough for two eager messages. Each side starts with this much credit.
+inline constexpr size_t kReserveCredit = 2 * (kEagerBytes + kMessageOverheadBytes);
+
+// What we let the peer's messages cost us.
+struct Allowance {
+  size_t credit = kReserveCredit;  // Granted, and not yet seen spent.
+  size_t low = 0;                  // Below this it is topped up.
+  size_t held = 0;                 // For its unexpected messages.
+  size_t window = 0;
+  size_t booked = 0;
+};
+
+// Something that the peer has asked of us and that takes a while. Whoever began it owns it.
+class Task : Immovable {
+ public:
+  // The connection is lost, and its channel gone. This ends the task.
+  virtual void abandon(Fault fault) = 0;
+
+  ListHook task_hook;
+
+ protected:
+  ~Task() = default;
+};
+
+// What the peer has told us of one of its regions.
+struct RemoteRegion {
+  KeyReplyFrame reply;
+  bool answered = false;
+  unsigned uses_left = 0;  // Until a denial is asked about again.
+};
+
+class Connection final : public Channel::Receiver, Immovable {
+ public:
+  enum class State : uint8_t {
+    kOpen,
+    kDialled,   // We have said Hello.
+    kStranger,  // It has not.
+    kGreeted,   // It has, and we have not answered.
+    kClosed,    // Frames are ignored, and the connection map is about to end it.
+  };
+
+  Connection(Engine& engine, Agenda& agenda, std::unique_ptr<Channel> channel)
+      : link_kind(channel->link().kind()),
+        traits(channel->traits()),
+        outbox(agenda, std::move(channel)),
+        engine_(engine) {}
+
+  [[nodiscard]] Channel& channel() const noexcept { return *outbox.channel(); }
+
+  // As Channel's. The shm link is called by its own type, so that a small message's path has no call in it.
+  RDMO_INLINE std::byte* reserve(size_t bytes) {
+    return link_kind == LinkKind::kShm ? local().reserve(bytes) : channel().reserve(bytes);
+  }
+  RDMO_INLINE bool commit(size_t bytes, Urgency urgency) {
+    return link_kind == LinkKind::kShm ? local().commit(bytes, urgency) : channel().commit(bytes, urgency);
+  }
+
+  State state = State::kStranger;
+  const LinkKind link_kind;
+  const Channel::Traits traits;
+  PeerRef peer;
+  size_t credit = kReserveCredit;  // What our messages may still cost the peer.
+  Outbox outbox;
+  Allowance allowance;
+  ListHook starved_hook;
+
+  // The connection map's.
+  ListHook state_hook;
+  ListHook all_hook;
+  bool was_open = false;
+  bool said_bye = false;
+  int error = 0;
+  size_t next_link = 0;
+  uint64_t incarnation = 0;
+  Instant greeted_at{};
+
+  // Our operations.
+  OpList ops;
+  OpList held;
+  std::unordered_map<uint64_t, RemoteRegion> remote_regions;
+
+  // The peer's.
+  List<Task, &Task::task_hook> tasks;
+  size_t pending_requests = 0;
+  List<Unexpected, &Unexpected::connection_hook> unexpected;
+  FlatMap<OpId, Intake> intakes;
+  bool fed = false;  // Data has come since the intakes last looked.
+  // Its appends that wait, by log, and its atomics under null.
+  std::unordered_map<const void*, std::list<Update*>> lanes;
+  std::unordered_set<const void*> stopped_logs;
+  std::unordered_set<uint64_t> keys_told;
+
+  // Where the link's current body goes: one of these, or nowhere.
+  Intake* body_intake = nullptr;
+  Op* body_op = nullptr;
+  size_t body_left = 0;
+
+ private:
+  [[nodiscard]] shm::ShmChannel& local() const noexcept { return static_cast<shm::ShmChannel&>(channel()); }
+
+  void on_frame(Bytes frame) override;
+  void on_closed(int reason) override;
+  void on_drained() override;
+  MutableBytes body_space(size_t left) override;
+  void on_body(size_t bytes) override;
+
+  Engine& engine_;
+};
+
+}  // namespace rdmo

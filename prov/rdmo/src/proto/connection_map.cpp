@@ -1,0 +1,183 @@
+#include "proto/connection_map.hpp"
+
+#include <sodium/utils.h>
+
+#include "os/error.hpp"
+#include "os/log.hpp"
+#include "os/random.hpp"
+
+namespace rdmo {
+namespace {
+
+using State = Connection::State;
+
+// Past this the oldest is dropped.
+constexpr size_t kMaxStrangers = 4096;
+constexpr Instant kEagerPeriod = std::chrono::milliseconds(100);
+// For a dead incarnation's connection to deliver its last frames and end by itself.
+constexpr Instant kRestartGrace = std::chrono::milliseconds(200);
+
+Connection* first_in_state(const Peer& peer, State state) {
+  const auto found = std::ranges::find(peer.connections, state, &Connection::state);
+  return found != peer.connections.end() ? *found : nullptr;
+}
+
+}  // namespace
+
+ConnectionMap::ConnectionMap(Port& port, Engine& engine, ConnectionEvents& events, const Address& self)
+    : port_(port), engine_(engine), events_(events), self_(self), incarnation_(random_value<uint64_t>()) {}
+
+Connection& ConnectionMap::adopt(std::unique_ptr<Channel> channel, State state, StateList& list) {
+  auto& connection = *new Connection(engine_, port_.agenda, std::move(channel));
+  connection.channel().set_receiver(connection);
+  connection.state = state;
+  list.push_back(connection);
+  all_.push_back(connection);
+  port_.links.count_channel(connection.channel().link(), 1);
+  eager_until_ = coarse_now() + kEagerPeriod;
+  return connection;
+}
+
+Fault ConnectionMap::dial(Peer& peer, size_t first_link, int error) {
+  const LinkList& links = port_.links.links();
+  for (size_t i = first_link; i < links.size(); ++i) {
+    if (!peer.address.offers(links[i]->kind())) continue;
+    std::unique_ptr<Channel> channel;
+    try {
+      channel = links[i]->dial(peer.address);
+    } catch (const Error& lack) {
+      log_warn("cannot dial by %s: %s", name_of(links[i]->kind()), lack.what());
+      error = lack.fi_errno();
+    }
+    if (!channel) continue;
+    Connection& connection = adopt(std::move(channel), State::kDialled, dialled_);
+    connection.next_link = i + 1;
+    connection.peer = PeerRef(&peer);
+    peer.dial = &connection;
+    peer.connections.push_back(&connection);
+    connection.outbox.send(
+        HelloFrame{.incarnation = incarnation_, .secret = peer.address.secret, .sender = self_});
+    return {};
+  }
+  log_info("no link reaches the endpoint at %s", peer.address.target.to_string().c_str());
+  const Fault fault = Fault::of_connection(error);
+  return fault.reason == Reason::kConnectionLost ? Fault{Reason::kUnreachable} : fault;
+}
+
+void ConnectionMap::on_accepted(std::unique_ptr<Channel> channel) {
+  if (stranger_count_ >= kMaxStrangers && !strangers_.empty()) port_.close(strangers_.front(), ECONNREFUSED);
+  adopt(std::move(channel), State::kStranger, strangers_);
+  ++stranger_count_;
+}
+
+void ConnectionMap::on_handshake(Connection& connection, Bytes frame) {
+  if (connection.state == State::kClosed) return;
+  if (connection.state == State::kStranger) return on_hello(connection, frame);
+  WelcomeFrame welcome;
+  if (connection.state != State::kDialled || !parse_whole(frame, welcome) ||
+      welcome.type != FrameType::kWelcome) {
+    return port_.reject(connection, "a frame before the handshake");
+  }
+  connection.incarnation = welcome.incarnation;
+  connection.peer->dial = nullptr;
+  open(connection);
+}
+
+void ConnectionMap::on_hello(Connection& connection, Bytes frame) {
+  HelloFrame hello;
+  const bool whole = parse_whole(frame, hello);
+  if (!whole || hello.type != FrameType::kHello || hello.version != kWireVersion || !hello.sender.valid()) {
+    return port_.reject(connection, "it does not speak this version of the wire protocol");
+  }
+  if (sodium_memcmp(hello.secret.data(), self_.secret.data(), hello.secret.size()) != 0) {
+    return port_.reject(connection, "it was meant for another endpoint, or lacks the address's secret");
+  }
+  PeerRef peer = port_.peers.with_address(hello.sender);
+  peer->connections.push_back(&connection);
+  connection.peer = std::move(peer);
+  --stranger_count_;
+  connection.incarnation = hello.incarnation;
+  connection.greeted_at = now();
+  connection.state = State::kGreeted;
+  connection.state_hook.unlink();
+  greeted_.push_back(connection);
+  port_.agenda.due = true;
+}
+
+// False if the answer has to wait.
+bool ConnectionMap::answer(Connection& connection) {
+  Peer& peer = *connection.peer;
+  if (peer.route != nullptr && peer.route->incarnation != connection.incarnation) {
+    if (now() >= connection.greeted_at + kRestartGrace) port_.close(*peer.route, ECONNRESET);
+    return false;
+  }
+  const bool from_ourselves = connection.incarnation == incarnation_;
+  if (peer.dial != nullptr && !from_ourselves) {
+    // If our dial wins, the peer drops this connection. If it fails, this one is still here.
+    if (incarnation_ > connection.incarnation) return false;
+    port_.close(*std::exchange(peer.dial, nullptr), ECONNRESET);
+  }
+  connection.outbox.send(WelcomeFrame{.incarnation = incarnation_});
+  open(connection);
+  return true;
+}
+
+void ConnectionMap::open(Connection& connection) {
+  Peer& peer = *connection.peer;
+  connection.state = State::kOpen;
+  connection.state_hook.unlink();
+  connection.was_open = true;
+  if (peer.route == nullptr) {
+    peer.route = &connection;
+    port_.stats.add(Stat::kConnections);
+  }
+  peer.lost = false;
+  peer.inject_waits = false;
+  peer.inject_fault = {};
+  events_.on_open(connection);
+}
+
+unsigned ConnectionMap::settle() {
+  unsigned work = 0;
+  do {
+    for (; !port_.closed.empty(); ++work) end(port_.closed.front());
+    for (auto next = greeted_.begin(); next != greeted_.end();) work += answer(*next++) ? 1 : 0;
+  } while (!port_.closed.empty());
+  return work;
+}
+
+Instant ConnectionMap::deadline() const noexcept {
+  const auto restarts = [](const Connection& connection) { return connection.peer->route != nullptr; };
+  return std::ranges::any_of(greeted_, restarts) ? now() + kRestartGrace : kNever;
+}
+
+void ConnectionMap::end(Connection& connection) {
+  const std::unique_ptr<Connection> owned(&connection);
+  Link& link = connection.channel().link();
+  connection.outbox.close();
+  port_.links.count_channel(link, -1);
+  if (!connection.peer) {
+    --stranger_count_;
+    return;
+  }
+  Peer& peer = *connection.peer;
+  std::erase(peer.connections, &connection);
+  const bool was_route = peer.route == &connection;
+  const bool was_dial = peer.dial == &connection;
+  if (was_route) peer.route = first_in_state(peer, State::kOpen);
+  if (was_dial) peer.dial = nullptr;
+  Fault fault = Fault::of_connection(connection.error);
+  if (connection.was_open) events_.on_lost(connection, fault);
+  if (was_route) {
+    peer.lost = peer.route == nullptr && !connection.said_bye;
+  } else {
+    // A peer whose Hello is waiting gets its route from that, unless that connection ends too.
+    const bool stranded =
+        peer.route == nullptr && peer.dial == nullptr && (was_dial || peer.waiting != 0 || peer.inject_waits);
+    if (!stranded || first_in_state(peer, State::kGreeted) != nullptr) return;
+    if (!port_.closing) fault = dial(peer, connection.next_link, connection.error);
+  }
+  if (fault) events_.on_no_route(peer, fault);
+}
+
+}  // namespace rdmo

@@ -1,0 +1,125 @@
+// Hands what a link delivers to the protocol that it is for.
+#include "proto/engine.hpp"
+
+namespace rdmo {
+namespace {
+
+// Far more than any window, so that a sum cannot wrap.
+constexpr size_t kMaxCredit = size_t{1} << 32;
+
+}  // namespace
+
+RDMO_INLINE void Engine::on_frame(Connection& connection, Bytes frame) {
+  if (connection.state != Connection::State::kOpen) [[unlikely]]
+    return connections_.on_handshake(connection, frame);
+  const auto type = load<FrameType>(frame.data());
+  if (type == FrameType::kEager) return inbox_.on_eager(connection, frame);
+  on_other(connection, type, frame);
+}
+
+// Apart from on_frame, so that a message does not pay for this one's stack frame.
+[[gnu::noinline]] void Engine::on_other(Connection& connection, FrameType type, Bytes frame) {
+  if (type == FrameType::kRequest) {
+    target_.on_request(connection, frame);
+  } else if (type == FrameType::kDone) {
+    operations_.on_done(connection, frame);
+  } else {
+    on_control(connection, type, frame);
+  }
+  if (connection.outbox.overflowing()) [[unlikely]]
+    port_.reject(connection, "it asks, and reads no answers");
+}
+
+void Engine::on_control(Connection& connection, FrameType type, Bytes frame) {
+  const auto with = [&]<class Frame>(Frame parsed, auto handle) {
+    parse_whole(frame, parsed) ? handle(parsed) : port_.reject(connection, "a frame of the wrong size");
+  };
+  switch (type) {
+    case FrameType::kSar:
+    case FrameType::kRendezvous:
+      return inbox_.on_large(connection, frame);
+    case FrameType::kData:
+    case FrameType::kBody:
+      return on_data(connection, frame);
+    case FrameType::kCredit:
+      return with(CreditFrame{}, [&](const CreditFrame& grant) {
+        connection.credit = std::min(connection.credit + grant.bytes, kMaxCredit);
+      });
+    case FrameType::kPull:
+      return with(PullFrame{}, [&](const PullFrame& pull) { operations_.on_pull(connection, pull); });
+    case FrameType::kFail:
+      return with(FailFrame{}, [&](const FailFrame& failure) { operations_.on_fail(connection, failure); });
+    case FrameType::kKeyQuery:
+      return with(KeyFrame{type}, [&](const KeyFrame& query) { direct_.on_query(connection, query.key); });
+    case FrameType::kKeyReply:
+      return with(KeyReplyFrame{},
+                  [&](const KeyReplyFrame& answer) { Direct::on_reply(connection, answer); });
+    case FrameType::kKeyRevoke:
+      return with(KeyFrame{type},
+                  [&](const KeyFrame& revoked) { Direct::on_revoke(connection, revoked.key); });
+    case FrameType::kBye:
+      connection.said_bye = true;
+      return port_.close(connection, ECONNRESET);
+    default:
+      return port_.reject(connection, "a frame of an unknown type");
+  }
+}
+
+void Engine::on_data(Connection& connection, Bytes frame) {
+  DataHeader header{};
+  if (!take(frame, header)) return port_.reject(connection, "a short frame");
+  const bool is_result = (header.flags & kReply) != 0;
+  if (header.type != FrameType::kBody) {
+    return is_result ? operations_.on_result(connection, header, frame)
+                     : intakes_.on_data(connection, header, frame);
+  }
+  uint64_t length = 0;
+  if (!connection.traits.bodies || connection.body_left != 0 || !parse_whole(frame, length) || length == 0) {
+    return port_.reject(connection, "a malformed body");
+  }
+  connection.body_left = length;
+  is_result ? operations_.on_result_body(connection, header, length)
+            : intakes_.on_body_header(connection, header);
+}
+
+void Connection::on_frame(Bytes frame) {
+  if (engine_.port_.closing) [[unlikely]]
+    return engine_.on_frame_while_closing(*this, frame);
+  try {
+    engine_.on_frame(*this, frame);
+  } catch (const std::bad_alloc&) {
+    engine_.port_.close(*this, ENOMEM);
+  }
+}
+
+// Two endpoints that close at once need not wait for each other.
+void Engine::on_frame_while_closing(Connection& connection, Bytes frame) noexcept {
+  if (load<FrameType>(frame.data()) == FrameType::kBye) port_.close(connection, ECONNRESET);
+}
+
+void Connection::on_closed(int reason) { engine_.port_.close(*this, reason); }
+
+void Connection::on_drained() {
+  if (!engine_.port_.closing) engine_.operations_.on_drained(*this);
+}
+
+MutableBytes Connection::body_space(size_t left) {
+  if (state != State::kOpen || engine_.port_.closing) return {};
+  if (left != body_left) {
+    engine_.port_.reject(*this, "a body of another length than its frame's");
+    return {};
+  }
+  if (body_intake != nullptr) return Intakes::body_space(*body_intake, left);
+  return body_op != nullptr ? Operations::body_space(*body_op, left) : MutableBytes();
+}
+
+void Connection::on_body(size_t bytes) {
+  if (state != State::kOpen || engine_.port_.closing) return;
+  body_left -= bytes;
+  Intake* intake = body_left != 0 ? body_intake : std::exchange(body_intake, nullptr);
+  Op* op = body_left != 0 ? body_op : std::exchange(body_op, nullptr);
+  if (op != nullptr) op->result_received += bytes;
+  if (intake != nullptr) engine_.intakes_.on_body(*intake, bytes);
+}
+
+}  // namespace rdmo

@@ -1,0 +1,163 @@
+#include "proto/engine.hpp"
+
+#include <thread>
+
+#include "os/log.hpp"
+
+namespace rdmo {
+namespace {
+
+constexpr unsigned kBusyRoundsPerLook = 32;
+constexpr Instant kLongestLinger = std::chrono::seconds(5);
+
+class Round {
+ public:
+  explicit Round(Agenda& agenda) : agenda_(agenda) { agenda_.in_progress = true; }
+  ~Round() { agenda_.in_progress = false; }
+
+ private:
+  Agenda& agenda_;
+};
+
+}  // namespace
+
+Engine::Engine(const PortOptions& options, const LinkOpener& opener, Address& self)
+    : port_(options, *this), self_(self) {
+  port_.links.open(opener, self_);
+  self = self_;
+  port_.regions.watch(*this);
+}
+
+Engine::~Engine() {
+  port_.regions.forget(*this);
+  port_.closing = true;
+  try {
+    linger();
+    for (Connection& connection : connections_.all()) port_.close(connection, ECONNRESET);
+    connections_.settle();
+    if (port_.settings.stats) port_.stats.print();
+  } catch (const std::exception& error) {
+    log_warn("closing an endpoint: %s", error.what());
+  }
+}
+
+// The peers are owed our answers to what we have applied, and the sends that we have called complete.
+void Engine::linger() {
+  for (Connection& connection : connections_.all()) {
+    if (connection.state != Connection::State::kOpen) port_.close(connection, ECONNRESET);
+  }
+  connections_.settle();
+  for (Connection& connection : connections_.all()) connection.outbox.send_last(ByeFrame{});
+  const Instant deadline = now() + std::min<Instant>(kLongestLinger, port_.settings.timeout);
+  const auto owed = [](const Connection& connection) {
+    return connection.state == Connection::State::kOpen &&
+           (connection.outbox.owes_replies() || connection.channel().unsent());
+  };
+  for (port_.links.flush(); std::ranges::any_of(connections_.all(), owed) && now() < deadline;
+       port_.links.flush()) {
+    const unsigned work = port_.links.dispatch() + port_.links.tick(now()) + port_.links.progress() +
+                          Outbox::pump_all(port_.agenda);
+    if (work == 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+}
+
+unsigned Engine::progress() {
+  const Round round(port_.agenda);
+  const bool woken = !sleepers_.empty();
+  unsigned work = woken ? look_around(true) : 0;
+  work += port_.links.progress();
+  // The clock is kept off the path from a message to its completion.
+  if (!woken && (work == 0 || ++busy_rounds_ % kBusyRoundsPerLook == 0)) work += look_around(false);
+  if (port_.agenda.due) work += do_chores();
+  port_.links.flush();
+  if (woken && work != 0) wake_sleepers();
+  return work;
+}
+
+// Sockets and timers.
+RDMO_INLINE unsigned Engine::look_around(bool woken) {
+  const Instant time = coarse_now();
+  const bool tick = std::exchange(last_tick_, time) != time;
+  if (!tick && !woken && !connections_.shaking_hands(time)) [[likely]]
+    return 0;
+  const unsigned events = port_.links.dispatch();
+  return events + (tick || (woken && events != 0) ? port_.links.tick(now()) : 0);
+}
+
+unsigned Engine::do_chores() {
+  UpdateServer& updates = target_.updates();
+  unsigned work = 0;
+  if (connections_.unsettled()) work += connections_.settle();
+  if (intakes_.busy()) work += intakes_.pump();
+  if (updates.busy()) work += updates.pump();
+  if (!port_.waiting.empty()) work += initiator_.pump();
+  work += Outbox::pump_all(port_.agenda);
+  port_.agenda.due = connections_.unsettled() || intakes_.busy() || updates.busy() ||
+                     !port_.waiting.empty() || !port_.agenda.outboxes.empty();
+  return work;
+}
+
+void Engine::send_owed() {
+  Outbox::pump_all(port_.agenda);
+  if (port_.agenda.due || port_.links.has_remote()) wake_sleepers();
+}
+
+bool Engine::arm(Waiter& waiter) {
+  if (std::ranges::find(sleepers_, &waiter) == sleepers_.end()) sleepers_.push_back(&waiter);
+  port_.links.arm(std::min(target_.updates().next_look(), connections_.deadline()));
+  return progress() == 0;
+}
+
+void Engine::wake_sleepers() noexcept {
+  for (const Waiter* waiter : sleepers_) waiter->ring();
+  sleepers_.clear();
+}
+
+void Engine::look_for(Peer& peer) {
+  if (connections_.reach(peer)) on_no_route(peer, {Reason::kConnectionLost});
+  wake_sleepers();
+}
+
+void Engine::on_lost(Connection& connection, Fault fault) {
+  operations_.on_lost(connection, fault);
+  while (!connection.tasks.empty()) connection.tasks.front().abandon(fault);
+  inbox_.on_lost(connection, fault);
+  credits_.close(connection);
+}
+
+void Engine::on_no_route(Peer& peer, Fault fault) {
+  initiator_.fail_waiting(peer, fault);
+  if (peer.lost)
+    inbox_.receives().fail_directed(
+        peer, fault.reason == Reason::kUnreachable ? Fault{Reason::kConnectionLost} : fault);
+}
+
+void Engine::on_closing(const Region& region) noexcept {
+  if (region.users != 0) {
+    try {
+      target_.on_closing(region);
+      target_.updates().pump();
+      send_owed();
+    } catch (const std::exception& error) {
+      // Without memory for the answers, only ending the connections stops their transfers.
+      log_warn("closing a region: %s", error.what());
+      for (Connection& connection : connections_.all()) port_.close(connection, ENOMEM);
+      connections_.settle();
+    }
+  }
+  on_changed(region);
+}
+
+void Engine::on_changed(const Region& region) noexcept {
+  if (!port_.pins.forget(region)) return;
+  for (Connection& connection : connections_.all()) {
+    try {
+      Direct::revoke(connection, region);
+    } catch (const std::bad_alloc&) {
+      port_.close(connection, ENOMEM);
+    }
+  }
+  wake_sleepers();
+}
+
+}  // namespace rdmo

@@ -1,0 +1,83 @@
+// An enabled endpoint: it puts the protocols together, and runs them in rounds of progress.
+#pragma once
+
+#include "proto/inbox.hpp"
+#include "proto/initiator.hpp"
+#include "proto/target.hpp"
+
+namespace rdmo {
+
+// Every call needs the domain's lock.
+class Engine final : public Progressor, ChannelSink, ConnectionEvents, RegionWatcher, Immovable {
+ public:
+  // `self` gets its port and links.
+  Engine(const PortOptions& options, const LinkOpener& opener, Address& self);
+  // Gives what is still to be sent a moment to leave. Operations that have not ended are dropped.
+  ~Engine();
+
+  Port& port() noexcept { return port_; }
+  Initiator& initiator() noexcept { return initiator_; }
+  Inbox& inbox() noexcept { return inbox_; }
+  [[nodiscard]] const Operations& operations() const noexcept { return operations_; }
+
+  // Something waits to hear from a peer that has died. It fails, unless the peer is back.
+  void look_for(Peer& peer);
+
+  // These end the application's calls. A sleeper is woken if the call has left something to do that no event
+  // would announce.
+  RDMO_INLINE void after_post(const Peer& peer) {
+    if (sleepers_.empty()) [[likely]]
+      return;
+    if (peer.route == nullptr || peer.route->link_kind != LinkKind::kShm || port_.agenda.due) wake_sleepers();
+  }
+  // It also sends the replies that the call owes to peers, since it may be the last call for a while.
+  RDMO_INLINE void after_receive() {
+    if (port_.agenda.due || !sleepers_.empty()) [[unlikely]]
+      send_owed();
+  }
+
+  unsigned progress() override;
+  bool arm(Waiter& waiter) override;
+  void forget(Waiter& waiter) noexcept override { std::erase(sleepers_, &waiter); }
+  [[nodiscard]] int fd() const noexcept override { return port_.links.fd(); }
+
+ private:
+  friend class Connection;
+
+  unsigned look_around(bool woken);
+  unsigned do_chores();
+  void send_owed();
+  void wake_sleepers() noexcept;
+  void linger();
+
+  void on_frame(Connection& connection, Bytes frame);
+  void on_other(Connection& connection, FrameType type, Bytes frame);
+  void on_control(Connection& connection, FrameType type, Bytes frame);
+  void on_frame_while_closing(Connection& connection, Bytes frame) noexcept;
+  void on_data(Connection& connection, Bytes frame);
+
+  void on_accepted(std::unique_ptr<Channel> channel) override {
+    connections_.on_accepted(std::move(channel));
+  }
+  void on_open(Connection& connection) override { credits_.open(connection); }
+  void on_lost(Connection& connection, Fault fault) override;
+  void on_no_route(Peer& peer, Fault fault) override;
+  void on_closing(const Region& region) noexcept override;
+  void on_changed(const Region& region) noexcept override;
+
+  std::vector<Waiter*> sleepers_;  // Those that have armed us, and count on nothing having happened since.
+  unsigned busy_rounds_ = 0;
+  Instant last_tick_{};
+  Port port_;
+  Address self_;
+  Operations operations_{port_};
+  Credits credits_{port_};
+  Intakes intakes_{port_};
+  Direct direct_{port_};
+  ConnectionMap connections_{port_, *this, *this, self_};
+  Initiator initiator_{port_, operations_, direct_, connections_};
+  Inbox inbox_{port_, credits_, intakes_};
+  Target target_{port_, intakes_};
+};
+
+}  // namespace rdmo

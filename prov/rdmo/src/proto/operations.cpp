@@ -1,0 +1,116 @@
+#include "proto/operations.hpp"
+
+namespace rdmo {
+
+void Op::keep(const Post& from) {
+  if (&from == &post) return;
+  if (from.is_request) piece_list.assign(from.pieces, from.pieces + from.header.pieces);
+  post = from;
+  post.pieces = piece_list.data();
+  keep_buffers(from);
+}
+
+void Op::on_streamed(bool left) { owner.on_streamed(*this, left); }
+
+void Op::on_end(End end) { owner.on_direct_end(*this, end); }
+
+void Operations::grow() {
+  // So that retire never allocates.
+  if (free_.capacity() <= by_id_.size()) free_.reserve(2 * by_id_.size() + 64);
+  by_id_.push_back(std::make_unique<Op>(*this, static_cast<OpId>(by_id_.size())));
+  free_.push_back(by_id_.back().get());
+}
+
+void Operations::fail(Op& op, Fault fault) {
+  const Receipt receipt = op.post.receipt;
+  Peer& peer = *op.peer;
+  if (op.post.is_request && receipt.entry != Receipt::Entry::kAlways && !peer.unreported)
+    peer.unreported = fault;
+  retire(op);
+  if (!port_.closing) port_.reporter.fail(receipt, fault);
+}
+
+void Operations::on_fail(Connection& connection, const FailFrame& frame) {
+  if (frame.reason == Reason::kNone) return port_.reject(connection, "a failure without a reason");
+  if (Op* op = awaited(connection, frame.id)) fail(*op, {frame.reason, frame.piece});
+}
+
+void Operations::on_pull(Connection& connection, const PullFrame& frame) {
+  Op* op = awaited(connection, frame.id);
+  if (op == nullptr) return;
+  // An inject's buffer is the caller's again, and the peer never asks for one.
+  const bool pullable = op->post.data.bytes > kNeverPulledBytes;
+  if (!pullable || frame.offset >= frame.end || frame.end > op->post.data.bytes) {
+    return port_.reject(connection, "a request for data that was not offered");
+  }
+  connection.outbox.start(*op, op->id, 0, op->post.data, frame.offset, frame.end);
+}
+
+Op* Operations::awaiting_result(Connection& connection, const DataHeader& header, size_t length) {
+  Op* op = awaited(connection, header.id);
+  if (op == nullptr) return nullptr;
+  if (header.offset == op->result_received && length <= op->post.result.bytes - op->result_received)
+    return op;
+  port_.reject(connection, "a result that was not asked for");
+  return nullptr;
+}
+
+void Operations::on_result(Connection& connection, const DataHeader& header, Bytes data) {
+  Op* op = awaiting_result(connection, header, data.size());
+  if (op == nullptr) return;
+  Cursor(op->post.result.list, op->result_received).write(data);
+  op->result_received += data.size();
+  if ((header.flags & kLast) == 0) return port_.stats.add(Stat::kStreamBytes, data.size());
+  op->result_received == op->post.result.bytes ? succeed(*op)
+                                               : port_.reject(connection, "a result is incomplete");
+}
+
+void Operations::on_result_body(Connection& connection, const DataHeader& header, size_t length) {
+  connection.body_op = awaiting_result(connection, header, length);
+  port_.stats.add(Stat::kStreamBytes, length);
+}
+
+MutableBytes Operations::body_space(Op& op, size_t left) noexcept {
+  return Cursor(op.post.result.list, op.result_received).run(left);
+}
+
+void Operations::on_streamed(Op& op, bool left) {
+  if (op.state != Op::State::kSending) return;
+  if (left) return succeed(op);
+  op.hook.unlink();
+  op.state = Op::State::kHeld;
+  op.connection->held.push_back(op);
+}
+
+void Operations::on_direct_end(Op& op, RdmaJob::End end) {
+  if (end == RdmaJob::End::kDone) {
+    port_.stats.add(Stat::kDirect);
+    return succeed(op);
+  }
+  // The executor has the last word, and knows why.
+  op.connection->remote_regions.erase(op.post.pieces->key);
+  land(op);
+  op.hook.unlink();
+  op.state = Op::State::kQueued;
+  op.by_frames_only = true;
+  Peer& peer = *op.peer;
+  peer.requests.push_front(op);
+  ++peer.waiting;
+  port_.remind_of(peer);
+}
+
+void Operations::on_drained(Connection& connection) {
+  while (!connection.held.empty()) succeed(connection.held.front());
+}
+
+void Operations::on_lost(Connection& connection, Fault fault) {
+  for (OpList* list : {&connection.ops, &connection.held}) {
+    while (!list->empty()) {
+      Op& op = list->front();
+      if (op.post.is_request && op.post.header.is_append()) op.peer->appends_lost = true;
+      fail(op, fault);
+    }
+  }
+}
+
+}  // namespace rdmo

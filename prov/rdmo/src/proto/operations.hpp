@@ -1,0 +1,115 @@
+// The operations that we have started: their ids, the peer's answers to them, and their ends.
+#pragma once
+
+#include "proto/port.hpp"
+
+namespace rdmo {
+
+class Operations : Immovable {
+ public:
+  explicit Operations(Port& port) : port_(port) {}
+
+  [[nodiscard]] size_t room() const noexcept { return kMaxOperations - live_; }
+
+  // There is room. The operation counts as active, and is in no list.
+  RDMO_INLINE Op& begin(Peer& peer, const Post& post) {
+    if (free_.empty()) [[unlikely]]
+      grow();
+    Op& op = *free_.back();
+    free_.pop_back();
+    ++live_;
+    ++peer.active;
+    op.peer = PeerRef(&peer);
+    op.state = Op::State::kQueued;
+    op.post.receipt = post.receipt;
+    op.post.is_request = post.is_request;
+    op.post.header.verb = post.header.verb;
+    op.result_received = 0;
+    op.keep_buffers(post);
+    return op;
+  }
+
+  // It is in no queue of its peer's, and has gone out on `connection`.
+  RDMO_INLINE static void launch(Op& op, Connection& connection, Op::State state) noexcept {
+    op.connection = &connection;
+    op.state = state;
+    (state == Op::State::kHeld ? connection.held : connection.ops).push_back(op);
+    if (op.post.is_request) ++op.peer->requests_in_flight;
+  }
+
+  RDMO_INLINE void succeed(Op& op) {
+    if (op.outcome) [[unlikely]]
+      return fail(op, op.outcome);
+    const Receipt receipt = op.post.receipt;
+    retire(op);
+    port_.reporter.succeed(receipt);
+  }
+  void fail(Op& op, Fault fault);
+  // Ends it without a word.
+  RDMO_INLINE void retire(Op& op) noexcept {
+    Peer& peer = *op.peer;
+    if (op.connection != nullptr) land(op);
+    if (op.state != Op::State::kFenced) --peer.active;
+    op.hook.unlink();
+    op.state = Op::State::kFree;
+    op.by_frames_only = false;
+    op.outcome = {};
+    op.peer = {};
+    free_.push_back(&op);
+    --live_;
+  }
+
+  // The peer's frames.
+  RDMO_INLINE void on_done(Connection& connection, Bytes frame) {
+    DoneHeader header;
+    if (!take(frame, header)) return port_.reject(connection, "a short frame");
+    for (OpId id = 0; take(frame, id);) {
+      Op* op = awaited(connection, id);
+      if (op == nullptr) return;
+      if (op->result_received != op->post.result.bytes)
+        return port_.reject(connection, "a result is incomplete");
+      succeed(*op);
+    }
+  }
+  void on_fail(Connection& connection, const FailFrame& frame);
+  void on_pull(Connection& connection, const PullFrame& frame);
+  void on_result(Connection& connection, const DataHeader& header, Bytes data);
+  void on_result_body(Connection& connection, const DataHeader& header, size_t length);
+  static MutableBytes body_space(Op& op, size_t left) noexcept;
+
+  // The link's news.
+  void on_streamed(Op& op, bool left);
+  void on_direct_end(Op& op, RdmaJob::End end);
+  void on_drained(Connection& connection);
+  void on_lost(Connection& connection, Fault fault);
+
+ private:
+  void grow();
+  Op* awaiting_result(Connection& connection, const DataHeader& header, size_t length);
+
+  // Rejects the connection if there is none.
+  RDMO_INLINE Op* awaited(Connection& connection, OpId id) noexcept {
+    Op* op = id < by_id_.size() ? by_id_[id].get() : nullptr;
+    if (op != nullptr && op->connection == &connection && op->state == Op::State::kAwaited) [[likely]]
+      return op;
+    port_.reject(connection, "an answer to no operation");
+    return nullptr;
+  }
+
+  // The reverse of launch.
+  RDMO_INLINE static void land(Op& op) noexcept {
+    Connection& connection = *std::exchange(op.connection, nullptr);
+    if (op.stream_hook.is_linked()) connection.outbox.cancel(op);
+    if (connection.body_op == &op) connection.body_op = nullptr;
+    if (op.post.is_request) --op.peer->requests_in_flight;
+    if (op.peer->barrier == &op) op.peer->barrier = nullptr;
+    if (!op.pins.empty()) op.pins.clear();
+  }
+
+  Port& port_;
+  std::vector<Op*> free_;
+  size_t live_ = 0;
+  std::vector<std::unique_ptr<Op>> by_id_;
+};
+
+}  // namespace rdmo

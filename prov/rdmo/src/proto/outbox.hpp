@@ -1,0 +1,105 @@
+// The sending side of a connection: it keeps the replies and the large data that a full link cannot take now.
+#pragma once
+
+#include <list>
+#include <vector>
+
+#include "base/iov.hpp"
+#include "link/link.hpp"
+#include "wire/frames.hpp"
+#include "wire/limits.hpp"
+
+namespace rdmo {
+
+class Outbox;
+
+// What an endpoint has left for the end of a round of progress.
+struct Agenda {
+  bool due = false;          // Somebody has a chore.
+  bool in_progress = false;  // Frames may be held, since the links are flushed at its end.
+  std::vector<Outbox*> outboxes;
+};
+
+// Large data on its way out. It is read as the link takes it.
+class Stream {
+ public:
+  // The link has all of it; `left` is as from Channel::commit. The stream may be destroyed in here.
+  virtual void on_streamed(bool left) = 0;
+
+  ListHook stream_hook;
+
+ protected:
+  ~Stream() = default;
+
+ private:
+  friend class Outbox;
+
+  DataHeader next_{};
+  uint64_t end_ = 0;
+  Cursor cursor_;
+};
+
+class Outbox : Immovable {
+ public:
+  Outbox(Agenda& agenda, std::unique_ptr<Channel> channel) : channel_(std::move(channel)), agenda_(agenda) {}
+  ~Outbox() { close(); }
+
+  // Null once it is closed.
+  [[nodiscard]] Channel* channel() const noexcept { return channel_.get(); }
+  void close() noexcept;
+
+  // Success is reported in batches, at the end of progress.
+  RDMO_INLINE void done(OpId id) {
+    if (done_.empty()) enlist();
+    done_.push_back(id);
+  }
+  void fail(OpId id, Fault fault) { send(FailFrame{.reason = fault.reason, .piece = fault.piece, .id = id}); }
+
+  // These go now or later, in order, and after every earlier `done`.
+  template <Plain T>
+  void send(const T& frame) {
+    send(bytes_of(frame), {});
+  }
+  void send(Bytes header, const Buffers& data);
+
+  // Drops the streams. The frame follows the replies that are owed, but is not worth waiting for by itself.
+  void send_last(const ByeFrame& bye);
+
+  // Sends `data` from `offset` to `end`, in frames with these DataFlags. A stream under way starts again.
+  void start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, uint64_t offset, uint64_t end);
+  // On return its memory is not read again.
+  void cancel(Stream& stream) noexcept;
+
+  // Sends what the link takes now, and returns how much that was.
+  unsigned pump();
+  // For the agenda's outboxes. Returns as pump.
+  static unsigned pump_all(Agenda& agenda);
+
+  [[nodiscard]] bool owes_replies() const noexcept { return !done_.empty() || !deferred_.empty(); }
+  // A peer that keeps to its limit of operations cannot cause this.
+  [[nodiscard]] bool overflowing() const noexcept { return deferred_.size() > 4 * kMaxOperations; }
+
+ private:
+  [[nodiscard]] Urgency urgency() const noexcept {
+    return agenda_.in_progress ? Urgency::kHold : Urgency::kNow;
+  }
+  [[nodiscard]] bool idle() const noexcept { return !owes_replies() && streams_.empty() && body_left_ == 0; }
+  void enlist();
+  void send_done();
+  void send_in_order(Bytes header, const Buffers& data);
+  size_t advance(Stream& stream);
+  size_t continue_body();
+
+  std::unique_ptr<Channel> channel_;
+  std::vector<OpId> done_;
+  Agenda& agenda_;
+  bool listed_ = false;
+  std::list<std::vector<std::byte>> deferred_;
+  List<Stream, &Stream::stream_hook> streams_;
+  // The body that the link is waiting for. If its stream is cancelled, zeros take the place of the rest.
+  Stream* body_stream_ = nullptr;
+  const std::byte* body_ = nullptr;
+  size_t body_left_ = 0;
+};
+
+}  // namespace rdmo

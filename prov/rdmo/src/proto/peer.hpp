@@ -1,0 +1,76 @@
+// Another endpoint, known by its address, whether or not the application has inserted that.
+#pragma once
+
+#include <unordered_map>
+
+#include "proto/address_book.hpp"
+#include "proto/op.hpp"
+
+namespace rdmo {
+
+class PeerTable;
+
+struct Peer : PeerCount, Immovable {
+  Peer(PeerTable& owner, const Address& its) : address(its), table(owner) {}
+
+  // Nothing that was posted earlier stands in a new operation's way.
+  [[nodiscard]] bool clear() const noexcept { return route != nullptr && waiting == 0 && barrier == nullptr; }
+
+  Connection* route = nullptr;  // Open. Our operations take it.
+  size_t waiting = 0;           // Operations in the three queues.
+  const Op* barrier = nullptr;  // A request that those behind it must not overtake.
+  size_t active = 0;            // Operations that have not ended, but for the fenced ones.
+  size_t requests_in_flight = 0;
+
+  OpList fenced;  // From an FI_FENCE on.
+  OpList messages;
+  OpList requests;
+  ListHook waiting_hook;
+
+  Fault unreported;           // For the next flush.
+  bool appends_lost = false;  // With a connection, since the last flush.
+  bool inject_waits = false;  // For the dial, which has nobody else to tell of its failure.
+  Fault inject_fault;
+
+  Connection* dial = nullptr;
+  std::vector<Connection*> connections;  // All of them, open or not.
+  bool lost = false;                     // It was connected, and went without a Bye.
+
+  fi_addr_t index = FI_ADDR_NOTAVAIL;
+  uint64_t index_edition = 0;
+  const Address address;
+  PeerTable& table;
+};
+
+class PeerTable final : AddressBook::Watcher, Immovable {
+ public:
+  explicit PeerTable(AddressBook& book) : book_(book) { book_.watch(*this); }
+  ~PeerTable();
+
+  // Null if the address vector has no such entry.
+  RDMO_INLINE Peer* at(fi_addr_t index) {
+    if (index < by_index_.size() && by_index_[index]) [[likely]]
+      return &*by_index_[index];
+    return first_use(index);
+  }
+
+  PeerRef with_address(const Address& address);
+
+  fi_addr_t index_of(Peer& peer) const noexcept {
+    if (std::exchange(peer.index_edition, book_.edition()) != book_.edition())
+      peer.index = book_.find(peer.address);
+    return peer.index;
+  }
+
+ private:
+  friend class PeerRef;
+
+  Peer* first_use(fi_addr_t index);
+  void on_removed(fi_addr_t index) noexcept override;
+
+  std::vector<PeerRef> by_index_;
+  std::unordered_map<Address, Peer, AddressHash> peers_;
+  AddressBook& book_;
+};
+
+}  // namespace rdmo

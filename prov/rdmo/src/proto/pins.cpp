@@ -1,0 +1,26 @@
+#include "proto/pins.hpp"
+
+namespace rdmo {
+
+const std::shared_ptr<Pin>& Pins::Slot::get(Link& link, const Region& region, unsigned access) {
+  if (!std::exchange(tried, true) && region.length != 0) pin = link.pin({region.base, region.length}, access);
+  return pin;
+}
+
+std::shared_ptr<Pin> Pins::for_transfer(Link& link, const void* descriptor, MutableBytes memory) {
+  const Region* region = regions_.holding(descriptor, memory);
+  return region != nullptr ? cache_[region->serial].transfer.get(link, *region, kPinLocalWrite) : nullptr;
+}
+
+std::shared_ptr<Pin> Pins::for_rendezvous(Link& link, const void* descriptor, MutableBytes memory) {
+  if (const Region* region = regions_.holding(descriptor, memory)) {
+    if (const auto& pin = cache_[region->serial].rendezvous.get(link, *region, kPinRemoteRead)) return pin;
+  }
+  return link.pin(memory, kPinRemoteRead);
+}
+
+const Pin* Pins::for_peers(Link& link, const Region& region, unsigned access) {
+  return cache_[region.serial].peers.get(link, region, access).get();
+}
+
+}  // namespace rdmo

@@ -1,0 +1,59 @@
+// What an endpoint's protocols have in common.
+#pragma once
+
+#include "completion/reporter.hpp"
+#include "link/link_set.hpp"
+#include "proto/connection.hpp"
+#include "proto/pins.hpp"
+#include "proto/stats.hpp"
+
+namespace rdmo {
+
+// Beyond send after send and the orders among atomics, which always hold.
+enum class Ordering : uint8_t {
+  kBasic,
+  kOneSided,  // All one-sided operations to a peer take effect in order.
+  kAll,       // And messages keep their place among them.
+};
+
+// What the application chose for an endpoint.
+struct PortOptions {
+  const Settings& settings;
+  RegionTable& regions;
+  AddressBook& book;
+  Reporter reporter;
+  Ordering ordering = Ordering::kBasic;
+  bool sources = false;        // FI_SOURCE
+  bool source_errors = false;  // FI_SOURCE_ERR
+};
+
+struct Port : PortOptions, Immovable {
+  Port(const PortOptions& options, ChannelSink& sink)
+      : PortOptions(options), links(settings, sink), peers(book), pins(regions) {}
+
+  // The connection is ended at the end of this round of progress, or of the next.
+  void close(Connection& connection, int error) noexcept;
+  // The peer has sent what no rdmo would. That costs it this connection.
+  [[gnu::cold]] void reject(Connection& connection, const char* what) noexcept;
+
+  // Its queues are tried in each round of progress, until they are empty.
+  void remind_of(Peer& peer) noexcept {
+    if (!peer.waiting_hook.is_linked()) waiting.push_back(peer);
+    agenda.due = true;
+  }
+
+  [[nodiscard]] fi_addr_t source_of(Peer& peer) const noexcept {
+    return sources ? peers.index_of(peer) : FI_ADDR_NOTAVAIL;
+  }
+
+  Agenda agenda;
+  bool closing = false;  // Operations are dropped without a word.
+  Stats stats;
+  LinkSet links;
+  PeerTable peers;
+  Pins pins;
+  List<Connection, &Connection::state_hook> closed;
+  List<Peer, &Peer::waiting_hook> waiting;
+};
+
+}  // namespace rdmo

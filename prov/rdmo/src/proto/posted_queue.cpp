@@ -1,0 +1,54 @@
+#include "proto/posted_queue.hpp"
+
+namespace rdmo {
+namespace {
+
+// Empty indexes are kept up to this many, as their shapes come back.
+constexpr size_t kIndexesKept = 8;
+
+BucketLinks<Receive>& links_of(Receive& receive) { return receive.links; }
+
+}  // namespace
+
+Receive* PostedQueue::search(uint64_t tag, const PeerCount* source) {
+  Receive* oldest = nullptr;
+  if (!indexed_.empty()) {
+    for (const Index& each : indexes_) {
+      Receive* first = each.buckets.first(each.shape.key(tag, source));
+      if (first != nullptr && (oldest == nullptr || first->order < oldest->order)) oldest = first;
+    }
+    if (oldest != nullptr) return oldest;
+  }
+  size_t passed = 0;
+  for (Receive& receive : fresh_) {
+    if (receive.pattern().matches(tag, source)) {
+      oldest = &receive;
+      break;
+    }
+    ++passed;
+  }
+  if (passed > kEntriesScanned) {
+    for (; passed != 0; --passed) index(fresh_.front());
+  }
+  return oldest;
+}
+
+void PostedQueue::index(Receive& receive) {
+  const Shape shape = Shape::of(receive.pattern());
+  auto found = std::ranges::find(indexes_, shape, &Index::shape);
+  if (found == indexes_.end()) found = indexes_.insert(found, Index{shape, {}});
+  found->buckets.push(shape.key(receive.tag, receive.source.identity()), receive, links_of);
+  receive.order = ++orders_;
+  receive.hook.unlink();
+  indexed_.push_back(receive);
+}
+
+void PostedQueue::unindex(Receive& receive) noexcept {
+  const Shape shape = Shape::of(receive.pattern());
+  const auto found = std::ranges::find(indexes_, shape, &Index::shape);
+  found->buckets.remove(shape.key(receive.tag, receive.source.identity()), receive, links_of);
+  receive.order = 0;
+  if (found->buckets.empty() && indexes_.size() > kIndexesKept) indexes_.erase(found);
+}
+
+}  // namespace rdmo

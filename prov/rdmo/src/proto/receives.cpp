@@ -1,0 +1,105 @@
+#include "proto/receives.hpp"
+
+namespace rdmo {
+
+Receives::~Receives() {
+  for (PostedQueue& queue : queues_) {
+    queue.for_each([&](Receive& receive) {
+      destroy(receive);
+      return true;
+    });
+  }
+}
+
+Receive& Receives::carve(Receive& whole, size_t length) {
+  Receive& part = make();
+  part.context = whole.context;
+  part.bytes = std::min(length, whole.bytes);
+  part.count = 1;
+  part.list[0] = {whole.list[0].iov_base, part.bytes};
+  part.descriptor = whole.descriptor;
+  part.tagged = false;
+  part.reports = whole.reports;
+  part.whole = &whole;
+  ++whole.parts;
+  whole.list[0].iov_base = static_cast<std::byte*>(whole.list[0].iov_base) + part.bytes;
+  whole.bytes -= part.bytes;
+  if (whole.bytes < whole.minimum || whole.bytes == 0) queue_of(false).remove(whole);
+  return part;
+}
+
+void Receives::finish(Receive& receive, const Envelope& envelope, Peer& sender, Fault fault) {
+  fi_cq_tagged_entry entry = entry_for(receive.context, envelope);
+  Failure failure{fault};
+  if (fault) {
+    entry.len = 0;
+  } else if (envelope.length > receive.bytes && !receive.discards) {
+    entry.len = receive.bytes;
+    failure = {{Reason::kTruncated}, envelope.length - receive.bytes};
+  }
+  // A multi-receive buffer is released by the last entry for it, whichever of its messages that is.
+  Receive* whole = receive.whole;
+  const bool last = whole != nullptr && --whole->parts == 0 && !whole->hook.is_linked();
+  if (whole != nullptr) entry.buf = receive.list[0].iov_base;
+  if (last && !whole->withdrawn) entry.flags |= FI_MULTI_RECV;
+  if (!port_.closing) report(receive, entry, sender, failure);
+  destroy(receive);
+  if (last) whole->withdrawn ? withdraw(*whole, whole->withdrawn) : destroy(*whole);
+}
+
+void Receives::report(const Receive& receive, const fi_cq_tagged_entry& entry, Peer& sender,
+                      Failure failure) {
+  CompletionQueue* queue = port_.reporter.receive;
+  const fi_addr_t source = port_.source_of(sender);
+  const bool received = !failure.fault;
+  if (received && source == FI_ADDR_NOTAVAIL && port_.source_errors)
+    failure = {{Reason::kUnknownSource}, 0, sender.address};
+  if (queue != nullptr && failure.fault) {
+    queue->push_failure(entry, source, failure);
+  } else if (receive.reports) {
+    queue->push() = {entry, source, false};
+  } else if (queue != nullptr && (entry.flags & FI_MULTI_RECV) != 0) {
+    queue->push() = {{entry.op_context, FI_MULTI_RECV, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL, false};
+  }
+  port_.reporter.count(Tally::kReceive, received);
+}
+
+void Receives::withdraw(Receive& receive, Fault fault) {
+  if (receive.hook.is_linked()) queue_of(receive.tagged).remove(receive);
+  if (receive.multi && receive.parts != 0) {
+    receive.withdrawn = fault;
+    return;
+  }
+  const uint64_t flags =
+      FI_RECV | (receive.tagged ? FI_TAGGED : FI_MSG) | (receive.multi ? FI_MULTI_RECV : 0);
+  const fi_cq_tagged_entry entry{receive.context, flags, 0, nullptr, 0, receive.tag};
+  const fi_addr_t source = receive.source ? port_.source_of(*receive.source) : FI_ADDR_NOTAVAIL;
+  destroy(receive);
+  if (port_.closing) return;
+  if (CompletionQueue* queue = port_.reporter.receive) queue->push_failure(entry, source, {fault});
+  port_.reporter.count(Tally::kReceive, false);
+}
+
+bool Receives::cancel(const void* context) {
+  bool found = false;
+  for (PostedQueue& queue : queues_) {
+    if (found) break;
+    queue.for_each([&](Receive& receive) {
+      found = receive.context == context;
+      if (found) withdraw(receive, {Reason::kCancelled});
+      return !found;
+    });
+  }
+  return found;
+}
+
+void Receives::fail_directed(const Peer& peer, Fault fault) {
+  for (PostedQueue& queue : queues_) {
+    queue.for_each([&](Receive& receive) {
+      if (receive.source.identity() == &peer) withdraw(receive, fault);
+      return true;
+    });
+  }
+}
+
+}  // namespace rdmo

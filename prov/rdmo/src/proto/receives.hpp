@@ -1,0 +1,83 @@
+// The life of a posted buffer: its queue, the parts of a multi-receive buffer, and its completion.
+#pragma once
+
+#include "base/pool.hpp"
+#include "proto/port.hpp"
+#include "proto/posted_queue.hpp"
+
+namespace rdmo {
+
+inline constexpr size_t kMaxReceives = size_t{1} << 20;
+
+class Receives : Immovable {
+ public:
+  explicit Receives(Port& port) : port_(port) {}
+  ~Receives();
+
+  [[nodiscard]] size_t room() const noexcept { return kMaxReceives - std::min(count_, kMaxReceives); }
+
+  RDMO_INLINE Receive& make() {
+    Receive& receive = pool_.make();
+    ++count_;
+    return receive;
+  }
+  void post(Receive& receive) noexcept { queue_of(receive.tagged).push(receive); }
+
+  // The buffer for a message, if one is posted.
+  RDMO_INLINE Receive* match(const Envelope& envelope, const PeerCount* sender) {
+    Receive* receive = queue_of((envelope.header.flags & kTagged) != 0).find(envelope.header.tag, sender);
+    return receive != nullptr ? &take(*receive, envelope.length) : nullptr;
+  }
+
+  // Takes a posted receive out of its queue, or the part of a multi-receive buffer that a message needs.
+  RDMO_INLINE Receive& take(Receive& receive, size_t length) {
+    if (receive.multi) [[unlikely]]
+      return carve(receive, length);
+    queue_of(receive.tagged).remove(receive);
+    return receive;
+  }
+
+  // The buffer has the message, or as much as fits. This ends the receive.
+  RDMO_INLINE void complete(Receive& receive, const Envelope& envelope, Peer& sender) {
+    if (envelope.length > receive.bytes || receive.whole != nullptr || port_.source_errors) [[unlikely]] {
+      return finish(receive, envelope, sender, {});
+    }
+    if (receive.reports) {
+      Completion& completion = port_.reporter.receive->push();
+      completion.entry = entry_for(receive.context, envelope);
+      completion.source = port_.source_of(sender);
+    }
+    port_.reporter.count(Tally::kReceive, true);
+    destroy(receive);
+  }
+  // As complete, in every case.
+  void finish(Receive& receive, const Envelope& envelope, Peer& sender, Fault fault);
+
+  // False if no such receive is posted.
+  bool cancel(const void* context);
+  void fail_directed(const Peer& peer, Fault fault);
+
+  static fi_cq_tagged_entry entry_for(void* context, const Envelope& envelope) noexcept {
+    const MessageHeader& header = envelope.header;
+    const uint64_t flags = FI_RECV | ((header.flags & kTagged) != 0 ? FI_TAGGED : FI_MSG) |
+                           ((header.flags & kHasData) != 0 ? FI_REMOTE_CQ_DATA : 0);
+    return {context, flags, envelope.length, nullptr, header.data, header.tag};
+  }
+
+ private:
+  PostedQueue& queue_of(bool tagged) noexcept { return queues_[tagged ? 1 : 0]; }
+  RDMO_INLINE void destroy(Receive& receive) noexcept {
+    pool_.destroy(receive);
+    --count_;
+  }
+  Receive& carve(Receive& whole, size_t length);
+  void withdraw(Receive& receive, Fault fault);
+  void report(const Receive& receive, const fi_cq_tagged_entry& entry, Peer& sender, Failure failure);
+
+  Port& port_;
+  size_t count_ = 0;
+  Pool<Receive> pool_;
+  std::array<PostedQueue, 2> queues_;
+};
+
+}  // namespace rdmo

@@ -1,0 +1,108 @@
+#include "proto/sender.hpp"
+
+namespace rdmo {
+namespace {
+
+constexpr size_t kLargeHeaderBytes = sizeof(MessageHeader) + sizeof(uint64_t);
+
+bool wants_ack(const Post& post) { return (post.message_flags & (kAckArrival | kAckMatch)) != 0; }
+
+}  // namespace
+
+bool Sender::message(Connection& connection, Op& op, const Post& post) {
+  const size_t bytes = post.data.bytes;
+  // Short of credit for SAR, a rendezvous costs the receiver next to nothing.
+  if (bytes > kSarBytes || (bytes > kEagerBytes && kMessageOverheadBytes + bytes > connection.credit)) {
+    return rendezvous(connection, op, post);
+  }
+  if (bytes > kEagerBytes) return sar(connection, op, post);
+  const Sent sent = eager(connection, post, op.id);
+  if (sent == Sent::kNo) return false;
+  if (wants_ack(post)) {
+    Operations::launch(op, connection, Op::State::kAwaited);
+  } else if (sent == Sent::kHeld) {
+    Operations::launch(op, connection, Op::State::kHeld);
+  } else {
+    operations_.succeed(op);
+  }
+  return true;
+}
+
+bool Sender::sar(Connection& connection, Op& op, const Post& post) {
+  const size_t bytes = post.data.bytes;
+  const size_t first = std::min(bytes, kSegmentBytes);
+  std::byte* room = connection.reserve(kLargeHeaderBytes + first);
+  if (room == nullptr) return false;
+  write_header(room, FrameType::kSar, post, op.id);
+  store(room + sizeof(MessageHeader), uint64_t{bytes});
+  Cursor(post.data.list).read(room + kLargeHeaderBytes, first);
+  const bool left =
+      connection.commit(kLargeHeaderBytes + first, first == bytes ? post.urgency() : Urgency::kHold);
+  connection.credit -= kMessageOverheadBytes + bytes;
+  port_.stats.add(connection.link_kind);
+  port_.stats.add(Stat::kSar);
+  Operations::launch(op, connection, wants_ack(post) ? Op::State::kAwaited : Op::State::kSending);
+  if (first == bytes) {
+    operations_.on_streamed(op, left);
+  } else {
+    connection.outbox.start(op, op.id, 0, op.post.data, first, bytes);
+    connection.outbox.pump();
+  }
+  return true;
+}
+
+bool Sender::rendezvous(Connection& connection, Op& op, const Post& post) {
+  // Asking for the largest frame first saves pinning for nothing.
+  if (connection.credit < kMessageOverheadBytes ||
+      connection.reserve(kLargeHeaderBytes + Sources::kMax * sizeof(Source)) == nullptr) {
+    return false;
+  }
+  const Sources sources = offer(connection, op, post);
+  const size_t frame_bytes = kLargeHeaderBytes + sources.bytes().size();
+  std::byte* room = connection.reserve(frame_bytes);
+  write_header(room, FrameType::kRendezvous, post, op.id);
+  store(room + sizeof(MessageHeader), uint64_t{post.data.bytes});
+  copy_bytes(room + kLargeHeaderBytes, sources.bytes().data(), sources.bytes().size());
+  connection.commit(frame_bytes, post.urgency());
+  connection.credit -= kMessageOverheadBytes;
+  port_.stats.add(connection.link_kind);
+  port_.stats.add(Stat::kRendezvous);
+  Operations::launch(op, connection, Op::State::kAwaited);
+  return true;
+}
+
+bool Sender::offer_request(Connection& connection, Op& op, const Post& post) {
+  if (connection.reserve(head_bytes(post.header) + Sources::kMax * sizeof(Source)) == nullptr) return false;
+  const Sources sources = offer(connection, op, post);
+  const size_t frame_bytes = head_bytes(post.header) + sources.bytes().size();
+  copy_bytes(write_head(connection.reserve(frame_bytes), op, post, kPulled), sources.bytes().data(),
+             sources.bytes().size());
+  connection.commit(frame_bytes, post.urgency());
+  port_.stats.add(connection.link_kind);
+  port_.stats.add(Stat::kRendezvous);
+  Operations::launch(op, connection, Op::State::kAwaited);
+  return true;
+}
+
+// Empty if the peer cannot read the data itself, and so has to pull it.
+Sources Sender::offer(Connection& connection, Op& op, const Post& post) {
+  Sources sources;
+  if (!connection.traits.copies && !connection.traits.rdma) return sources;
+  for (const iovec& buffer : std::span(post.data.list, post.data.count)) {
+    if (buffer.iov_len == 0) continue;
+    uint64_t key = 0;
+    if (connection.traits.rdma) {
+      std::shared_ptr<Pin> pin =
+          port_.pins.for_rendezvous(connection.channel().link(), post.descriptor, span_of(buffer));
+      if (!pin) {
+        op.pins.clear();
+        return {};
+      }
+      key = op.pins.emplace_back(std::move(pin))->remote_key();
+    }
+    sources.add({address_of(buffer.iov_base), buffer.iov_len, key});
+  }
+  return sources;
+}
+
+}  // namespace rdmo

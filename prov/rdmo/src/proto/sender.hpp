@@ -1,0 +1,93 @@
+// Puts messages and requests on a connection, by the protocol that suits their size.
+#pragma once
+
+#include "proto/operations.hpp"
+
+namespace rdmo {
+
+// Every call either starts the operation, or changes nothing because the link is full or credit is lacking.
+class Sender : Immovable {
+ public:
+  Sender(Port& port, Operations& operations) : port_(port), operations_(operations) {}
+
+  enum class Sent : uint8_t { kNo, kHeld, kLeft };
+
+  RDMO_INLINE Sent eager(Connection& connection, const Post& post, OpId id) {
+    const size_t cost = kMessageOverheadBytes + post.data.bytes;
+    const size_t frame_bytes = sizeof(MessageHeader) + post.data.bytes;
+    std::byte* room = cost <= connection.credit ? connection.reserve(frame_bytes) : nullptr;
+    if (room == nullptr) [[unlikely]]
+      return Sent::kNo;
+    write_header(room, FrameType::kEager, post, id);
+    post.data.gather(room + sizeof(MessageHeader));
+    const bool left = connection.commit(frame_bytes, post.urgency());
+    connection.credit -= cost;
+    port_.stats.add(connection.link_kind);
+    port_.stats.add(Stat::kEager);
+    return left ? Sent::kLeft : Sent::kHeld;
+  }
+
+  // The operation is in no list. It may have ended by the time this returns true.
+  [[nodiscard]] bool message(Connection& connection, Op& op, const Post& post);
+
+  // Does the request's data travel in its frame?
+  static bool carries_data(const Post& post) noexcept {
+    return post.data.bytes <= kSegmentBytes && head_bytes(post.header) + post.data.bytes <= kMaxFrameBytes;
+  }
+
+  [[nodiscard]] RDMO_INLINE bool request(Connection& connection, Op& op, const Post& post) {
+    if (!carries_data(post)) [[unlikely]]
+      return offer_request(connection, op, post);
+    const size_t frame_bytes = head_bytes(post.header) + post.data.bytes;
+    std::byte* room = connection.reserve(frame_bytes);
+    if (room == nullptr) [[unlikely]]
+      return false;
+    post.data.gather(write_head(room, op, post, 0));
+    connection.commit(frame_bytes, post.urgency());
+    Operations::launch(op, connection, Op::State::kAwaited);
+    port_.stats.add(connection.link_kind);
+    return true;
+  }
+
+ private:
+  RDMO_INLINE static void write_header(std::byte* room, FrameType type, const Post& post, OpId id) noexcept {
+    static_assert(offsetof(MessageHeader, flags) == 1 && offsetof(MessageHeader, id) == 4);
+    store(room, static_cast<uint64_t>(type) | uint64_t{post.message_flags} << 8 | uint64_t{id} << 32);
+    store(room + offsetof(MessageHeader, tag), post.tag);
+    store(room + offsetof(MessageHeader, data), post.cq_data);
+  }
+
+  static size_t head_bytes(const RequestHeader& header) noexcept {
+    return sizeof header + (header.has(kNotify) ? sizeof(uint64_t) : 0) + header.piece_bytes();
+  }
+
+  // All that comes before the data, to which it returns a pointer.
+  RDMO_INLINE static std::byte* write_head(std::byte* room, const Op& op, const Post& post,
+                                           uint8_t flags) noexcept {
+    const RequestHeader& header = post.header;
+    if (op.peer->appends_lost) flags |= kAfterLoss;
+    store(room, RequestHeader{FrameType::kRequest, header.verb, static_cast<uint8_t>(header.flags | flags),
+                              header.op, op.id, header.datatype, 0, header.pieces, 0});
+    room += sizeof header;
+    if (header.has(kNotify)) store(std::exchange(room, room + sizeof post.cq_data), post.cq_data);
+    const size_t whole = header.has(kUniform) ? 1 : header.pieces;
+    for (size_t i = 0; i < whole; ++i, room += sizeof(Piece)) {
+      store(room + offsetof(Piece, address), post.pieces[i].address);
+      store(room + offsetof(Piece, count), post.pieces[i].count);
+      store(room + offsetof(Piece, key), post.pieces[i].key);
+    }
+    for (size_t i = whole; i < header.pieces; ++i, room += sizeof(uint64_t))
+      store(room, post.pieces[i].address);
+    return room;
+  }
+
+  bool sar(Connection& connection, Op& op, const Post& post);
+  bool rendezvous(Connection& connection, Op& op, const Post& post);
+  bool offer_request(Connection& connection, Op& op, const Post& post);
+  Sources offer(Connection& connection, Op& op, const Post& post);
+
+  Port& port_;
+  Operations& operations_;
+};
+
+}  // namespace rdmo

@@ -1,0 +1,40 @@
+// What the servers of one-sided requests have in common.
+#pragma once
+
+#include "exec/executor.hpp"
+#include "proto/port.hpp"
+
+namespace rdmo {
+
+// A request that outlives its frame. Whoever holds it ends it, or calls forget, when one of its regions
+// closes.
+class HeldAccess : public Access, Immovable {
+ public:
+  HeldAccess(Connection& connection, const Access& access);
+  ~HeldAccess();
+
+  // Lets go of the region, and fails the request for `reason`. False if the request does not use it.
+  bool forget(const Region& region, Reason reason) noexcept;
+  void forget_all() noexcept;
+
+ private:
+  Connection& connection_;
+  std::vector<iovec> extent_list_;
+  std::vector<Region*> region_list_;
+};
+
+void notify_target(Port& port, Peer& initiator, const Access& access);
+
+// Tells the target's queue and counters of a request whose data is visible.
+RDMO_INLINE void announce(Port& port, Connection& connection, const Access& access) {
+  port.stats.add(Stat::kExecuted);
+  port.reporter.count(access.header.has(kFetch) ? Tally::kRemoteRead : Tally::kRemoteWrite, true);
+  if (access.header.has(kNotify) || port.regions.counted()) notify_target(port, *connection.peer, access);
+}
+
+// A result that fits a frame, and with it Done.
+inline void reply(Connection& connection, OpId id, const Buffers& result) {
+  connection.outbox.send(bytes_of(DataHeader{FrameType::kData, kReply | kLast, 0, id, 0}), result);
+}
+
+}  // namespace rdmo

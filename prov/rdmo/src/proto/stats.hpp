@@ -1,0 +1,52 @@
+// What FI_RDMO_STATS prints.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "os/settings.hpp"
+
+namespace rdmo {
+
+// The first ones are LinkKind's.
+enum class Stat : uint8_t {
+  kShm,
+  kVerbs,
+  kTcp,
+  kSend,
+  kTaggedSend,
+  kWrite,
+  kRead,
+  kAtomic,
+  kFetchAtomic,
+  kCompareAtomic,
+  kAppend,
+  kFlush,
+  kEager,
+  kSar,
+  kRendezvous,
+  kDirect,
+  kReceived,
+  kUnexpected,
+  kExecuted,
+  kCmaBytes,
+  kRdmaBytes,
+  kStreamBytes,
+  kConnections,
+  kCount,
+};
+
+class Stats {
+ public:
+  void add(Stat stat, uint64_t count = 1) noexcept { counts_[static_cast<size_t>(stat)] += count; }
+  void add(LinkKind link) noexcept { ++counts_[static_cast<size_t>(link)]; }
+  [[nodiscard]] uint64_t get(Stat stat) const noexcept { return counts_[static_cast<size_t>(stat)]; }
+
+  // One line on standard error, in one write, since ranks share it.
+  void print() const;
+
+ private:
+  std::array<uint64_t, static_cast<size_t>(Stat::kCount)> counts_{};
+};
+
+}  // namespace rdmo

@@ -1,0 +1,232 @@
+#include "proto/update_server.hpp"
+
+namespace rdmo {
+namespace {
+
+constexpr Instant kFirstLook = std::chrono::microseconds(100);
+constexpr Instant kLongestLook = std::chrono::milliseconds(10);
+
+// Calls `visit` with each lane of a request, some perhaps more than once, until it returns true.
+bool any_lane(const Access& access, auto visit) {
+  if (access.header.verb == Verb::kAtomic) return visit(nullptr);
+  for (size_t i = 0; i < access.header.records(); ++i) {
+    if (access.regions[i] != nullptr && visit(access.extents[i].iov_base)) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Update::Update(UpdateServer& owner, Connection& from, const Access& request)
+    : server(owner), access(from, request) {
+  connection = &from;
+  id = request.header.id;
+  from.tasks.push_back(*this);
+}
+
+void Update::on_taken() {
+  has_data = true;
+  server.make_ready(*this);
+}
+
+void Update::on_streamed(bool /*left*/) {
+  connection->outbox.done(id);
+  server.end(*this);
+}
+
+void Update::abandon(Fault /*fault*/) { server.end(*this); }
+
+// ---- Arrival
+
+bool UpdateServer::behind_others(const Connection& connection, const Access& access) const noexcept {
+  return !connection.lanes.empty() &&
+         any_lane(access, [&](const void* lane) { return connection.lanes.contains(lane); });
+}
+
+bool UpdateServer::on_full_log(const Access& access) const noexcept {
+  return !access.fault &&
+         any_lane(access, [&](const void* lane) { return full_logs_.find(lane) != nullptr; });
+}
+
+void UpdateServer::serve_in_turn(Connection& connection, const Access& access, Bytes data) {
+  if (!behind_others(connection, access) && !on_full_log(access) && access.result_bytes() <= result_.size()) {
+    const Verdict verdict = executor_.plan(access, connection.stopped_logs);
+    if (verdict.fault) return connection.outbox.fail(access.header.id, verdict.fault);
+    if (verdict.ok()) {
+      executor_.apply(access, data, access.header.has(kFetch) ? result_.data() : nullptr);
+      return acknowledge(connection, access, std::span(result_).first(access.result_bytes()));
+    }
+  }
+  staging_.keep(enqueue(connection, access), data);
+}
+
+void UpdateServer::offer(Connection& connection, const Access& access, const Sources& sources) {
+  enqueue(connection, access).sources = sources;
+}
+
+Update& UpdateServer::enqueue(Connection& connection, const Access& access) {
+  auto& update = *new Update(*this, connection, access);
+  all_.push_back(update);
+  any_lane(access, [&](const void* key) {
+    std::list<Update*>& lane = connection.lanes[key];
+    if (!lane.empty() && lane.back() == &update) return false;
+    if (!lane.empty()) ++update.lanes_ahead;
+    update.places.push_back({key, lane.insert(lane.end(), &update)});
+    return false;
+  });
+  if (update.lanes_ahead == 0) make_ready(update);
+  return update;
+}
+
+void UpdateServer::make_ready(Update& update) noexcept {
+  if (!update.ready_hook.is_linked()) ready_.push_back(update);
+  port_.agenda.due = true;
+}
+
+// ---- Waiting
+
+unsigned UpdateServer::pump() {
+  full_logs_.clear();
+  staging_full_ = false;
+  unsigned work = 0;
+  // An update's successor joins the end of ready_, so initiators take turns.
+  ReadyList waiting;
+  while (!ready_.empty()) {
+    Update& update = ready_.front();
+    update.ready_hook.unlink();
+    waiting.push_back(update);
+    if (update.connection->state == Connection::State::kOpen && attempt(update)) ++work;
+  }
+  ready_.swap(waiting);
+  if (work != 0) look_period_ = {};
+  return work;
+}
+
+Instant UpdateServer::next_look() noexcept {
+  if (!busy()) return kNever;
+  look_period_ = std::clamp(look_period_ + look_period_ / 2, kFirstLook, kLongestLook);
+  return now() + look_period_;
+}
+
+// False if it has to wait. Else it has left the ready list.
+bool UpdateServer::attempt(Update& update) {
+  const Verdict verdict = executor_.plan(update.access, update.connection->stopped_logs);
+  if (verdict.fault) {
+    fail(update, verdict.fault);
+    return true;
+  }
+  if (verdict.full_log != nullptr) full_logs_.set(verdict.full_log, &update);
+  if (on_full_log(update.access)) return false;
+  if (!update.result.resize(update.access.result_bytes())) {
+    fail(update, {Reason::kNoMemory});
+  } else if (update.has_data) {
+    apply(update);
+  } else if (!append_by_cma(update)) {
+    return fetch(update);
+  }
+  return true;
+}
+
+// Straight into the log: the call returns before anyone else is served, so a stopped sender blocks nothing.
+bool UpdateServer::append_by_cma(Update& update) {
+  const Access& access = update.access;
+  constexpr size_t kWorthACall = 4 * kKiB;
+  if (!access.header.is_append() || !update.connection->traits.copies || update.sources.empty()) return false;
+  if (access.total / access.header.records() < kWorthACall) return false;
+  size_t offset = 0;
+  auto fill = [&](std::byte* at, size_t bytes) {
+    return intakes_.copy(update, std::exchange(offset, offset + bytes), {at, bytes});
+  };
+  if (!executor_.append(access, fill, access.header.has(kFetch) ? update.result.span().data() : nullptr)) {
+    update.sources = {};
+    return false;
+  }
+  acknowledge(*update.connection, access, update.result.span());
+  end(update);
+  return true;
+}
+
+bool UpdateServer::fetch(Update& update) {
+  if (staging_full_) return false;
+  const Staging::Room room = staging_.make_room(update, [this](Update& evicted) {
+    if (evicted.lanes_ahead == 0) make_ready(evicted);
+  });
+  if (room == Staging::Room::kLater) {
+    staging_full_ = true;
+    return false;
+  }
+  if (room == Staging::Room::kNoMemory) {
+    fail(update, {Reason::kNoMemory});
+    return true;
+  }
+  update.ready_hook.unlink();
+  update.buffer = {update.data.span().data(), update.data.span().size()};
+  update.sink = {&update.buffer, 1, update.buffer.iov_len};
+  if (intakes_.pull(update)) update.on_taken();
+  return true;
+}
+
+// ---- The end
+
+void UpdateServer::apply(Update& update) {
+  const Access& access = update.access;
+  const MutableBytes result = update.result.span();
+  executor_.apply(access, update.data.span(), access.header.has(kFetch) ? result.data() : nullptr);
+  if (result.size() <= kSegmentBytes) {
+    acknowledge(*update.connection, access, result);
+    return end(update);
+  }
+  // It keeps its lane meanwhile, so a connection has one large result at a time. Its regions may close.
+  announce(port_, *update.connection, access);
+  staging_.drop(update);
+  update.ready_hook.unlink();
+  update.access.forget_all();
+  update.buffer = {result.data(), result.size()};
+  update.connection->outbox.start(update, update.id, kReply, {&update.buffer, 1, result.size()}, 0,
+                                  result.size());
+}
+
+void UpdateServer::acknowledge(Connection& connection, const Access& access, MutableBytes result) {
+  announce(port_, connection, access);
+  const iovec buffer{result.data(), result.size()};
+  result.empty() ? connection.outbox.done(access.header.id)
+                 : reply(connection, access.header.id, {&buffer, 1, result.size()});
+}
+
+void UpdateServer::fail(Update& update, Fault fault) {
+  // Planning a failed append stops its strict logs.
+  update.access.fault = fault;
+  (void)executor_.plan(update.access, update.connection->stopped_logs);
+  update.connection->outbox.fail(update.id, fault);
+  end(update);
+}
+
+void UpdateServer::end(Update& update) noexcept {
+  const std::unique_ptr<Update> owned(&update);
+  Connection& connection = *update.connection;
+  staging_.drop(update);
+  connection.outbox.cancel(update);
+  for (const Update::Place& place : update.places) {
+    const auto lane = connection.lanes.find(place.lane);
+    const bool was_first = place.at == lane->second.begin();
+    lane->second.erase(place.at);
+    if (lane->second.empty()) {
+      connection.lanes.erase(lane);
+    } else if (was_first && --lane->second.front()->lanes_ahead == 0) {
+      make_ready(*lane->second.front());
+    }
+  }
+}
+
+// Each fails in its turn, so that a batch cancels only later appends to its other logs.
+void UpdateServer::on_closing(const Region& region) {
+  for (auto next = all_.begin(); next != all_.end() && region.users != 0; ++next) {
+    Update& update = *next;
+    const bool waited = update.access.header.is_append() && !update.under_way();
+    if (!update.access.forget(region, waited ? Reason::kClosedWhileWaiting : Reason::kRegionClosed)) continue;
+    staging_.drop(update);
+    if (update.lanes_ahead == 0) make_ready(update);
+  }
+}
+
+}  // namespace rdmo
