@@ -1,0 +1,250 @@
+// fi_atomic(3), with the FI_RDMO_OP_* operations.
+#include "abi/atomic.hpp"
+
+#include <rdma/fi_ext_rdmo.h>
+
+#include "abi/posting.hpp"
+
+namespace rdmo {
+namespace {
+
+static_assert(sizeof(fi_rma_ioc) == sizeof(Piece) && offsetof(fi_rma_ioc, count) == offsetof(Piece, count) &&
+              offsetof(fi_rma_ioc, key) == offsetof(Piece, key));
+
+// By number, as the extensions, and newer headers' values, are not among the enums' members.
+constexpr unsigned kOpAppend = 480;
+constexpr unsigned kOpAppendPointer = 481;
+constexpr unsigned kOpFlush = 482;
+static_assert(kOpAppend == FI_RDMO_OP_APPEND && kOpAppendPointer == FI_RDMO_OP_APPEND_PTR &&
+              kOpFlush == FI_RDMO_OP_FLUSH);
+
+struct Elements {
+  const fi_ioc* list = nullptr;
+  size_t count = 0;
+};
+
+bool appends(unsigned op) { return op == kOpAppend || op == kOpAppendPointer; }
+
+bool offered(AtomicForm form, unsigned datatype, unsigned op) {
+  if (appends(op)) return datatype == FI_UINT8 && form != AtomicForm::kCompare;
+  return op == kOpFlush ? datatype == FI_UINT8 && form == AtomicForm::kPlain
+                        : atomic_valid(form, datatype, op);
+}
+
+// Adds the elements to `buffers`, whose array is `storage`.
+RDMO_INLINE int add_elements(Elements elements, size_t element_bytes, iovec* storage,
+                             Buffers& buffers) noexcept {
+  if (elements.count > kMaxBuffers || (elements.list == nullptr && elements.count != 0)) return -FI_EINVAL;
+  buffers.list = storage;
+  for (const fi_ioc& each : std::span(elements.list, elements.count)) {
+    if (each.count > kMaxTransferBytes) return -FI_EMSGSIZE;
+    if (each.addr == nullptr && each.count != 0) return -FI_EINVAL;
+    storage[buffers.count++] = {each.addr, each.count * element_bytes};
+    buffers.bytes += each.count * element_bytes;
+  }
+  return 0;
+}
+
+ssize_t post_flush(Endpoint& endpoint, const fi_msg_atomic& msg, uint64_t flags) noexcept {
+  if (endpoint.receipt(nullptr, FI_COMPLETION, 0, Tally::kNothing).entry == Receipt::Entry::kNone) {
+    return endpoint.engine ? -FI_ENOCQ : -FI_EOPBADSTATE;
+  }
+  Post post;
+  apply_flags(endpoint, post, msg.context, (flags & FI_FENCE) | FI_COMPLETION, FI_ATOMIC | FI_WRITE,
+              Tally::kNothing);
+  post.header.verb = Verb::kFlush;
+  return post_request(endpoint, post, msg.addr, nullptr, 0, 0, Stat::kFlush);
+}
+
+RDMO_INLINE ssize_t post_atomic_inline(fid_ep* handle, AtomicForm form, const fi_msg_atomic& msg,
+                                       Elements compare, Elements result, uint64_t flags) noexcept {
+  const auto datatype = load<unsigned>(&msg.datatype);
+  const auto op = load<unsigned>(&msg.op);
+  if (!offered(form, datatype, op)) [[unlikely]]
+    return -FI_EOPNOTSUPP;
+  Endpoint& endpoint = endpoint_of(handle);
+  if (op == kOpFlush) [[unlikely]]
+    return post_flush(endpoint, msg, flags);
+  const size_t element_bytes = datatype_size(datatype);
+  std::array<iovec, Sources::kMax> data_list;
+  std::array<iovec, kMaxBuffers> result_list;
+  Post post;
+  int error = op != FI_ATOMIC_READ
+                  ? add_elements({msg.msg_iov, msg.iov_count}, element_bytes, data_list.data(), post.data)
+                  : 0;
+  const size_t operand_bytes = post.data.bytes;
+  if (error == 0 && form == AtomicForm::kCompare) {
+    error = add_elements(compare, element_bytes, data_list.data(), post.data);
+    if (error == 0 && post.data.bytes != 2 * operand_bytes) error = -FI_EINVAL;
+  }
+  const bool fetches = form != AtomicForm::kPlain;
+  if (error == 0 && fetches) error = add_elements(result, element_bytes, result_list.data(), post.result);
+  if (error != 0) [[unlikely]]
+    return error;
+  apply_flags(endpoint, post, msg.context, flags, FI_ATOMIC | (fetches ? FI_READ : FI_WRITE),
+              fetches ? Tally::kRead : Tally::kWrite);
+  post.descriptor = op != FI_ATOMIC_READ ? first_of(msg.desc, msg.iov_count) : nullptr;
+  post.cq_data = msg.data;
+  post.header.flags = kAsAtomic | (fetches ? kFetch : 0);
+  Stat stat = Stat::kAppend;
+  if (appends(op)) {
+    post.header.verb = op == kOpAppend ? Verb::kAppend : Verb::kAppendPointer;
+  } else {
+    post.header.verb = Verb::kAtomic;
+    post.header.op = static_cast<uint8_t>(op);
+    post.header.datatype = static_cast<uint8_t>(datatype);
+    stat = std::array{Stat::kAtomic, Stat::kFetchAtomic, Stat::kCompareAtomic}[static_cast<size_t>(form)];
+  }
+  return post_request(endpoint, post, msg.addr, reinterpret_cast<const Piece*>(msg.rma_iov),
+                      msg.rma_iov_count, flags, stat);
+}
+
+[[gnu::noinline]] ssize_t post_atomic(fid_ep* ep, AtomicForm form, const fi_msg_atomic& msg, Elements compare,
+                                      Elements result, uint64_t flags) noexcept {
+  return post_atomic_inline(ep, form, msg, compare, result, flags);
+}
+
+ssize_t atomic_by_msg(fid_ep* ep, AtomicForm form, const fi_msg_atomic* msg, Elements compare,
+                      Elements result, uint64_t flags) noexcept {
+  if (msg == nullptr) return -FI_EINVAL;
+  return (flags & ~kTransmitFlags) != 0 ? -FI_EBADFLAGS : post_atomic(ep, form, *msg, compare, result, flags);
+}
+
+// The target of a call that has no fi_msg_atomic.
+struct Where {
+  fi_addr_t peer;
+  uint64_t address;
+  uint64_t key;
+  fi_datatype datatype;
+  fi_op op;
+};
+
+ssize_t atomic_by_vector(fid_ep* ep, AtomicForm form, Elements operands, void** descriptors, Elements compare,
+                         Elements result, const Where& where, void* context) noexcept {
+  const Elements& counted = where.op == FI_ATOMIC_READ ? result : operands;
+  fi_rma_ioc remote{where.address, 0, where.key};
+  for (size_t i = 0; counted.list != nullptr && i < std::min(counted.count, kMaxBuffers); ++i)
+    remote.count += counted.list[i].count;
+  const fi_msg_atomic msg{operands.list,  descriptors, operands.count, where.peer, &remote, 1,
+                          where.datatype, where.op,    context,        0};
+  return post_atomic(ep, form, msg, compare, result, endpoint_of(ep).transmit_flags);
+}
+
+// fi_atomic and fi_inject_atomic have code of their own, as they carry most appends.
+[[gnu::noinline]] ssize_t plain_one(fid_ep* ep, const void* buffer, size_t count, void* descriptor,
+                                    const Where& where, void* context, uint64_t flags) noexcept {
+  const fi_ioc local{const_cast<void*>(buffer), count};
+  const fi_rma_ioc remote{where.address, count, where.key};
+  return post_atomic_inline(
+      ep, AtomicForm::kPlain,
+      {&local, &descriptor, 1, where.peer, &remote, 1, where.datatype, where.op, context, 0}, {}, {}, flags);
+}
+
+ssize_t fetching_one(fid_ep* ep, AtomicForm form, const void* buffer, size_t count, void* descriptor,
+                     const void* compare, void* result, const Where& where, void* context) noexcept {
+  const fi_ioc operands{const_cast<void*>(buffer), count};
+  const fi_ioc compares{const_cast<void*>(compare), count};
+  const fi_ioc results{result, appends(load<unsigned>(&where.op)) ? sizeof(uint64_t) : count};
+  return atomic_by_vector(ep, form, {&operands, 1}, &descriptor, {&compares, 1}, {&results, 1}, where,
+                          context);
+}
+
+template <AtomicForm Form>
+int valid_count(fid_ep* /*ep*/, fi_datatype datatype, fi_op op, size_t* count) noexcept {
+  const auto type_number = load<unsigned>(&datatype);
+  const auto op_number = load<unsigned>(&op);
+  if (!offered(Form, type_number, op_number)) return -FI_EOPNOTSUPP;
+  if (count != nullptr)
+    *count = appends(op_number) ? kMaxTransferBytes : kMaxAtomicBytes / datatype_size(type_number);
+  if (count != nullptr && op_number == kOpFlush) *count = 0;
+  return 0;
+}
+
+void add_plain_calls(fi_ops_atomic& ops) {
+  ops.write = [](fid_ep* ep, const void* buffer, size_t count, void* descriptor, fi_addr_t to,
+                 uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+    return plain_one(ep, buffer, count, descriptor, {to, address, key, datatype, op}, context,
+                     endpoint_of(ep).transmit_flags);
+  };
+  ops.writev = [](fid_ep* ep, const fi_ioc* list, void** descriptors, size_t count, fi_addr_t to,
+                  uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+    return atomic_by_vector(ep, AtomicForm::kPlain, {list, count}, descriptors, {}, {},
+                            {to, address, key, datatype, op}, context);
+  };
+  ops.writemsg = [](fid_ep* ep, const fi_msg_atomic* msg, uint64_t flags) {
+    return atomic_by_msg(ep, AtomicForm::kPlain, msg, {}, {}, flags);
+  };
+  ops.inject = [](fid_ep* ep, const void* buffer, size_t count, fi_addr_t to, uint64_t address, uint64_t key,
+                  fi_datatype datatype, fi_op op) {
+    return plain_one(ep, buffer, count, nullptr, {to, address, key, datatype, op}, nullptr, kInjectCall);
+  };
+  ops.writevalid = valid_count<AtomicForm::kPlain>;
+}
+
+void add_fetching_calls(fi_ops_atomic& ops) {
+  ops.readwrite = [](fid_ep* ep, const void* buffer, size_t count, void* descriptor, void* result, void*,
+                     fi_addr_t to, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op,
+                     void* context) {
+    return fetching_one(ep, AtomicForm::kFetch, buffer, count, descriptor, nullptr, result,
+                        {to, address, key, datatype, op}, context);
+  };
+  ops.readwritev = [](fid_ep* ep, const fi_ioc* list, void** descriptors, size_t count, fi_ioc* results,
+                      void**, size_t result_count, fi_addr_t to, uint64_t address, uint64_t key,
+                      fi_datatype datatype, fi_op op, void* context) {
+    return atomic_by_vector(ep, AtomicForm::kFetch, {list, count}, descriptors, {}, {results, result_count},
+                            {to, address, key, datatype, op}, context);
+  };
+  ops.readwritemsg = [](fid_ep* ep, const fi_msg_atomic* msg, fi_ioc* results, void**, size_t result_count,
+                        uint64_t flags) {
+    return atomic_by_msg(ep, AtomicForm::kFetch, msg, {}, {results, result_count}, flags);
+  };
+  ops.readwritevalid = valid_count<AtomicForm::kFetch>;
+}
+
+void add_comparing_calls(fi_ops_atomic& ops) {
+  ops.compwrite = [](fid_ep* ep, const void* buffer, size_t count, void* descriptor, const void* compare,
+                     void*, void* result, void*, fi_addr_t to, uint64_t address, uint64_t key,
+                     fi_datatype datatype, fi_op op, void* context) {
+    return fetching_one(ep, AtomicForm::kCompare, buffer, count, descriptor, compare, result,
+                        {to, address, key, datatype, op}, context);
+  };
+  ops.compwritev = [](fid_ep* ep, const fi_ioc* list, void** descriptors, size_t count,
+                      const fi_ioc* compares, void**, size_t compare_count, fi_ioc* results, void**,
+                      size_t result_count, fi_addr_t to, uint64_t address, uint64_t key, fi_datatype datatype,
+                      fi_op op, void* context) {
+    return atomic_by_vector(ep, AtomicForm::kCompare, {list, count}, descriptors, {compares, compare_count},
+                            {results, result_count}, {to, address, key, datatype, op}, context);
+  };
+  ops.compwritemsg = [](fid_ep* ep, const fi_msg_atomic* msg, const fi_ioc* compares, void**,
+                        size_t compare_count, fi_ioc* results, void**, size_t result_count, uint64_t flags) {
+    return atomic_by_msg(ep, AtomicForm::kCompare, msg, {compares, compare_count}, {results, result_count},
+                         flags);
+  };
+  ops.compwritevalid = valid_count<AtomicForm::kCompare>;
+}
+
+}  // namespace
+
+fi_ops_atomic* atomic_table() noexcept {
+  return table_of<fi_ops_atomic>([](fi_ops_atomic& ops) {
+    add_plain_calls(ops);
+    add_fetching_calls(ops);
+    add_comparing_calls(ops);
+  });
+}
+
+int query_atomic(fid_domain* /*domain*/, fi_datatype datatype, fi_op op, fi_atomic_attr* attributes,
+                 uint64_t flags) noexcept {
+  if ((flags & FI_TAGGED) != 0) return -FI_EOPNOTSUPP;
+  if (flags != 0 && flags != FI_FETCH_ATOMIC && flags != FI_COMPARE_ATOMIC) return -FI_EBADFLAGS;
+  const auto answering =
+      flags == FI_FETCH_ATOMIC ? valid_count<AtomicForm::kFetch> : valid_count<AtomicForm::kCompare>;
+  size_t count = 0;
+  if (const int error =
+          (flags == 0 ? valid_count<AtomicForm::kPlain> : answering)(nullptr, datatype, op, &count))
+    return error;
+  if (attributes != nullptr) *attributes = {count, datatype_size(load<unsigned>(&datatype))};
+  return 0;
+}
+
+}  // namespace rdmo

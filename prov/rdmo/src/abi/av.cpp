@@ -1,0 +1,141 @@
+#include "abi/av.hpp"
+
+#include <charconv>
+#include <climits>
+
+namespace rdmo {
+namespace {
+
+// `next()` gives each address in turn, or nothing for a bad one. Returns how many went in.
+int insert_each(fid_av* handle, size_t count, fi_addr_t* indexes, uint64_t flags, void* context,
+                auto next) noexcept {
+  Av& av = *static_cast<Av*>(handle);
+  if ((flags & ~(FI_MORE | FI_SYNC_ERR)) != 0) return -FI_EBADFLAGS;
+  int* errors = (flags & FI_SYNC_ERR) != 0 ? static_cast<int*>(context) : nullptr;
+  if (count > INT_MAX || ((flags & FI_SYNC_ERR) != 0 && errors == nullptr)) return -FI_EINVAL;
+  int inserted = 0;
+  for (size_t i = 0; i < count; ++i) {
+    fi_addr_t index = FI_ADDR_NOTAVAIL;
+    const int result = guarded([&] {
+      const std::optional<Address> address = next();
+      if (!address || address->target.is_wildcard() || (address->is_named() && address->target.port == 0)) {
+        throw Error(FI_EINVAL, "fi_av_insert was given bytes that are no endpoint's address");
+      }
+      const Locked locked(av.domain->lock);
+      index = av.book.insert(*address);
+      return 0;
+    });
+    if (indexes != nullptr) indexes[i] = index;
+    if (errors != nullptr) errors[i] = -result;
+    if (result == 0) ++inserted;
+  }
+  return inserted;
+}
+
+const AddressFormat& format_of(fid_av* handle) { return static_cast<Av*>(handle)->domain->format; }
+
+int av_insert(fid_av* handle, const void* addresses, size_t count, fi_addr_t* indexes, uint64_t flags,
+              void* context) noexcept {
+  if (addresses == nullptr && count != 0) return -FI_EINVAL;
+  const auto* at = static_cast<const std::byte*>(addresses);
+  return insert_each(handle, count, indexes, flags, context, [&] {
+    const size_t length = format_of(handle).size_of(at);
+    return format_of(handle).decode(std::exchange(at, at + length), length);
+  });
+}
+
+int av_insert_service(fid_av* handle, const char* node, const char* service, fi_addr_t* index, uint64_t flags,
+                      void* context) noexcept {
+  if (node == nullptr) return -FI_EINVAL;
+  return insert_each(handle, 1, index, flags, context,
+                     [&] { return format_of(handle).resolve(node, service, false); });
+}
+
+// "node07" and 2 give "node09"; "192.0.2.7" gives "192.0.2.9".
+std::string counted_on(std::string_view name, size_t steps) {
+  if (steps == 0) return std::string(name);
+  const size_t first_digit = name.find_last_not_of("0123456789") + 1;
+  size_t number = 0;
+  if (std::from_chars(name.data() + first_digit, name.data() + name.size(), number).ec != std::errc()) {
+    throw Error(FI_EINVAL, "fi_av_insertsym needs names that end in a number");
+  }
+  const std::string digits = std::to_string(number + steps);
+  const size_t width = name.size() - first_digit;
+  return std::string(name.substr(0, first_digit)) + std::string(width - std::min(width, digits.size()), '0') +
+         digits;
+}
+
+int av_insert_symmetric(fid_av* handle, const char* node, size_t nodes, const char* service, size_t services,
+                        fi_addr_t* indexes, uint64_t flags, void* context) noexcept {
+  if (node == nullptr || service == nullptr || nodes > INT_MAX || services > INT_MAX) return -FI_EINVAL;
+  size_t next = 0;
+  return insert_each(handle, nodes * services, indexes, flags, context, [&] {
+    const size_t i = next++;
+    return format_of(handle).resolve(counted_on(node, i / services).c_str(),
+                                     counted_on(service, i % services).c_str(), false);
+  });
+}
+
+int av_remove(fid_av* handle, fi_addr_t* indexes, size_t count, uint64_t flags) noexcept {
+  Av& av = *static_cast<Av*>(handle);
+  if (flags != 0) return -FI_EBADFLAGS;
+  if (indexes == nullptr && count != 0) return -FI_EINVAL;
+  return guarded([&] {
+    const Locked locked(av.domain->lock);
+    bool all_there = true;
+    for (const fi_addr_t index : std::span(indexes, count)) all_there = av.book.remove(index) && all_there;
+    return all_there ? 0 : -FI_EINVAL;
+  });
+}
+
+int av_lookup(fid_av* handle, fi_addr_t index, void* to, size_t* length) noexcept {
+  Av& av = *static_cast<Av*>(handle);
+  return guarded([&] {
+    const Locked locked(av.domain->lock);
+    const Address* address = av.book.at(index);
+    if (address == nullptr || length == nullptr) return -FI_EINVAL;
+    copy_out(av.domain->format.encode(*address), to, length);
+    return 0;
+  });
+}
+
+const char* av_text(fid_av* handle, const void* bytes, char* to, size_t* length) noexcept {
+  const int result = guarded([&] {
+    const AddressFormat& format = format_of(handle);
+    const std::optional<Address> address = format.decode(bytes, format.size_of(bytes));
+    if (!address || length == nullptr) return -FI_EINVAL;
+    const std::string text = format.text_of(*address);
+    copy_out_text(text, to, std::exchange(*length, text.size() + 1));
+    return 0;
+  });
+  return result == 0 ? to : nullptr;
+}
+
+}  // namespace
+
+int open_av(fid_domain* domain, fi_av_attr* attributes, fid_av** av, void* context) noexcept {
+  if (attributes == nullptr || av == nullptr || load<unsigned>(&attributes->type) > FI_AV_TABLE)
+    return -FI_EINVAL;
+  // Named, asynchronous and read-only vectors.
+  if (attributes->name != nullptr || (attributes->flags & (FI_EVENT | FI_READ)) != 0) return -FI_ENOSYS;
+  if ((attributes->flags & ~FI_SYMMETRIC) != 0) return -FI_EBADFLAGS;
+  return guarded([&] {
+    auto* made = new Av();
+    made->domain.start(*static_cast<Domain*>(domain));
+    made->fid = {FI_CLASS_AV, context,
+                 table_of<fi_ops>([](fi_ops& ops) { ops.close = close_in_domain<Av>; })};
+    made->ops = table_of<fi_ops_av>([](fi_ops_av& ops) {
+      ops.insert = av_insert;
+      ops.insertsvc = av_insert_service;
+      ops.insertsym = av_insert_symmetric;
+      ops.remove = av_remove;
+      ops.lookup = av_lookup;
+      ops.straddr = av_text;
+    });
+    if (attributes->type == FI_AV_UNSPEC) attributes->type = FI_AV_TABLE;
+    *av = made;
+    return 0;
+  });
+}
+
+}  // namespace rdmo

@@ -1,0 +1,171 @@
+#include "abi/cq.hpp"
+
+namespace rdmo {
+namespace {
+
+// Word by word: a wider load would stall on the stores that have just written the entry.
+template <class Entry>
+RDMO_INLINE void copy_entry(Entry& to, const fi_cq_tagged_entry& from) noexcept {
+#pragma GCC unroll 6
+  for (size_t at = 0; at < sizeof to; at += sizeof(uint64_t)) {
+    store(reinterpret_cast<std::byte*>(&to) + at,
+          load<uint64_t>(reinterpret_cast<const std::byte*>(&from) + at));
+  }
+}
+
+template <class Entry>
+RDMO_INLINE ssize_t take_entries(CompletionQueue& queue, void* buffer, size_t count,
+                                 fi_addr_t* sources) noexcept {
+  if (queue.size() == 0) return -FI_EAGAIN;
+  if (queue.front().failed) [[unlikely]]
+    return -FI_EAVAIL;
+  if (buffer == nullptr && count != 0) [[unlikely]]
+    return -FI_EINVAL;
+  count = std::min(count, queue.size());
+  size_t taken = 0;
+  for (; taken < count && !queue.front().failed; ++taken, queue.pop()) {
+    copy_entry(static_cast<Entry*>(buffer)[taken], queue.front().entry);
+    if (sources != nullptr) sources[taken] = queue.front().source;
+  }
+  return static_cast<ssize_t>(taken);
+}
+
+template <class Entry>
+RDMO_INLINE ssize_t read_entries(fid_cq* handle, void* buffer, size_t count, fi_addr_t* sources) noexcept {
+  Cq& cq = *static_cast<Cq*>(handle);
+  return guarded([&] {
+    const Locked locked(cq.domain->lock);
+    cq.queue.waiter().poll();
+    return take_entries<Entry>(cq.queue, buffer, count, sources);
+  });
+}
+
+// A threshold is a hint, which we do not need.
+template <class Entry>
+ssize_t wait_for_entries(fid_cq* handle, void* buffer, size_t count, fi_addr_t* sources,
+                         const void* /*condition*/, int timeout_ms) noexcept {
+  Cq& cq = *static_cast<Cq*>(handle);
+  if (!cq.queue.waiter().can_sleep()) return -FI_EINVAL;
+  return guarded([&] {
+    const Locked locked(cq.domain->lock);
+    // One signal ends every wait under way, or else the next one.
+    const uint64_t answered = cq.signals_answered;
+    (void)cq.queue.waiter().wait(timeout_ms, [&] { return cq.queue.size() != 0 || cq.signals != answered; });
+    if (cq.queue.size() == 0) cq.signals_answered = cq.signals;
+    return take_entries<Entry>(cq.queue, buffer, count, sources);
+  });
+}
+
+// The caller's struct is that of its API version, which may be shorter or longer than our header's.
+void give_error(Cq& cq, const Completion& completion, const Failure& failure, fi_cq_err_entry& to) {
+  constexpr size_t kSourceAt = 80;  // src_addr, since 1.20.
+  static_assert(offsetof(fi_cq_err_entry, olen) == sizeof completion.entry);
+  std::memcpy(&to, &completion.entry, sizeof completion.entry);
+  to.olen = failure.overflow;
+  to.err = failure.fault.fi_errno();
+  to.prov_errno = failure.fault.code();
+  if (cq.domain->fabric->api_version >= FI_VERSION(1, 20))
+    store(reinterpret_cast<std::byte*>(&to) + kSourceAt, completion.source);
+  const auto data = failure.sender ? cq.domain->format.encode(*failure.sender) : std::vector<std::byte>();
+  if (to.err_data_size == 0 || to.err_data == nullptr) {
+    to.err_data = data.empty() ? nullptr : cq.error_data.data();
+    to.err_data_size = cq.error_data.size();
+  }
+  to.err_data_size = std::min(to.err_data_size, data.size());
+  copy_bytes(to.err_data, data.data(), to.err_data_size);
+}
+
+ssize_t read_error(fid_cq* handle, fi_cq_err_entry* to, uint64_t flags) noexcept {
+  Cq& cq = *static_cast<Cq*>(handle);
+  if (to == nullptr) return -FI_EINVAL;
+  if (flags != 0) return -FI_EBADFLAGS;
+  return guarded([&]() -> ssize_t {
+    const Locked locked(cq.domain->lock);
+    if (!cq.queue.has_failures()) return -FI_EAGAIN;
+    Completion completion{};
+    const Failure failure = cq.queue.pop_failure(completion);
+    give_error(cq, completion, failure, *to);
+    return 1;
+  });
+}
+
+int signal_cq(fid_cq* handle) noexcept {
+  Cq& cq = *static_cast<Cq*>(handle);
+  if (!cq.queue.waiter().can_sleep()) return -FI_EINVAL;
+  ++cq.signals;
+  cq.queue.waiter().ring();
+  return 0;
+}
+
+const char* describe_error(fid_cq* /*cq*/, int code, const void* /*data*/, char* to, size_t length) noexcept {
+  try {
+    return copy_out_text(Fault::from_code(code).describe(), to, length);
+  } catch (const std::bad_alloc&) {
+    return copy_out_text(fi_strerror(Fault::from_code(code).fi_errno()), to, length);
+  }
+}
+
+template <class Entry>
+fi_ops_cq* cq_table() {
+  return table_of<fi_ops_cq>([](fi_ops_cq& ops) {
+    ops.read = [](fid_cq* cq, void* buffer, size_t count) {
+      return read_entries<Entry>(cq, buffer, count, nullptr);
+    };
+    ops.readfrom = read_entries<Entry>;
+    ops.readerr = read_error;
+    ops.sread = [](fid_cq* cq, void* buffer, size_t count, const void* condition, int timeout_ms) {
+      return wait_for_entries<Entry>(cq, buffer, count, nullptr, condition, timeout_ms);
+    };
+    ops.sreadfrom = wait_for_entries<Entry>;
+    ops.signal = signal_cq;
+    ops.strerror = describe_error;
+  });
+}
+
+fi_ops_cq* cq_table_for(unsigned format) {
+  switch (format) {
+    case FI_CQ_FORMAT_UNSPEC:
+    case FI_CQ_FORMAT_CONTEXT:
+      return cq_table<fi_cq_entry>();
+    case FI_CQ_FORMAT_MSG:
+      return cq_table<fi_cq_msg_entry>();
+    case FI_CQ_FORMAT_DATA:
+      return cq_table<fi_cq_data_entry>();
+    case FI_CQ_FORMAT_TAGGED:
+      return cq_table<fi_cq_tagged_entry>();
+    default:
+      return nullptr;
+  }
+}
+
+}  // namespace
+
+int Cq::try_wait() {
+  if (!queue.waiter().can_sleep()) return -FI_EINVAL;
+  const Locked locked(domain->lock);
+  if (queue.size() != 0 || !queue.waiter().arm() || queue.size() != 0) return -FI_EAGAIN;
+  const uint64_t sent = signals;
+  return std::exchange(signals_answered, sent) == sent ? 0 : -FI_EAGAIN;
+}
+
+int open_cq(fid_domain* domain, fi_cq_attr* attributes, fid_cq** cq, void* context) noexcept {
+  if (attributes == nullptr || cq == nullptr) return -FI_EINVAL;
+  if ((attributes->flags & ~FI_AFFINITY) != 0) return -FI_EBADFLAGS;
+  fi_ops_cq* table = cq_table_for(load<unsigned>(&attributes->format));
+  if (table == nullptr || load<unsigned>(&attributes->wait_cond) > FI_CQ_COND_THRESHOLD) return -FI_EINVAL;
+  return guarded([&] {
+    auto* made = new Cq(*static_cast<Domain*>(domain), sleeps(load<int>(&attributes->wait_obj)));
+    made->fid = {FI_CLASS_CQ, context, table_of<fi_ops>([](fi_ops& ops) {
+                   ops.close = close_in_domain<Cq>;
+                   ops.control = [](fid* handle, int command, void* argument) {
+                     return control_wait_object(object_of<Cq>(handle).queue.waiter().fd(), command, argument);
+                   };
+                 })};
+    made->ops = table;
+    if (attributes->format == FI_CQ_FORMAT_UNSPEC) attributes->format = FI_CQ_FORMAT_CONTEXT;
+    *cq = made;
+    return 0;
+  });
+}
+
+}  // namespace rdmo

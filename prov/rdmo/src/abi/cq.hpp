@@ -1,0 +1,25 @@
+#pragma once
+
+#include "abi/domain.hpp"
+#include "completion/queue.hpp"
+
+namespace rdmo {
+
+struct Cq : fid_cq, Shared {
+  using Handle = fid_cq;
+
+  Cq(Domain& owner, bool can_sleep) : fid_cq{}, domain(owner), queue(owner.lock, can_sleep) {}
+
+  int try_wait();
+
+  const Use<Domain> domain;
+  CompletionQueue queue;
+  // fi_cq_signal takes no lock, since it is how a program wakes a thread that it otherwise keeps apart.
+  std::atomic<uint64_t> signals = 0;
+  uint64_t signals_answered = 0;
+  std::array<std::byte, sizeof(Address)> error_data{};
+};
+
+int open_cq(fid_domain* domain, fi_cq_attr* attributes, fid_cq** cq, void* context) noexcept;
+
+}  // namespace rdmo

@@ -1,0 +1,90 @@
+#include "abi/domain.hpp"
+
+#include "abi/atomic.hpp"
+#include "abi/av.hpp"
+#include "abi/cntr.hpp"
+#include "abi/cq.hpp"
+#include "abi/endpoint.hpp"
+#include "abi/mr.hpp"
+
+namespace rdmo {
+namespace {
+
+bool wants_thread(const fi_info& info) {
+  return load<int>(&info.domain_attr->data_progress) == FI_PROGRESS_AUTO;
+}
+
+int domain_close(fid* handle) noexcept {
+  auto& domain = object_of<Domain>(handle);
+  if (domain.inherited()) {
+    --domain.fabric->users;
+    return 0;
+  }
+  if (domain.users != 0) return -FI_EBUSY;
+  delete &domain;
+  return 0;
+}
+
+int domain_bind(fid* handle, fid* bound, uint64_t flags) noexcept {
+  auto& domain = object_of<Domain>(handle);
+  const Locked locked(domain.lock);
+  if (bound == nullptr || bound->fclass != FI_CLASS_EQ || domain.eq) return -FI_EINVAL;
+  if (flags != 0) return -FI_EBADFLAGS;
+  domain.eq.start(object_of<Eq>(bound));
+  return 0;
+}
+
+}  // namespace
+
+Domain::Domain(Fabric& owner, const fi_info& info)
+    : fid_domain{},
+      lock(info.domain_attr->threading != FI_THREAD_DOMAIN || wants_thread(info)),
+      fabric(owner),
+      settings(Settings::read()),
+      format(info.addr_format),
+      mr_mode(info.domain_attr->mr_mode == kMrBasic ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY
+                                                    : info.domain_attr->mr_mode) {
+  if (!wants_thread(info)) return;
+  thread_ = std::make_unique<ProgressThread>(lock);
+  followers_.push_back(&thread_->waiter());
+}
+
+void Domain::add_endpoint(Progressor& endpoint) {
+  endpoints_.push_back(&endpoint);
+  for (Waiter* waiter : followers_) waiter->add(endpoint);
+}
+
+void Domain::remove_endpoint(Progressor& endpoint) noexcept {
+  std::erase(endpoints_, &endpoint);
+  for (Waiter* waiter : followers_) waiter->remove(endpoint);
+}
+
+void Domain::add_follower(Waiter& waiter) {
+  if (std::ranges::find(followers_, &waiter) == followers_.end()) followers_.push_back(&waiter);
+  for (Progressor* endpoint : endpoints_) waiter.add(*endpoint);
+}
+
+int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** domain, void* context) noexcept {
+  if (info == nullptr || info->domain_attr == nullptr || domain == nullptr) return -FI_EINVAL;
+  return guarded([&] {
+    if (const char* field = unmet(*info))
+      throw Error(FI_EINVAL, std::string("cannot open a domain with that ") + field);
+    auto* made = new Domain(*static_cast<Fabric*>(fabric), *info);
+    made->fid = {FI_CLASS_DOMAIN, context, table_of<fi_ops>([](fi_ops& ops) {
+                   ops.close = domain_close;
+                   ops.bind = domain_bind;
+                 })};
+    made->ops = table_of<fi_ops_domain>([](fi_ops_domain& ops) {
+      ops.av_open = open_av;
+      ops.cq_open = open_cq;
+      ops.endpoint = open_endpoint;
+      ops.cntr_open = open_cntr;
+      ops.query_atomic = query_atomic;
+    });
+    made->mr = registration_table();
+    *domain = made;
+    return 0;
+  });
+}
+
+}  // namespace rdmo

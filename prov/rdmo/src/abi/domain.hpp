@@ -1,0 +1,57 @@
+#pragma once
+
+#include <rdma/fi_domain.h>
+
+#include "abi/address_format.hpp"
+#include "abi/eq.hpp"
+#include "completion/progress_thread.hpp"
+#include "exec/region.hpp"
+
+namespace rdmo {
+
+class Domain : public fid_domain, public Shared {
+ public:
+  using Handle = fid_domain;
+
+  Domain(Fabric& owner, const fi_info& info);
+
+  // Opened before a fork, by our parent. Its descriptors and mappings are not here, so it cannot be used.
+  [[nodiscard]] bool inherited() const noexcept { return forks_ != fork_count(); }
+
+  // These need the lock. A follower drives all of the domain's endpoints.
+  void add_endpoint(Progressor& endpoint);
+  void remove_endpoint(Progressor& endpoint) noexcept;
+  void add_follower(Waiter& waiter);
+  void remove_follower(Waiter& waiter) noexcept { std::erase(followers_, &waiter); }
+
+  DomainLock lock;
+  const Use<Fabric> fabric;
+  Use<Eq> eq;
+  const Settings settings;
+  const AddressFormat format;
+  const int mr_mode;
+  RegionTable regions;
+
+ private:
+  const unsigned forks_ = fork_count();
+  std::vector<Progressor*> endpoints_;
+  std::vector<Waiter*> followers_;
+  std::unique_ptr<ProgressThread> thread_;
+};
+
+int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** domain, void* context) noexcept;
+
+// fi_close, for an object that has a `domain` and may have users.
+template <class Object>
+int close_in_domain(fid* handle) noexcept {
+  auto& object = object_of<Object>(handle);
+  if (object.domain->inherited()) return 0;
+  // The object's own use ends under the lock, and the domain must outlast that.
+  const Use<Domain> domain(*object.domain);
+  const Locked locked(domain->lock);
+  if (object.users != 0) return -FI_EBUSY;
+  delete &object;
+  return 0;
+}
+
+}  // namespace rdmo

@@ -1,0 +1,148 @@
+// An endpoint's bindings and its life. Its options are in endpoint_ops.cpp.
+#include "abi/endpoint.hpp"
+
+#include "os/random.hpp"
+
+namespace rdmo {
+namespace {
+
+// In the order of Tally.
+constexpr std::array<uint64_t, 6> kCountedEvents{FI_SEND,  FI_RECV,        FI_READ,
+                                                 FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE};
+
+Address name_for(const Domain& domain, const fi_info& info) {
+  if (info.src_addr == nullptr)
+    return Address::named(local_address(domain.settings.iface, domain.format.family()));
+  const std::optional<Address> address = domain.format.decode(info.src_addr, info.src_addrlen);
+  if (!address) throw Error(FI_EINVAL, "src_addr is not an address in the domain's format");
+  return *address;
+}
+
+}  // namespace
+
+Endpoint::Endpoint(Domain& owner, const fi_info& info)
+    : fid_ep{},
+      domain(owner),
+      transmit_flags(info.tx_attr != nullptr ? info.tx_attr->op_flags : 0),
+      receive_flags(info.rx_attr != nullptr ? info.rx_attr->op_flags : 0),
+      caps(caps_for(info.caps)),
+      name(name_for(owner, info)),
+      ordering_(ordering_for(info)) {}
+
+Endpoint::~Endpoint() { stop(); }
+
+void Endpoint::for_each_waiter(auto visit) {
+  for (Cq* cq : {transmit_cq_.get(), receive_cq_.get()}) {
+    if (cq != nullptr) visit(cq->queue.waiter());
+  }
+  for (const Use<Cntr>& cntr : cntrs_) {
+    if (cntr) visit(cntr->counter.waiter());
+  }
+}
+
+void Endpoint::stop() noexcept {
+  if (!engine) return;
+  for_each_waiter([&](Waiter& waiter) { waiter.remove(*engine); });
+  domain->remove_endpoint(*engine);
+  engine.reset();
+}
+
+int Endpoint::bind(struct fid& bound, uint64_t flags) {
+  if (engine) return -FI_EOPBADSTATE;
+  switch (bound.fclass) {
+    case FI_CLASS_CQ:
+      return bind_cq(object_of<Cq>(&bound), flags);
+    case FI_CLASS_CNTR:
+      return bind_cntr(object_of<Cntr>(&bound), flags);
+    case FI_CLASS_AV:
+      if (object_of<Av>(&bound).domain.get() != domain.get()) return -FI_EDOMAIN;
+      if (av_) return -FI_EINVAL;
+      av_.start(object_of<Av>(&bound));
+      return 0;
+    case FI_CLASS_EQ:
+      if (eq_) return -FI_EINVAL;
+      eq_.start(object_of<Eq>(&bound));
+      return 0;
+    default:
+      return -FI_EINVAL;
+  }
+}
+
+int Endpoint::bind_cq(Cq& cq, uint64_t flags) {
+  const bool transmit = (flags & FI_TRANSMIT) != 0;
+  const bool receive = (flags & FI_RECV) != 0;
+  const bool selective = (flags & FI_SELECTIVE_COMPLETION) != 0;
+  if ((flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)) != 0 || (!transmit && !receive))
+    return -FI_EBADFLAGS;
+  if (cq.domain.get() != domain.get()) return -FI_EDOMAIN;
+  if ((transmit && transmit_cq_) || (receive && receive_cq_)) return -FI_EINVAL;
+  if (transmit) {
+    transmit_cq_.start(cq);
+    asked_entry_ = Receipt::Entry::kAlways;
+    unasked_entry_ = selective ? Receipt::Entry::kOnFailure : Receipt::Entry::kAlways;
+  }
+  if (receive) {
+    receive_cq_.start(cq);
+    asked_receive_ = true;
+    unasked_receive_ = !selective;
+  }
+  return 0;
+}
+
+int Endpoint::bind_cntr(Cntr& cntr, uint64_t flags) {
+  uint64_t unknown = flags;
+  bool taken = false;
+  for (size_t i = 0; i < cntrs_.size(); ++i) {
+    unknown &= ~kCountedEvents[i];
+    taken = taken || ((flags & kCountedEvents[i]) != 0 && cntrs_[i]);
+  }
+  if (unknown != 0) return -FI_EBADFLAGS;
+  if (cntr.domain.get() != domain.get()) return -FI_EDOMAIN;
+  if (taken) return -FI_EINVAL;
+  for (size_t i = 0; i < cntrs_.size(); ++i) {
+    if ((flags & kCountedEvents[i]) != 0) cntrs_[i].start(cntr);
+  }
+  return 0;
+}
+
+int Endpoint::enable() {
+  if (engine) return 0;
+  if (!av_) return -FI_ENOAV;
+  Reporter reporter{transmit_cq_ ? &transmit_cq_->queue : nullptr,
+                    receive_cq_ ? &receive_cq_->queue : nullptr};
+  for (size_t i = 0; i < cntrs_.size(); ++i) reporter.counters[i] = cntrs_[i] ? &cntrs_[i]->counter : nullptr;
+  // Each direction in use needs somewhere to report to.
+  const auto counted = [&](Tally tally) { return reporter.counter(tally) != nullptr; };
+  const bool hears_of_sends =
+      transmit_cq_ || counted(Tally::kSend) || counted(Tally::kRead) || counted(Tally::kWrite);
+  if ((caps & (FI_SEND | FI_READ | FI_WRITE)) != 0 && !hears_of_sends) return -FI_ENOCQ;
+  if ((caps & FI_RECV) != 0 && !receive_cq_ && !counted(Tally::kReceive)) return -FI_ENOCQ;
+
+  Address chosen = name;
+  if (chosen.is_named() && chosen.target.port == 0 && !domain->format.is_socket())
+    chosen.secret = random_value<Secret>();
+  const PortOptions options{
+      domain->settings,           domain->regions, av_->book, reporter, ordering_, (caps & FI_SOURCE) != 0,
+      (caps & FI_SOURCE_ERR) != 0};
+  engine = std::make_unique<Engine>(options, open_links, chosen);
+  try {
+    for_each_waiter([&](Waiter& waiter) { waiter.add(*engine); });
+    domain->add_endpoint(*engine);
+  } catch (...) {
+    stop();
+    throw;
+  }
+  name = chosen;
+  return 0;
+}
+
+int Endpoint::set_op_flags(uint64_t flags) noexcept {
+  const bool transmit = (flags & FI_TRANSMIT) != 0;
+  if (transmit == ((flags & FI_RECV) != 0)) return -FI_EINVAL;
+  flags &= ~(FI_TRANSMIT | FI_RECV);
+  if ((flags & ~(transmit ? kTransmitOpFlags : kReceiveOpFlags)) != 0) return -FI_EBADFLAGS;
+  (transmit ? transmit_flags : receive_flags) = flags;
+  return 0;
+}
+
+}  // namespace rdmo

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_endpoint.h>
+
+#include "abi/av.hpp"
+#include "abi/cntr.hpp"
+#include "abi/cq.hpp"
+#include "abi/info.hpp"
+#include "proto/engine.hpp"
+
+namespace rdmo {
+
+class Endpoint : public fid_ep, public Shared {
+ public:
+  using Handle = fid_ep;
+
+  Endpoint(Domain& owner, const fi_info& info);
+  ~Endpoint();
+
+  // These need the domain's lock.
+  int bind(struct fid& bound, uint64_t flags);
+  int enable();
+  int set_op_flags(uint64_t flags) noexcept;
+
+  // What an operation with these flags owes its caller.
+  [[nodiscard]] Receipt receipt(void* context, uint64_t flags, uint64_t entry_flags,
+                                Tally tally) const noexcept {
+    return {context, entry_flags, tally, (flags & FI_COMPLETION) != 0 ? asked_entry_ : unasked_entry_};
+  }
+  [[nodiscard]] bool reports_receive(uint64_t flags) const noexcept {
+    return ((flags & FI_COMPLETION) != 0 ? asked_receive_ : unasked_receive_);
+  }
+
+  const Use<Domain> domain;
+  std::unique_ptr<Engine> engine;  // Once it is enabled.
+  uint64_t transmit_flags = 0;     // For calls without a flags argument.
+  uint64_t receive_flags = 0;
+  const uint64_t caps;
+  size_t min_multi_recv = 64;
+  Address name;
+
+ private:
+  int bind_cq(Cq& cq, uint64_t flags);
+  int bind_cntr(Cntr& cntr, uint64_t flags);
+  void for_each_waiter(auto visit);
+  void stop() noexcept;
+
+  Receipt::Entry asked_entry_ = Receipt::Entry::kNone;
+  Receipt::Entry unasked_entry_ = Receipt::Entry::kNone;
+  bool asked_receive_ = false;
+  bool unasked_receive_ = false;
+  const Ordering ordering_;
+  Use<Av> av_;
+  Use<Eq> eq_;
+  Use<Cq> transmit_cq_;
+  Use<Cq> receive_cq_;
+  std::array<Use<Cntr>, static_cast<size_t>(Tally::kNothing)> cntrs_;
+};
+
+int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** endpoint, void* context) noexcept;
+
+}  // namespace rdmo

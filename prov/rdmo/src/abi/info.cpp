@@ -1,0 +1,282 @@
+#include "abi/info.hpp"
+
+#include "abi/address_format.hpp"
+#include "abi/boundary.hpp"
+#include "proto/receives.hpp"
+
+namespace rdmo {
+namespace {
+
+constexpr uint64_t kMessageCaps = FI_MSG | FI_TAGGED;
+constexpr uint64_t kOneSidedCaps = FI_RMA | FI_ATOMIC;
+constexpr uint64_t kOneSidedModifiers = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+constexpr uint64_t kDomainCaps = FI_LOCAL_COMM | FI_REMOTE_COMM;
+constexpr uint64_t kTransmitCaps = kMessageCaps | kOneSidedCaps | FI_SEND | FI_READ | FI_WRITE | FI_FENCE;
+constexpr uint64_t kReceiveCaps = kMessageCaps | kOneSidedCaps | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |
+                                  FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT;
+constexpr uint64_t kCaps = kTransmitCaps | kReceiveCaps | kDomainCaps;
+
+constexpr uint64_t kBasicOrders =
+    FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
+constexpr uint64_t kOneSidedOrders = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW |
+                                     FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR |
+                                     FI_ORDER_RMA_WAW;
+constexpr uint64_t kCrossOrders = FI_ORDER_RAS | FI_ORDER_WAS | FI_ORDER_SAR | FI_ORDER_SAW;
+constexpr uint64_t kOrders = kBasicOrders | kOneSidedOrders | kCrossOrders;
+
+// Objects are limited by memory and descriptors alone.
+constexpr size_t kManyObjects = size_t{1} << 24;
+constexpr uint64_t kAnyTagFormat = 0xaaaaaaaaaaaaaaaaULL;
+
+struct Check {
+  bool met;
+  const char* field;
+};
+
+const char* first_unmet(std::initializer_list<Check> checks) {
+  const Check* found = std::ranges::find(checks, false, &Check::met);
+  return found != checks.end() ? found->field : nullptr;
+}
+
+bool only(uint64_t bits, uint64_t allowed) { return (bits & ~allowed) == 0; }
+bool names_us(const char* name) { return name == nullptr || std::string_view(name) == kName; }
+
+// A caller built with newer headers may store values that our enums lack.
+template <class Enum>
+unsigned number_in(const Enum& field) {
+  return load<unsigned>(&field);
+}
+
+const char* unmet(const fi_tx_attr& tx) {
+  return first_unmet({{only(tx.caps, kCaps), "tx_attr->caps"},
+                      {only(tx.op_flags, kTransmitOpFlags), "tx_attr->op_flags"},
+                      {only(tx.msg_order, kOrders), "tx_attr->msg_order"},
+                      {tx.comp_order == 0, "tx_attr->comp_order"},
+                      {tx.inject_size <= kInjectBytes, "tx_attr->inject_size"},
+                      {tx.size <= kMaxOperations, "tx_attr->size"},
+                      {tx.iov_limit <= kMaxBuffers, "tx_attr->iov_limit"},
+                      {tx.rma_iov_limit <= kMaxPieces, "tx_attr->rma_iov_limit"}});
+}
+
+const char* unmet(const fi_rx_attr& rx) {
+  return first_unmet({{only(rx.caps, kCaps), "rx_attr->caps"},
+                      {only(rx.op_flags, kReceiveOpFlags), "rx_attr->op_flags"},
+                      {only(rx.msg_order, kOrders), "rx_attr->msg_order"},
+                      {rx.comp_order == 0, "rx_attr->comp_order"},
+                      {rx.size <= kMaxReceives, "rx_attr->size"},
+                      {rx.iov_limit <= kMaxBuffers, "rx_attr->iov_limit"}});
+}
+
+const char* unmet(const fi_ep_attr& ep) {
+  return first_unmet(
+      {{number_in(ep.type) == FI_EP_UNSPEC || number_in(ep.type) == FI_EP_RDM, "ep_attr->type"},
+       {ep.protocol == FI_PROTO_UNSPEC, "ep_attr->protocol"},
+       {ep.protocol_version <= kWireVersion, "ep_attr->protocol_version"},
+       {ep.max_msg_size <= kMaxTransferBytes, "ep_attr->max_msg_size"},
+       {ep.tx_ctx_cnt <= 1, "ep_attr->tx_ctx_cnt"},
+       {ep.rx_ctx_cnt <= 1, "ep_attr->rx_ctx_cnt"},
+       {ep.auth_key_size == 0, "ep_attr->auth_key"}});
+}
+
+const char* unmet(const fi_domain_attr& domain) {
+  constexpr unsigned kProgressUnified = 3;  // Since libfabric 1.21.
+  const size_t objects = std::max(
+      {domain.cq_cnt, domain.ep_cnt, domain.tx_ctx_cnt, domain.rx_ctx_cnt, domain.cntr_cnt, domain.mr_cnt});
+  return first_unmet(
+      {{names_us(domain.name), "domain_attr->name"},
+       {number_in(domain.threading) <= FI_THREAD_ENDPOINT, "domain_attr->threading"},
+       {number_in(domain.control_progress) <= kProgressUnified, "domain_attr->control_progress"},
+       {number_in(domain.data_progress) <= kProgressUnified, "domain_attr->data_progress"},
+       {number_in(domain.resource_mgmt) <= FI_RM_ENABLED, "domain_attr->resource_mgmt"},
+       {number_in(domain.av_type) <= FI_AV_TABLE, "domain_attr->av_type"},
+       {domain.mr_key_size <= sizeof(uint64_t), "domain_attr->mr_key_size"},
+       {domain.cq_data_size <= sizeof(uint64_t), "domain_attr->cq_data_size"},
+       {objects <= kManyObjects, "a count of objects in domain_attr"},
+       {domain.max_ep_tx_ctx <= 1 && domain.max_ep_rx_ctx <= 1, "scalable endpoints"},
+       {domain.max_ep_stx_ctx == 0 && domain.max_ep_srx_ctx == 0, "shared contexts"},
+       {domain.mr_iov_limit <= 1, "domain_attr->mr_iov_limit"},
+       {only(domain.caps, kDomainCaps), "domain_attr->caps"},
+       {domain.auth_key_size == 0, "domain_attr->auth_key"}});
+}
+
+// The fields that follow those of libfabric 1.17, if the caller's version has them.
+const char* unmet_since_1_17(const fi_domain_attr& domain, uint32_t version) {
+  constexpr size_t kMaxEpAuthKeyAt = 192;
+  constexpr size_t kMaxGroupIdAt = 200;
+  const auto* bytes = reinterpret_cast<const std::byte*>(&domain);
+  if (version >= FI_VERSION(1, 20) && load<size_t>(bytes + kMaxEpAuthKeyAt) != 0)
+    return "domain_attr->max_ep_auth_key";
+  if (version >= FI_VERSION(2, 0) && load<uint32_t>(bytes + kMaxGroupIdAt) != 0)
+    return "domain_attr->max_group_id";
+  return nullptr;
+}
+
+template <class Attributes>
+Attributes or_empty(const Attributes* attributes) {
+  return attributes != nullptr ? *attributes : Attributes{};
+}
+
+template <class Enum>
+Enum or_else(Enum asked, Enum otherwise) {
+  return number_in(asked) != 0 ? asked : otherwise;
+}
+
+// We need none of the modes. Those that change what an address or a key means are the caller's to choose.
+int mr_mode_for(int offered) {
+  if (offered == kMrBasic || offered == kMrScalable) return offered;
+  const int chosen = offered & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY);
+  return chosen == (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY) ? chosen | (offered & FI_MR_ALLOCATED) : chosen;
+}
+
+char* copy_of(const char* text) {
+  char* copy = strdup(text);
+  if (copy == nullptr) throw std::bad_alloc();
+  return copy;
+}
+
+void describe_domain(const fi_domain_attr& asked, fi_domain_attr& domain) {
+  domain.name = copy_of(kName);
+  domain.threading = or_else(asked.threading, FI_THREAD_SAFE);
+  domain.control_progress = or_else(asked.control_progress, FI_PROGRESS_MANUAL);
+  domain.data_progress = or_else(asked.data_progress, FI_PROGRESS_MANUAL);
+  domain.resource_mgmt = or_else(asked.resource_mgmt, FI_RM_ENABLED);
+  domain.av_type = asked.av_type;
+  domain.mr_mode = mr_mode_for(asked.mr_mode);
+  domain.mr_key_size = domain.cq_data_size = sizeof(uint64_t);
+  domain.cq_cnt = domain.ep_cnt = domain.tx_ctx_cnt = domain.rx_ctx_cnt = domain.cntr_cnt = domain.mr_cnt =
+      kManyObjects;
+  domain.max_ep_tx_ctx = domain.max_ep_rx_ctx = domain.mr_iov_limit = 1;
+  domain.caps = kDomainCaps;
+  domain.max_err_data = sizeof(Address);
+  domain.tclass = asked.tclass;
+}
+
+void describe_endpoint(const fi_info& hints, fi_info& info) {
+  const fi_tx_attr tx = or_empty(hints.tx_attr);
+  const fi_rx_attr rx = or_empty(hints.rx_attr);
+  info.caps = caps_for(hints.caps != 0 ? hints.caps | tx.caps | rx.caps : 0) | tx.caps | rx.caps;
+  const uint64_t orders = kBasicOrders | tx.msg_order | rx.msg_order;
+  info.tx_attr->caps = info.caps & kTransmitCaps;
+  info.tx_attr->op_flags = tx.op_flags;
+  info.tx_attr->msg_order = orders;
+  info.tx_attr->inject_size = kInjectBytes;
+  info.tx_attr->size = kMaxOperations;
+  info.tx_attr->iov_limit = kMaxBuffers;
+  info.tx_attr->rma_iov_limit = kMaxPieces;
+  info.tx_attr->tclass = tx.tclass;
+  info.rx_attr->caps = info.caps & kReceiveCaps;
+  info.rx_attr->op_flags = rx.op_flags;
+  info.rx_attr->msg_order = orders;
+  info.rx_attr->size = kMaxReceives;
+  info.rx_attr->iov_limit = kMaxBuffers;
+  fi_ep_attr& ep = *info.ep_attr;
+  ep.type = FI_EP_RDM;
+  ep.protocol_version = kWireVersion;
+  ep.max_msg_size = kMaxTransferBytes;
+  ep.max_order_raw_size = ep.max_order_war_size = ep.max_order_waw_size = SIZE_MAX;
+  // Matching uses all 64 bits whatever the fields, so any format is met.
+  const uint64_t tag_format = or_empty(hints.ep_attr).mem_tag_format;
+  ep.mem_tag_format = tag_format != 0 ? tag_format : kAnyTagFormat;
+  ep.tx_ctx_cnt = ep.rx_ctx_cnt = 1;
+}
+
+void give_address(const AddressFormat& format, const Address& address, void*& to, size_t& length) {
+  const std::vector<std::byte> bytes = format.encode(address);
+  to = std::malloc(bytes.size());
+  if (to == nullptr) throw std::bad_alloc();
+  length = bytes.size();
+  std::memcpy(to, bytes.data(), length);
+}
+
+std::optional<Address> hinted_address(const AddressFormat& format, const void* bytes, size_t length) {
+  const std::optional<Address> address = format.decode(bytes, length);
+  if (bytes != nullptr && !address)
+    throw Error(FI_ENODATA, "an address in the hints is not in their addr_format");
+  return address;
+}
+
+void describe_addresses(const char* node, const char* service, uint64_t flags, const fi_info& hints,
+                        const Settings& settings, fi_info& info) {
+  AddressFormat format(hints.addr_format);
+  const bool named = node != nullptr || service != nullptr;
+  const bool is_source = (flags & FI_SOURCE) != 0;
+  const auto given = [&] { return format.resolve(node, service, (flags & FI_NUMERICHOST) != 0); };
+  auto source = named && is_source ? given() : hinted_address(format, hints.src_addr, hints.src_addrlen);
+  auto destination =
+      named && !is_source ? given() : hinted_address(format, hints.dest_addr, hints.dest_addrlen);
+  if (destination && destination->target.is_wildcard()) {
+    destination->target.ip = local_address(settings.iface, destination->target.family()).ip;
+  }
+  if (source && source->target.is_wildcard() && !settings.iface.empty()) {
+    source->target.ip =
+        local_address(settings.iface, node != nullptr ? source->target.family() : format.family()).ip;
+  } else if (!source && destination && settings.iface.empty()) {
+    source = Address::named(local_address_toward(destination->target));
+  } else if (!source) {
+    source = Address::named(local_address(
+        settings.iface, format.is_socket() && destination ? destination->target.family() : format.family()));
+  }
+  format = format.narrowed_to(*source);
+  info.addr_format = format.code();
+  give_address(format, *source, info.src_addr, info.src_addrlen);
+  if (destination) give_address(format, *destination, info.dest_addr, info.dest_addrlen);
+}
+
+}  // namespace
+
+const char* unmet(const fi_info& info) noexcept {
+  const bool format_met = info.addr_format <= FI_SOCKADDR_IN6;
+  const char* field = first_unmet(
+      {{only(info.caps, kCaps), "caps"},
+       {(info.caps & (FI_SOURCE | FI_SOURCE_ERR)) != FI_SOURCE_ERR, "FI_SOURCE_ERR without FI_SOURCE"},
+       {format_met, "addr_format"},
+       {info.fabric_attr == nullptr || names_us(info.fabric_attr->name), "fabric_attr->name"}});
+  if (field == nullptr && info.ep_attr != nullptr) field = unmet(*info.ep_attr);
+  if (field == nullptr && info.tx_attr != nullptr) field = unmet(*info.tx_attr);
+  if (field == nullptr && info.rx_attr != nullptr) field = unmet(*info.rx_attr);
+  if (field == nullptr && info.domain_attr != nullptr) field = unmet(*info.domain_attr);
+  return field;
+}
+
+uint64_t caps_for(uint64_t caps) noexcept {
+  // FI_SOURCE_ERR turns messages from strangers into errors, so only those who ask get it.
+  if (caps == 0) return kCaps & ~FI_SOURCE_ERR;
+  if ((caps & (kMessageCaps | kOneSidedCaps)) == 0)
+    caps |= (caps & FI_DIRECTED_RECV) != 0 ? 0 : kMessageCaps | kOneSidedCaps;
+  if ((caps & kMessageCaps) != 0 && (caps & (FI_SEND | FI_RECV)) == 0) caps |= FI_SEND | FI_RECV;
+  if ((caps & kOneSidedCaps) != 0 && (caps & kOneSidedModifiers) == 0) caps |= kOneSidedModifiers;
+  return caps | kDomainCaps;
+}
+
+Ordering ordering_for(const fi_info& info) noexcept {
+  const uint64_t orders = or_empty(info.tx_attr).msg_order;
+  if ((orders & kCrossOrders) != 0) return Ordering::kAll;
+  return (orders & kOneSidedOrders) != 0 ? Ordering::kOneSided : Ordering::kBasic;
+}
+
+int get_info(uint32_t version, const char* node, const char* service, uint64_t flags, const fi_info* hints,
+             fi_info** info) noexcept {
+  // libfabric's utility providers ask with this flag for something to layer on.
+  constexpr uint64_t kCoreOnly = 1ULL << 59;
+  if ((flags & kCoreOnly) != 0) return -FI_ENODATA;
+  const fi_info asked = or_empty(hints);
+  const char* field = version < FI_VERSION(1, 5) ? "an API version before 1.5" : unmet(asked);
+  if (field == nullptr && asked.domain_attr != nullptr) field = unmet_since_1_17(*asked.domain_attr, version);
+  if (field != nullptr) {
+    log_info("cannot meet the hints: %s", field);
+    return -FI_ENODATA;
+  }
+  return guarded([&] {
+    const Settings settings = Settings::read();
+    std::unique_ptr<fi_info, decltype(&fi_freeinfo)> answer(fi_allocinfo(), fi_freeinfo);
+    if (!answer) throw std::bad_alloc();
+    describe_endpoint(asked, *answer);
+    describe_domain(or_empty(asked.domain_attr), *answer->domain_attr);
+    describe_addresses(node, service, flags, asked, settings, *answer);
+    answer->fabric_attr->name = copy_of(kName);
+    *info = answer.release();
+    return 0;
+  });
+}
+
+}  // namespace rdmo

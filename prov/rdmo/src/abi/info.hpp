@@ -1,0 +1,29 @@
+// fi_getinfo: what we offer, and what of it a caller's hints select.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include "proto/port.hpp"
+
+namespace rdmo {
+
+inline constexpr const char* kName = "rdmo";
+inline constexpr uint64_t kCompletionLevels =
+    FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+inline constexpr uint64_t kTransmitOpFlags = FI_COMPLETION | FI_INJECT | kCompletionLevels;
+inline constexpr uint64_t kReceiveOpFlags = FI_COMPLETION | FI_MULTI_RECV;
+// FI_MR_BASIC and FI_MR_SCALABLE, whose macros newer headers deprecate.
+inline constexpr int kMrBasic = 1;
+inline constexpr int kMrScalable = 2;
+
+int get_info(uint32_t version, const char* node, const char* service, uint64_t flags, const fi_info* hints,
+             fi_info** info) noexcept;
+
+// Null if we can provide all that `info` asks for; else the field that we cannot. Parts of it may be missing.
+const char* unmet(const fi_info& info) noexcept;
+
+// With the modifiers that `caps` implies. None asked for is all that are harmless.
+uint64_t caps_for(uint64_t caps) noexcept;
+Ordering ordering_for(const fi_info& info) noexcept;
+
+}  // namespace rdmo

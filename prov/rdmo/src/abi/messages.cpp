@@ -1,0 +1,230 @@
+// fi_msg(3) and fi_tagged(3).
+#include "abi/messages.hpp"
+
+#include "abi/posting.hpp"
+
+namespace rdmo {
+namespace {
+
+constexpr uint64_t kSendFlags = kTransmitFlags | FI_TAGGED;
+// MPICH passes FI_REMOTE_CQ_DATA, which means nothing here.
+constexpr uint64_t kReceiveFlags = FI_COMPLETION | FI_MORE | FI_RECV | FI_MSG | FI_TAGGED | FI_REMOTE_CQ_DATA;
+
+// The arguments of any call, sending or receiving.
+struct Call {
+  const iovec* list;
+  size_t count;
+  const void* descriptor;
+  fi_addr_t address;
+  void* context;
+  uint64_t flags;
+  uint64_t tag = 0;
+  uint64_t data = 0;  // Or a receive's ignore mask.
+};
+
+template <bool Tagged>
+RDMO_INLINE ssize_t send_inline(fid_ep* handle, const Call& call) noexcept {
+  Endpoint& endpoint = endpoint_of(handle);
+  Post post;
+  if (const int error = check_buffers(call.list, call.count, post.data)) [[unlikely]]
+    return error;
+  apply_flags(endpoint, post, call.context, call.flags, FI_SEND | (Tagged ? FI_TAGGED : FI_MSG),
+              Tally::kSend);
+  if (post.data.bytes > (post.inject ? kInjectBytes : kMaxTransferBytes)) [[unlikely]]
+    return -FI_EMSGSIZE;
+  const bool has_data = (call.flags & FI_REMOTE_CQ_DATA) != 0;
+  post.message_flags = (Tagged ? kTagged : 0) | (has_data ? kHasData : 0);
+  if ((call.flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)) != 0) {
+    post.message_flags |= (call.flags & FI_MATCH_COMPLETE) != 0 ? kAckMatch : kAckArrival;
+  }
+  post.descriptor = call.descriptor;
+  post.tag = call.tag;
+  post.cq_data = has_data ? call.data : 0;
+  return post_to(
+      endpoint, call.address, Tagged ? Stat::kTaggedSend : Stat::kSend,
+      [&](Initiator & initiator, Peer & peer)
+          __attribute__((always_inline)) { return initiator.send(peer, post); });
+}
+
+template <bool Tagged>
+[[gnu::noinline]] ssize_t send_any(fid_ep* handle, const Call& call) noexcept {
+  return send_inline<Tagged>(handle, call);
+}
+
+ssize_t receive_unusual(Endpoint& endpoint, const ReceivePost& post, uint64_t flags) {
+  Inbox& inbox = endpoint.engine->inbox();
+  if (!post.tagged) {
+    if (post.buffers.count != 1) return -FI_EINVAL;
+    inbox.receive_many(post, endpoint.min_multi_recv);
+    return 0;
+  }
+  const bool claim = (flags & FI_CLAIM) != 0;
+  const bool discard = (flags & FI_DISCARD) != 0;
+  if (!endpoint.reports_receive(FI_COMPLETION)) return -FI_ENOCQ;
+  if (claim && post.context == nullptr) return -FI_EINVAL;
+  if ((flags & FI_PEEK) == 0) {
+    if (!claim) return -FI_EBADFLAGS;
+    return inbox.receive_claimed(post, discard) ? 0 : -FI_EINVAL;
+  }
+  if (claim && discard) return -FI_EBADFLAGS;
+  // A probe that spins must see new messages, whatever else the program calls.
+  endpoint.engine->progress();
+  const Inbox::Peek taking = claim ? Inbox::Peek::kClaim : Inbox::Peek::kDiscard;
+  inbox.peek(post, claim || discard ? taking : Inbox::Peek::kLook);
+  return 0;
+}
+
+template <bool Tagged>
+RDMO_INLINE ssize_t receive_inline(fid_ep* handle, const Call& call) noexcept {
+  constexpr uint64_t kUnusual = Tagged ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV;
+  Endpoint& endpoint = endpoint_of(handle);
+  ReceivePost post{{},       call.descriptor, call.context, nullptr,
+                   call.tag, call.data,       Tagged,       endpoint.reports_receive(call.flags)};
+  // What a peek or a discard is given for buffers does not matter.
+  if (!Tagged || (call.flags & (FI_PEEK | FI_DISCARD)) == 0) {
+    if (const int error = check_buffers(call.list, call.count, post.buffers)) [[unlikely]]
+      return error;
+  }
+  return guarded([&]() __attribute__((always_inline))->ssize_t {
+    const Locked locked(endpoint.domain->lock);
+    Engine* engine = endpoint.engine.get();
+    if (engine == nullptr) [[unlikely]]
+      return -FI_EOPBADSTATE;
+    const bool claims = Tagged && (call.flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
+    if (call.address != FI_ADDR_UNSPEC && (endpoint.caps & FI_DIRECTED_RECV) != 0 && !claims) {
+      post.source = engine->port().peers.at(call.address);
+      if (post.source == nullptr) [[unlikely]]
+        return -FI_EINVAL;
+    }
+    if (engine->inbox().receives().room() == 0) [[unlikely]]
+      return -FI_EAGAIN;
+    ssize_t result = 0;
+    bool waits = !Tagged;
+    if ((call.flags & kUnusual) != 0) [[unlikely]] {
+      result = receive_unusual(endpoint, post, call.flags);
+    } else {
+      waits = engine->inbox().receive(post);
+    }
+    if (waits && post.source != nullptr && post.source->lost) [[unlikely]]
+      engine->look_for(*post.source);
+    engine->after_receive();
+    return result;
+  });
+}
+
+template <bool Tagged>
+[[gnu::noinline]] ssize_t receive_any(fid_ep* handle, const Call& call) noexcept {
+  return receive_inline<Tagged>(handle, call);
+}
+
+uint64_t send_flags(fid_ep* handle) { return endpoint_of(handle).transmit_flags; }
+uint64_t receive_flags(fid_ep* handle) { return endpoint_of(handle).receive_flags; }
+
+// The calls with one buffer get code of their own, in which the count and most flags are constants.
+
+template <bool Tagged, uint64_t Flags>
+ssize_t send_one(fid_ep* ep, const void* buffer, size_t length, void* descriptor, uint64_t data, fi_addr_t to,
+                 uint64_t tag, void* context) noexcept {
+  const iovec one = buffer_at(buffer, length);
+  const uint64_t defaults = (Flags & kSilent) != 0 ? 0 : send_flags(ep) & kTransmitOpFlags;
+  return send_inline<Tagged>(ep, {&one, 1, descriptor, to, context, defaults | Flags, tag, data});
+}
+
+template <bool Tagged>
+ssize_t receive_one(fid_ep* ep, void* buffer, size_t length, void* descriptor, fi_addr_t from, uint64_t tag,
+                    uint64_t ignore, void* context) noexcept {
+  const iovec one{buffer, length};
+  return receive_inline<Tagged>(
+      ep, {&one, 1, descriptor, from, context, receive_flags(ep) & kReceiveOpFlags, tag, ignore});
+}
+
+}  // namespace
+
+fi_ops_msg* message_table() noexcept {
+  return table_of<fi_ops_msg>([](fi_ops_msg& ops) {
+    ops.recv = [](fid_ep* ep, void* buffer, size_t length, void* descriptor, fi_addr_t from, void* context) {
+      return receive_one<false>(ep, buffer, length, descriptor, from, 0, 0, context);
+    };
+    ops.recvv = [](fid_ep* ep, const iovec* list, void** descriptors, size_t count, fi_addr_t from,
+                   void* context) {
+      return receive_any<false>(
+          ep, {list, count, first_of(descriptors, count), from, context, receive_flags(ep)});
+    };
+    ops.recvmsg = [](fid_ep* ep, const fi_msg* msg, uint64_t flags) -> ssize_t {
+      if (msg == nullptr) return -FI_EINVAL;
+      if ((flags & ~(kReceiveFlags | FI_MULTI_RECV)) != 0) return -FI_EBADFLAGS;
+      return receive_any<false>(ep, {msg->msg_iov, msg->iov_count, first_of(msg->desc, msg->iov_count),
+                                     msg->addr, msg->context, flags});
+    };
+    ops.send = [](fid_ep* ep, const void* buffer, size_t length, void* descriptor, fi_addr_t to,
+                  void* context) {
+      return send_one<false, 0>(ep, buffer, length, descriptor, 0, to, 0, context);
+    };
+    ops.sendv = [](fid_ep* ep, const iovec* list, void** descriptors, size_t count, fi_addr_t to,
+                   void* context) {
+      return send_any<false>(ep, {list, count, first_of(descriptors, count), to, context, send_flags(ep)});
+    };
+    ops.sendmsg = [](fid_ep* ep, const fi_msg* msg, uint64_t flags) -> ssize_t {
+      if (msg == nullptr) return -FI_EINVAL;
+      if ((flags & ~kSendFlags) != 0) return -FI_EBADFLAGS;
+      return send_any<false>(ep, {msg->msg_iov, msg->iov_count, first_of(msg->desc, msg->iov_count),
+                                  msg->addr, msg->context, flags, 0, msg->data});
+    };
+    ops.inject = [](fid_ep* ep, const void* buffer, size_t length, fi_addr_t to) {
+      return send_one<false, kInjectCall>(ep, buffer, length, nullptr, 0, to, 0, nullptr);
+    };
+    ops.senddata = [](fid_ep* ep, const void* buffer, size_t length, void* descriptor, uint64_t data,
+                      fi_addr_t to, void* context) {
+      return send_one<false, FI_REMOTE_CQ_DATA>(ep, buffer, length, descriptor, data, to, 0, context);
+    };
+    ops.injectdata = [](fid_ep* ep, const void* buffer, size_t length, uint64_t data, fi_addr_t to) {
+      return send_one<false, kInjectCall | FI_REMOTE_CQ_DATA>(ep, buffer, length, nullptr, data, to, 0,
+                                                              nullptr);
+    };
+  });
+}
+
+fi_ops_tagged* tagged_table() noexcept {
+  return table_of<fi_ops_tagged>([](fi_ops_tagged& ops) {
+    ops.recv = receive_one<true>;
+    ops.recvv = [](fid_ep* ep, const iovec* list, void** descriptors, size_t count, fi_addr_t from,
+                   uint64_t tag, uint64_t ignore, void* context) {
+      return receive_any<true>(
+          ep, {list, count, first_of(descriptors, count), from, context, receive_flags(ep), tag, ignore});
+    };
+    ops.recvmsg = [](fid_ep* ep, const fi_msg_tagged* msg, uint64_t flags) -> ssize_t {
+      if (msg == nullptr) return -FI_EINVAL;
+      if ((flags & ~(kReceiveFlags | FI_PEEK | FI_CLAIM | FI_DISCARD)) != 0) return -FI_EBADFLAGS;
+      const void* descriptor =
+          (flags & (FI_PEEK | FI_DISCARD)) == 0 ? first_of(msg->desc, msg->iov_count) : nullptr;
+      return receive_any<true>(ep, {msg->msg_iov, msg->iov_count, descriptor, msg->addr, msg->context, flags,
+                                    msg->tag, msg->ignore});
+    };
+    ops.send = [](fid_ep* ep, const void* buffer, size_t length, void* descriptor, fi_addr_t to, uint64_t tag,
+                  void* context) {
+      return send_one<true, 0>(ep, buffer, length, descriptor, 0, to, tag, context);
+    };
+    ops.sendv = [](fid_ep* ep, const iovec* list, void** descriptors, size_t count, fi_addr_t to,
+                   uint64_t tag, void* context) {
+      return send_any<true>(ep,
+                            {list, count, first_of(descriptors, count), to, context, send_flags(ep), tag});
+    };
+    ops.sendmsg = [](fid_ep* ep, const fi_msg_tagged* msg, uint64_t flags) -> ssize_t {
+      if (msg == nullptr) return -FI_EINVAL;
+      if ((flags & ~kSendFlags) != 0) return -FI_EBADFLAGS;
+      return send_any<true>(ep, {msg->msg_iov, msg->iov_count, first_of(msg->desc, msg->iov_count), msg->addr,
+                                 msg->context, flags, msg->tag, msg->data});
+    };
+    ops.inject = [](fid_ep* ep, const void* buffer, size_t length, fi_addr_t to, uint64_t tag) {
+      return send_one<true, kInjectCall>(ep, buffer, length, nullptr, 0, to, tag, nullptr);
+    };
+    ops.senddata = send_one<true, FI_REMOTE_CQ_DATA>;
+    ops.injectdata = [](fid_ep* ep, const void* buffer, size_t length, uint64_t data, fi_addr_t to,
+                        uint64_t tag) {
+      return send_one<true, kInjectCall | FI_REMOTE_CQ_DATA>(ep, buffer, length, nullptr, data, to, tag,
+                                                             nullptr);
+    };
+  });
+}
+
+}  // namespace rdmo

@@ -1,0 +1,115 @@
+#include "abi/mr.hpp"
+
+#include "abi/cntr.hpp"
+#include "os/random.hpp"
+
+namespace rdmo {
+namespace {
+
+struct Mr : fid_mr, Shared {
+  using Handle = fid_mr;
+
+  ~Mr() {
+    if (added) domain->regions.remove(region);
+  }
+
+  Use<Domain> domain;
+  Use<Cntr> cntr;
+  Region region;
+  bool added = false;
+};
+
+int mr_bind(fid* handle, fid* bound, uint64_t flags) noexcept {
+  auto& mr = object_of<Mr>(handle);
+  // A region is its domain's, and every endpoint there serves it.
+  if (bound != nullptr && bound->fclass == FI_CLASS_EP) return flags == 0 ? 0 : -FI_EBADFLAGS;
+  if (bound == nullptr || bound->fclass != FI_CLASS_CNTR) return -FI_EINVAL;
+  if (flags != FI_REMOTE_WRITE) return -FI_EBADFLAGS;
+  auto& cntr = object_of<Cntr>(bound);
+  if (cntr.domain.get() != mr.domain.get()) return -FI_EDOMAIN;
+  return guarded([&] {
+    const Locked locked(mr.domain->lock);
+    if (mr.cntr) return -FI_EINVAL;
+    mr.domain->add_follower(cntr.counter.waiter());
+    mr.cntr.start(cntr);
+    mr.domain->regions.bind(mr.region, cntr.counter);
+    return 0;
+  });
+}
+
+int mr_control(fid* handle, int command, void* /*argument*/) noexcept {
+  auto& mr = object_of<Mr>(handle);
+  if (command == FI_REFRESH) {
+    const Locked locked(mr.domain->lock);
+    mr.domain->regions.changed(mr.region);
+  }
+  return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
+}
+
+uint64_t unguessable_key(RegionTable& regions) {
+  for (;;) {
+    const auto key = random_value<uint64_t>();
+    if (key != FI_KEY_NOTAVAIL && regions.find(key) == nullptr) return key;
+  }
+}
+
+int register_vector(fid* handle, const iovec* buffers, size_t count, uint64_t access, uint64_t offset,
+                    uint64_t key, uint64_t flags, fid_mr** mr, void* context) noexcept {
+  constexpr uint64_t kAccess = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+  // Programs often pass their capabilities here.
+  constexpr uint64_t kTolerated = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
+  auto& domain = object_of<Domain>(handle);
+  if ((flags & ~FI_RMA_EVENT) != 0) return -FI_EBADFLAGS;
+  if (buffers == nullptr || count != 1 || mr == nullptr || offset != 0 ||
+      (access & ~(kAccess | kTolerated)) != 0)
+    return -FI_EINVAL;
+  if (buffers->iov_len > UINTPTR_MAX - address_of(buffers->iov_base)) return -FI_EINVAL;
+  return guarded([&] {
+    const Locked locked(domain.lock);
+    auto made = std::make_unique<Mr>();
+    made->domain.start(domain);
+    Region& region = made->region;
+    region.base = static_cast<std::byte*>(buffers->iov_base);
+    region.length = buffers->iov_len;
+    region.origin = (domain.mr_mode & FI_MR_VIRT_ADDR) != 0 ? address_of(region.base) : 0;
+    region.rights =
+        ((access & FI_REMOTE_READ) != 0 ? kMayRead : 0) | ((access & FI_REMOTE_WRITE) != 0 ? kMayWrite : 0);
+    region.key = (domain.mr_mode & FI_MR_PROV_KEY) != 0 ? unguessable_key(domain.regions) : key;
+    if (region.key == FI_KEY_NOTAVAIL && region.rights != 0) return -FI_EKEYREJECTED;
+    if (!domain.regions.add(region)) return -FI_ENOKEY;
+    made->added = true;
+    made->fid = {FI_CLASS_MR, context, table_of<fi_ops>([](fi_ops& ops) {
+                   ops.close = close_in_domain<Mr>;
+                   ops.bind = mr_bind;
+                   ops.control = mr_control;
+                 })};
+    made->mem_desc = pointer_at(region.serial);
+    made->key = region.key;
+    *mr = made.release();
+    return 0;
+  });
+}
+
+int register_buffer(fid* handle, const void* buffer, size_t length, uint64_t access, uint64_t offset,
+                    uint64_t key, uint64_t flags, fid_mr** mr, void* context) noexcept {
+  const iovec whole{const_cast<void*>(buffer), length};
+  return register_vector(handle, &whole, 1, access, offset, key, flags, mr, context);
+}
+
+int register_by_attributes(fid* handle, const fi_mr_attr* attributes, uint64_t flags, fid_mr** mr) noexcept {
+  if (attributes == nullptr || attributes->auth_key_size != 0) return -FI_EINVAL;
+  return register_vector(handle, attributes->mr_iov, attributes->iov_count, attributes->access,
+                         attributes->offset, attributes->requested_key, flags, mr, attributes->context);
+}
+
+}  // namespace
+
+fi_ops_mr* registration_table() noexcept {
+  return table_of<fi_ops_mr>([](fi_ops_mr& ops) {
+    ops.reg = register_buffer;
+    ops.regv = register_vector;
+    ops.regattr = register_by_attributes;
+  });
+}
+
+}  // namespace rdmo

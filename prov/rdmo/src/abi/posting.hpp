@@ -1,0 +1,111 @@
+// What the calls that post an operation have in common: checking their arguments, and starting it.
+#pragma once
+
+#include "abi/endpoint.hpp"
+
+namespace rdmo {
+
+// The direction and class bits say nothing new, but programs pass them.
+inline constexpr uint64_t kTransmitFlags = kTransmitOpFlags | FI_MORE | FI_FENCE | FI_REMOTE_CQ_DATA |
+                                           FI_SEND | FI_MSG | FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE;
+// Ours, for the fi_inject* calls: no entry at all, not even for a failure.
+inline constexpr uint64_t kSilent = 1ULL << 62;
+inline constexpr uint64_t kInjectCall = FI_INJECT | kSilent;
+
+inline Endpoint& endpoint_of(fid_ep* handle) noexcept { return *static_cast<Endpoint*>(handle); }
+
+// 0, or why the list cannot be used.
+RDMO_INLINE int check_buffers(const iovec* list, size_t count, Buffers& buffers) noexcept {
+  if (count > kMaxBuffers || (list == nullptr && count != 0)) [[unlikely]]
+    return -FI_EINVAL;
+  size_t bytes = 0;
+  for (size_t i = 0; i < count; ++i) {
+    if (list[i].iov_base == nullptr && list[i].iov_len != 0) [[unlikely]]
+      return -FI_EINVAL;
+    if (__builtin_add_overflow(bytes, list[i].iov_len, &bytes)) [[unlikely]]
+      return -FI_EMSGSIZE;
+  }
+  buffers = {list, count, bytes};
+  return 0;
+}
+
+inline iovec buffer_at(const void* buffer, size_t length) noexcept {
+  return {const_cast<void*>(buffer), length};
+}
+
+inline const void* first_of(void** descriptors, size_t count) noexcept {
+  return descriptors != nullptr && count != 0 ? *descriptors : nullptr;
+}
+
+RDMO_INLINE void apply_flags(const Endpoint& endpoint, Post& post, void* context, uint64_t flags,
+                             uint64_t entry_flags, Tally tally) noexcept {
+  post.receipt = endpoint.receipt(context, flags, entry_flags, tally);
+  if ((flags & kSilent) != 0) post.receipt.entry = Receipt::Entry::kNone;
+  post.fence = (flags & FI_FENCE) != 0;
+  post.inject = (flags & FI_INJECT) != 0;
+  post.more = (flags & FI_MORE) != 0;
+}
+
+// Runs `start(initiator, peer)` under the lock, and counts it as `stat` if that takes the operation.
+template <class Start>
+RDMO_INLINE ssize_t post_to(Endpoint& endpoint, fi_addr_t destination, Stat stat, Start start) noexcept {
+  return guarded([&]() __attribute__((always_inline))->ssize_t {
+    const Locked locked(endpoint.domain->lock);
+    Engine* engine = endpoint.engine.get();
+    if (engine == nullptr) [[unlikely]]
+      return -FI_EOPBADSTATE;
+    Peer* peer = engine->port().peers.at(destination);
+    if (peer == nullptr) [[unlikely]]
+      return -FI_EINVAL;
+    const int result = start(engine->initiator(), *peer);
+    if (result == 0) [[likely]] {
+      engine->port().stats.add(stat);
+    } else if (result == -FI_EAGAIN) {
+      // Some programs retry without reading a queue in between.
+      engine->progress();
+    }
+    engine->after_post(*peer);
+    return result;
+  });
+}
+
+// Checks the pieces against the local buffers in `post`, whose header has its verb, and starts the request.
+// For kFetch, `post.result` may be longer than what comes back.
+RDMO_INLINE ssize_t post_request(Endpoint& endpoint, Post& post, fi_addr_t destination, const Piece* pieces,
+                                 size_t count, uint64_t flags, Stat stat) noexcept {
+  RequestHeader& header = post.header;
+  if (count > kMaxPieces || (pieces == nullptr && count != 0)) [[unlikely]]
+    return -FI_EINVAL;
+  header.pieces = static_cast<uint16_t>(count);
+  if (!header.well_formed()) [[unlikely]]
+    return -FI_EINVAL;
+  size_t total = 0;
+  bool uniform = count > 2;
+  for (size_t i = 0; i < header.records(); ++i) {
+    if (pieces[i].count > kMaxTransferBytes) [[unlikely]]
+      return -FI_EMSGSIZE;
+    total += pieces[i].count;
+    uniform = uniform && pieces[i].count == pieces->count && pieces[i].key == pieces->key;
+  }
+  total *= header.element_bytes();
+  const size_t limit = header.verb == Verb::kAtomic ? kMaxAtomicBytes : kMaxTransferBytes;
+  if (total > limit || (post.inject && header.writes() && total > kInjectBytes)) [[unlikely]]
+    return -FI_EMSGSIZE;
+  const size_t result_bytes = header.result_bytes(total);
+  const bool result_fits =
+      header.verb == Verb::kRead ? post.result.bytes == result_bytes : post.result.bytes >= result_bytes;
+  if (post.data.bytes != header.data_bytes(total) || !result_fits) [[unlikely]]
+    return -FI_EINVAL;
+  if (uniform) header.flags |= kUniform;
+  if ((flags & FI_REMOTE_CQ_DATA) != 0) header.flags |= kNotify;
+  post.inject = post.inject && header.writes();
+  post.is_request = true;
+  post.pieces = pieces;
+  post.result.bytes = result_bytes;
+  return post_to(
+      endpoint, destination, stat, [&](Initiator & initiator, Peer & peer) __attribute__((always_inline)) {
+        return initiator.request(peer, post);
+      });
+}
+
+}  // namespace rdmo
