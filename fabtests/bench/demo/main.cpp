@@ -172,8 +172,9 @@ double show(Test test, const std::string& provider, const char* things) {
   const Report report = run_jobs(jobs, kDeadlineSeconds);
   if (report.status != Status::kOk) throw std::runtime_error(provider + ": " + report.reason.str());
   const double rate = static_cast<double>(report.operations) / report.seconds;
-  fmt::print("  {:<23} {:<23} {:>7.2f} million {}/s  ({} sent, every byte verified)\n", report.library.str(),
-             report.method.str(), rate / 1e6, things, report.operations);
+  fmt::print("  {:<23} {:<23} {:>7.2f} million {}/s  ({} sent; {} verified)\n", report.library.str(),
+             report.method.str(), rate / 1e6, things, report.operations,
+             test == Test::kAppend ? "log" : "buffer");
   return rate;
 }
 
@@ -197,7 +198,9 @@ int main(int argc, char** /*argv*/) try {
   compare(Test::kAppend, "records");
   fmt::print("{} processes scatter {}-byte pieces to random places in one buffer:\n", kWriters, kPieceBytes);
   compare(Test::kScatter, "pieces");
-  fmt::print("These are single runs of unpinned processes. rdmo-bench takes careful measurements.\n");
+  fmt::print(
+      "The target checked every byte of the log and of the buffer.\n"
+      "These are single runs of unpinned processes. rdmo-bench takes careful measurements.\n");
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "rdmo-demo: %s\n", error.what());
