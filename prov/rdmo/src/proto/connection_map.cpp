@@ -78,6 +78,7 @@ void ConnectionMap::on_handshake(Connection& connection, Bytes frame) {
       welcome.type != FrameType::kWelcome) {
     return port_.reject(connection, "a frame before the handshake");
   }
+  connection.channel().admit();
   connection.incarnation = welcome.incarnation;
   connection.peer->dial = nullptr;
   open(connection);
@@ -117,6 +118,7 @@ bool ConnectionMap::answer(Connection& connection) {
     if (incarnation_ > connection.incarnation) return false;
     port_.close(*std::exchange(peer.dial, nullptr), ECONNRESET);
   }
+  connection.channel().admit();
   connection.outbox.send(WelcomeFrame{.incarnation = incarnation_});
   open(connection);
   return true;
