@@ -32,6 +32,8 @@ std::optional<Options> parse_options(int argc, char** argv) {
   app.add_option("-c,--contenders", options.groups, "Compare the first with the rest; repeat for more groups")
       ->type_name("A,B,...=rdmo,shm")
       ->allow_extra_args(false);
+  // A later option overrides an earlier one, so that a script can supply defaults.
+  app.option_defaults()->take_last();
   app.add_option("-n,--count", options.count, "Operations in a run, in place of --time")->type_name("N");
   app.add_option("--cpus", options.cpus, "Initiator's and target's CPU, or none")->type_name("A,B");
   app.option_defaults()->always_capture_default();
