@@ -38,12 +38,15 @@ void describe_needs(const Trial& trial, fi_info& hints) {
 
 }  // namespace
 
-void confine_libfabric(const std::string& provider, const std::string& interface) {
-  // The filter names core providers. Utility providers still layer on them.
-  setenv("FI_PROVIDER", provider.substr(0, provider.find(';')).c_str(), 1);
+void load_libfabric(const std::string& interface) {
+  // Each port names its provider in its hints, and a filter would hide the others.
+  unsetenv("FI_PROVIDER");
   for (const char* name : {"RDMO", "TCP", "NET", "UDP", "SOCKETS", "VERBS"}) {
     setenv(fmt::format("FI_{}_IFACE", name).c_str(), interface.c_str(), 1);
   }
+  fi_param* settings = nullptr;
+  int count = 0;
+  if (fi_getparams(&settings, &count) == 0) fi_freeparams(settings);
 }
 
 FabricPort::Owned<fi_info> FabricPort::find_provider(const Trial& trial) {

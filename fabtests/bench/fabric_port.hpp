@@ -29,8 +29,9 @@ struct Remote {
   uint64_t key = 0;
 };
 
-// Makes libfabric load `provider` alone, and keeps it on one network interface. Call it before any other use.
-void confine_libfabric(const std::string& provider, const std::string& interface);
+// Loads the providers, kept to one network interface, and opens nothing. Call it once, before forking:
+// Debian's libfabric reads all of /proc/kallsyms as it starts, which would take most of a short run's time.
+void load_libfabric(const std::string& interface);
 
 class FabricPort : public Port<FabricPort> {
  public:

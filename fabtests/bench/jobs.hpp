@@ -17,7 +17,7 @@ using Job = std::function<void(const Channel& parent)>;
 void report_to(const Channel& parent, const std::function<Report()>& body);
 
 // The first job's report if all went well, else what went wrong. No process outlives the call, or the caller.
-// The caller must not have used libfabric, whose state does not survive a fork.
+// The caller must have no libfabric object open, since those do not survive a fork.
 Report run_jobs(const std::vector<Job>& jobs, double deadline_seconds);
 
 // Debian's libfabric loads libraries that catch fatal signals, write files, and exit as if nothing happened.

@@ -48,16 +48,12 @@ std::string ucx_program() {
                           program + ", which is built where UCX is installed");
 }
 
-void configure_provider(const Plan& plan, const Contender& contender, const Trial& trial) {
-  confine_libfabric(contender.provider, plan.interface);
+// rdmo reads its settings anew at each fi_getinfo.
+void select_links(const Contender& contender) {
   if (contender.links.empty()) {
     unsetenv("FI_RDMO_LINKS");
   } else {
     setenv("FI_RDMO_LINKS", contender.links.c_str(), 1);
-  }
-  // The tcp provider stops reading its socket once it holds 64 unexpected messages.
-  if (trial.test == Test::kMatchUnexpected) {
-    setenv("FI_TCP_MAX_SAVED", std::to_string(trial.depth + 2 * trial.window).c_str(), 0);
   }
 }
 
@@ -67,13 +63,26 @@ Job peer_job(const Plan& plan, const Contender& contender, Trial trial, Role rol
     report_to(parent, [&] {
       if (plan.cpus) pin_to(plan.cpus->at(static_cast<size_t>(trial.role)));
       if (contender.is_ucx()) become_ucx_peer(plan, contender, trial, parent, partner);
-      configure_provider(plan, contender, trial);
+      select_links(contender);
       return run_fabric_trial(trial, partner);
     });
   };
 }
 
 }  // namespace
+
+void prepare_launches(const Plan& plan) {
+  // The tcp provider stops reading its socket once it holds 64 unexpected messages.
+  uint64_t unexpected = 0;
+  for (const Series& series : plan.series) {
+    for (const Trial& trial : series) {
+      if (trial.test == Test::kMatchUnexpected)
+        unexpected = std::max(unexpected, trial.depth + 2 * trial.window);
+    }
+  }
+  if (unexpected != 0) setenv("FI_TCP_MAX_SAVED", std::to_string(unexpected).c_str(), 0);
+  load_libfabric(plan.interface);
+}
 
 Report launch_trial(const Plan& plan, const Contender& contender, Trial trial) {
   if (contender.is_ucx() && (is_one_sided(trial.test) || trial.level != Level::kInject)) {

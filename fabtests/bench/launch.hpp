@@ -6,6 +6,9 @@
 
 namespace bench {
 
+// Once, before the first trial.
+void prepare_launches(const Plan& plan);
+
 // Runs a trial in a fresh pair of processes on this host.
 Report launch_trial(const Plan& plan, const Contender& contender, Trial trial);
 

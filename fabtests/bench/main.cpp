@@ -42,6 +42,7 @@ bool measure(const Plan& plan, const Series& series, const std::vector<Contender
 
 bool run_benchmarks(const Options& options) {
   const Plan plan = make_plan(options);
+  prepare_launches(plan);
   print_heading(plan, options);
   bool sound = true;
   for (const auto& group : plan.groups) {

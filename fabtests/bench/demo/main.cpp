@@ -154,11 +154,8 @@ double show(Test test, const std::string& provider, const char* things) {
   trial.level = Level::kDelivery;
   trial.window = kWindow;
   trial.provider = provider;
-  const auto job = [&provider](const std::function<Report()>& body) -> Job {
-    return [&provider, body](const Channel& parent) {
-      confine_libfabric(provider, "lo");
-      report_to(parent, body);
-    };
+  const auto job = [](const std::function<Report()>& body) -> Job {
+    return [body](const Channel& parent) { report_to(parent, body); };
   };
   std::vector<Channel> target_ends;
   std::vector<Channel> writer_ends;
@@ -194,6 +191,7 @@ int main(int argc, char** /*argv*/) try {
     return 2;
   }
   restore_default_signals();
+  load_libfabric("lo");
   fmt::print("{} processes append {}-byte records to one log in another:\n", kWriters, kRecordBytes);
   compare(Test::kAppend, "records");
   fmt::print("{} processes scatter {}-byte pieces to random places in one buffer:\n", kWriters, kPieceBytes);
