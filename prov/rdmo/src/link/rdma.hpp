@@ -14,6 +14,9 @@ enum PinAccess : unsigned {
   kPinRemoteRead = 2,
   kPinRemoteWrite = 4,
   kPinRemoteAtomic = 8,
+  // Peers will have finished with the memory before the pin goes. A link that cannot revoke access, or hold
+  // it to the other bits, grants some pins only with this.
+  kPinTrusted = 16,
 };
 
 // Memory registered with a link's NIC, which peers name by its virtual address. Once the pin is destroyed the

@@ -14,7 +14,7 @@
 namespace rdmo {
 namespace {
 
-constexpr std::array<const char*, kLinkKinds> kLinkNames{"shm", "verbs", "tcp"};
+constexpr std::array<const char*, kLinkKinds> kLinkNames{"shm", "verbs", "tcp", "ucx"};
 
 std::string_view trimmed(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
@@ -65,7 +65,7 @@ class Variable {
 
   void read(std::vector<LinkKind>& links) const {
     if (text_.empty()) return;
-    constexpr const char* kAccepted = "one or more of shm, verbs and tcp, with commas between them";
+    constexpr const char* kAccepted = "one or more of shm, verbs, tcp and ucx, with commas between them";
     links.clear();
     for (std::string_view rest = lower_; !rest.empty();) {
       const size_t end = std::min(rest.find(','), rest.size());
@@ -121,7 +121,8 @@ void Settings::define() noexcept {
   const auto define = [](const char* name, const char* help) {
     fi_param_define(&provider(), name, FI_PARAM_STRING, "%s", help);
   };
-  define("links", "Links that may carry data, in order of preference (default: shm,verbs,tcp)");
+  define("links",
+         "Links that may carry data, in order of preference: shm, verbs, tcp, ucx (default: shm,verbs,tcp)");
   define("iface", "Network interface, by name; it also selects the RDMA device (default: chosen)");
   define("unexpected_limit", "Bytes that an endpoint may hold for unexpected messages (default: 256M)");
   define("staging_limit",

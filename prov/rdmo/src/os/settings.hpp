@@ -11,8 +11,8 @@
 namespace rdmo {
 
 // The values are bit numbers in an address.
-enum class LinkKind : uint8_t { kShm = 0, kVerbs = 1, kTcp = 2 };
-inline constexpr size_t kLinkKinds = 3;
+enum class LinkKind : uint8_t { kShm = 0, kVerbs = 1, kTcp = 2, kUcx = 3 };
+inline constexpr size_t kLinkKinds = 4;
 
 const char* name_of(LinkKind kind) noexcept;
 

@@ -13,6 +13,7 @@ enum class Stat : uint8_t {
   kShm,
   kVerbs,
   kTcp,
+  kUcx,
   kSend,
   kTaggedSend,
   kWrite,
