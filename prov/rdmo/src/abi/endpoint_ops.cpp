@@ -108,8 +108,9 @@ int get_name(fid* handle, void* to, size_t* length) noexcept {
   return with_endpoint(handle, [&](Endpoint& endpoint) {
     if (length == nullptr) return -FI_EINVAL;
     const std::vector<std::byte> bytes = endpoint.domain->format.encode(endpoint.name);
-    // Its length is known from the start, and its port once it is enabled.
-    if (!endpoint.engine && to != nullptr && *length >= bytes.size()) return -FI_EOPBADSTATE;
+    // Its length is known from the start, and its port once it is assigned or the endpoint is enabled.
+    const bool known = endpoint.engine || endpoint.name.target.port != 0;
+    if (!known && to != nullptr && *length >= bytes.size()) return -FI_EOPBADSTATE;
     return copy_out(bytes, to, length) ? 0 : -FI_ETOOSMALL;
   });
 }

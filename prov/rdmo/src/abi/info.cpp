@@ -263,7 +263,10 @@ int get_info(uint32_t version, const char* node, const char* service, uint64_t f
   const char* field = version < FI_VERSION(1, 5) ? "an API version before 1.5" : unmet(asked);
   if (field == nullptr && asked.domain_attr != nullptr) field = unmet_since_1_17(*asked.domain_attr, version);
   if (field != nullptr) {
-    log_info("cannot meet the hints: %s", field);
+    std::array<char, 256> names{};
+    const uint64_t lacking = asked.caps & ~kCaps;
+    if (lacking != 0) fi_tostr_r(names.data(), names.size(), &lacking, FI_TYPE_CAPS);
+    log_info("cannot meet the hints: %s%s%s", field, lacking != 0 ? " " : "", names.data());
     return -FI_ENODATA;
   }
   return guarded([&] {
