@@ -193,6 +193,7 @@ TEST(Services, SetnameMovesAnEndpointBeforeItIsEnabled) {
   Node server({.enable = false});
   EXPECT_EQ(fi_setname(&server.ep->fid, source->src_addr, source->src_addrlen - 1), -FI_EINVAL);
   ASSERT_EQ(fi_setname(&server.ep->fid, source->src_addr, source->src_addrlen), 0);
+  EXPECT_TRUE(same_bytes(server.address().bytes.data(), source->src_addr, source->src_addrlen));
   check(fi_enable(server.ep));
   EXPECT_EQ(fi_setname(&server.ep->fid, source->src_addr, source->src_addrlen), -FI_EOPBADSTATE);
   Node client;

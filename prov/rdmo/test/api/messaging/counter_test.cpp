@@ -64,6 +64,7 @@ TEST(Counters, EachKindOfOperationHasItsOwn) {
   }
   check(fi_enable(duo.sender.ep));
   check(fi_enable(duo.receiver.ep));
+  duo.introduce();
   const Region region(duo.receiver, kRendezvousBytes);
   const RingLog log(duo.receiver, kKiB);
   const uint64_t key = region.remote().key;

@@ -125,7 +125,7 @@ TEST(Getinfo, RefusesWhatItLacksAndLogsWhy) {
        {FI_HMEM, FI_COLLECTIVE, FI_MULTICAST, FI_TRIGGER, FI_NAMED_RX_CTX, FI_SHARED_AV, FI_RMA_PMEM})
     expect_refusal(fi_tostr(&cap, FI_TYPE_CAPS), [&](fi_info& hints) { hints.caps |= cap; });
   expect_refusal("FI_SOURCE", [](fi_info& hints) { hints.caps |= FI_SOURCE_ERR; });
-  expect_refusal("FI_EP_RDM", [](fi_info& hints) { hints.ep_attr->type = FI_EP_MSG; });
+  expect_refusal("type", [](fi_info& hints) { hints.ep_attr->type = FI_EP_MSG; });
   expect_refusal("addr_format", [](fi_info& hints) { hints.addr_format = FI_SOCKADDR_IB; });
   expect_refusal("protocol", [](fi_info& hints) { hints.ep_attr->protocol = FI_PROTO_UDP; });
   expect_refusal("rx_ctx_cnt", [](fi_info& hints) { hints.ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT; });

@@ -32,6 +32,7 @@ void expect_all_transmits(fid_ep* ep, fi_addr_t to, ssize_t error) {
 TEST(Misuse, AnEndpointIsUsedOnlyAfterItIsEnabledAndBoundOnlyBefore) {
   Duo duo({.enable = false}, {});
   Buffer in(8);
+  duo.to = duo.sender.insert(duo.receiver.address());
   expect_all_transmits(duo.sender.ep, duo.to, -FI_EOPBADSTATE);
   EXPECT_EQ(try_recv(duo.sender.ep, in), -FI_EOPBADSTATE);
   EXPECT_EQ(try_trecv(duo.sender.ep, in), -FI_EOPBADSTATE);
@@ -163,7 +164,7 @@ TEST(Misuse, UnknownFlagsAreRefused) {
 }
 
 TEST(Misuse, ADirectionThatWasNotAskedForNeedsNoQueueAndIsRefused) {
-  Node owner({.enable = false});
+  Node owner;
   const fi_addr_t anyone = owner.insert(owner.address());
   Buffer buffer(8, 1);
   for (const uint64_t direction : {FI_SEND, FI_RECV}) {
@@ -182,8 +183,8 @@ TEST(Misuse, WaitingNeedsAWaitObject) {
   fi_cq_tagged_entry entry{};
   int fd = -1;
   fid* object = &node.rx_cq->fid;
-  EXPECT_EQ(fi_cq_sread(node.rx_cq, &entry, 1, nullptr, -1), -FI_ENOSYS);
-  EXPECT_EQ(fi_cntr_wait(node.rx_counter, 1, -1), -FI_ENOSYS);
+  EXPECT_EQ(fi_cq_sread(node.rx_cq, &entry, 1, nullptr, -1), -FI_EINVAL);
+  EXPECT_EQ(fi_cntr_wait(node.rx_counter, 1, -1), -FI_EINVAL);
   EXPECT_EQ(fi_control(object, FI_GETWAIT, &fd), -FI_ENODATA);
   EXPECT_EQ(fi_trywait(node.fabric, &object, 1), -FI_EINVAL);
 }

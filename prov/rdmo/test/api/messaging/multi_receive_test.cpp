@@ -13,6 +13,7 @@ struct PackingDuo : Duo {
       : Duo({}, {.caps = kUsualCaps | FI_MULTI_RECV, .selective = selective, .enable = false}) {
     check(fi_setopt(&receiver.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &kLeastRoom, sizeof(size_t)));
     check(fi_enable(receiver.ep));
+    introduce();
   }
 
   // The messages in `buffer`, by address, up to its release. That may have an entry of its own.

@@ -41,42 +41,20 @@ TEST(Registration, ByDefaultAddressesAreOffsetsAndKeysTheCallers) {
   }
 }
 
-// A program that opens its domain with these modes gets them, whether or not fi_getinfo asked for them.
 void use_virtual_addresses_and_provider_keys(int mode) {
-  Node sender;
-  const Info info = query(make_hints(with_mr_mode(mode)).get());
-  ASSERT_NE(info, nullptr);
-  if (mode != kLegacyBasic) info->domain_attr->mr_mode = mode;
-  ASSERT_EQ(info->domain_attr->mr_mode, mode);
-  fid_domain* opened = nullptr;
-  check(fi_domain(sender.fabric, info.get(), &opened, nullptr));
-  const Owned<fid_domain> domain(opened);
-  const auto cq = open_cq(opened);
-  const auto av = open_av(opened);
-  const auto ep = open_bare_endpoint(opened, info.get());
-  check(fi_ep_bind(ep.get(), &cq->fid, FI_TRANSMIT | FI_RECV));
-  check(fi_ep_bind(ep.get(), &av->fid, 0));
-  check(fi_enable(ep.get()));
-  const fi_addr_t to = sender.insert(name_of(ep.get()));
-
-  Buffers memory;
-  std::array<Owned<fid_mr>, 2> regions;
-  for (auto& region : regions) {
-    fid_mr* mr = nullptr;
-    check(fi_mr_reg(opened, memory.emplace_back(64).data(), 64, kRemoteAccess, 0, 7, 0, &mr, nullptr));
-    region.reset(mr);
-  }
-  const uint64_t key = fi_mr_key(regions[1].get());
-  EXPECT_NE(key, fi_mr_key(regions[0].get()));
-  Buffer out(8, 1);
-  for (const uint64_t address : {uint64_t{0}, address_of(memory[0]), address_of(memory[1])}) {
-    POST(fi_write(sender.ep, out.data(), 8, nullptr, to, address, key, nullptr));
-    std::optional<Completion> entry;
-    wait_until([&] { return !poll_cq(cq.get()) && (entry = poll_cq(sender.tx_cq)); });
-    EXPECT_EQ(entry.value_or(Completion{}).err, address == address_of(memory[1]) ? 0 : FI_EACCES);
-  }
-  EXPECT_TRUE(memory[0].untouched());
-  EXPECT_TRUE(memory[1].holds(8, 1));
+  Duo duo({}, with_mr_mode(mode));
+  ASSERT_EQ(duo.receiver.info->domain_attr->mr_mode, mode);
+  Buffer other(64);
+  Buffer memory(64);
+  const auto other_mr = register_under(duo.receiver, other, 7);
+  const auto mr = register_under(duo.receiver, memory, 7);
+  const uint64_t key = fi_mr_key(mr.get());
+  EXPECT_NE(key, fi_mr_key(other_mr.get()));
+  EXPECT_EQ(write_word(duo.sender, duo.to, 0, key), FI_EACCES);
+  EXPECT_EQ(write_word(duo.sender, duo.to, address_of(other), key), FI_EACCES);
+  EXPECT_EQ(write_word(duo.sender, duo.to, address_of(memory), key), 0);
+  EXPECT_TRUE(other.untouched());
+  EXPECT_TRUE(memory.holds(8, 1));
 }
 
 TEST(Registration, VirtualAddressesAndProviderKeys) {

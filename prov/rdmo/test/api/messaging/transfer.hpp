@@ -87,11 +87,15 @@ void settle(Node& sender, fi_addr_t to, Node& receiver, Where where = Where::cur
 // Two nodes in this process, so that a test decides the order of all that happens on both sides.
 struct Duo {
   explicit Duo(const Options& options = {}) : Duo(options, options) {}
-  Duo(const Options& sending, const Options& receiving)
-      : sender(sending),
-        receiver(receiving),
-        to(sender.insert(receiver.address())),
-        from(receiver.insert(sender.address())) {}
+  Duo(const Options& sending, const Options& receiving) : sender(sending), receiver(receiving) {
+    if (sending.enable && receiving.enable) introduce();
+  }
+
+  // For a test that enables the endpoints itself.
+  void introduce() {
+    to = sender.insert(receiver.address());
+    from = receiver.insert(sender.address());
+  }
 
   Completion deliver(Where where = Where::current()) {
     return messaging::deliver(sender, to, receiver, where);
@@ -100,8 +104,8 @@ struct Duo {
 
   Node sender;
   Node receiver;
-  const fi_addr_t to;    // The receiver, in the sender's address vector.
-  const fi_addr_t from;  // The sender, in the receiver's.
+  fi_addr_t to = FI_ADDR_NOTAVAIL;    // The receiver, in the sender's address vector.
+  fi_addr_t from = FI_ADDR_NOTAVAIL;  // The sender, in the receiver's.
 };
 
 // Objects beside those of a Node.

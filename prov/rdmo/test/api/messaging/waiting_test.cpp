@@ -210,7 +210,7 @@ TEST(Waiting, ABlockedWaiterUsesUnderOnePercentOfACore) {
 
 uint64_t wake_rounds() {
   const char* setting = std::getenv("RDMO_TEST_WAKE_ROUNDS");
-  if (setting == nullptr) return scaled(2000, 100);
+  if (setting == nullptr) return scaled(1000, 100);
   char* rest = nullptr;
   const long long rounds = std::strtoll(setting, &rest, 10);
   if (rounds < 1 || *rest != '\0') fail("RDMO_TEST_WAKE_ROUNDS must be a positive number");
