@@ -81,6 +81,9 @@ class Channel : Immovable {
   // The peer has proved who it is. The accepting side says so first, and until then refuses the dialler's
   // jobs, so that a stranger reaches no pinned memory.
   virtual void admit() noexcept {}
+  // What this channel's peer calls the pin in its jobs, once it has a frame that is committed after this
+  // call. Room that reserve has just found is still there afterwards.
+  [[nodiscard]] virtual uint64_t share(const Pin& pin) { return pin.remote_key(); }
   // Takes any number of jobs, and queues them itself. They are not ordered with frames or with each other.
   virtual void start(RdmaJob& /*job*/) {}
   // On return the NIC is done with the job's memory and pin, and there will be no on_end. Other jobs may be

@@ -24,6 +24,7 @@ enum PinAccess : unsigned {
 class Pin : Immovable {
  public:
   virtual ~Pin() = default;
+  // For links. Others get it from Channel::share.
   [[nodiscard]] virtual uint64_t remote_key() const noexcept = 0;
 };
 

@@ -106,7 +106,7 @@ void Direct::on_query(Connection& connection, uint64_t key) {
       reply.access = static_cast<uint8_t>(access);
       reply.origin = region->origin;
       reply.address = address_of(region->base);
-      reply.remote_key = pin->remote_key();
+      reply.remote_key = connection.channel().share(*pin);
     }
   }
   connection.outbox.send(reply);

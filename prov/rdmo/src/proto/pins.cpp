@@ -13,10 +13,11 @@ std::shared_ptr<Pin> Pins::for_transfer(Link& link, const void* descriptor, Muta
 }
 
 std::shared_ptr<Pin> Pins::for_rendezvous(Link& link, const void* descriptor, MutableBytes memory) {
+  constexpr unsigned kAccess = kPinRemoteRead | kPinTrusted;  // The peer has read it when it answers.
   if (const Region* region = regions_.holding(descriptor, memory)) {
-    if (const auto& pin = cache_[region->serial].rendezvous.get(link, *region, kPinRemoteRead)) return pin;
+    if (const auto& pin = cache_[region->serial].rendezvous.get(link, *region, kAccess)) return pin;
   }
-  return link.pin(memory, kPinRemoteRead);
+  return link.pin(memory, kAccess);
 }
 
 const Pin* Pins::for_peers(Link& link, const Region& region, unsigned access) {

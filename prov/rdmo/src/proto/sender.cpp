@@ -98,7 +98,7 @@ Sources Sender::offer(Connection& connection, Op& op, const Post& post) {
         op.pins.clear();
         return {};
       }
-      key = op.pins.emplace_back(std::move(pin))->remote_key();
+      key = connection.channel().share(*op.pins.emplace_back(std::move(pin)));
     }
     sources.add({address_of(buffer.iov_base), buffer.iov_len, key});
   }
