@@ -18,11 +18,15 @@ class UpdateServer : Immovable {
         staging_(port.settings.staging_limit_bytes, intakes) {}
 
   RDMO_INLINE void serve(Connection& connection, const Access& access, Bytes data) {
-    const bool simple = all_.empty() && !access.header.has(kFetch);
-    if (simple && executor_.plan(access, connection.stopped_logs).ok()) [[likely]] {
-      executor_.apply(access, data, nullptr);
-      announce(port_, connection, access);
-      return connection.outbox.done(access.header.id);
+    if (all_.empty() && !access.header.has(kFetch)) [[likely]] {
+      const Verdict verdict = executor_.plan(access, connection.stopped_logs);
+      if (verdict.ok()) [[likely]] {
+        executor_.apply(access, data, nullptr);
+        announce(port_, connection, access);
+        return connection.outbox.done(access.header.id);
+      }
+      // The failure has stopped its strict logs, so a second plan would report that in place of the cause.
+      if (verdict.fault) return connection.outbox.fail(access.header.id, verdict.fault);
     }
     serve_in_turn(connection, access, data);
   }
