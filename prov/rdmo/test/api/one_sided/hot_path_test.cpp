@@ -45,13 +45,13 @@ class HotTraffic {
     }
   }
 
-  // One expected and one unexpected.
+  // One unexpected and one expected. An unexpected message of more than 64 bytes is kept on the heap.
   void messages(size_t len) {
     fid_ep* target = rig_.target.ep;
     check(fi_recv(target, region_.data(), len, nullptr, FI_ADDR_UNSPEC, nullptr));
-    complete(fi_tsend(rig_.self.ep, buffer_.data(), len, nullptr, rig_.self.peer, ++tag_, nullptr),
-             rig_.self.tx_cq);
-    complete(fi_inject(rig_.self.ep, buffer_.data(), 8, rig_.self.peer), rig_.target.rx_cq);
+    check(fi_tinject(rig_.self.ep, buffer_.data(), std::min<size_t>(len, 64), rig_.self.peer, ++tag_));
+    complete(fi_send(rig_.self.ep, buffer_.data(), len, nullptr, rig_.self.peer, nullptr), rig_.self.tx_cq);
+    complete(0, rig_.target.rx_cq);
     complete(fi_trecv(target, region_.data(), len, nullptr, FI_ADDR_UNSPEC, tag_, 0, nullptr),
              rig_.target.rx_cq);
   }

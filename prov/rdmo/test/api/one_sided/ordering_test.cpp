@@ -160,15 +160,17 @@ TEST(Flush, ReportsTheFirstFailureAmongInjectsOnce) {
   EXPECT_TRUE(log.take(8, 4));
 }
 
-TEST(Flush, LeavesOutAFailureThatHadItsOwnEntry) {
+TEST(Flush, RepeatsAFailureOnlyIfItsOperationAskedForNoCompletion) {
   Rig rig({.selective = true});
   const Region region(rig.target, 8);
-  int context = 0;
-  EXPECT_EQ(
-      rig.self.run(Verb::kWrite, Bytes(8), {{region.remote() + 1, 8}}, {.flags = 0, .context = &context}),
-      FI_EACCES);
-  EXPECT_EQ(rig.self.last.op_context, &context);
-  EXPECT_EQ(rig.self.flush(), 0);
+  for (const uint64_t flags : {uint64_t{FI_COMPLETION}, uint64_t{0}}) {
+    int context = 0;
+    EXPECT_EQ(rig.self.run(Verb::kWrite, Bytes(8), {{region.remote() + 1, 8}},
+                           {.flags = flags, .context = &context}),
+              FI_EACCES);
+    EXPECT_EQ(rig.self.last.op_context, &context);
+    EXPECT_EQ(rig.self.flush(), flags == 0 ? FI_EACCES : 0);
+  }
 }
 
 }  // namespace

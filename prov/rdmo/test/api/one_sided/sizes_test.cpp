@@ -106,6 +106,12 @@ void expect_only_streaming(const Paths& paths) {
   EXPECT_GE(paths.stream, 4 * largest_size());
 }
 
+// Messages and writes are shared between CMA and the stream, in parts that depend on timing.
+void expect_records_by_cma(const Paths& paths) {
+  EXPECT_GE(paths.cma, largest_size());
+  EXPECT_GE(paths.cma + paths.stream, 4 * largest_size());
+}
+
 TEST_IF(on_link("tcp"), EverySize, ArrivesByTheSocket) {
   expect_only_streaming(move_every_size(Cma::kAllowed, Cma::kAllowed));
 }
@@ -116,10 +122,8 @@ TEST_IF(on_link("verbs"), EverySize, ArrivesByRdma) {
   EXPECT_GE(paths.rdma, 2 * largest_size());
 }
 
-TEST_IF(on_link("shm"), EverySize, ArrivesByCma) {
-  const Paths paths = move_every_size(Cma::kAllowed, Cma::kAllowed);
-  EXPECT_GE(paths.cma, 4 * largest_size());
-  EXPECT_LT(paths.stream, largest_size());
+TEST_IF(on_link("shm"), EverySize, ArrivesWithCma) {
+  expect_records_by_cma(move_every_size(Cma::kAllowed, Cma::kAllowed));
 }
 
 TEST_IF(on_link("shm"), EverySize, ArrivesWithCmaSwitchedOff) {
@@ -135,13 +139,28 @@ TEST_IF(on_link("shm"), EverySize, ArrivesWithCmaRefusedOnceConnected) {
 }
 
 TEST_IF(on_link("shm"), EverySize, ArrivesWithCmaRefusedToTheInitiator) {
-  // The target still pulls the message, the write and the record.
-  EXPECT_GE(move_every_size(Cma::kRefused, Cma::kAllowed).cma, 3 * largest_size());
+  expect_records_by_cma(move_every_size(Cma::kRefused, Cma::kAllowed));
 }
 
 TEST_IF(on_link("shm"), EverySize, ArrivesWithCmaRefusedToTheTarget) {
-  // Only the executor may copy into a region, so the write and the record must be streamed.
-  EXPECT_GE(move_every_size(Cma::kAllowed, Cma::kRefused).stream, 2 * largest_size());
+  expect_only_streaming(move_every_size(Cma::kAllowed, Cma::kRefused));
+}
+
+TEST_IF(on_link("shm"), Cma, FetchesAMessageAndAWriteWithoutTheirSender) {
+  Rig rig({.stats = true});
+  const Region region(rig.target, 2 * kMiB);
+  const Bytes data = pattern(kMiB, 1);
+  ASSERT_EQ(rig.self.flush(), 0);
+  POST(fi_recv(rig.target.ep, region.data(), kMiB, nullptr, FI_ADDR_UNSPEC, nullptr));
+  POST(fi_send(rig.self.ep, data.data(), kMiB, nullptr, rig.self.peer, nullptr));
+  rig.self.start(Verb::kWrite, data, {{region.remote() + kMiB, kMiB}}, {.flags = FI_REMOTE_CQ_DATA});
+  rig.self.paused = true;
+  rig.target.rx_ok(2);
+  EXPECT_TRUE(has_pattern(region.data(), kMiB, 1));
+  EXPECT_TRUE(has_pattern(region.data() + kMiB, kMiB, 1));
+  rig.self.tx_ok(2);
+  EXPECT_EQ(rig.target.close_for_stats().at("cma_bytes"), 2 * kMiB);
+  EXPECT_EQ(rig.self.close_for_stats().at("cma_bytes"), 0U);
 }
 
 }  // namespace
