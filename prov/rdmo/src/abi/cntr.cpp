@@ -31,7 +31,6 @@ int change_count(fid_cntr* handle, uint64_t amount) noexcept {
 int wait_for_count(fid_cntr* handle, uint64_t threshold, int timeout_ms) noexcept {
   Cntr& cntr = *static_cast<Cntr*>(handle);
   Counter& counter = cntr.counter;
-  if (!counter.waiter().can_sleep()) return -FI_EINVAL;
   return guarded([&] {
     const Locked locked(cntr.domain->lock);
     const uint64_t errors = cntr.errors_told;

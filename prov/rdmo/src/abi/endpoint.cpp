@@ -111,12 +111,13 @@ int Endpoint::enable() {
   Reporter reporter{transmit_cq_ ? &transmit_cq_->queue : nullptr,
                     receive_cq_ ? &receive_cq_->queue : nullptr};
   for (size_t i = 0; i < cntrs_.size(); ++i) reporter.counters[i] = cntrs_[i] ? &cntrs_[i]->counter : nullptr;
-  // Each direction in use needs somewhere to report to.
+  // Programs that only write bind nothing for receives, whatever their caps, so that is left to the receive.
   const auto counted = [&](Tally tally) { return reporter.counter(tally) != nullptr; };
   const bool hears_of_sends =
       transmit_cq_ || counted(Tally::kSend) || counted(Tally::kRead) || counted(Tally::kWrite);
   if ((caps & (FI_SEND | FI_READ | FI_WRITE)) != 0 && !hears_of_sends) return -FI_ENOCQ;
-  if ((caps & FI_RECV) != 0 && !receive_cq_ && !counted(Tally::kReceive)) return -FI_ENOCQ;
+  const bool hears_of_receives = receive_cq_ || counted(Tally::kReceive);
+  if ((caps & FI_RECV) != 0 && !hears_of_receives && !hears_of_sends) return -FI_ENOCQ;
 
   Address chosen = name;
   if (chosen.is_named() && chosen.target.port == 0 && !domain->format.is_socket())
@@ -133,6 +134,7 @@ int Endpoint::enable() {
     throw;
   }
   name = chosen;
+  can_receive = hears_of_receives;
   return 0;
 }
 

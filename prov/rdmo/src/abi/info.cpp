@@ -121,11 +121,13 @@ Enum or_else(Enum asked, Enum otherwise) {
   return number_in(asked) != 0 ? asked : otherwise;
 }
 
-// We need none of the modes. Those that change what an address or a key means are the caller's to choose.
+// We need none of the modes, so a general offer is cleared, which programs such as fi_multi_mr rely on. A
+// caller that names only those that change what an address or a key means has chosen them.
 int mr_mode_for(int offered) {
   if (offered == kMrBasic || offered == kMrScalable) return offered;
+  if ((offered & ~(FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED)) != 0) return 0;
   const int chosen = offered & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY);
-  return chosen == (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY) ? chosen | (offered & FI_MR_ALLOCATED) : chosen;
+  return chosen == (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY) ? offered : chosen;
 }
 
 char* copy_of(const char* text) {

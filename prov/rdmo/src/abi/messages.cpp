@@ -88,8 +88,8 @@ RDMO_INLINE ssize_t receive_inline(fid_ep* handle, const Call& call) noexcept {
   return guarded([&]() __attribute__((always_inline))->ssize_t {
     const Locked locked(endpoint.domain->lock);
     Engine* engine = endpoint.engine.get();
-    if (engine == nullptr) [[unlikely]]
-      return -FI_EOPBADSTATE;
+    if (!endpoint.can_receive) [[unlikely]]
+      return engine != nullptr ? -FI_ENOCQ : -FI_EOPBADSTATE;
     const bool claims = Tagged && (call.flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
     if (call.address != FI_ADDR_UNSPEC && (endpoint.caps & FI_DIRECTED_RECV) != 0 && !claims) {
       post.source = engine->port().peers.at(call.address);

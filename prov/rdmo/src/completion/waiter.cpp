@@ -1,6 +1,7 @@
 #include "completion/waiter.hpp"
 
 #include <poll.h>
+#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -86,6 +87,10 @@ bool Waiter::wait(int timeout_ms, const std::function<bool()>& ready) {
   for (; time < deadline; time = now()) {
     if (time < spin_until) {
       lock_.unlock();
+      lock_.lock();
+    } else if (!can_sleep()) {
+      lock_.unlock();
+      sched_yield();
       lock_.lock();
     } else if (has_sleeper_) {
       follow(deadline);

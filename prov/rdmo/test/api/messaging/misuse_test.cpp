@@ -52,9 +52,8 @@ TEST(Misuse, EnablingNamesTheBindingThatIsMissing) {
   check(fi_ep_bind(ep.get(), &node.av->fid, 0));
   EXPECT_EQ(fi_enable(ep.get()), -FI_ENOCQ);
   check(fi_ep_bind(ep.get(), &node.tx_cq->fid, FI_TRANSMIT));
-  EXPECT_EQ(fi_enable(ep.get()), -FI_ENOCQ);
-  check(fi_ep_bind(ep.get(), &node.rx_cq->fid, FI_RECV));
   EXPECT_EQ(fi_enable(ep.get()), 0);
+  EXPECT_EQ(fi_recv(ep.get(), nullptr, 0, nullptr, FI_ADDR_UNSPEC, nullptr), -FI_ENOCQ);
 }
 
 TEST(Misuse, WrongBindingsAreRefused) {
@@ -184,7 +183,7 @@ TEST(Misuse, WaitingNeedsAWaitObject) {
   int fd = -1;
   fid* object = &node.rx_cq->fid;
   EXPECT_EQ(fi_cq_sread(node.rx_cq, &entry, 1, nullptr, -1), -FI_EINVAL);
-  EXPECT_EQ(fi_cntr_wait(node.rx_counter, 1, -1), -FI_EINVAL);
+  EXPECT_EQ(fi_cntr_wait(node.rx_counter, 1, 1), -FI_ETIMEDOUT);  // It polls, as fi_multi_mr expects.
   EXPECT_EQ(fi_control(object, FI_GETWAIT, &fd), -FI_ENODATA);
   EXPECT_EQ(fi_trywait(node.fabric, &object, 1), -FI_EINVAL);
 }

@@ -41,6 +41,13 @@ TEST(Registration, ByDefaultAddressesAreOffsetsAndKeysTheCallers) {
   }
 }
 
+TEST(Registration, AGeneralOfferOfModesIsCleared) {
+  const int offered = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+  const Info info = query(make_hints(with_mr_mode(offered)).get());
+  ASSERT_NE(info, nullptr);
+  EXPECT_EQ(info->domain_attr->mr_mode, 0);
+}
+
 void use_virtual_addresses_and_provider_keys(int mode) {
   Duo duo({}, with_mr_mode(mode));
   ASSERT_EQ(duo.receiver.info->domain_attr->mr_mode, mode);
