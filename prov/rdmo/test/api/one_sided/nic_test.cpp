@@ -38,37 +38,41 @@ TEST_IF(on_link("verbs"), Nic, WritesAndReadsWhileTheTargetIsStopped) {
   EXPECT_GE(self.close_for_stats().at("direct"), 4U);
 }
 
-// No further memory can be pinned, even by root.
-void forbid_pinning() {
-  const rlimit limit{64 * kKiB, 64 * kKiB};
+// So that the locked-memory limit binds root too. It has to come first, since the kernel refuses an open
+// device to a process whose credentials have changed.
+void drop_capabilities() {
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
-  if (setrlimit(RLIMIT_MEMLOCK, &limit) != 0 || syscall(SYS_capset, &header, none.data()) != 0)
-    fail("cannot limit locked memory");
+  if (syscall(SYS_capset, &header, none.data()) != 0) fail("cannot drop capabilities");
+}
+
+void forbid_pinning() {
+  const rlimit limit{64 * kKiB, 64 * kKiB};
+  if (setrlimit(RLIMIT_MEMLOCK, &limit) != 0) fail("cannot limit locked memory");
 }
 
 TEST_IF(on_link("verbs"), Nic, ARegionTooLargeToPinWorksThroughTheExecutor) {
-  run_pair(
-      {.stats = true}, {},
-      [](Side& self) {
-        Caller caller(self);
-        ASSERT_EQ(caller.flush(), 0);
-        self.barrier();
-        const auto region = self.channel.receive<Remote>();
-        write_and_read_back(caller, region, 8, 1);
-        write_and_read_back(caller, region + kMiB, kPulled, 2);
-        self.barrier();
-        EXPECT_EQ(self.close_for_stats().at("direct"), 0U);
-      },
-      [](Side& self) {
-        self.barrier();
-        forbid_pinning();
-        const Region region(self, 4 * kMiB);
-        self.channel.send(region.remote());
-        self.barrier();
-        EXPECT_TRUE(has_pattern(region.data(), 8, 1));
-        EXPECT_TRUE(has_pattern(region.data() + kMiB, kPulled, 2));
-      });
+  Peer target([](Channel& parent) {
+    drop_capabilities();
+    Side self(parent);
+    parent.await();
+    forbid_pinning();
+    const Region region(self, 4 * kMiB);
+    parent.send(region.remote());
+    parent.await();
+    EXPECT_TRUE(has_pattern(region.data(), 8, 1));
+    EXPECT_TRUE(has_pattern(region.data() + kMiB, kPulled, 2));
+  });
+  Side self(target, {.stats = true});
+  Caller caller(self);
+  ASSERT_EQ(caller.flush(), 0);
+  target.notify();
+  const auto region = target.receive<Remote>();
+  write_and_read_back(caller, region, 8, 1);
+  write_and_read_back(caller, region + kMiB, kPulled, 2);
+  target.notify();
+  target.join();
+  EXPECT_EQ(self.close_for_stats().at("direct"), 0U);
 }
 
 }  // namespace
