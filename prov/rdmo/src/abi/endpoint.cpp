@@ -135,6 +135,7 @@ int Endpoint::enable() {
   }
   name = chosen;
   can_receive = hears_of_receives;
+  can_transmit = hears_of_sends;
   return 0;
 }
 

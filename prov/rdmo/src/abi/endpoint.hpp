@@ -35,6 +35,7 @@ class Endpoint : public fid_ep, public Shared {
   const Use<Domain> domain;
   std::unique_ptr<Engine> engine;  // Once it is enabled.
   bool can_receive = false;        // Enabled, and with somewhere to report receives to.
+  bool can_transmit = false;       // Likewise.
   uint64_t transmit_flags = 0;     // For calls without a flags argument.
   uint64_t receive_flags = 0;
   const uint64_t caps;

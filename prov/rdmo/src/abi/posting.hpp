@@ -52,8 +52,8 @@ RDMO_INLINE ssize_t post_to(Endpoint& endpoint, fi_addr_t destination, Stat stat
   return guarded([&]() __attribute__((always_inline))->ssize_t {
     const Locked locked(endpoint.domain->lock);
     Engine* engine = endpoint.engine.get();
-    if (engine == nullptr) [[unlikely]]
-      return -FI_EOPBADSTATE;
+    if (!endpoint.can_transmit) [[unlikely]]
+      return engine != nullptr ? -FI_ENOCQ : -FI_EOPBADSTATE;
     Peer* peer = engine->port().peers.at(destination);
     if (peer == nullptr) [[unlikely]]
       return -FI_EINVAL;

@@ -173,7 +173,7 @@ TEST(Misuse, ADirectionThatWasNotAskedForNeedsNoQueueAndIsRefused) {
     check(fi_ep_bind(ep.get(), &owner.tx_cq->fid, direction));
     ASSERT_EQ(fi_enable(ep.get()), 0);
     EXPECT_EQ(direction == FI_SEND ? try_recv(ep.get(), buffer) : try_send(ep.get(), anyone, buffer),
-              -FI_EOPNOTSUPP);
+              -FI_ENOCQ);
   }
 }
 
