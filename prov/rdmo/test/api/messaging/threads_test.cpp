@@ -3,6 +3,8 @@
 #include <csignal>
 #include <cstring>
 #include <fstream>
+#include <mutex>
+#include <utility>
 
 #include "messaging/host.hpp"
 #include "messaging/transfer.hpp"
@@ -28,9 +30,22 @@ void on_threads(size_t count, const std::function<void(size_t)>& body) {
   note_wait();
 }
 
-// An operation whose completion any thread may read.
-struct Flagged {
-  std::atomic<bool> done{false};
+// An operation whose completion any thread may read. ThreadSanitizer sees a mutex even in code that it did
+// not instrument, but not an atomic.
+class Flagged {
+ public:
+  void finish() {
+    const std::lock_guard held(mutex_);
+    EXPECT_FALSE(std::exchange(done_, true)) << "an operation completed twice";
+  }
+  [[nodiscard]] bool done() const {
+    const std::lock_guard held(mutex_);
+    return done_;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  bool done_ = false;
 };
 
 void await_flagged(Duo& duo, std::initializer_list<const Flagged*> operations) {
@@ -38,10 +53,10 @@ void await_flagged(Duo& duo, std::initializer_list<const Flagged*> operations) {
     for (fid_cq* cq : {duo.sender.tx_cq, duo.receiver.rx_cq}) {
       while (const auto entry = poll_cq(cq)) {
         EXPECT_EQ(entry->err, 0) << entry->text;
-        EXPECT_FALSE(static_cast<Flagged*>(entry->op_context)->done.exchange(true));
+        static_cast<Flagged*>(entry->op_context)->finish();
       }
     }
-    return std::ranges::all_of(operations, [](const Flagged* operation) { return operation->done.load(); });
+    return std::ranges::all_of(operations, &Flagged::done);
   });
 }
 

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "messaging/transfer.hpp"
 
+// Null unless ThreadSanitizer is linked. It does not see the atomics of the log's inline functions in code
+// that it did not instrument, so RingLog names them; the provider's side of each pair is still checked.
+extern "C" [[gnu::weak]] void tsan_acquire(void* word) __asm__("__tsan_acquire");
+extern "C" [[gnu::weak]] void tsan_release(void* word) __asm__("__tsan_release");
+
 namespace rdmo::test::messaging {
 namespace {
 
@@ -149,6 +154,7 @@ Address name_of(fid_ep* ep) {
 RingLog::RingLog(Node& node, size_t capacity, uint32_t more_flags)
     : Region(node, fi_rdmo_log_size(capacity)) {
   check(fi_rdmo_log_init(as<fi_rdmo_log>(), size(), FI_RDMO_LOG_RING | FI_RDMO_LOG_FRAMED | more_flags));
+  if (tsan_release != nullptr) tsan_release(&as<fi_rdmo_log>()->magic);
 }
 
 bool RingLog::empty() const {
@@ -159,7 +165,9 @@ Bytes RingLog::take(Where where) {
   size_t len = 0;
   const auto* record = static_cast<const uint8_t*>(fi_rdmo_log_peek(as<fi_rdmo_log>(), &len));
   if (record == nullptr) fail("the log is empty", where);
+  if (tsan_acquire != nullptr) tsan_acquire(&as<fi_rdmo_log>()->tail);
   Bytes copy(record, record + len);
+  if (tsan_release != nullptr) tsan_release(&as<fi_rdmo_log>()->head);
   fi_rdmo_log_release(as<fi_rdmo_log>(), len);
   return copy;
 }

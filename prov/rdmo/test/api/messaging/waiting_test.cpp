@@ -210,7 +210,7 @@ TEST(Waiting, ABlockedWaiterUsesUnderOnePercentOfACore) {
 
 uint64_t wake_rounds() {
   const char* setting = std::getenv("RDMO_TEST_WAKE_ROUNDS");
-  if (setting == nullptr) return scaled(1000, 100);
+  if (setting == nullptr) return scaled(1000, 50);
   char* rest = nullptr;
   const long long rounds = std::strtoll(setting, &rest, 10);
   if (rounds < 1 || *rest != '\0') fail("RDMO_TEST_WAKE_ROUNDS must be a positive number");
@@ -245,13 +245,17 @@ TEST(WakeUps, NoneIsLostOnAQueue) { bounce_between_sleepers(Sleep::kQueue); }
 TEST(WakeUps, NoneIsLostOnACounter) { bounce_between_sleepers(Sleep::kCounter); }
 TEST(WakeUps, NoneIsLostOnADescriptor) { bounce_between_sleepers(Sleep::kQueueDescriptor); }
 
-TEST(ThreadsWaiting, ASignalEndsAWaitOnce) {
+TEST(ThreadsWaiting, ASignalEndsEveryWaitOnce) {
   Node node(waitable());
   node.paused = true;
   fi_cq_tagged_entry entry{};
-  Sleeper reader([&] { EXPECT_EQ(fi_cq_sread(node.rx_cq, &entry, 1, nullptr, kForever), -FI_EAGAIN); });
+  std::deque<Sleeper> readers;
+  for (int i = 0; i < 3; ++i) {
+    readers.emplace_back(
+        [&] { EXPECT_EQ(fi_cq_sread(node.rx_cq, &entry, 1, nullptr, kForever), -FI_EAGAIN); });
+  }
   EXPECT_EQ(fi_cq_signal(node.rx_cq), 0);
-  reader.join();
+  for (Sleeper& reader : readers) reader.join();
 
   // One that comes just before the wait is not lost, and does not end the wait after that.
   EXPECT_EQ(fi_cq_signal(node.rx_cq), 0);
