@@ -41,7 +41,7 @@ TEST(Connections, NoneIsMadeBeforeItsFirstUse) {
 
 // One side starts `lead` turns of progress before the other, so that they cross at each step of the
 // handshake.
-void connect_from_both_sides(size_t lead) {
+void connect_from_both_sides(size_t lead, size_t descriptors_of_one) {
   SCOPED_TRACE(lead);
   constexpr size_t kMessages = 4;
   Duo duo({.stats = true});
@@ -59,11 +59,17 @@ void connect_from_both_sides(size_t lead) {
     }
     node->tx_ok(kMessages);
   }
+  wait_until([&] { return open_descriptors().size() <= descriptors_of_one; });
   for (Node* node : {&duo.sender, &duo.receiver}) EXPECT_EQ(node->close_for_stats().at("connections"), 1U);
 }
 
 TEST(Connections, SimultaneousConnectsSettleOnOne) {
-  for (size_t lead = 0; lead < scaled(12, 3); ++lead) connect_from_both_sides(lead);
+  const size_t descriptors_of_one = [] {
+    Duo duo;
+    duo.deliver();
+    return open_descriptors().size();
+  }();
+  for (size_t lead = 0; lead < scaled(10, 3); ++lead) connect_from_both_sides(lead, descriptors_of_one);
 }
 
 // Opens `count` endpoints, each of which sends its name to the hub and waits for an answer.

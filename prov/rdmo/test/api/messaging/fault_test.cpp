@@ -248,6 +248,26 @@ TEST(Forking, AChildOpensItsOwnEndpointAndDisturbsNoneOfItsParents) {
   duo.deliver();
 }
 
+// As a child does that runs its parent's destructors.
+TEST(Forking, AChildClosesWhatItInheritedAndItsParentCarriesOn) {
+  auto duo = std::make_unique<Duo>(Options{.caps = kDirectedCaps, .wait = FI_WAIT_FD, .counters = true});
+  auto region = std::make_unique<Region>(duo->receiver, kTinyBytes);
+  duo->deliver();
+  Buffer out(kTinyBytes, 1);
+  Buffer in(kTinyBytes);
+  post_send(duo->sender, duo->to, out, {.flags = FI_MATCH_COMPLETE});
+  Peer([&](Channel& /*parent*/) {
+    region.reset();
+    duo.reset();
+  }).join();
+
+  post_recv(duo->receiver, in, {.source = duo->from});
+  duo->receiver.rx_ok();
+  POST(fi_write(duo->sender.ep, in.data(), in.size(), nullptr, duo->to, 0, region->remote().key, nullptr));
+  duo->sender.tx_ok(2);
+  EXPECT_TRUE(has_pattern(region->data(), region->size(), 1));
+}
+
 // Adopts a grandchild, so that the test can end it and wait for it.
 class Orphan {
  public:
