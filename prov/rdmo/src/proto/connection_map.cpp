@@ -4,7 +4,6 @@
 
 #include "os/error.hpp"
 #include "os/log.hpp"
-#include "os/random.hpp"
 
 namespace rdmo {
 namespace {
@@ -25,7 +24,7 @@ Connection* first_in_state(const Peer& peer, State state) {
 }  // namespace
 
 ConnectionMap::ConnectionMap(Port& port, Engine& engine, ConnectionEvents& events, const Address& self)
-    : port_(port), engine_(engine), events_(events), self_(self), incarnation_(random_value<uint64_t>()) {}
+    : port_(port), engine_(engine), events_(events), self_(self), incarnation_(port.incarnation) {}
 
 Connection& ConnectionMap::adopt(std::unique_ptr<Channel> channel, State state, StateList& list) {
   auto& connection = *new Connection(engine_, port_.agenda, std::move(channel));

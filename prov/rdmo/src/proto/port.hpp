@@ -3,6 +3,7 @@
 
 #include "completion/reporter.hpp"
 #include "link/link_set.hpp"
+#include "os/random.hpp"
 #include "proto/connection.hpp"
 #include "proto/pins.hpp"
 #include "proto/stats.hpp"
@@ -25,6 +26,8 @@ struct PortOptions {
   Ordering ordering = Ordering::kBasic;
   bool sources = false;        // FI_SOURCE
   bool source_errors = false;  // FI_SOURCE_ERR
+  // Tells it from an earlier endpoint at its address, and settles which of two dials wins.
+  uint64_t incarnation = random_value<uint64_t>();
 };
 
 struct Port : PortOptions, Immovable {
