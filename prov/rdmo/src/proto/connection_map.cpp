@@ -111,6 +111,8 @@ bool ConnectionMap::answer(Connection& connection) {
     if (now() >= connection.greeted_at + kRestartGrace) port_.close(*peer.route, ECONNRESET);
     return false;
   }
+  // A Welcome that was deferred would be overtaken by our operations, which go straight to the link.
+  if (connection.reserve(sizeof(WelcomeFrame)) == nullptr) return false;
   const bool from_ourselves = connection.incarnation == incarnation_;
   if (peer.dial != nullptr && !from_ourselves) {
     // If our dial wins, the peer drops this connection. If it fails, this one is still here.
