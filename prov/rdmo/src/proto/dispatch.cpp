@@ -68,13 +68,15 @@ void Engine::on_control(Connection& connection, FrameType type, Bytes frame) {
 void Engine::on_data(Connection& connection, Bytes frame) {
   DataHeader header{};
   if (!take(frame, header)) return port_.reject(connection, "a short frame");
+  // The body was checked against the room that its buffer had when it was announced.
+  if (connection.body_left != 0) return port_.reject(connection, "data ahead of a body that was announced");
   const bool is_result = (header.flags & kReply) != 0;
   if (header.type != FrameType::kBody) {
     return is_result ? operations_.on_result(connection, header, frame)
                      : intakes_.on_data(connection, header, frame);
   }
   uint64_t length = 0;
-  if (!connection.traits.bodies || connection.body_left != 0 || !parse_whole(frame, length) || length == 0) {
+  if (!connection.traits.bodies || !parse_whole(frame, length) || length == 0) {
     return port_.reject(connection, "a malformed body");
   }
   connection.body_left = length;
