@@ -54,7 +54,7 @@ class AccessChecker : Immovable {
       extents_[i].iov_len = bytes;
       if (reason != Reason::kNone && !access.fault) access.fault = {reason, i};
     }
-    return access.total <= kMaxTransferBytes;
+    return access.total <= (header.verb == Verb::kAtomic ? kMaxAtomicBytes : kMaxTransferBytes);
   }
 
  private:
