@@ -1,0 +1,302 @@
+// The connection map, and what a peer that breaks the protocol can cost an endpoint.
+#include "raw_peer.hpp"
+#include "seeds.hpp"
+
+namespace rdmo::test {
+namespace {
+
+// True if a message gets from one to the other.
+bool passes(World& world, Node& from, Node& to) {
+  Blob buffer(100);
+  const Ticket& received = to.receive(buffer, {.tag = 77, .source = from.index});
+  const Ticket& sent = from.post(to.index, Call::message(noise(100, 77), 77));
+  world.settle();
+  return sent.succeeded() && received.succeeded() && equal(buffer, noise(100, 77));
+}
+
+TEST(Connections, SimultaneousDialsSettleOnOneAndLoseNothing) {
+  for_each_seed(60, [](Dice& dice) {
+    World world({.delay_percent = 60}, dice.word());
+    Node& a = world.add();
+    Node& b = world.add();
+    const bool a_first = dice.chance(50);
+    Node& first = a_first ? a : b;
+    Node& second = a_first ? b : a;
+    const Ticket& there = first.post(second.index, Call::message({}, 1, kTagged | kAckArrival));
+    for (size_t rounds = dice.below(6); rounds != 0; --rounds) world.round();
+    const Ticket& back = second.post(first.index, Call::message({}, 2, kTagged | kAckArrival));
+    world.settle();
+    EXPECT_TRUE(there.succeeded() && back.succeeded());
+    EXPECT_EQ(world.network.channels(), 2U);
+    EXPECT_EQ(a.stat(Stat::kReceived), 1U);
+    EXPECT_EQ(b.stat(Stat::kReceived), 1U);
+  });
+}
+
+TEST(Connections, NothingOvertakesAWelcomeThatFindsTheLinkFull) {
+  World world;
+  Node& a = world.add();
+  Node& b = world.add();
+  const Ticket& there = a.post(b.index, Call::message({}, 1, kTagged | kAckArrival));
+  world.network.options.full = true;
+  world.settle();
+  const Ticket& back = b.post(a.index, Call::message({}, 2, kTagged | kAckArrival));
+  world.network.options.full = false;
+  world.settle();
+  EXPECT_TRUE(there.succeeded() && back.succeeded());
+}
+
+TEST(Connections, AnEndpointSendsToItself) {
+  World world;
+  Node& node = world.add();
+  EXPECT_TRUE(passes(world, node, node));
+  EXPECT_TRUE(passes(world, node, node));
+  EXPECT_EQ(node.stat(Stat::kConnections), 1U);
+}
+
+TEST(Connections, AFailedDialFallsBackToTheNextLink) {
+  using Dial = FakeOptions::Dial;
+  for (const Dial failure : {Dial::kFailsAtOnce, Dial::kFailsLater, Dial::kThrows}) {
+    World world({.kind = LinkKind::kVerbs, .dial = failure});
+    const FakeNetwork& second = world.add_network({});
+    Node& a = world.add();
+    EXPECT_TRUE(passes(world, a, world.add()));
+    EXPECT_EQ(world.network.channels(), 0U);
+    EXPECT_EQ(second.channels(), 2U);
+  }
+}
+
+TEST(Connections, TheLastLinksFailureReachesTheOperationAndTheNextOneDialsAgain) {
+  using Dial = FakeOptions::Dial;
+  World world;
+  Node& a = world.add();
+  Node& b = world.add();
+  for (const Dial failure : {Dial::kFailsAtOnce, Dial::kFailsLater, Dial::kThrows}) {
+    world.network.options.dial = failure;
+    const Ticket& sent = a.post(b.index, Call::message({}, 1));
+    world.settle();
+    EXPECT_EQ(sent.reason(), failure == Dial::kThrows ? Reason::kNoDescriptors : Reason::kUnreachable);
+  }
+  world.network.options.dial = Dial::kConnects;
+  EXPECT_TRUE(passes(world, a, b));
+}
+
+TEST(Connections, AnInjectHearsOfAFailedDialOnItsNextTry) {
+  World world;
+  Node& a = world.add();
+  EXPECT_EQ(a.post(1, Call::message({}, 1).silent()).refusal, -FI_EAGAIN);
+  world.settle();
+  EXPECT_EQ(a.post(1, Call::message({}, 1).silent()).refusal, -FI_ECONNREFUSED);
+}
+
+TEST(Connections, ALossFailsOperationsAndDirectedReceivesButAByeLeavesTheReceives) {
+  for (const bool clean : {false, true}) {
+    World world;
+    Node& a = world.add();
+    Node& b = world.add();
+    const Ticket& sent = a.post(b.index, Call::message(noise(100 * kKiB, 1), 1));
+    const Ticket& directed = a.receive({}, {.source = b.index});
+    const Ticket& open = a.receive({});
+    world.settle();
+    clean ? b.close() : world.network.cut(a.address.target, b.address.target);
+    world.settle();
+    EXPECT_EQ(sent.reason(), Reason::kConnectionLost);
+    EXPECT_TRUE(clean ? directed.waits() : directed.reason() == Reason::kConnectionLost);
+    EXPECT_TRUE(open.waits());
+  }
+}
+
+TEST(Connections, ARestartedPeerReplacesAConnectionThatNeverEnds) {
+  World world;
+  Node& a = world.add();
+  Node& b = world.add();
+  const Ticket& stale = a.post(b.index, Call::message(noise(100 * kKiB, 1), 1));
+  world.settle();
+  // As when its host loses power: no Bye leaves, and no reset.
+  world.network.options.ends_wait = true;
+  world.network.options.full = true;
+  b.close();
+  world.network.options.full = false;
+  b.open();
+  const Ticket& hello = b.post(a.index, Call::flush());
+  while (hello.waits()) {
+    if (!world.round()) usleep(1000);
+  }
+  EXPECT_TRUE(hello.succeeded());
+  EXPECT_EQ(stale.reason(), Reason::kConnectionLost);
+  EXPECT_TRUE(passes(world, a, b));
+}
+
+TEST(Connections, AHelloIsWelcomedOnlyIfAllOfItIsRight) {
+  using Change = void (*)(HelloFrame&);
+  const std::array<Change, 5> changes{
+      [](HelloFrame& hello) { hello.secret.back() ^= 1; }, [](HelloFrame& hello) { hello.secret = {}; },
+      [](HelloFrame& hello) { ++hello.version; }, [](HelloFrame& hello) { ++hello.sender.magic; },
+      [](HelloFrame& hello) { hello.type = FrameType::kEager; }};
+  World world;
+  const Node& node = world.add();
+  for (const Change change : changes) {
+    RawPeer raw(world, node);
+    change(raw.hello);
+    raw.greet();
+    EXPECT_TRUE(raw.dropped && raw.frames.empty());
+  }
+  RawPeer raw(world, node);
+  raw.greet();
+  EXPECT_TRUE(raw.welcomed() && !raw.dropped);
+}
+
+// An endpoint with a region, a friend, and a peer that is about to misbehave.
+class BrokenPeer : public testing::Test {
+ protected:
+  static constexpr uint64_t kKey = 5;
+  static constexpr size_t kAreaBytes = 2 * kMiB;
+
+  BrokenPeer() { world.connect(bystander, node); }
+
+  void expect_dropped(const char* what, const std::function<void(RawPeer&)>& misbehave) {
+    SCOPED_TRACE(what);
+    RawPeer raw(world, node);
+    raw.greet();
+    ASSERT_TRUE(raw.welcomed());
+    misbehave(raw);
+    EXPECT_TRUE(raw.dropped);
+    EXPECT_TRUE(passes(world, bystander, node));
+    EXPECT_EQ(bystander.stat(Stat::kConnections), 1U);
+    EXPECT_EQ(node.stat(Stat::kExecuted), 0U);
+  }
+
+  void expect_dropped(const char* what, const Blob& frame) {
+    expect_dropped(what, [&](RawPeer& raw) { raw.send(frame); });
+  }
+
+  // The peer answers a read of 100 bytes wrongly, which must not write past those.
+  void expect_read_fails(const char* what, const std::function<void(RawPeer&, OpId)>& answer) {
+    expect_dropped(what, [&](RawPeer& raw) {
+      Blob buffer(300);
+      const Ticket& read = node.post(RawPeer::kIndex, Call::read(std::span(buffer).first(100), 0, 0));
+      raw.settle();
+      answer(raw, raw.last_id());
+      EXPECT_EQ(read.reason(), Reason::kProtocol);
+      EXPECT_TRUE(equal(std::span(buffer).subspan(100), Blob(200)));
+    });
+  }
+
+  static MessageHeader message(FrameType type) { return {type, 0, 0, 1, 0, 0}; }
+  static RequestHeader request(Verb verb, uint16_t pieces, uint8_t flags = 0, uint8_t op = 0,
+                               uint8_t type = 0) {
+    return {FrameType::kRequest, verb, flags, op, 1, type, 0, pieces, 0};
+  }
+  static DataHeader result(OpId id, uint8_t flags, uint64_t offset, FrameType type = FrameType::kData) {
+    return {type, static_cast<uint8_t>(kReply | flags), 0, id, offset};
+  }
+
+  World world{{.traits = {.bodies = true}}};
+  Node& node = world.add();
+  Node& bystander = world.add();
+  Area& area = node.expose(kKey, kAreaBytes);
+};
+
+TEST_F(BrokenPeer, AFrameOfOneByteCostsItsConnectionAlone) {
+  for (unsigned type = 0; type < 256; type += type < 32 ? 1 : 37) {
+    SCOPED_TRACE(type);
+    expect_dropped("one byte", frame_of(static_cast<uint8_t>(type)));
+  }
+}
+
+TEST_F(BrokenPeer, AMalformedMessageCostsItsConnectionAlone) {
+  const auto sar = message(FrameType::kSar);
+  const auto rendezvous = message(FrameType::kRendezvous);
+  expect_dropped("eager too long", frame_of(message(FrameType::kEager), noise(kEagerBytes + 1, 0)));
+  expect_dropped("SAR too long", frame_of(sar, uint64_t{kSarBytes + 1}));
+  expect_dropped("SAR shorter than its segment", frame_of(sar, uint64_t{7}, noise(8, 0)));
+  expect_dropped("rendezvous too long", frame_of(rendezvous, uint64_t{kMaxTransferBytes + 1}));
+  expect_dropped("sources too short", frame_of(rendezvous, uint64_t{100}, Source{0, 99, 0}));
+  expect_dropped("sources that wrap",
+                 frame_of(rendezvous, uint64_t{100}, Source{0, ~0ULL, 0}, Source{0, 101, 0}));
+  expect_dropped("one id twice", [&](RawPeer& raw) {
+    raw.send(frame_of(sar, uint64_t{1000}));
+    raw.send(frame_of(sar, uint64_t{1000}));
+  });
+}
+
+TEST_F(BrokenPeer, SendingWithoutCreditCostsItsConnectionAlone) {
+  node.settings.unexpected_limit_bytes = 0;
+  expect_dropped("a third full message", [&](RawPeer& raw) {
+    for (int i = 0; i < 3; ++i) raw.send(frame_of(message(FrameType::kEager), noise(kEagerBytes, 0)));
+  });
+  EXPECT_EQ(node.stat(Stat::kUnexpected), 2U);
+}
+
+TEST_F(BrokenPeer, AMalformedRequestCostsItsConnectionAlone) {
+  const Piece piece{0, 8, kKey};
+  const Bytes word = noise(8, 0);
+  expect_dropped("unknown verb", frame_of(request(Verb{200}, 1), piece, word));
+  expect_dropped("a piece missing", frame_of(request(Verb::kWrite, 2), piece));
+  expect_dropped("too many pieces", frame_of(request(Verb::kWrite, kMaxPieces + 1), Blob(25 * kKiB)));
+  expect_dropped("uniform without pieces", frame_of(request(Verb::kWrite, 0, kUniform)));
+  expect_dropped("too little data", frame_of(request(Verb::kWrite, 1), piece, noise(7, 0)));
+  expect_dropped("too much data", frame_of(request(Verb::kWrite, 1), piece, noise(9, 0)));
+  expect_dropped("no CQ data", frame_of(request(Verb::kFlush, 0, kNotify)));
+  expect_dropped("small and pulled", frame_of(request(Verb::kWrite, 1, kPulled), piece));
+  expect_dropped("an append of nothing", frame_of(request(Verb::kAppend, 0)));
+  expect_dropped("unknown datatype", frame_of(request(Verb::kAtomic, 1, 0, FI_SUM, 99), piece, word));
+  expect_dropped("unknown operation", frame_of(request(Verb::kAtomic, 1, 0, 99, FI_UINT8), piece, word));
+  expect_dropped("a count that wraps", frame_of(request(Verb::kAtomic, 1, 0, FI_SUM, FI_UINT64),
+                                                Piece{0, (1ULL << 61) + 1, kKey}, word));
+  EXPECT_TRUE(equal(area.bytes().first(64), Blob(64)));
+}
+
+TEST_F(BrokenPeer, AnAtomicPastTheLimitIsNotStaged) {
+  static_assert(kMaxPieces * kAreaBytes > kMaxAtomicBytes);
+  expect_dropped("one region 1024 times over",
+                 frame_of(request(Verb::kAtomic, kMaxPieces, kUniform | kPulled, FI_SUM, FI_UINT8),
+                          Piece{0, kAreaBytes, kKey}, Blob(8 * (kMaxPieces - 1))));
+}
+
+TEST_F(BrokenPeer, AnAnswerToNothingCostsItsConnectionAlone) {
+  expect_dropped("Done", frame_of(DoneHeader{}, OpId{0}));
+  expect_dropped("Done, out of range", frame_of(DoneHeader{}, ~OpId{0}));
+  expect_dropped("Fail", frame_of(FailFrame{.reason = Reason::kNoLog}));
+  expect_dropped("Pull", frame_of(PullFrame{.end = 1}));
+  expect_dropped("a result", frame_of(result(0, kLast, 0)));
+  expect_dropped("a second Hello", [](RawPeer& raw) { raw.greet(); });
+  expect_dropped("a body unannounced",
+                 [](RawPeer& raw) { raw.send_with_body(frame_of(CreditFrame{}), noise(9, 0)); });
+}
+
+TEST_F(BrokenPeer, ItCannotEndAnotherPeersOperationOrPullBeyondItsOwn) {
+  const Ticket& others = node.post(bystander.index, Call::message({}, 1, kTagged | kAckMatch));
+  expect_dropped("another's id", frame_of(DoneHeader{}, OpId{0}));
+  EXPECT_TRUE(others.waits());
+  expect_dropped("past the end", [&](RawPeer& raw) {
+    const Ticket& sent = node.post(RawPeer::kIndex, Call::message(noise(100 * kKiB, 0), 1));
+    raw.settle();
+    raw.send(frame_of(PullFrame{.id = raw.last_id(), .end = 100 * kKiB + 1}));
+    EXPECT_EQ(sent.reason(), Reason::kProtocol);
+  });
+}
+
+TEST_F(BrokenPeer, AWrongResultFailsTheReadWithinItsBuffer) {
+  expect_read_fails("too long",
+                    [](RawPeer& raw, OpId id) { raw.send(frame_of(result(id, kLast, 0), noise(101, 0))); });
+  expect_read_fails("too short",
+                    [](RawPeer& raw, OpId id) { raw.send(frame_of(result(id, kLast, 0), noise(99, 0))); });
+  expect_read_fails("elsewhere",
+                    [](RawPeer& raw, OpId id) { raw.send(frame_of(result(id, 0, 100), noise(9, 0))); });
+  expect_read_fails("none", [](RawPeer& raw, OpId id) { raw.send(frame_of(DoneHeader{}, id)); });
+  expect_read_fails("no reason", [](RawPeer& raw, OpId id) { raw.send(frame_of(FailFrame{.id = id})); });
+  expect_read_fails("a longer body than announced", [](RawPeer& raw, OpId id) {
+    raw.send_with_body(frame_of(result(id, 0, 0, FrameType::kBody), uint64_t{100}), noise(200, 0));
+  });
+}
+
+TEST_F(BrokenPeer, DataCannotSlipInBeforeAnAnnouncedBody) {
+  expect_read_fails("the buffer filled twice", [](RawPeer& raw, OpId id) {
+    raw.send(frame_of(result(id, 0, 0, FrameType::kBody), uint64_t{100}));
+    raw.send_with_body(frame_of(result(id, 0, 0), noise(100, 0)), noise(100, 1));
+  });
+}
+
+}  // namespace
+}  // namespace rdmo::test

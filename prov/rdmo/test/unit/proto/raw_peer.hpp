@@ -1,0 +1,86 @@
+// A peer without an engine: it sends whatever a test tells it to, and keeps what arrives.
+#pragma once
+
+#include "node.hpp"
+
+namespace rdmo::test {
+
+template <class... Parts>
+Blob frame_of(const Parts&... parts) {
+  Blob frame;
+  const auto add = [&]<class Part>(const Part& part) {
+    Bytes bytes;
+    if constexpr (std::is_convertible_v<Part, Bytes>) {
+      bytes = part;
+    } else {
+      bytes = bytes_of(part);
+    }
+    frame.insert(frame.end(), bytes.data(), bytes.data() + bytes.size());
+  };
+  (add(parts), ...);
+  return frame;
+}
+
+class RawPeer final : ChannelSink, Channel::Receiver {
+ public:
+  // It has the last address, and dials `node`.
+  static constexpr fi_addr_t kIndex = Node::kMax - 1;
+
+  RawPeer(World& world, const Node& node)
+      : hello{.incarnation = 1000, .secret = node.address.secret, .sender = Node::address_of(kIndex)},
+        world_(world),
+        link_(world.network.open({settings_, poller_, *this}, hello.sender)),
+        channel_(link_->dial(node.address)) {
+    channel_->set_receiver(*this);
+  }
+
+  void settle() {
+    do {
+      link_->progress(false);
+    } while (world_.round());
+  }
+
+  // These settle the world afterwards.
+  void send(Bytes frame) {
+    write(frame);
+    channel_->commit(frame.size(), Urgency::kNow);
+    settle();
+  }
+  void send_with_body(Bytes frame, Bytes body) {
+    write(frame);
+    channel_->begin_body(frame.size(), body.size());
+    while (!body.empty()) body = body.subspan(channel_->write_body(body));
+    settle();
+  }
+  void greet() { send(frame_of(hello)); }
+
+  [[nodiscard]] bool welcomed() const { return !frames.empty() && frames[0][0] == std::byte{2}; }
+  // Of the operation whose frame came last.
+  [[nodiscard]] OpId last_id() const { return load<OpId>(&frames.back().at(4)); }
+
+  HelloFrame hello;
+  std::vector<Blob> frames;
+  bool dropped = false;
+
+ private:
+  void write(Bytes frame) {
+    std::byte* room = channel_->reserve(frame.size());
+    if (room == nullptr) throw std::runtime_error("the raw peer's channel takes no more");
+    std::memcpy(room, frame.data(), frame.size());
+  }
+
+  void on_accepted(std::unique_ptr<Channel> /*channel*/) override {}
+  void on_frame(Bytes frame) override { frames.push_back(blob_of(frame)); }
+  void on_closed(int /*error*/) override { dropped = true; }
+  void on_drained() override {}
+  MutableBytes body_space(size_t /*left*/) override { return {}; }
+  void on_body(size_t /*bytes*/) override {}
+
+  World& world_;
+  Settings settings_;
+  Poller poller_;
+  std::unique_ptr<Link> link_;
+  std::unique_ptr<Channel> channel_;
+};
+
+}  // namespace rdmo::test
