@@ -5,14 +5,14 @@
 #include <cstdlib>
 
 extern "C" {
-void* libc_malloc(size_t) __asm__("__libc_malloc");
-void* libc_calloc(size_t, size_t) __asm__("__libc_calloc");
-void* libc_realloc(void*, size_t) __asm__("__libc_realloc");
-void* libc_memalign(size_t, size_t) __asm__("__libc_memalign");
-[[gnu::weak]] void* sanitizer_malloc(size_t) __asm__("__interceptor_malloc");
-[[gnu::weak]] void* sanitizer_calloc(size_t, size_t) __asm__("__interceptor_calloc");
-[[gnu::weak]] void* sanitizer_realloc(void*, size_t) __asm__("__interceptor_realloc");
-[[gnu::weak]] void* sanitizer_memalign(size_t, size_t) __asm__("__interceptor_memalign");
+void* libc_malloc(size_t) noexcept __asm__("__libc_malloc");
+void* libc_calloc(size_t, size_t) noexcept __asm__("__libc_calloc");
+void* libc_realloc(void*, size_t) noexcept __asm__("__libc_realloc");
+void* libc_memalign(size_t, size_t) noexcept __asm__("__libc_memalign");
+[[gnu::weak]] void* sanitizer_malloc(size_t) noexcept __asm__("__interceptor_malloc");
+[[gnu::weak]] void* sanitizer_calloc(size_t, size_t) noexcept __asm__("__interceptor_calloc");
+[[gnu::weak]] void* sanitizer_realloc(void*, size_t) noexcept __asm__("__interceptor_realloc");
+[[gnu::weak]] void* sanitizer_memalign(size_t, size_t) noexcept __asm__("__interceptor_memalign");
 }
 
 namespace rdmo::test {
@@ -21,7 +21,8 @@ namespace {
 thread_local size_t allocations = 0;
 
 template <class... Arguments>
-void* counted(void* (*of_sanitizer)(Arguments...), void* (*of_libc)(Arguments...), Arguments... arguments) {
+void* counted(void* (*of_sanitizer)(Arguments...) noexcept, void* (*of_libc)(Arguments...) noexcept,
+              Arguments... arguments) noexcept {
   ++allocations;
   return (of_sanitizer != nullptr ? of_sanitizer : of_libc)(arguments...);
 }
