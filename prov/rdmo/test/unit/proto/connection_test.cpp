@@ -298,5 +298,69 @@ TEST_F(BrokenPeer, DataCannotSlipInBeforeAnAnnouncedBody) {
   });
 }
 
+// Nearly right, with the few ids and lengths that make frames collide with each other and with operations.
+Blob any_frame(Dice& dice, uint64_t key) {
+  const auto id = static_cast<OpId>(dice.below(4));
+  const auto length = [&] { return dice.one_of<uint64_t>({0, 600, 600, 1200, 40000}); };
+  const auto flags = static_cast<uint8_t>(dice.below(16));
+  switch (dice.below(9)) {
+    case 0:
+      return frame_of(MessageHeader{FrameType::kEager, flags, 0, id, 0, 0}, noise(dice.below(700), 0));
+    case 1:
+      return frame_of(
+          MessageHeader{dice.one_of({FrameType::kSar, FrameType::kRendezvous}), flags, 0, id, 0, 0},
+          length());
+    case 2:
+      return frame_of(PullFrame{.id = id, .offset = dice.chance(70) ? 0 : length(), .end = length()});
+    case 3:
+      return frame_of(DataHeader{FrameType::kData, flags, 0, id, dice.below(2) * 600}, noise(600, 0));
+    case 4:
+      return frame_of(DataHeader{FrameType::kBody, flags, 0, id, dice.below(2) * 600}, uint64_t{600});
+    case 5:
+      return dice.chance(50) ? frame_of(DoneHeader{}, id)
+                             : frame_of(FailFrame{.reason = Reason{flags}, .id = id});
+    default: {
+      const auto verb = static_cast<Verb>(dice.below(5));
+      const Piece piece{0, length(), key + dice.below(2)};
+      const bool pulled = verb != Verb::kRead && piece.count != 0 && (piece.count > 1200 || dice.chance(50));
+      const bool fetches = verb == Verb::kRead || (verb != Verb::kWrite && dice.chance(50));
+      const auto how = static_cast<uint8_t>((pulled ? kPulled : 0) | (fetches ? kFetch : 0));
+      return frame_of(RequestHeader{FrameType::kRequest, verb, how, FI_SUM, id, FI_UINT8, 0, 1, 0}, piece,
+                      noise(pulled || verb == Verb::kRead ? 0 : piece.count, 0));
+    }
+  }
+}
+
+TEST(RandomPeer, WhateverItSendsEachOperationEndsOnceAndNothingIsLeftBehind) {
+  constexpr uint64_t kKey = 1;
+  for_each_seed(300, [](Dice& dice) {
+    std::vector<Blob> buffers(6, Blob(1200));
+    World world({.traits = {.bodies = true}, .delay_percent = 20}, dice.word());
+    Node& node = world.add();
+    const Area& area = node.expose(kKey, 40000);
+    const Area& log = node.expose_log(kKey + 1, 2048, FI_RDMO_LOG_RING | FI_RDMO_LOG_WAIT);
+    RawPeer raw(world, node);
+    raw.greet();
+    constexpr fi_addr_t kRaw = RawPeer::kIndex;
+    const std::array tickets{&node.post(kRaw, Call::read(buffers[0], 0, 0)),
+                             &node.post(kRaw, Call::write(noise(40000, 0), 0, 0)),
+                             &node.post(kRaw, Call::atomic(FI_SUM, buffers[1], buffers[2], 0, 0)),
+                             &node.post(kRaw, Call::message(buffers[3], 0, kAckMatch)),
+                             &node.receive(buffers[4], {.source = kRaw}),
+                             &node.receive(buffers[5], {.source = kRaw, .tagged = false})};
+    raw.settle();
+    for (int i = 0; i < 40 && !raw.dropped; ++i) {
+      const Blob frame = any_frame(dice, kKey);
+      const bool announces = frame[0] == static_cast<std::byte>(FrameType::kBody);
+      dice.chance(announces ? 85 : 2) ? raw.send_with_body(frame, noise(600, 0)) : raw.send(frame);
+    }
+    world.network.cut(node.address.target, raw.hello.sender.target);
+    raw.settle();
+    for (const Ticket* ticket : tickets) EXPECT_EQ(ticket->events.size(), 1U);
+    EXPECT_EQ(area.region.users + log.region.users, 0U);
+    EXPECT_TRUE(passes(world, node, node));
+  });
+}
+
 }  // namespace
 }  // namespace rdmo::test

@@ -42,15 +42,14 @@ class RawPeer final : ChannelSink, Channel::Receiver {
 
   // These settle the world afterwards.
   void send(Bytes frame) {
-    write(frame);
+    if (!write(frame)) return;
     channel_->commit(frame.size(), Urgency::kNow);
     settle();
   }
   void send_with_body(Bytes frame, Bytes body) {
-    write(frame);
+    if (!write(frame)) return;
     channel_->begin_body(frame.size(), body.size());
-    while (!body.empty()) body = body.subspan(channel_->write_body(body));
-    settle();
+    for (; !body.empty() && !dropped; settle()) body = body.subspan(channel_->write_body(body));
   }
   void greet() { send(frame_of(hello)); }
 
@@ -63,10 +62,12 @@ class RawPeer final : ChannelSink, Channel::Receiver {
   bool dropped = false;
 
  private:
-  void write(Bytes frame) {
+  // False if it has been dropped.
+  bool write(Bytes frame) {
+    settle();
     std::byte* room = channel_->reserve(frame.size());
-    if (room == nullptr) throw std::runtime_error("the raw peer's channel takes no more");
-    std::memcpy(room, frame.data(), frame.size());
+    if (room != nullptr) std::memcpy(room, frame.data(), frame.size());
+    return room != nullptr;
   }
 
   void on_accepted(std::unique_ptr<Channel> /*channel*/) override {}

@@ -7,7 +7,7 @@ namespace {
 
 constexpr uint64_t kSlotsKey = 1;
 constexpr uint64_t kWordsKey = 2;
-constexpr uint64_t kLogKey = 3;
+constexpr uint64_t kLogKey = 3;  // And the next.
 constexpr size_t kSlotsBytes = 768 * kKiB;
 constexpr size_t kWords = 4500;  // For each initiator. More than a frame holds.
 constexpr size_t kLongestRecord = 70 * kKiB;
@@ -25,6 +25,7 @@ struct Posted {
   uint64_t salt = 0;
   size_t offset = 0;     // Of its slot.
   uint64_t earlier = 0;  // Adds to its word.
+  size_t records = 1;    // Two are a batch, with the same record for each log.
   bool fence = false;
   bool needs_match = false;
   bool region_closed = false;  // While it was under way.
@@ -48,8 +49,8 @@ struct Host {
   Area* slots = nullptr;  // Null while it is closed. Each write and read has bytes of its own there.
   size_t slots_used = 0;
   Area* words = nullptr;
-  Area* log = nullptr;
-  bool log_closed = false;
+  std::array<Area*, 2> logs{};
+  bool log_closed = false;  // The first.
   bool restarted = false;
 };
 
@@ -57,7 +58,7 @@ struct Route {
   bool cut = false;  // Ever. From then on its operations may fail, and two connections may overlap.
   uint64_t adds = 0;
   uint64_t adds_done = 0;
-  uint64_t last_record = 0;
+  std::array<uint64_t, 2> last_record{};
   uint64_t last_message = 0;
 };
 
@@ -83,7 +84,7 @@ class Simulation {
     for (int step = 0; step < 250 && !testing::Test::HasFailure(); ++step) {
       Node& node = any_node();
       if (faults && dice_.chance(3)) disturb(node);
-      if (dice_.chance(15)) consume(node);
+      if (dice_.chance(15)) consume(node, dice_.below(2));
       if (dice_.chance(8)) receive(node, dice_.chance(50) ? any_node().index : FI_ADDR_UNSPEC);
       if (dice_.chance(pace)) {
         world_.network.accept();
@@ -93,6 +94,7 @@ class Simulation {
       if (dice_.chance(30)) post(node, any_node().index);
     }
     drain();
+    if (testing::Test::HasFailure()) return;
     judge_messages();
     judge_the_rest();
   }
@@ -108,8 +110,8 @@ class Simulation {
     Host& host = hosts_[node.index];
     host.slots = &node.expose(kSlotsKey, kSlotsBytes);
     host.words = &node.expose(kWordsKey, kMaxNodes * kWords * 8);
-    host.log =
-        &node.expose_log(kLogKey, 144 * kKiB, FI_RDMO_LOG_RING | FI_RDMO_LOG_FRAMED | FI_RDMO_LOG_WAIT);
+    constexpr uint32_t kModes = FI_RDMO_LOG_RING | FI_RDMO_LOG_FRAMED | FI_RDMO_LOG_WAIT;
+    for (const size_t i : {0, 1}) host.logs[i] = &node.expose_log(kLogKey + i, 144 * kKiB, kModes);
   }
 
   Node& any_node() { return world_.nodes[dice_.below(world_.nodes.size())]; }
@@ -195,14 +197,22 @@ class Simulation {
         return Call::atomic(FI_SUM, op.data, op.result, op.from * kWords * 8, kWordsKey);
       }
       case Deed::kAppend:
-        op.bytes = 8 + op.bytes % (kLongestRecord - 8);
-        op.data = blob_of(data_of(op));
-        store(op.data.data(), op.serial);
-        op.region_closed = hosts_[op.to].log_closed;
-        return Call::append(op.data, kLogKey);
+        return append_for(op);
       default:
         return Call::flush();
     }
+  }
+
+  Call append_for(Posted& op) {
+    op.bytes = 8 + op.bytes % (kLongestRecord - 8);
+    op.records = dice_.chance(30) ? 2 : 1;
+    op.region_closed = hosts_[op.to].log_closed;
+    op.data = blob_of(noise(op.records * op.bytes, op.salt));
+    store(op.data.data(), op.serial);
+    if (op.records == 2) std::memcpy(&op.data[op.bytes], op.data.data(), op.bytes);
+    Call call = Call::append(op.data, kLogKey + dice_.below(2));
+    if (op.records == 2) call.pieces = {{0, op.bytes, kLogKey + 1}, {0, op.bytes, kLogKey}};
+    return call;
   }
 
   void split(std::vector<iovec>& list) {
@@ -285,12 +295,12 @@ class Simulation {
     Host& host = hosts_[node.index];
     host.log_closed = !host.log_closed;
     if (!host.log_closed) {
-      EXPECT_TRUE(node.regions.add(host.log->region));
+      EXPECT_TRUE(node.regions.add(host.logs[0]->region));
       return;
     }
     mark_closed(node, {Deed::kAppend});
-    node.regions.remove(host.log->region);
-    EXPECT_EQ(host.log->region.users, 0U);
+    node.regions.remove(host.logs[0]->region);
+    EXPECT_EQ(host.logs[0]->region.users, 0U);
   }
 
   // The key comes back with other memory.
@@ -309,15 +319,15 @@ class Simulation {
 
   // ---- The model
 
-  bool consume(const Node& node) {
-    fi_rdmo_log* log = hosts_[node.index].log->log();
+  bool consume(const Node& node, size_t which) {
+    fi_rdmo_log* log = hosts_[node.index].logs[which]->log();
     size_t length = 0;
     const auto* record = static_cast<const std::byte*>(fi_rdmo_log_peek(log, &length));
     if (record == nullptr) return false;
     Posted& op = posted_.at(load<uint64_t>(record) - 1);
     EXPECT_TRUE(op.deed == Deed::kAppend && op.to == node.index);
     EXPECT_TRUE(equal({record + 8, length - 8}, data_of(op).subspan(8))) << "record " << op.serial;
-    EXPECT_TRUE(std::exchange(route_of(op).last_record, op.serial) < op.serial || route_of(op).cut);
+    EXPECT_TRUE(std::exchange(route_of(op).last_record[which], op.serial) < op.serial || route_of(op).cut);
     ++op.arrivals;
     fi_rdmo_log_release(log, length);
     return true;
@@ -375,7 +385,7 @@ class Simulation {
       judge_ended();
       moved = false;
       for (Node& node : world_.nodes) {
-        while (consume(node)) moved = true;
+        while (consume(node, 0) || consume(node, 1)) moved = true;
         if (open[node.index] != nullptr && open[node.index]->waits()) continue;
         open[node.index] = receive(node, FI_ADDR_UNSPEC).ticket;
         moved = true;
@@ -419,7 +429,8 @@ class Simulation {
       const bool received =
           op.deed == Deed::kSend && (!route_of(op).cut || (op.needs_match && !hosts_[op.to].restarted));
       const bool arrived = op.ticket->succeeded() && (op.deed == Deed::kAppend || received);
-      EXPECT_TRUE(op.arrivals == (arrived ? 1U : 0U) || (op.arrivals == 1 && route_of(op).cut))
+      EXPECT_TRUE(op.arrivals == (arrived ? op.records : 0) ||
+                  (op.arrivals == op.records && route_of(op).cut))
           << op.arrivals;
       const auto sum = load<uint64_t>(hosts_[op.to].words->region.base + op.from * kWords * 8);
       EXPECT_TRUE(sum >= route_of(op).adds_done && sum <= route_of(op).adds);
@@ -442,7 +453,7 @@ class Simulation {
 };
 
 TEST(Simulation, EveryOperationEndsOnceInOrderAndWithItsData) {
-  for_each_seed(60, [](Dice& dice) { Simulation(dice).run(); });
+  for_each_seed(100, [](Dice& dice) { Simulation(dice).run(); });
 }
 
 }  // namespace
