@@ -26,10 +26,12 @@ static const struct named_case {
     {"threads", test_threads},
     {"put-get", test_put_get},
     {"accumulate", test_accumulate},
-    {"atomics", test_atomics},
+    {"fetch-add", test_fetch_add},
+    {"swap", test_swap},
+    {"swap-self", test_swap_self},
     {"dynamic", test_dynamic},
     {"allocated", test_allocated},
-    {"allocated-atomics", test_allocated_atomics},
+    {"allocated-swap", test_allocated_swap},
 };
 
 void fail(const char* file, int line, const char* condition) {

@@ -42,6 +42,7 @@ test_case test_collectives;
 test_case test_threads;
 
 /* windows.c */
-test_case test_put_get, test_accumulate, test_atomics, test_dynamic, test_allocated, test_allocated_atomics;
+test_case test_put_get, test_accumulate, test_fetch_add, test_swap, test_swap_self, test_dynamic,
+    test_allocated, test_allocated_swap;
 
 #endif /* MPI_TEST_H */

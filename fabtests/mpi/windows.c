@@ -75,44 +75,75 @@ static void accumulate(const struct world* world, MPI_Win window, void* memory) 
   for (int i = 1; i < kWords; ++i) EXPECT(sums[i] == i * world->size + sum_of_ranks);
 }
 
-/* All ranks draw tickets from one word of rank 0, and race to swap another. */
-static void race_on_words(const struct world* world, MPI_Win window, void* memory) {
-  enum { kTickets = 10 };
-  const int64_t* words = memory;
-  const int64_t one = 1;
-  const int64_t zero = 0;
-  const int64_t mine = world->rank + 1;
-  int64_t old = -1;
-  int64_t ticket_sum = 0;
-  MPI_Win_lock_all(0, window);
-  for (int i = 0; i < kTickets; ++i) {
-    MPI_Fetch_and_op(&one, &old, MPI_INT64_T, 0, 0, MPI_SUM, window);
-    MPI_Win_flush(0, window);
-    ticket_sum += old;
-  }
-  MPI_Compare_and_swap(&mine, &zero, &old, MPI_INT64_T, 0, sizeof *words, window);
-  MPI_Win_unlock_all(window);
-
-  int64_t totals[] = {ticket_sum, old == 0, old == 0 ? mine : 0};
-  MPI_Allreduce(MPI_IN_PLACE, totals, COUNT(totals), MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
-  const int64_t tickets = (int64_t)kTickets * world->size;
-  EXPECT(totals[0] == tickets * (tickets - 1) / 2);
-  EXPECT(totals[1] == 1);
-  EXPECT(old == 0 || old == totals[2]);
+static int64_t own_word(const struct world* world, MPI_Win window, const int64_t* word) {
   MPI_Win_lock(MPI_LOCK_EXCLUSIVE, world->rank, 0, window);
-  EXPECT(world->rank != 0 || (words[0] == tickets && words[1] == totals[2]));
+  const int64_t value = *word;
   MPI_Win_unlock(world->rank, window);
+  return value;
+}
+
+/* All ranks draw tickets from one word, of two owners in turn: an MPI may serve the owner itself locally. */
+static void draw_tickets(const struct world* world, MPI_Win window, void* memory) {
+  enum { kTickets = 10 };
+  const int64_t total = (int64_t)kTickets * world->size;
+  const int64_t one = 1;
+  for (int owner = 0; owner < 2; ++owner) {
+    int64_t sum = 0;
+    MPI_Win_lock_all(0, window);
+    for (int i = 0; i < kTickets; ++i) {
+      int64_t ticket = -1;
+      MPI_Fetch_and_op(&one, &ticket, MPI_INT64_T, owner, 0, MPI_SUM, window);
+      MPI_Win_flush(owner, window);
+      sum += ticket;
+    }
+    MPI_Win_unlock_all(window);
+    MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT64_T, MPI_SUM, MPI_COMM_WORLD);
+    EXPECT(sum == total * (total - 1) / 2);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  EXPECT(own_word(world, window, memory) == (world->rank < 2 ? total : 0));
+}
+
+/* The first swap finds the zero that it expects, and the second does not. */
+static void swap_twice(const struct world* world, MPI_Win window, const int64_t* word, int target) {
+  const int64_t values[] = {target + 1, -1};
+  const int64_t zero = 0;
+  int64_t old[] = {-1, -1};
+  MPI_Win_lock_all(0, window);
+  for (size_t i = 0; i < COUNT(values); ++i) {
+    MPI_Compare_and_swap(&values[i], &zero, &old[i], MPI_INT64_T, target, 0, window);
+    MPI_Win_flush(target, window);
+  }
+  MPI_Win_unlock_all(window);
+  MPI_Barrier(MPI_COMM_WORLD);
+  EXPECT(old[0] == 0 && old[1] == values[0]);
+  EXPECT(own_word(world, window, word) == world->rank + 1);
+}
+
+static void swap_with_next(const struct world* world, MPI_Win window, void* memory) {
+  swap_twice(world, window, memory, world->next);
+}
+
+static void swap_with_self(const struct world* world, MPI_Win window, void* memory) {
+  swap_twice(world, window, memory, world->rank);
 }
 
 void test_put_get(const struct world* world) { on_created_window(world, put_and_get); }
 
 void test_accumulate(const struct world* world) { on_created_window(world, accumulate); }
 
-void test_atomics(const struct world* world) { on_created_window(world, race_on_words); }
+void test_fetch_add(const struct world* world) { on_created_window(world, draw_tickets); }
 
-void test_allocated(const struct world* world) { on_allocated_window(world, put_and_get); }
+void test_swap(const struct world* world) { on_created_window(world, swap_with_next); }
 
-void test_allocated_atomics(const struct world* world) { on_allocated_window(world, race_on_words); }
+void test_swap_self(const struct world* world) { on_created_window(world, swap_with_self); }
+
+void test_allocated(const struct world* world) {
+  on_allocated_window(world, put_and_get);
+  on_allocated_window(world, draw_tickets);
+}
+
+void test_allocated_swap(const struct world* world) { on_allocated_window(world, swap_with_next); }
 
 void test_dynamic(const struct world* world) {
   enum { kBytes = 70000 };

@@ -1,0 +1,17 @@
+# Builds $(SANITIZER)/librdmo-fi.so with SANITIZER_FLAGS. Read it after the Makefile, in a build directory.
+# Each source directory is one unit, as in scripts/lint, which takes a fraction of the time.
+
+sanitized_sources = $(filter %.cpp,$(prov_rdmo_libcore_la_SOURCES) $(prov_rdmo_librdmo_fi_la_SOURCES))
+sanitized_objects = $(patsubst %/,$(SANITIZER)/%.o,$(sort $(dir $(sanitized_sources))))
+sources_in = $(filter $(addprefix $(1)/,$(notdir $(sanitized_sources))),$(sanitized_sources))
+
+$(SANITIZER)/librdmo-fi.so: $(sanitized_objects)
+	$(AM_V_CXXLD)$(CXX) -shared -pthread $(SANITIZER_FLAGS) -Wl,-z,nodelete $^ $(prov_rdmo_libcore_la_LIBADD) -o $@
+
+$(sanitized_objects): $(SANITIZER)/%.o: Makefile
+	@mkdir -p $(@D)
+	@printf '#include "%s"\n' $(call sources_in,$*) >$(@:.o=.cpp)
+	$(AM_V_CXX)$(CXX) $(DEFS) -I$(top_srcdir) $(RDMO_CPPFLAGS) $(RDMO_CXXFLAGS) -w -O1 -g1 -fPIC \
+	  -fno-omit-frame-pointer $(SANITIZER_FLAGS) -MMD -MP -c $(@:.o=.cpp) -o $@
+
+-include $(sanitized_objects:.o=.d)
