@@ -38,7 +38,11 @@ AS_IF([test "$with_verbs" != no],
 AS_IF([test $have_verbs = yes], [AC_DEFINE([RDMO_HAVE_VERBS])])
 AM_CONDITIONAL([HAVE_VERBS], [test $have_verbs = yes])
 
-PKG_CHECK_MODULES([UCX], [ucx], [have_ucx=yes], [have_ucx=no])
+AC_ARG_WITH([ucx], [AS_HELP_STRING([--without-ucx], [leave out the UCX link's module])], [], [with_ucx=check])
+have_ucx=no
+AS_IF([test "$with_ucx" != no],
+  [PKG_CHECK_MODULES([UCX], [ucx >= 1.13], [have_ucx=yes],
+    [AS_IF([test "$with_ucx" = yes], [RDMO_MISSING([UCX 1.13 or newer], [libucx-dev])])])])
 AM_CONDITIONAL([HAVE_UCX], [test $have_ucx = yes])
 
 have_tools=yes
@@ -61,6 +65,7 @@ AC_OUTPUT
 AC_MSG_NOTICE([rdmo $PACKAGE_VERSION
   prefix:            $prefix
   verbs link:        $have_verbs
+  UCX link:          $have_ucx
   rdmo-bench:        $have_tools
   its UCX contender: $have_ucx
   tests:             $have_tests])

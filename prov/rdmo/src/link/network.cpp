@@ -1,6 +1,8 @@
 #include "link/network.hpp"
 
 #include "link/tcp/link.hpp"
+#include "link/ucx/link.hpp"
+#include "link/ucx/loader.hpp"
 #if RDMO_HAVE_VERBS
 #include "link/verbs/link.hpp"
 #endif
@@ -16,6 +18,10 @@ std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context
   };
   for (const LinkKind kind : context.settings.links) {
     if (kind == LinkKind::kTcp) links.push_back(std::make_unique<tcp::TcpLink>(context, shared_port()));
+    if (kind == LinkKind::kUcx) {
+      auto library = ucx::load_context(context.settings.iface, where);
+      links.push_back(std::make_unique<ucx::UcxLink>(context, shared_port(), std::move(library)));
+    }
 #if RDMO_HAVE_VERBS
     if (kind != LinkKind::kVerbs) continue;
     if (auto device = verbs::open_device(context.settings.iface, where)) {

@@ -18,7 +18,7 @@ namespace rdmo::test {
 inline constexpr size_t kKiB = 1024;
 inline constexpr size_t kMiB = 1024 * kKiB;
 
-// "shm", "tcp" or "verbs".
+// "shm", "tcp", "verbs" or "ucx".
 const std::string& link_name();
 bool on_link(std::string_view name);
 

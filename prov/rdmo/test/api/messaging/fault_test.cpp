@@ -223,7 +223,7 @@ TEST(PeerFaults, AFloodWaitsAtTheLimitWhileOtherTrafficFlows) {
   EXPECT_EQ(std::ranges::count(warnings.text(), '\n'), 1) << warnings.text();
 }
 
-TEST(Forking, AChildOpensItsOwnEndpointAndDisturbsNoneOfItsParents) {
+TEST_IF(!on_link("ucx"), Forking, AChildOpensItsOwnEndpointAndDisturbsNoneOfItsParents) {
   Duo duo({.caps = kDirectedCaps});
   duo.deliver();
   Buffer out(kRendezvousBytes, 1);

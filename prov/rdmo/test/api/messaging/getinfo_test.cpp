@@ -184,7 +184,8 @@ TEST(Settings, StatsCountByLinkOperationAndProtocol) {
   duo.sender.tx_ok(2);
 
   const Stats sent = duo.sender.close_for_stats();
-  for (const char* link : {"shm", "tcp", "verbs"}) EXPECT_EQ(sent.at(link), on_link(link) ? 3U : 0U) << link;
+  for (const char* link : {"shm", "tcp", "verbs", "ucx"})
+    EXPECT_EQ(sent.at(link), on_link(link) ? 3U : 0U) << link;
   const Stats expected{{"send", 2}, {"tsend", 1}, {"eager", 2}, {"rendezvous", 1}, {"write", 0}};
   for (const auto& [name, count] : expected) EXPECT_EQ(sent.at(name), count) << name;
   const Stats received = duo.receiver.close_for_stats();

@@ -199,7 +199,8 @@ uint64_t blocked_signals(int thread) {
   return mask;
 }
 
-TEST(AutoProgress, NoThreadRunsUnlessItIsAskedFor) {
+// UCX starts a thread of its own.
+TEST_IF(!on_link("ucx"), AutoProgress, NoThreadRunsUnlessItIsAskedFor) {
   const std::set<int> before = present_threads();
   Duo duo({.wait = FI_WAIT_FD});
   duo.deliver();
@@ -207,7 +208,7 @@ TEST(AutoProgress, NoThreadRunsUnlessItIsAskedFor) {
   EXPECT_EQ(threads_beyond(before).size(), 0U);
 }
 
-TEST(AutoProgress, ItsThreadTakesNoSignalsAndEndsWithTheDomain) {
+TEST_IF(!on_link("ucx"), AutoProgress, ItsThreadTakesNoSignalsAndEndsWithTheDomain) {
   const std::set<int> before = present_threads();
   {
     Node node(automatic());

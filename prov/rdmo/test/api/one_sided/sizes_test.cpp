@@ -116,7 +116,7 @@ TEST_IF(on_link("tcp"), EverySize, ArrivesByTheSocket) {
   expect_only_streaming(move_every_size(Cma::kAllowed, Cma::kAllowed));
 }
 
-TEST_IF(on_link("verbs"), EverySize, ArrivesByRdma) {
+TEST_IF(on_link("verbs") || on_link("ucx"), EverySize, ArrivesByRdma) {
   const Paths paths = move_every_size(Cma::kAllowed, Cma::kAllowed);
   EXPECT_EQ(paths.cma, 0U);
   EXPECT_GE(paths.rdma, 2 * largest_size());

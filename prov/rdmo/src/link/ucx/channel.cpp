@@ -1,0 +1,204 @@
+#include "link/ucx/channel.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "link/ucx/link.hpp"
+#include "link/ucx/pin.hpp"
+#include "os/error.hpp"
+
+namespace rdmo::ucx {
+namespace {
+
+// How long the socket may lag behind UCX in reporting the peer's end.
+constexpr std::chrono::seconds kSocketGrace{1};
+
+}  // namespace
+
+UcxChannel::UcxChannel(UcxLink& link, std::unique_ptr<Channel> control)
+    : Channel(link, {.rdma = true}),
+      link_(link),
+      control_(std::move(control)),
+      messages_(link.parcels(), *this),
+      jobs_(link.parcels(), *this),
+      id_(link.add(*this)) {
+  control_->set_receiver(*this);
+}
+
+UcxChannel::~UcxChannel() {
+  if (state_ == State::kOpen) guard([&] { messages_.spill(*control_); });
+  release();
+}
+
+// A step that throws has lost a message or the set-up, so the channel cannot go on.
+void UcxChannel::guard(auto step) noexcept {
+  try {
+    step();
+  } catch (const std::exception& error) {
+    link_.explain("a UCX connection failed", error);
+    end(State::kFailed, state_ == State::kAwaitingOffer ? ECONNREFUSED : ENOMEM);
+  }
+}
+
+std::byte* UcxChannel::reserve(size_t bytes) {
+  // The next frame may tell the peer that a cancelled job's memory is free.
+  return state_ == State::kOpen && !jobs_.has_strays() ? messages_.reserve(bytes) : nullptr;
+}
+
+bool UcxChannel::commit(size_t /*bytes*/, Urgency /*urgency*/) {
+  link_.note_traffic();
+  guard([&] { messages_.commit(); });
+  if (state_ == State::kOpen && messages_.have_left()) return true;
+  owes_drained_ = true;
+  return false;
+}
+
+uint64_t UcxChannel::share(const Pin& pin) {
+  const auto& ours = static_cast<const UcxPin&>(pin);
+  if (state_ == State::kOpen && ours.note_shared(id_)) {
+    ++shared_count_;
+    guard([&] { messages_.notify(MessageKind::kKey, bytes_of(ours.notice()), ours.packed_key()); });
+  }
+  return pin.remote_key();
+}
+
+void UcxChannel::revoke(uint64_t key) noexcept {
+  if (state_ != State::kOpen) return;
+  --shared_count_;
+  guard([&] { messages_.notify(MessageKind::kRevoke, bytes_of(key)); });
+}
+
+void UcxChannel::start(RdmaJob& job) {
+  if (state_ > State::kOpen) return;  // It ends with the channel.
+  link_.note_traffic();
+  jobs_.add(job);
+  if (Endpoint* way = endpoint()) guard([&] { jobs_.issue(*way); });
+}
+
+bool UcxChannel::unsent() const noexcept { return state_ == State::kOpen && !messages_.have_left(); }
+
+void UcxChannel::introduce() noexcept {
+  guard([&] {
+    if (control_->reserve(sizeof(Offer)) != nullptr) return send_offer();
+    static_cast<tcp::TcpChannel&>(*control_).drain_when_connected();
+  });
+}
+
+void UcxChannel::on_drained() {
+  if (state_ == State::kAwaitingOffer && !offered_) guard([&] { send_offer(); });
+}
+
+void UcxChannel::send_offer() {
+  const Bytes address = link_.worker().address();
+  const size_t bytes = sizeof(Offer) + address.size();
+  if (bytes > kMaxFrameBytes) throw Error(EMSGSIZE, "UCX has too many devices; set UCX_NET_DEVICES");
+  offered_ = true;
+  std::byte* room = control_->reserve(bytes);
+  if (room == nullptr) return;  // The socket is broken, and will say so.
+  store(room, Offer{.channel = id_});
+  std::ranges::copy(address, room + sizeof(Offer));
+  control_->commit(bytes, Urgency::kNow);
+}
+
+void UcxChannel::on_frame(Bytes frame) {
+  if (state_ != State::kAwaitingOffer) return take_spilled(frame);
+  guard([&] { take_offer(frame); });
+}
+
+void UcxChannel::take_offer(Bytes frame) {
+  Offer offer;
+  if (!take(frame, offer) || offer.version != Offer{}.version || frame.empty())
+    return end(State::kFailed, EPROTO);
+  route_ = link_.route_to(frame);
+  messages_.address_to(offer.channel);
+  if (!offered_) send_offer();
+  state_ = State::kOpen;
+  attend();
+}
+
+void UcxChannel::take_spilled(Bytes frame) noexcept {
+  if (state_ == State::kCut) deadline_ = now() + kSocketGrace;
+  if (const auto header = std::exchange(spilled_header_, std::nullopt)) {
+    take_message(*header, frame);
+  } else if (frame.size() == sizeof(MessageHeader)) {
+    spilled_header_ = load<MessageHeader>(frame.data());
+  } else {
+    end(State::kFailed, EPROTO);
+  }
+}
+
+void UcxChannel::take_message(const MessageHeader& header, Bytes payload) noexcept {
+  if (state_ >= State::kFailed) return;
+  guard([&] {
+    if (!messages_.receive(header, payload)) end(State::kFailed, EPROTO);
+  });
+}
+
+bool UcxChannel::deliver(MessageKind kind, Bytes payload) {
+  if (kind == MessageKind::kFrame && !payload.empty()) {
+    receiver().on_frame(payload);
+  } else if (kind == MessageKind::kRevoke && payload.size() == sizeof(uint64_t)) {
+    jobs_.forget(load<uint64_t>(payload.data()));
+  } else if (KeyNotice notice{}; kind == MessageKind::kKey && take(payload, notice) && !payload.empty()) {
+    if (Endpoint* way = endpoint()) jobs_.learn(notice, way->unpack(payload));
+  } else {
+    return false;
+  }
+  return true;
+}
+
+Endpoint* UcxChannel::endpoint() const noexcept {
+  return state_ == State::kOpen ? route_->endpoint() : nullptr;
+}
+
+void UcxChannel::attend() noexcept { link_.attend(*this); }
+
+void UcxChannel::check(Instant now) noexcept {
+  if (state_ == State::kOpen && endpoint() == nullptr) cut();
+  if (state_ != State::kCut) return;
+  now < deadline_ ? link_.check_by(deadline_) : end(State::kEnding, ECONNRESET);
+}
+
+void UcxChannel::serve() {
+  if (state_ == State::kOpen) guard([&] { serve_open(); });
+  if (state_ != State::kEnding && state_ != State::kFailed) return;
+  if (state_ == State::kEnding) link_.drain();
+  release();
+  receiver().on_closed(error_);
+}
+
+void UcxChannel::serve_open() {
+  if (endpoint() == nullptr || messages_.have_failed()) return cut();
+  jobs_.reap();
+  if (Endpoint* way = endpoint()) jobs_.issue(*way);
+  if (state_ == State::kOpen && messages_.have_left() && std::exchange(owes_drained_, false))
+    receiver().on_drained();
+}
+
+void UcxChannel::cut() noexcept {
+  state_ = State::kCut;
+  deadline_ = now() + kSocketGrace;
+  link_.check_by(deadline_);
+}
+
+void UcxChannel::end(State state, int error) noexcept {
+  if (state_ >= state) return;
+  state_ = state;
+  if (error_ == 0) error_ = error;
+  attend();
+}
+
+void UcxChannel::release() noexcept {
+  if (std::exchange(state_, State::kClosed) == State::kClosed) return;
+  // The socket first, so that the peer has what we spilled by the time that its endpoint fails.
+  control_.reset();
+  jobs_.clear();
+  messages_.clear();
+  // The peer can no longer be asked to leave our pins alone, so it loses the endpoint, shared or not.
+  if (shared_count_ != 0) route_->close();
+  route_.reset();
+  link_.remove(id_);
+  attention_hook.unlink();
+}
+
+}  // namespace rdmo::ucx

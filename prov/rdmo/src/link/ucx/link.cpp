@@ -1,0 +1,193 @@
+#include "link/ucx/link.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "link/ucx/pin.hpp"
+#include "os/error.hpp"
+#include "os/log.hpp"
+
+namespace rdmo::ucx {
+namespace {
+
+// In calls of progress.
+constexpr uint64_t kQuietAfterCalls = 1024;
+constexpr uint64_t kQuietPollPeriod = 200;
+constexpr unsigned kLongestDrain = 1024;
+
+// UCX wakes nobody when it can go on with a send that it had to put off.
+constexpr std::chrono::milliseconds kBusyPollPeriod{10};
+constexpr std::chrono::seconds kLongestCancellation{1};
+
+}  // namespace
+
+UcxPin::~UcxPin() {
+  for (const uint32_t id : channels_) {
+    if (UcxChannel* channel = link_.find(id)) channel->revoke(notice_.key);
+  }
+}
+
+Route::Route(UcxLink& link, Bytes address)
+    : link_(link), address_(address.begin(), address.end()), endpoint_(link.worker().connect(address)) {}
+
+Route::~Route() {
+  // A route that failed may have been replaced.
+  const auto found = link_.routes_.find(address_);
+  if (found != link_.routes_.end() && found->second.expired()) link_.routes_.erase(found);
+}
+
+void Route::close() noexcept {
+  endpoint_.reset();
+  link_.check_by(Instant{});
+}
+
+UcxLink::UcxLink(const LinkContext& context, std::shared_ptr<tcp::Port> port, std::shared_ptr<Context> ucx)
+    : poller_(context.poller),
+      sink_(context.sink),
+      alarm_(poller_),
+      ucx_(std::move(ucx)),
+      control_({context.settings, poller_, *this}, std::move(port), LinkKind::kUcx) {}
+
+// UCX warns of a worker that is destroyed before its closed endpoints have given back their operations.
+UcxLink::~UcxLink() {
+  drain();
+  for (const Instant deadline = now() + kLongestCancellation; parcels_.is_busy() && now() < deadline;) {
+    if (worker_->progress() == 0) std::this_thread::yield();
+  }
+  parcels_.drop_keys();
+}
+
+std::unique_ptr<Channel> UcxLink::dial(const Address& peer) {
+  worker();
+  std::unique_ptr<Channel> control = control_.dial(peer);
+  if (!control) return nullptr;
+  auto channel = std::make_unique<UcxChannel>(*this, std::move(control));
+  channel->introduce();
+  return channel;
+}
+
+unsigned UcxLink::progress(bool sparing) {
+  if (++quiet_calls_ > kQuietAfterCalls && sparing && quiet_calls_ % kQuietPollPeriod != 0) return 0;
+  return poll();
+}
+
+unsigned UcxLink::tick(Instant now) {
+  control_.tick(now);
+  if (now >= next_check_) {
+    next_check_ = kNever;
+    for (const auto& [id, channel] : channels_) channel->check(now);
+  }
+  // Without channels there is no progress, and nobody whom it could call.
+  return channels_.empty() ? poll() : static_cast<unsigned>(!attention_.empty());
+}
+
+Instant UcxLink::arm() {
+  armed_ = true;
+  note_traffic();
+  const Instant next = std::min(control_.arm(), next_check_);
+  if (!worker_) return next;
+  worker_watch_.change(EPOLLIN);
+  if (!worker_->arm()) return Instant{};
+  return parcels_.is_busy() ? std::min(next, now() + kBusyPollPeriod) : next;
+}
+
+std::unique_ptr<Pin> UcxLink::pin(MutableBytes memory, unsigned access) {
+  const bool remote = (access & (kPinRemoteRead | kPinRemoteWrite)) != 0;
+  // UCX's software transports check nothing, and its cache keeps a registration after the pin's end.
+  if (memory.empty() || (access & kPinRemoteAtomic) != 0 || (remote && (access & kPinTrusted) == 0))
+    return nullptr;
+  try {
+    return std::make_unique<UcxPin>(*this, KeyNotice{++last_key_, address_of(memory.data()), memory.size()},
+                                    remote ? ucx_->map(memory, (access & kPinRemoteWrite) != 0) : nullptr);
+  } catch (const Error& error) {
+    explain("UCX cannot register memory; if that is for the limit on locked memory, raise it (ulimit -l)",
+            error);
+    return nullptr;
+  }
+}
+
+Worker& UcxLink::worker() {
+  if (!worker_) {
+    std::unique_ptr<Worker> worker = ucx_->make_worker(*this);
+    worker_watch_.start(poller_, worker->fd(), 0, *this);
+    worker_ = std::move(worker);
+  }
+  return *worker_;
+}
+
+std::shared_ptr<Route> UcxLink::route_to(Bytes address) {
+  std::vector<std::byte> name(address.begin(), address.end());
+  const auto found = routes_.find(name);
+  std::shared_ptr<Route> route = found != routes_.end() ? found->second.lock() : nullptr;
+  if (!route || route->endpoint() == nullptr) {
+    route = std::make_shared<Route>(*this, address);
+    routes_[std::move(name)] = route;
+  }
+  return route;
+}
+
+uint32_t UcxLink::add(UcxChannel& channel) {
+  note_traffic();
+  while (!channels_.try_emplace(++last_channel_, &channel).second) {
+  }
+  return last_channel_;
+}
+
+UcxChannel* UcxLink::find(uint32_t id) const noexcept {
+  const auto found = channels_.find(id);
+  return found != channels_.end() ? found->second : nullptr;
+}
+
+void UcxLink::attend(UcxChannel& channel) noexcept {
+  if (!channel.attention_hook.is_linked()) attention_.push_back(channel);
+  note_traffic();
+  if (!polling_ && std::exchange(armed_, false)) alarm_.ring_by(Instant{});
+}
+
+void UcxLink::check_by(Instant when) noexcept {
+  next_check_ = std::min(next_check_, when);
+  alarm_.ring_by(next_check_);
+}
+
+void UcxLink::drain() noexcept {
+  for (unsigned i = 0; worker_ && i < kLongestDrain && worker_->progress() != 0; ++i) {
+  }
+}
+
+void UcxLink::explain(const char* what, const std::exception& error) noexcept {
+  (std::exchange(explained_, true) ? log_info : log_warn)("%s: %s", what, error.what());
+}
+
+void UcxLink::on_accepted(std::unique_ptr<Channel> control) {
+  sink_.on_accepted(std::make_unique<UcxChannel>(*this, std::move(control)));
+}
+
+// Only arming the worker clears its descriptor, so that is not watched until then.
+void UcxLink::on_ready(uint32_t /*epoll_events*/) {
+  worker_watch_.change(0);
+  note_traffic();
+}
+
+void UcxLink::on_message(Bytes message) noexcept {
+  MessageHeader header{};
+  if (!take(message, header)) return;
+  if (UcxChannel* channel = find(header.channel)) channel->take_message(header, message);
+}
+
+unsigned UcxLink::poll() {
+  polling_ = true;
+  unsigned events = worker_ ? worker_->progress() : 0;
+  // A channel that asks again is served by the next call, which counting it makes sure of.
+  Attention due;
+  due.swap(attention_);
+  for (; !due.empty(); ++events) {
+    UcxChannel& channel = due.front();
+    due.pop_front();
+    channel.serve();
+  }
+  polling_ = false;
+  if (events != 0) note_traffic();
+  return events;
+}
+
+}  // namespace rdmo::ucx

@@ -1,0 +1,96 @@
+// The UCX link: frames by active messages and jobs by put and get, set up over TCP.
+#pragma once
+
+#include <map>
+
+#include "link/tcp/link.hpp"
+#include "link/ucx/channel.hpp"
+
+namespace rdmo::ucx {
+
+// The endpoint to one remote worker. Its channels share it: UCX joins endpoints in the order of their
+// creation, which differs between two sides that dial each other at once.
+class Route : Immovable {
+ public:
+  Route(UcxLink& link, Bytes address);
+  ~Route();
+
+  // Null once it has failed or been closed.
+  [[nodiscard]] Endpoint* endpoint() const noexcept {
+    return endpoint_ && !endpoint_->has_failed() ? endpoint_.get() : nullptr;
+  }
+  void close() noexcept;
+
+ private:
+  UcxLink& link_;
+  std::vector<std::byte> address_;
+  std::unique_ptr<Endpoint> endpoint_;
+};
+
+class UcxLink final : public Link, ChannelSink, Poller::Handler, Worker::Client {
+ public:
+  UcxLink(const LinkContext& context, std::shared_ptr<tcp::Port> port, std::shared_ptr<Context> ucx);
+  ~UcxLink() override;
+
+  [[nodiscard]] LinkKind kind() const noexcept override { return LinkKind::kUcx; }
+  std::unique_ptr<Channel> dial(const Address& peer) override;
+  unsigned progress(bool sparing) override;
+  unsigned tick(Instant now) override;
+  Instant arm() override;
+  std::unique_ptr<Pin> pin(MutableBytes memory, unsigned access) override;
+
+  // The rest is for its channels and pins.
+
+  // These create the worker for the first connection, and throw.
+  Worker& worker();
+  std::shared_ptr<Route> route_to(Bytes address);
+  [[nodiscard]] ParcelPool& parcels() noexcept { return parcels_; }
+
+  // Returns the channel's id.
+  uint32_t add(UcxChannel& channel);
+  void remove(uint32_t id) noexcept { channels_.erase(id); }
+  [[nodiscard]] UcxChannel* find(uint32_t id) const noexcept;
+
+  // The channel wants to be served by progress.
+  void attend(UcxChannel& channel) noexcept;
+  // Has all channels checked by then.
+  void check_by(Instant when) noexcept;
+  // Delivers all that UCX has received.
+  void drain() noexcept;
+  void note_traffic() noexcept { quiet_calls_ = 0; }
+  // Warns the first time.
+  void explain(const char* what, const std::exception& error) noexcept;
+
+ private:
+  friend class Route;
+  using Attention = List<UcxChannel, &UcxChannel::attention_hook>;
+
+  void on_accepted(std::unique_ptr<Channel> control) override;
+  void on_ready(uint32_t epoll_events) override;
+  void on_message(Bytes message) noexcept override;
+  void on_endpoint_failed() noexcept override { check_by(Instant{}); }
+
+  unsigned poll();
+
+  Poller& poller_;
+  ChannelSink& sink_;
+  Alarm alarm_;
+  std::shared_ptr<Context> ucx_;
+  ParcelPool parcels_;
+  std::unique_ptr<Worker> worker_;
+  Poller::Watch worker_watch_;
+  tcp::TcpLink control_;
+  std::map<std::vector<std::byte>, std::weak_ptr<Route>> routes_;
+  std::unordered_map<uint32_t, UcxChannel*> channels_;
+  Attention attention_;
+
+  uint32_t last_channel_ = 0;
+  uint64_t last_key_ = 0;
+  uint64_t quiet_calls_ = 0;
+  Instant next_check_ = kNever;
+  bool armed_ = false;  // Work that UCX does not announce has to ring the alarm.
+  bool polling_ = false;
+  bool explained_ = false;
+};
+
+}  // namespace rdmo::ucx

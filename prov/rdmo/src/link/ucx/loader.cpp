@@ -1,0 +1,66 @@
+#include "link/ucx/loader.hpp"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <climits>
+
+#include "os/error.hpp"
+#if RDMO_HAVE_VERBS
+#include "link/verbs/ibv_port.hpp"
+#endif
+
+namespace rdmo::ucx {
+namespace {
+
+constexpr const char* kModuleFile = "/librdmo-ucx.so";
+
+const Module& load_module(const std::vector<std::string>& directories) {
+  const std::string problem = "FI_RDMO_LINKS names ucx, but ";
+  for (const std::string& directory : directories) {
+    const std::string path = directory + kModuleFile;
+    if (access(path.c_str(), F_OK) != 0) continue;
+    // It is never closed: UCX's hooks stay in the process.
+    void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    const void* module = library != nullptr ? dlsym(library, kModuleSymbol) : nullptr;
+    if (module == nullptr) throw Error(ENODEV, problem + "its module does not load: " + dlerror());
+    return *static_cast<const Module*>(module);
+  }
+  throw Error(ENODEV, problem + directories.front() + kModuleFile + " is missing; build rdmo --with-ucx");
+}
+
+std::string devices_for(const std::string& iface, const NetAddress& bound) {
+  if (iface.empty()) return bound.is_loopback() ? "lo" : "";
+#if RDMO_HAVE_VERBS
+  if (const verbs::IbvPort port = verbs::find_port(iface, bound); port.context)
+    return std::string(ibv_get_device_name(port.context->device)) + ":" + std::to_string(port.number);
+#endif
+  return iface;
+}
+
+}  // namespace
+
+std::vector<std::string> module_directories() {
+  Dl_info info{};
+  link_map* self = nullptr;
+  std::array<char, PATH_MAX> path{};
+  if (dladdr1(kModuleFile, &info, reinterpret_cast<void**>(&self), RTLD_DL_LINKMAP) != 0 &&
+      self->l_name[0] != '\0' && dlinfo(self, RTLD_DI_ORIGIN, path.data()) == 0) {
+    return {path.data()};
+  }
+  // A program, which is installed or in the build tree.
+  if (readlink("/proc/self/exe", path.data(), path.size() - 1) < 0) throw_errno("readlink /proc/self/exe");
+  std::string directory = path.data();
+  directory.resize(directory.rfind('/'));
+  return {directory + "/" RDMO_BIN_TO_PROVIDERS, directory + "/../.libs"};
+}
+
+std::shared_ptr<Context> load_context(const std::string& iface, const NetAddress& bound,
+                                      const std::vector<std::string>& directories) {
+  return load_module(directories).open(devices_for(iface, bound));
+}
+
+}  // namespace rdmo::ucx

@@ -1,0 +1,127 @@
+#include "link/ucx/messages.hpp"
+
+#include <algorithm>
+
+namespace rdmo::ucx {
+namespace {
+
+// Far beyond the window, since notices ignore that.
+constexpr size_t kMaxEarlyMessages = 1024;
+
+bool hold_copy(Channel& control, Bytes frame) {
+  std::byte* room = control.reserve(frame.size());
+  if (room == nullptr) return false;
+  std::memcpy(room, frame.data(), frame.size());
+  control.commit(frame.size(), Urgency::kHold);
+  return true;
+}
+
+}  // namespace
+
+std::byte* Messages::reserve(size_t bytes) {
+  // Room that was found stays, whatever notices have been sent since.
+  if (!reserved_ && (unacknowledged_.size() >= kWindowMessages || unacknowledged_bytes_ >= kWindowBytes))
+    return nullptr;
+  reserved_.reset();
+  reserved_ = parcels_.lend(sizeof(MessageHeader) + bytes);
+  return reserved_->bytes().data() + sizeof(MessageHeader);
+}
+
+void Messages::commit() { send_numbered(MessageKind::kFrame, std::move(reserved_)); }
+
+void Messages::notify(MessageKind kind, Bytes head, Bytes tail) {
+  Loan parcel = parcels_.lend(sizeof(MessageHeader) + head.size() + tail.size());
+  std::ranges::copy(tail, std::ranges::copy(head, parcel->bytes().data() + sizeof(MessageHeader)).out);
+  send_numbered(kind, std::move(parcel));
+}
+
+void Messages::send_numbered(MessageKind kind, Loan parcel) {
+  Parcel& kept = *unacknowledged_.emplace_back(std::move(parcel));
+  unacknowledged_bytes_ += kept.bytes().size();
+  transmit(kind, sent_++, kept);
+  if (kept.failed) owner_.attend();
+  if (!kept.is_busy() && !kept.failed) return;
+  kept.attendant = &owner_;
+  perhaps_busy_ = true;
+}
+
+void Messages::transmit(MessageKind kind, uint64_t number, Parcel& parcel) noexcept {
+  store(parcel.bytes().data(), MessageHeader{peer_channel_, kind, number, received_});
+  unreported_messages_ = unreported_bytes_ = 0;
+  if (Endpoint* endpoint = owner_.endpoint()) {
+    endpoint->send(parcel.bytes(), parcel.begin());
+  } else {
+    parcel.failed = true;
+  }
+}
+
+bool Messages::receive(const MessageHeader& header, Bytes payload) {
+  if (!take_acknowledgement(header.received) || payload.size() > kMaxFrameBytes) return false;
+  // What a closing peer repeats may have come already.
+  if (header.kind == MessageKind::kAcknowledgement || header.number < received_) return true;
+  if (header.number > received_) {
+    early_.try_emplace(header.number, header.kind, copy_of(payload));
+    return early_.size() <= kMaxEarlyMessages;
+  }
+  const bool aligned = address_of(payload.data()) % sizeof(uint64_t) == 0;
+  if (!deliver_next(header.kind, aligned ? payload : copy_of(payload)->bytes())) return false;
+  while (!early_.empty() && early_.begin()->first == received_) {
+    const auto next = early_.extract(early_.begin());
+    if (!deliver_next(next.mapped().kind, next.mapped().payload->bytes())) return false;
+  }
+  if (unreported_messages_ >= kAcknowledgeMessages || unreported_bytes_ >= kAcknowledgeBytes)
+    transmit(MessageKind::kAcknowledgement, 0, *parcels_.lend(sizeof(MessageHeader)));
+  return true;
+}
+
+bool Messages::take_acknowledgement(uint64_t received) noexcept {
+  if (received > sent_) return false;
+  if (sent_ - received >= unacknowledged_.size()) return true;
+  for (; unacknowledged_.size() > sent_ - received; unacknowledged_.pop_front())
+    unacknowledged_bytes_ -= unacknowledged_.front()->bytes().size();
+  owner_.attend();
+  return true;
+}
+
+bool Messages::deliver_next(MessageKind kind, Bytes payload) {
+  ++received_;
+  ++unreported_messages_;
+  unreported_bytes_ += sizeof(MessageHeader) + payload.size();
+  return owner_.deliver(kind, payload);
+}
+
+Messages::Loan Messages::copy_of(Bytes bytes) {
+  Loan parcel = parcels_.lend(bytes.size());
+  std::ranges::copy(bytes, parcel->bytes().data());
+  return parcel;
+}
+
+bool Messages::have_left() const noexcept {
+  if (perhaps_busy_) {
+    perhaps_busy_ = std::ranges::any_of(
+        unacknowledged_, [](const Loan& parcel) { return parcel->is_busy() || parcel->failed; });
+  }
+  return !perhaps_busy_ && unacknowledged_bytes_ <= kBufferedBytes;
+}
+
+bool Messages::have_failed() const noexcept {
+  return perhaps_busy_ && std::ranges::any_of(unacknowledged_, &Parcel::failed);
+}
+
+void Messages::spill(Channel& control) {
+  for (const Loan& parcel : unacknowledged_) {
+    if (!hold_copy(control, parcel->bytes().first(sizeof(MessageHeader))) ||
+        !hold_copy(control, parcel->bytes().subspan(sizeof(MessageHeader)))) {
+      return;
+    }
+  }
+}
+
+void Messages::clear() noexcept {
+  reserved_.reset();
+  unacknowledged_.clear();
+  unacknowledged_bytes_ = 0;
+  early_.clear();
+}
+
+}  // namespace rdmo::ucx

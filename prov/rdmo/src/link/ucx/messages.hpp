@@ -1,0 +1,73 @@
+// A channel's messages: their order, and how many may be on their way.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "link/ucx/format.hpp"
+#include "link/ucx/parcel.hpp"
+
+namespace rdmo::ucx {
+
+class Messages : Immovable {
+ public:
+  class Owner : public Attendant {
+   public:
+    // In order, once each. The payload is 8-aligned. False if it is garbage.
+    [[nodiscard]] virtual bool deliver(MessageKind kind, Bytes payload) = 0;
+    // Null while there is no way to send.
+    [[nodiscard]] virtual Endpoint* endpoint() const noexcept = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  Messages(ParcelPool& parcels, Owner& owner) : parcels_(parcels), owner_(owner) {}
+  void address_to(uint32_t channel) noexcept { peer_channel_ = channel; }
+
+  // As Channel's.
+  [[nodiscard]] std::byte* reserve(size_t bytes);
+  void commit();
+  // Ignores the window: the number of pins bounds these.
+  void notify(MessageKind kind, Bytes head, Bytes tail = {});
+
+  // False if it is garbage.
+  [[nodiscard]] bool receive(const MessageHeader& header, Bytes payload);
+
+  // Would everything arrive without any more progress here?
+  [[nodiscard]] bool have_left() const noexcept;
+  [[nodiscard]] bool have_failed() const noexcept;
+  // Repeats what is unacknowledged, as far as `control` takes it.
+  void spill(Channel& control);
+  void clear() noexcept;
+
+ private:
+  using Loan = ParcelPool::Loan;
+  struct Early {
+    MessageKind kind;
+    Loan payload;
+  };
+
+  void send_numbered(MessageKind kind, Loan parcel);
+  void transmit(MessageKind kind, uint64_t number, Parcel& parcel) noexcept;
+  [[nodiscard]] bool take_acknowledgement(uint64_t received) noexcept;
+  [[nodiscard]] bool deliver_next(MessageKind kind, Bytes payload);
+  [[nodiscard]] Loan copy_of(Bytes bytes);
+
+  ParcelPool& parcels_;
+  Owner& owner_;
+  uint32_t peer_channel_ = 0;
+
+  Loan reserved_;
+  std::deque<Loan> unacknowledged_;
+  size_t unacknowledged_bytes_ = 0;
+  uint64_t sent_ = 0;
+  mutable bool perhaps_busy_ = false;  // UCX may still have one of them, or have failed to send it.
+
+  std::map<uint64_t, Early> early_;
+  uint64_t received_ = 0;
+  size_t unreported_messages_ = 0;
+  size_t unreported_bytes_ = 0;
+};
+
+}  // namespace rdmo::ucx

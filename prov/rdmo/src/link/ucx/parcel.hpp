@@ -1,0 +1,75 @@
+// The memory that UCX works on. It cannot cancel an operation, so it never gets a caller's buffer.
+#pragma once
+
+#include "base/block.hpp"
+#include "link/ucx/module.hpp"
+
+namespace rdmo::ucx {
+
+class Attendant {
+ public:
+  // Asks to be served by the link's progress.
+  virtual void attend() noexcept = 0;
+
+ protected:
+  ~Attendant() = default;
+};
+
+class ParcelPool;
+
+class Parcel final : Completion, Immovable {
+ public:
+  explicit Parcel(ParcelPool& pool) : pool_(pool) {}
+
+  [[nodiscard]] MutableBytes bytes() const noexcept { return {block_.get(), size_}; }
+
+  // For one more operation on it.
+  [[nodiscard]] Completion& begin() noexcept;
+  [[nodiscard]] bool is_busy() const noexcept { return operations_ != 0; }
+
+  Attendant* attendant = nullptr;  // Is told when it stops being busy.
+  std::shared_ptr<RemoteKey> key;  // Kept alive for its operations.
+  bool failed = false;
+  ListHook pool_hook;
+
+ private:
+  friend class ParcelPool;
+
+  void on_complete(bool succeeded) noexcept override;
+
+  ParcelPool& pool_;
+  Block block_;
+  size_t capacity_ = 0;
+  size_t size_ = 0;
+  unsigned operations_ = 0;
+};
+
+// It outlives the worker.
+class ParcelPool : Immovable {
+ public:
+  // A busy parcel may be let go too. The pool keeps it until UCX is done.
+  struct GiveBack {
+    void operator()(Parcel* parcel) const noexcept { parcel->pool_.take_back(*parcel); }
+  };
+  using Loan = std::unique_ptr<Parcel, GiveBack>;
+
+  ParcelPool() = default;
+  ~ParcelPool();
+
+  [[nodiscard]] Loan lend(size_t bytes);
+  [[nodiscard]] bool is_busy() const noexcept { return operations_ != 0; }
+  // For the worker's end.
+  void drop_keys() noexcept;
+
+ private:
+  friend class Parcel;
+
+  void take_back(Parcel& parcel) noexcept;
+
+  List<Parcel, &Parcel::pool_hook> spare_;
+  List<Parcel, &Parcel::pool_hook> abandoned_;
+  size_t spare_count_ = 0;
+  size_t operations_ = 0;
+};
+
+}  // namespace rdmo::ucx

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// What loading UCX, or not loading it, means for a process.
+#include <fstream>
+
+#include "messaging/host.hpp"
+#include "messaging/transfer.hpp"
+
+namespace rdmo::test::messaging {
+namespace {
+
+bool has_mapped(const std::string& name) {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find(name) != std::string::npos) return true;
+  }
+  return false;
+}
+
+TEST(Ucx, IsLoadedOnlyWhenTheLinksNameIt) {
+  // Some builds of libfabric have a provider of their own on UCX.
+  const bool there_before = has_mapped("/libucs.so");
+  Duo().deliver();
+  EXPECT_EQ(has_mapped("/librdmo-ucx.so"), on_link("ucx"));
+  EXPECT_EQ(has_mapped("/libucs.so"), on_link("ucx") || there_before);
+}
+
+TEST_IF(on_link("ucx"), Ucx, IsRefusedToAChildThatWasForkedWhileItWasInUse) {
+  Duo duo;
+  duo.deliver();
+  Peer([](Channel& /*parent*/) {
+    const LogCapture warnings(FI_LOG_WARN);
+    const Node node({.enable = false});
+    EXPECT_EQ(fi_enable(node.ep), -FI_EOPNOTSUPP);
+    EXPECT_TRUE(warnings.mentions("forked"));
+  }).join();
+  duo.deliver();
+}
+
+}  // namespace
+}  // namespace rdmo::test::messaging
