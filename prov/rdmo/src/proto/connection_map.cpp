@@ -175,8 +175,8 @@ void ConnectionMap::end(Connection& connection) {
     peer.lost = peer.route == nullptr && !connection.said_bye;
   } else {
     // A peer whose Hello is waiting gets its route from that, unless that connection ends too.
-    const bool stranded =
-        peer.route == nullptr && peer.dial == nullptr && (was_dial || peer.waiting != 0 || peer.inject_waits);
+    const bool wanted = was_dial || peer.waiting != 0 || peer.inject_waits || peer.lost;
+    const bool stranded = peer.route == nullptr && peer.dial == nullptr && wanted;
     if (!stranded || first_in_state(peer, State::kGreeted) != nullptr) return;
     if (!port_.closing) fault = dial(peer, connection.next_link, connection.error);
   }

@@ -106,6 +106,25 @@ TEST(Connections, ALossFailsOperationsAndDirectedReceivesButAByeLeavesTheReceive
   }
 }
 
+TEST(Connections, AReceiveFromALostPeerFailsIfItsHelloComesToNothing) {
+  World world;
+  Node& a = world.add();
+  Node& b = world.add();
+  world.connect(a, b);
+  world.network.cut(a.address.target, b.address.target);
+  world.settle();
+  b.post(a.index, Call::flush());
+  world.network.options.full = true;
+  world.network.options.dial = FakeOptions::Dial::kFailsLater;
+  world.settle();
+  const Ticket& directed = a.receive({}, {.source = b.index});
+  world.settle();
+  EXPECT_TRUE(directed.waits());
+  b.close();
+  world.settle();
+  EXPECT_EQ(directed.reason(), Reason::kConnectionLost);
+}
+
 TEST(Connections, ARestartedPeerReplacesAConnectionThatNeverEnds) {
   World world;
   Node& a = world.add();
