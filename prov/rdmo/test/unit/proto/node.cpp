@@ -195,6 +195,7 @@ Area& Node::expose_log(uint64_t key, size_t capacity, uint32_t flags) {
 
 Node& World::add_closed() {
   std::vector<FakeNetwork*> all;
+  all.reserve(networks_.size());
   for (FakeNetwork& each : networks_) all.push_back(&each);
   return nodes.emplace_back(fake_opener(all), nodes.size());
 }

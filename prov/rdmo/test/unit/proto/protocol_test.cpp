@@ -197,6 +197,17 @@ TEST_F(Order, AStrictLogTakesNothingAfterALostAppendUntilAFlush) {
   EXPECT_EQ(fi_rdmo_log_tail(log), 8U);
 }
 
+TEST_F(Order, ABatchWaitsForEarlierAppendsToAnyOfItsLogs) {
+  b.expose_log(kLogKey, 64, 0);
+  const Area& second = b.expose_log(kLogKey + 1, kMiB, 0);
+  Call batch = Call::append(noise(16, 2), kLogKey);
+  batch.pieces = {{0, 8, kLogKey}, {0, 8, kLogKey + 1}};
+  post(Call::append(noise(kLarge, 1), kLogKey + 1));
+  EXPECT_TRUE(run(batch).succeeded());
+  EXPECT_TRUE(equal(second.bytes().subspan(sizeof(fi_rdmo_log), kLarge + 8),
+                    frame_of(noise(kLarge, 1), noise(16, 2).subspan(8))));
+}
+
 class Orders : public Connected, public testing::WithParamInterface<Ordering> {
  protected:
   Orders() : Connected({}, GetParam()) {}
@@ -359,6 +370,34 @@ TEST_F(Nic, ACoherentOneComparesAndSwaps) {
   EXPECT_EQ(old, 7U);
   EXPECT_EQ(word(), 7U);
   EXPECT_EQ(a.stat(Stat::kDirect), 2U);
+}
+
+class Bodies : public Connected {
+ protected:
+  Bodies() : Connected({.traits = {.bodies = true}, .queue_bytes = 1000}) {}
+
+  // The region closes with part of the operation's body on its way, and its memory changes.
+  Reason close_midway(const Call& call) {
+    const Ticket& ticket = post(call);
+    while (sent(FrameType::kBody) == 0) world.round();
+    world.round();
+    b.regions.remove(area.region);
+    std::memcpy(area.region.base, noise(kLarge, 9).data(), kLarge);
+    world.settle();
+    EXPECT_TRUE(run(Call::flush()).succeeded());
+    EXPECT_EQ(a.stat(Stat::kConnections), 1U);
+    return ticket.reason();
+  }
+};
+
+TEST_F(Bodies, AClosedRegionIsNotReadForTheRestOfOne) {
+  EXPECT_EQ(close_midway(Call::read(buffer, 0, kKey)), Reason::kRegionClosed);
+  EXPECT_TRUE(equal(buffer, Blob(kLarge)));
+}
+
+TEST_F(Bodies, AClosedRegionIsNotWrittenByTheRestOfOne) {
+  EXPECT_EQ(close_midway(Call::write(noise(kLarge, 1), 0, kKey)), Reason::kRegionClosed);
+  EXPECT_TRUE(equal(area.bytes(), noise(kLarge, 9)));
 }
 
 class Cma : public Connected {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <charconv>
+#include <cstdio>
 #include <cstdlib>
 #include <string>
 
@@ -28,9 +29,12 @@ template <class Body>
 void for_each_seed(uint64_t count, Body body) {
   const uint64_t chosen = number_from_environment("RDMO_TEST_SEED", 0);
   count = number_from_environment("RDMO_TEST_SEEDS", chosen != 0 ? 1 : count);
+  // A crash prints no trace, so a run with a chosen count names each seed beforehand.
+  const bool names_each = number_from_environment("RDMO_TEST_SEEDS", 0) != 0;
   for (uint64_t i = 0; i < count && !testing::Test::HasFailure(); ++i) {
     const uint64_t seed = std::max<uint64_t>(chosen, 1) + i;
     SCOPED_TRACE("replay with RDMO_TEST_SEED=" + std::to_string(seed));
+    if (names_each) (void)std::fprintf(stderr, "seed %s\n", std::to_string(seed).c_str());
     alarm(120);  // The deadline is for one seed, however many there are.
     try {
       Dice dice(seed);
