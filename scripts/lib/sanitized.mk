@@ -12,6 +12,6 @@ $(sanitized_objects): $(SANITIZER)/%.o: Makefile
 	@mkdir -p $(@D)
 	@printf '#include "%s"\n' $(call sources_in,$*) >$(@:.o=.cpp)
 	$(AM_V_CXX)$(CXX) $(DEFS) -I$(top_srcdir) $(RDMO_CPPFLAGS) $(RDMO_CXXFLAGS) -w -O1 -g1 -fPIC \
-	  -fno-omit-frame-pointer $(SANITIZER_FLAGS) -MMD -MP -c $(@:.o=.cpp) -o $@
+	  -fno-omit-frame-pointer $(SANITIZER_FLAGS) -DRDMO_BIN_TO_PROVIDERS='"."' -MMD -MP -c $(@:.o=.cpp) -o $@
 
 -include $(sanitized_objects:.o=.d)
