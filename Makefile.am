@@ -19,6 +19,7 @@ CLEANFILES =
 EXTRA_DIST = LICENSE README.md autogen.sh docs scripts
 
 include prov/rdmo/Makefile.include
+include prov/rdmo/worker/Makefile.include
 include prov/rdmo/test/api/Makefile.include
 include prov/rdmo/test/unit/Makefile.include
 include fabtests/Makefile.include

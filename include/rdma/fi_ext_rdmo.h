@@ -26,6 +26,8 @@ extern "C" {
 /* fi_getopt at level FI_OPT_ENDPOINT: a uint32_t, the version of these extensions. */
 #define FI_OPT_RDMO_VERSION (-(0xd30 << 16))
 #define FI_RDMO_VERSION 1
+/* Likewise, of an enabled endpoint: 1 while a worker executes the requests that are aimed at it, else 0. */
+#define FI_OPT_RDMO_WORKER (FI_OPT_RDMO_VERSION + 1)
 
 /* Operations of fi_atomic*, with datatype FI_UINT8. */
 #define FI_RDMO_OP_APPEND ((enum fi_op)480)     /* the remote address is a log */
@@ -34,6 +36,18 @@ extern "C" {
 
 /* A flag of fi_writemsg: as FI_RDMO_OP_APPEND. */
 #define FI_RDMO_APPEND (1ULL << 63)
+
+/*
+ * fi_open_ops on a domain: memory that a worker on this host can map. It is zeroed and page-aligned, belongs
+ * to the process, and is not inherited by fork. Close its regions before freeing it. Both return 0 or a
+ * negative error.
+ */
+#define FI_RDMO_MEM_OPS "rdmo mem ops v1"
+struct fi_rdmo_mem_ops {
+  size_t size;
+  int (*alloc)(size_t bytes, void** memory);
+  int (*free)(void* memory);
+};
 
 /* ---- The initiator ---- */
 

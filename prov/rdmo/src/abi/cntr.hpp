@@ -9,7 +9,10 @@ struct Cntr : fid_cntr, Shared {
   using Handle = fid_cntr;
 
   Cntr(Domain& owner, bool can_sleep) : fid_cntr{}, domain(owner), counter(owner.lock, can_sleep) {}
-  ~Cntr() { domain->remove_follower(counter.waiter()); }
+  ~Cntr() {
+    domain->remove_follower(counter.waiter());
+    domain->delegated.forget(counter);
+  }
 
   int try_wait();
 

@@ -5,6 +5,7 @@
 #include "abi/cntr.hpp"
 #include "abi/cq.hpp"
 #include "abi/endpoint.hpp"
+#include "abi/memory_ops.hpp"
 #include "abi/mr.hpp"
 
 namespace rdmo {
@@ -73,6 +74,7 @@ int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** domain, void* co
     made->fid = {FI_CLASS_DOMAIN, context, table_of<fi_ops>([](fi_ops& ops) {
                    ops.close = domain_close;
                    ops.bind = domain_bind;
+                   ops.ops_open = open_memory_ops;
                  })};
     made->ops = table_of<fi_ops_domain>([](fi_ops_domain& ops) {
       ops.av_open = open_av;

@@ -4,6 +4,7 @@
 
 #include "abi/address_format.hpp"
 #include "abi/eq.hpp"
+#include "attach/delegate.hpp"
 #include "completion/progress_thread.hpp"
 #include "exec/region.hpp"
 
@@ -31,6 +32,7 @@ class Domain : public fid_domain, public Shared {
   const AddressFormat format;
   const int mr_mode;
   RegionTable regions;
+  DelegatedDomain delegated{settings};
 
  private:
   const unsigned forks_ = fork_count();
@@ -41,7 +43,7 @@ class Domain : public fid_domain, public Shared {
 
 int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** domain, void* context) noexcept;
 
-// fi_close, for an object that has a `domain` and may have users.
+// fi_close, for an object that has a `domain`, may have users, and may have to be released first.
 template <class Object>
 int close_in_domain(fid* handle) noexcept {
   auto& object = object_of<Object>(handle);
@@ -50,6 +52,9 @@ int close_in_domain(fid* handle) noexcept {
   const Use<Domain> domain(*object.domain);
   const Locked locked(domain->lock);
   if (object.users != 0) return -FI_EBUSY;
+  if constexpr (requires { object.release(); }) {
+    if (const int error = object.release()) return error;
+  }
   delete &object;
   return 0;
 }

@@ -40,11 +40,26 @@ void Endpoint::for_each_waiter(auto visit) {
   }
 }
 
+void Endpoint::drive(Progressor& source) {
+  for_each_waiter([&](Waiter& waiter) { waiter.add(source); });
+  domain->add_endpoint(source);
+}
+
+void Endpoint::abandon(Progressor& source) noexcept {
+  for_each_waiter([&](Waiter& waiter) { waiter.remove(source); });
+  domain->remove_endpoint(source);
+}
+
 void Endpoint::stop() noexcept {
-  if (!engine) return;
-  for_each_waiter([&](Waiter& waiter) { waiter.remove(*engine); });
-  domain->remove_endpoint(*engine);
+  if (delegated_) abandon(*delegated_);
+  delegated_.reset();
+  if (engine) abandon(*engine);
   engine.reset();
+}
+
+bool Endpoint::has_worker() {
+  if (delegated_) delegated_->progress();
+  return engine->port().refusal == Reason::kServedByWorker;
 }
 
 int Endpoint::bind(struct fid& bound, uint64_t flags) {
@@ -119,7 +134,9 @@ int Endpoint::enable() {
   const bool hears_of_receives = receive_cq_ || counted(Tally::kReceive);
   if ((caps & FI_RECV) != 0 && !hears_of_receives && !hears_of_sends) return -FI_ENOCQ;
 
+  const bool delegates = domain->delegated.check(domain->settings);
   Address chosen = name;
+  chosen.worker = {};
   if (chosen.is_named() && chosen.target.port == 0 && !domain->format.is_socket())
     chosen.secret = random_value<Secret>();
   const PortOptions options{
@@ -127,8 +144,11 @@ int Endpoint::enable() {
       (caps & FI_SOURCE_ERR) != 0};
   engine = std::make_unique<Engine>(options, open_links, chosen);
   try {
-    for_each_waiter([&](Waiter& waiter) { waiter.add(*engine); });
-    domain->add_endpoint(*engine);
+    if (delegates) {
+      delegated_ = std::make_unique<DelegatedEndpoint>(domain->delegated, *engine, chosen);
+      drive(*delegated_);
+    }
+    drive(*engine);
   } catch (...) {
     stop();
     throw;

@@ -21,6 +21,7 @@ class Endpoint : public fid_ep, public Shared {
   // These need the domain's lock.
   int bind(struct fid& bound, uint64_t flags);
   int enable();
+  [[nodiscard]] bool has_worker();
   int set_op_flags(uint64_t flags) noexcept;
 
   // What an operation with these flags owes its caller.
@@ -46,6 +47,8 @@ class Endpoint : public fid_ep, public Shared {
   int bind_cq(Cq& cq, uint64_t flags);
   int bind_cntr(Cntr& cntr, uint64_t flags);
   void for_each_waiter(auto visit);
+  void drive(Progressor& source);
+  void abandon(Progressor& source) noexcept;
   void stop() noexcept;
 
   Receipt::Entry asked_entry_ = Receipt::Entry::kNone;
@@ -53,6 +56,7 @@ class Endpoint : public fid_ep, public Shared {
   bool asked_receive_ = false;
   bool unasked_receive_ = false;
   const Ordering ordering_;
+  std::unique_ptr<DelegatedEndpoint> delegated_;
   Use<Av> av_;
   Use<Eq> eq_;
   Use<Cq> transmit_cq_;

@@ -68,6 +68,8 @@ int get_option(fid* handle, int level, int name, void* value, size_t* length) no
     };
     if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
     if (name == FI_OPT_RDMO_VERSION) return give(uint32_t{FI_RDMO_VERSION});
+    if (name == FI_OPT_RDMO_WORKER)
+      return endpoint.engine ? give(uint32_t{endpoint.has_worker()}) : -FI_EOPBADSTATE;
     if (name == FI_OPT_MIN_MULTI_RECV) return give(endpoint.min_multi_recv);
     const std::optional<size_t> size = size_option(name);
     return size ? give(*size) : -FI_ENOPROTOOPT;

@@ -13,6 +13,10 @@ struct Mr : fid_mr, Shared {
     if (added) domain->regions.remove(region);
   }
 
+  int release() noexcept {
+    return guarded([&] { return domain->delegated.remove(region) ? 0 : -FI_EBUSY; });
+  }
+
   Use<Domain> domain;
   Use<Cntr> cntr;
   Region region;
@@ -31,6 +35,7 @@ int mr_bind(fid* handle, fid* bound, uint64_t flags) noexcept {
     const Locked locked(mr.domain->lock);
     if (mr.cntr) return -FI_EINVAL;
     mr.domain->add_follower(cntr.counter.waiter());
+    mr.domain->delegated.bind(mr.region, cntr.counter);
     mr.cntr.start(cntr);
     mr.domain->regions.bind(mr.region, cntr.counter);
     return 0;
@@ -42,8 +47,12 @@ int mr_control(fid* handle, int command, void* /*argument*/) noexcept {
   if (command == FI_REFRESH) {
     const Locked locked(mr.domain->lock);
     mr.domain->regions.changed(mr.region);
+    return guarded([&] {
+      if (!mr.domain->delegated.refresh(mr.region)) return -FI_EBUSY;
+      return 0;
+    });
   }
-  return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
+  return command == FI_ENABLE ? 0 : -FI_ENOSYS;
 }
 
 uint64_t unguessable_key(RegionTable& regions) {
@@ -78,6 +87,7 @@ int register_vector(fid* handle, const iovec* buffers, size_t count, uint64_t ac
     if (region.key == FI_KEY_NOTAVAIL && region.rights != 0) return -FI_EKEYREJECTED;
     if (!domain.regions.add(region)) return -FI_ENOKEY;
     made->added = true;
+    domain.delegated.add(region);
     made->fid = {FI_CLASS_MR, context, table_of<fi_ops>([](fi_ops& ops) {
                    ops.close = close_in_domain<Mr>;
                    ops.bind = mr_bind;

@@ -26,7 +26,7 @@ class Executor : Immovable {
   class FromBytes {
    public:
     FromBytes(Memory& memory, Bytes data) : memory_(memory), next_(data.data()) {}
-    RDMO_INLINE bool operator()(std::byte* at, size_t bytes) noexcept {
+    RDMO_INLINE bool operator()(std::byte* at, size_t bytes) {
       memory_.write(at, {next_, bytes});
       next_ += bytes;
       return true;
@@ -39,17 +39,22 @@ class Executor : Immovable {
 
   explicit Executor(Memory memory = {}) : memory_(memory) {}
 
-  // Could an append or an atomic be applied now?
-  RDMO_INLINE Verdict plan(const Access& access, Stopped& stopped) {
-    Verdict verdict{access.fault};
+  // Could the request be applied now? A fault that is final is followed by stop_strict_logs.
+  RDMO_INLINE Verdict plan(const Access& access, const Stopped& stopped) {
+    if (access.fault) return {access.fault};
     if (access.header.verb == Verb::kAppend) {
-      if (!verdict.fault)
-        verdict = access.header.pieces == 1 ? plan_record(access, stopped) : plan_batch(access, stopped);
-      if (verdict.fault) stop_strict_logs(access, stopped);
-    } else if (access.header.verb == Verb::kAppendPointer && !verdict.fault) {
-      verdict.fault = plan_pointer(access);
+      return access.header.pieces == 1 ? plan_record(access, stopped) : plan_batch(access, stopped);
     }
-    return verdict;
+    return {access.header.verb == Verb::kAppendPointer ? plan_pointer(access) : Fault{}};
+  }
+
+  [[gnu::cold]] void stop_strict_logs(const Access& access, Stopped& stopped) {
+    for (size_t i = 0; access.header.verb == Verb::kAppend && i < access.header.pieces; ++i) {
+      if (access.regions[i] == nullptr) continue;
+      LogState log;
+      const Reason reason = log.open(memory_, start_of(access, i), room_of(access, i));
+      if (reason == Reason::kNone && log.has(FI_RDMO_LOG_STRICT)) stopped.insert(log.address());
+    }
   }
 
   // Applies what has just been planned. `result` is null or takes access.result_bytes().
@@ -75,7 +80,7 @@ class Executor : Immovable {
   }
 
   // A write or a scatter, in array order.
-  RDMO_INLINE void write(const Access& access, Bytes data) noexcept {
+  RDMO_INLINE void write(const Access& access, Bytes data) {
     FromBytes fill(memory_, data);
     for (size_t i = 0; i < access.header.pieces; ++i) fill(start_of(access, i), access.extents[i].iov_len);
   }
@@ -145,15 +150,6 @@ class Executor : Immovable {
     return true;
   }
 
-  [[gnu::cold]] void stop_strict_logs(const Access& access, Stopped& stopped) {
-    for (size_t i = 0; i < access.header.pieces; ++i) {
-      if (access.regions[i] == nullptr) continue;
-      LogState log;
-      const Reason reason = log.open(memory_, start_of(access, i), room_of(access, i));
-      if (reason == Reason::kNone && log.has(FI_RDMO_LOG_STRICT)) stopped.insert(log.address());
-    }
-  }
-
   Fault plan_pointer(const Access& access) noexcept {
     if (room_of(access, 0) < sizeof pointer_) return {Reason::kOutOfBounds};
     if (address_of(start_of(access, 0)) % sizeof pointer_ != 0) return {Reason::kMisaligned};
@@ -179,7 +175,7 @@ class Executor : Immovable {
     return true;
   }
 
-  void accumulate(const Access& access, Bytes data, std::byte* result) noexcept {
+  void accumulate(const Access& access, Bytes data, std::byte* result) {
     const RequestHeader& header = access.header;
     const int element_shift = std::countr_zero(header.element_bytes());
     size_t at = 0;

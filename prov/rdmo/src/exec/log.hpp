@@ -67,11 +67,15 @@ class LogState {
     tail_ += fi_rdmo_log_frame_(length);
     std::byte* frame = data() + offset(position);
     memory.write(frame, bytes_of(uint64_t{length}));
-    return fill(frame + sizeof(uint64_t), length);
+    if (!fill(frame + sizeof(uint64_t), length)) return false;
+    // Zeros up to the next record, so that a run of records is one run of bytes to write.
+    constexpr uint64_t kZeros = 0;
+    memory.write(frame + sizeof(uint64_t) + length, bytes_of(kZeros).first(-length % sizeof kZeros));
+    return true;
   }
 
   template <TargetMemory Memory>
-  void publish(Memory& memory) const noexcept {
+  void publish(Memory& memory) const {
     memory.publish_word(log_ + offsetof(fi_rdmo_log, tail), tail_);
   }
 

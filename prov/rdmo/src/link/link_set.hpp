@@ -41,6 +41,15 @@ class LinkSet : Immovable {
     for (size_t i = 0; i < remote_count_; ++i) remote_[i]->flush();
   }
 
+  // Sockets and timers: at each tick of the coarse clock, after a sleep, and if the caller is `eager`.
+  RDMO_INLINE unsigned look_around(Instant coarse_time, bool woken, bool eager) {
+    const bool ticked = std::exchange(last_tick_, coarse_time) != coarse_time;
+    if (!ticked && !woken && !eager) [[likely]]
+      return 0;
+    const unsigned events = dispatch();
+    return events + (ticked || (woken && events != 0) ? tick(now()) : 0);
+  }
+  Poller& poller() noexcept { return poller_; }
   unsigned dispatch() { return poller_.dispatch(); }
   unsigned tick(Instant now);
   // Also makes fd() readable by `deadline`.
@@ -56,6 +65,7 @@ class LinkSet : Immovable {
   size_t remote_count_ = 0;
   std::array<Link*, kLinkKinds> remote_{};
   unsigned local_ticks_ = 0;
+  Instant last_tick_{};
   std::array<int, kLinkKinds> channels_{};
   Poller poller_;
   Alarm alarm_{poller_};

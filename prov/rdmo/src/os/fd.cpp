@@ -43,7 +43,10 @@ OwnedFds& owned_fds() {
 
 }  // namespace
 
-unsigned fork_count() noexcept { return forks_so_far; }
+unsigned fork_count() noexcept {
+  owned_fds();  // Forks are counted from here on.
+  return forks_so_far;
+}
 
 Fd& Fd::operator=(Fd&& other) noexcept {
   if (this != &other) {

@@ -18,18 +18,27 @@ constinit fi_provider the_provider{.version = 0,
                                    .fabric = nullptr,
                                    .cleanup = nullptr};
 
+const char* program_name = nullptr;
+
 void write_line(fi_log_level level, const char* format, va_list arguments) noexcept {
-  if (fi_log_enabled(&the_provider, level, FI_LOG_CORE) == 0) return;
+  if (program_name != nullptr ? level != FI_LOG_WARN : fi_log_enabled(&the_provider, level, FI_LOG_CORE) == 0)
+    return;
   std::array<char, 512> line{};
   (void)std::vsnprintf(line.data(), line.size(), format, arguments);
   std::ranges::replace_if(
       line, [](unsigned char c) { return (c != 0 && c < ' ') || c == 0x7f; }, '?');
-  fi_log(&the_provider, level, FI_LOG_CORE, "rdmo", 0, "%s\n", line.data());
+  if (program_name != nullptr) {
+    (void)std::fprintf(stderr, "%s: %s\n", program_name, line.data());
+  } else {
+    fi_log(&the_provider, level, FI_LOG_CORE, "rdmo", 0, "%s\n", line.data());
+  }
 }
 
 }  // namespace
 
 fi_provider& provider() noexcept { return the_provider; }
+
+void log_to_stderr(const char* program) noexcept { program_name = program; }
 
 void log_warn(const char* format, ...) noexcept {
   va_list arguments;

@@ -80,6 +80,8 @@ class Variable {
     if (links.empty()) refuse(kAccepted);
   }
 
+  void read(std::string& value) const { value = text_; }
+
   void read_interface(std::string& name) const {
     if (!text_.empty() && if_nametoindex(text_.c_str()) == 0) {
       refuse("the name of a network interface, as `ip link` lists them");
@@ -129,6 +131,12 @@ void Settings::define() noexcept {
          "Bytes that an endpoint may hold for large or waiting appends and atomics (default: 256M)");
   define("timeout", "Seconds until a host that acknowledges nothing counts as dead (default: 30)");
   define("cma", "Read large data straight from a neighbour's memory where allowed (default: yes)");
+  define("worker",
+         "The rdmo-worker that executes one-sided requests for this process: unix:NAME or HOST:PORT "
+         "(default: none)");
+  define("worker_secret_file", "File with the secret that the worker has (default: none)");
+  define("worker_required",
+         "Without a worker, fail fi_enable instead of executing in the process (default: no)");
   define("stats", "Print counts by link, protocol and operation when an endpoint closes (default: no)");
 }
 
@@ -141,6 +149,9 @@ Settings Settings::read() {
   Variable("timeout").read(settings.timeout);
   Variable("cma").read(settings.cma);
   Variable("stats").read(settings.stats);
+  Variable("worker").read(settings.worker);
+  Variable("worker_secret_file").read(settings.worker_secret_file);
+  Variable("worker_required").read(settings.worker_required);
   return settings;
 }
 

@@ -24,6 +24,9 @@ struct Settings {
   std::chrono::seconds timeout{30};
   bool cma = true;
   bool stats = false;
+  std::string worker;  // Empty: none.
+  std::string worker_secret_file;
+  bool worker_required = false;
 
   // Tells libfabric their names, so that fi_info -e lists them.
   static void define() noexcept;

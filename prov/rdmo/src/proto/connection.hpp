@@ -80,6 +80,7 @@ class Connection final : public Channel::Receiver, Immovable {
   Outbox outbox;
   Allowance allowance;
   ListHook starved_hook;
+  ListHook leaving_hook;
 
   // The connection map's.
   ListHook state_hook;

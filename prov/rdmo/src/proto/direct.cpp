@@ -82,6 +82,8 @@ void Direct::start(Connection& connection, Op& op, const KeyReplyFrame& region) 
 
 // The NIC counts nothing, so what a counter has to see goes to the executor.
 unsigned Direct::access_allowed(const Link& link, const Region& region) const noexcept {
+  // A worker's regions have one executor, the worker.
+  if (port_.offload != nullptr || port_.refusal != Reason::kNone) return 0;
   const Reporter& reporter = port_.reporter;
   const bool reads = (region.rights & kMayRead) != 0 && reporter.counter(Tally::kRemoteRead) == nullptr;
   const bool writes = (region.rights & kMayWrite) != 0 && reporter.counter(Tally::kRemoteWrite) == nullptr &&

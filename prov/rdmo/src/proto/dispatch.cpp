@@ -57,6 +57,8 @@ void Engine::on_control(Connection& connection, FrameType type, Bytes frame) {
     case FrameType::kKeyRevoke:
       return with(KeyFrame{type},
                   [&](const KeyFrame& revoked) { Direct::on_revoke(connection, revoked.key); });
+    case FrameType::kRoute:
+      return with(RouteFrame{}, [&](const RouteFrame& route) { delegation_.on_route(connection, route); });
     case FrameType::kBye:
       connection.said_bye = true;
       return port_.close(connection, ECONNRESET);

@@ -25,6 +25,7 @@ Engine::Engine(const PortOptions& options, const LinkOpener& opener, Address& se
     : port_(options, *this), self_(self) {
   port_.links.open(opener, self_);
   self = self_;
+  if (self_.is_named()) delegation_.tell({});
   port_.regions.watch(*this);
 }
 
@@ -48,17 +49,39 @@ void Engine::linger() {
   }
   connections_.settle();
   for (Connection& connection : connections_.all()) connection.outbox.send_last(ByeFrame{});
-  const Instant deadline = now() + std::min<Instant>(kLongestLinger, port_.settings.timeout);
-  const auto owed = [](const Connection& connection) {
-    return connection.state == Connection::State::kOpen &&
-           (connection.outbox.owes_replies() || connection.channel().unsent());
-  };
-  for (port_.links.flush(); std::ranges::any_of(connections_.all(), owed) && now() < deadline;
-       port_.links.flush()) {
+  // A worker has others to serve, and has waited before it closes an engine.
+  const Instant deadline = port_.offload != nullptr
+                               ? Instant()
+                               : now() + std::min<Instant>(kLongestLinger, port_.settings.timeout);
+  for (port_.links.flush(); owes_peers() && now() < deadline; port_.links.flush()) {
     const unsigned work = port_.links.dispatch() + port_.links.tick(now()) + port_.links.progress() +
                           Outbox::pump_all(port_.agenda);
     if (work == 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
+}
+
+bool Engine::owes_peers() noexcept {
+  return std::ranges::any_of(connections_.all(), [](const Connection& connection) {
+    return connection.state == Connection::State::kOpen &&
+           (connection.outbox.owes_replies() || connection.channel().unsent());
+  });
+}
+
+void Engine::delegate(const RouteFrame& route, const Address& name) {
+  self_ = name;
+  port_.refusal = Reason::kServedByWorker;
+  delegation_.tell(route);
+}
+
+void Engine::take_over() {
+  port_.refusal = Reason::kNone;
+  delegation_.tell({});
+  wake_sleepers();
+}
+
+void Engine::stop_serving() {
+  port_.refusal = Reason::kConnectionLost;
+  target_.updates().fail_all({port_.refusal});
 }
 
 unsigned Engine::progress() {
@@ -77,22 +100,19 @@ unsigned Engine::progress() {
 // Sockets and timers.
 RDMO_INLINE unsigned Engine::look_around(bool woken) {
   const Instant time = coarse_now();
-  const bool tick = std::exchange(last_tick_, time) != time;
-  if (!tick && !woken && !connections_.shaking_hands(time)) [[likely]]
-    return 0;
-  const unsigned events = port_.links.dispatch();
-  return events + (tick || (woken && events != 0) ? port_.links.tick(now()) : 0);
+  return port_.links.look_around(time, woken, connections_.shaking_hands(time));
 }
 
 unsigned Engine::do_chores() {
   UpdateServer& updates = target_.updates();
   unsigned work = 0;
   if (connections_.unsettled()) work += connections_.settle();
+  if (delegation_.busy()) work += delegation_.pump();
   if (intakes_.busy()) work += intakes_.pump();
   if (updates.busy()) work += updates.pump();
   if (!port_.waiting.empty()) work += initiator_.pump();
   work += Outbox::pump_all(port_.agenda);
-  port_.agenda.due = connections_.unsettled() || intakes_.busy() || updates.busy() ||
+  port_.agenda.due = connections_.unsettled() || delegation_.busy() || intakes_.busy() || updates.busy() ||
                      !port_.waiting.empty() || !port_.agenda.outboxes.empty();
   return work;
 }
@@ -104,7 +124,7 @@ void Engine::send_owed() {
 
 bool Engine::arm(Waiter& waiter) {
   if (std::ranges::find(sleepers_, &waiter) == sleepers_.end()) sleepers_.push_back(&waiter);
-  port_.links.arm(std::min(target_.updates().next_look(), connections_.deadline()));
+  port_.links.arm(std::min({target_.updates().next_look(), connections_.deadline(), delegation_.deadline()}));
   return progress() == 0;
 }
 
@@ -118,6 +138,11 @@ void Engine::look_for(Peer& peer) {
   wake_sleepers();
 }
 
+void Engine::on_open(Connection& connection) {
+  delegation_.on_open(connection);
+  credits_.open(connection);
+}
+
 void Engine::on_lost(Connection& connection, Fault fault) {
   operations_.on_lost(connection, fault);
   while (!connection.tasks.empty()) connection.tasks.front().abandon(fault);
@@ -127,6 +152,7 @@ void Engine::on_lost(Connection& connection, Fault fault) {
 
 void Engine::on_no_route(Peer& peer, Fault fault) {
   initiator_.fail_waiting(peer, fault);
+  if (!port_.closing) delegation_.on_no_route(peer, fault);
   if (peer.lost)
     inbox_.receives().fail_directed(
         peer, fault.reason == Reason::kUnreachable ? Fault{Reason::kConnectionLost} : fault);

@@ -20,6 +20,19 @@ class Engine final : public Progressor, ChannelSink, ConnectionEvents, RegionWat
   Inbox& inbox() noexcept { return inbox_; }
   [[nodiscard]] const Operations& operations() const noexcept { return operations_; }
 
+  // A worker serves our requests from now on. No peer has connected yet.
+  void delegate(const RouteFrame& route, const Address& name);
+  // It has gone, and we serve them.
+  void take_over();
+
+  // In a worker: asks the initiators to finish and hang up.
+  void send_away() { take_over(); }
+  // In a worker: fails the requests that wait, and all later ones.
+  void stop_serving();
+  [[nodiscard]] bool has_connections() noexcept { return !connections_.all().empty(); }
+  // Would closing now lose something that a peer is owed?
+  [[nodiscard]] bool owes_peers() noexcept;
+
   // Something waits to hear from a peer that has died. It fails, unless the peer is back.
   void look_for(Peer& peer);
 
@@ -28,7 +41,7 @@ class Engine final : public Progressor, ChannelSink, ConnectionEvents, RegionWat
   RDMO_INLINE void after_post(const Peer& peer) {
     if (sleepers_.empty()) [[likely]]
       return;
-    if (peer.route == nullptr || peer.route->link_kind != LinkKind::kShm || port_.agenda.due) wake_sleepers();
+    if (peer.route == nullptr || port_.links.has_remote() || port_.agenda.due) wake_sleepers();
   }
   // It also sends the replies that the call owes to peers, since it may be the last call for a while.
   RDMO_INLINE void after_receive() {
@@ -59,7 +72,7 @@ class Engine final : public Progressor, ChannelSink, ConnectionEvents, RegionWat
   void on_accepted(std::unique_ptr<Channel> channel) override {
     connections_.on_accepted(std::move(channel));
   }
-  void on_open(Connection& connection) override { credits_.open(connection); }
+  void on_open(Connection& connection) override;
   void on_lost(Connection& connection, Fault fault) override;
   void on_no_route(Peer& peer, Fault fault) override;
   void on_closing(const Region& region) noexcept override;
@@ -67,7 +80,7 @@ class Engine final : public Progressor, ChannelSink, ConnectionEvents, RegionWat
 
   std::vector<Waiter*> sleepers_;  // Those that have armed us, and count on nothing having happened since.
   unsigned busy_rounds_ = 0;
-  Instant last_tick_{};
+
   Port port_;
   Address self_;
   Operations operations_{port_};
@@ -75,7 +88,8 @@ class Engine final : public Progressor, ChannelSink, ConnectionEvents, RegionWat
   Intakes intakes_{port_};
   Direct direct_{port_};
   ConnectionMap connections_{port_, *this, *this, self_};
-  Initiator initiator_{port_, operations_, direct_, connections_};
+  Delegation delegation_{port_, connections_, initiator_};
+  Initiator initiator_{port_, operations_, direct_, connections_, delegation_};
   Inbox inbox_{port_, credits_, intakes_};
   Target target_{port_, intakes_};
 };

@@ -34,7 +34,7 @@ int Initiator::submit(Peer& peer, const Post& post) {
     queue_for(peer, post).push_back(op);
   }
   ++peer.waiting;
-  if (const Fault fault = connections_.reach(peer)) {
+  if (const Fault fault = reach(peer, post)) {
     fail_waiting(peer, fault);
   } else {
     pump(peer);
@@ -45,12 +45,14 @@ int Initiator::submit(Peer& peer, const Post& post) {
 
 // An inject never waits in a queue: its caller has no completion to keep it calling us.
 int Initiator::inject(Peer& peer, const Post& post) {
-  if (peer.route == nullptr) {
+  if (route_for(peer, post) == nullptr) {
     Fault fault = std::exchange(peer.inject_fault, {});
-    if (!fault) fault = connections_.reach(peer);
+    if (!fault) fault = reach(peer, post);
     peer.inject_waits = !fault;
     return fault ? -fault.fi_errno() : -FI_EAGAIN;
   }
+  peer.inject_waits = false;
+  peer.inject_fault = {};
   OpList& queue = queue_for(peer, post);
   const bool barred = &queue == &peer.requests && peer.barrier != nullptr;
   if (barred || !queue.empty() || !peer.fenced.empty() || (post.fence && peer.active != 0)) return -FI_EAGAIN;
@@ -71,7 +73,6 @@ unsigned Initiator::pump() {
 }
 
 unsigned Initiator::pump(Peer& peer) {
-  if (peer.route == nullptr) return 0;
   unsigned work = 0;
   for (bool released = true; released;) {
     work += pump(peer, peer.messages) + pump(peer, peer.requests);
@@ -105,32 +106,48 @@ unsigned Initiator::pump(Peer& peer, OpList& queue) {
 }
 
 bool Initiator::start(Peer& peer, Op& op, const Post& post) {
-  Connection& connection = *peer.route;
-  if (!post.is_request) return sender_.message(connection, op, post);
+  if (route_for(peer, post) == nullptr) return false;
+  if (!post.is_request) return start_message(peer, op, post);
+  Connection& connection = *peer.request_route();
   if (post.header.verb == Verb::kFlush) return start_flush(peer, op, post);
   if (connection.traits.rdma) {
     const Direct::Way way = direct_.try_start(connection, op, post);
     if (way != Direct::Way::kByFrames) return way == Direct::Way::kStarted;
   }
   if (!sender_.request(connection, op, post)) return false;
-  if (port_.ordering != Ordering::kBasic && takes_a_while(post)) peer.barrier = &op;
+  // A worker answers when the target's memory has, and may begin the next request before that.
+  if (port_.ordering != Ordering::kBasic && (takes_a_while(post) || peer.serving != Serving::kItself))
+    peer.barrier = &op;
+  return true;
+}
+
+// A larger message may have to wait for its receive, so nothing can wait for it.
+bool Initiator::start_message(Peer& peer, Op& op, const Post& post) {
+  if (!crosses_routes(peer) || post.data.bytes > kEagerBytes || (post.message_flags & kAckMatch) != 0) {
+    return sender_.message(*peer.route, op, post);
+  }
+  Post acknowledged = post;
+  acknowledged.message_flags |= kAckArrival;
+  if (!sender_.message(*peer.route, op, acknowledged)) return false;
+  peer.barrier = &op;
   return true;
 }
 
 // It goes to the target too, where it lets strict logs take our appends again.
 bool Initiator::start_flush(Peer& peer, Op& op, const Post& post) {
-  if (peer.requests_in_flight != 0 || !sender_.request(*peer.route, op, post)) return false;
+  if (peer.requests_in_flight != 0 || !sender_.request(*peer.request_route(), op, post)) return false;
   op.outcome = std::exchange(peer.unreported, {});
   peer.appends_lost = false;
   return true;
 }
 
-void Initiator::fail_waiting(Peer& peer, Fault fault) {
+void Initiator::fail_waiting(Peer& peer, Fault fault, bool requests_only) {
   const PeerRef keep(&peer);
   if (std::exchange(peer.inject_waits, false)) peer.inject_fault = fault;
   for (OpList* queue : {&peer.messages, &peer.requests, &peer.fenced}) {
-    while (!queue->empty()) {
-      Op& op = queue->front();
+    for (auto next = queue->begin(); next != queue->end();) {
+      Op& op = *next++;
+      if (requests_only && !op.post.is_request) continue;
       Fault reported = fault;
       if (op.post.is_request && op.post.header.is_append()) peer.appends_lost = true;
       if (op.post.is_request && op.post.header.verb == Verb::kFlush) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "proto/connection_map.hpp"
+#include "proto/delegation.hpp"
 #include "proto/direct.hpp"
 #include "proto/sender.hpp"
 
@@ -11,18 +12,21 @@ namespace rdmo {
 
 class Initiator : Immovable {
  public:
-  Initiator(Port& port, Operations& operations, Direct& direct, ConnectionMap& connections)
+  Initiator(Port& port, Operations& operations, Direct& direct, ConnectionMap& connections,
+            Delegation& delegation)
       : port_(port),
         operations_(operations),
         direct_(direct),
         connections_(connections),
+        delegation_(delegation),
         sender_(port, operations) {}
 
   // These return 0 or a negative libfabric error.
   RDMO_INLINE int send(Peer& peer, const Post& post) {
     const bool plain = !post.fence && post.data.bytes <= kEagerBytes &&
                        (post.message_flags & (kAckArrival | kAckMatch)) == 0;
-    if (plain && peer.clear() && operations_.room() != 0) [[likely]] {
+    if (plain && peer.route != nullptr && peer.clear() && operations_.room() != 0 && !crosses_routes(peer))
+        [[likely]] {
       const Sender::Sent sent = sender_.eager(*peer.route, post, 0);
       if (sent == Sender::Sent::kLeft) [[likely]] {
         port_.reporter.succeed(post.receipt);
@@ -38,9 +42,11 @@ class Initiator : Immovable {
 
   RDMO_INLINE int request(Peer& peer, const Post& post) {
     const bool plain = !post.fence && post.header.verb != Verb::kFlush && port_.ordering == Ordering::kBasic;
-    if (plain && peer.clear() && !peer.route->traits.rdma && operations_.room() != 0) [[likely]] {
+    Connection* route = peer.request_route();
+    if (plain && route != nullptr && peer.clear() && !route->traits.rdma && operations_.room() != 0)
+        [[likely]] {
       Op& op = operations_.begin(peer, post);
-      if (sender_.request(*peer.route, op, post)) [[likely]]
+      if (sender_.request(*route, op, post)) [[likely]]
         return 0;
       operations_.retire(op);
     }
@@ -50,9 +56,23 @@ class Initiator : Immovable {
   // Starts what it can of the waiting operations, and counts those.
   unsigned pump();
   // The peer has no route and will get none.
-  void fail_waiting(Peer& peer, Fault fault);
+  void fail_waiting(Peer& peer, Fault fault) { fail_waiting(peer, fault, false); }
+  void fail_requests(Peer& peer, Fault fault) { fail_waiting(peer, fault, true); }
 
  private:
+  // Must its messages keep their place among requests that go elsewhere?
+  [[nodiscard]] bool crosses_routes(const Peer& peer) const noexcept {
+    return port_.ordering == Ordering::kAll && peer.serving != Serving::kItself;
+  }
+  static Connection* route_for(const Peer& peer, const Post& post) noexcept {
+    return post.is_request ? peer.request_route() : peer.route;
+  }
+  Fault reach(Peer& peer, const Post& post) {
+    return post.is_request ? delegation_.reach(peer) : connections_.reach(peer);
+  }
+
+  void fail_waiting(Peer& peer, Fault fault, bool requests_only);
+  bool start_message(Peer& peer, Op& op, const Post& post);
   int submit(Peer& peer, const Post& post);
   int inject(Peer& peer, const Post& post);
   OpList& queue_for(Peer& peer, const Post& post) const noexcept;
@@ -65,6 +85,7 @@ class Initiator : Immovable {
   Operations& operations_;
   Direct& direct_;
   ConnectionMap& connections_;
+  Delegation& delegation_;
   Sender sender_;
 };
 

@@ -1,8 +1,22 @@
 #include "proto/peer.hpp"
 
+#include "wire/keys.hpp"
+
 namespace rdmo {
 
+Peer::Peer(PeerTable& owner, const Address& its) : address(its), table(owner) {
+  if (its.is_named()) {
+    serving = Serving::kUnknown;
+  } else if (its.worker != NetAddress{}) {
+    serving = Serving::kWorker;
+    worker_address.target = its.worker;
+    worker_address.secret = worker_secret_for(its.secret);
+  }
+}
+
 void PeerRef::release(PeerCount& peer) noexcept {
+  // Its worker may be erased too, but not from within this erase.
+  const PeerRef worker = static_cast<Peer&>(peer).forget_worker();
   auto& peers = static_cast<Peer&>(peer).table.peers_;
   peers.erase(peers.find(static_cast<Peer&>(peer).address));
 }

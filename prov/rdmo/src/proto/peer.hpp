@@ -10,11 +10,33 @@ namespace rdmo {
 
 class PeerTable;
 
+// Who executes our one-sided requests to a peer.
+enum class Serving : uint8_t {
+  kItself,
+  kWorker,
+  kUnknown,   // A named service says when we connect.
+  kOrphaned,  // We cannot use its worker, and wait to hear that it has none.
+};
+
 struct Peer : PeerCount, Immovable {
-  Peer(PeerTable& owner, const Address& its) : address(its), table(owner) {}
+  Peer(PeerTable& owner, const Address& its);
 
   // Nothing that was posted earlier stands in a new operation's way.
-  [[nodiscard]] bool clear() const noexcept { return route != nullptr && waiting == 0 && barrier == nullptr; }
+  [[nodiscard]] bool clear() const noexcept { return waiting == 0 && barrier == nullptr; }
+
+  // Null until it is open.
+  [[nodiscard]] Connection* request_route() const noexcept {
+    if (serving == Serving::kItself) [[likely]]
+      return route;
+    return serving == Serving::kWorker && worker ? worker->route : nullptr;
+  }
+
+  PeerRef forget_worker() noexcept {
+    if (worker) worker->principal = nullptr;
+    return std::exchange(worker, {});
+  }
+
+  Serving serving = Serving::kItself;
 
   Connection* route = nullptr;  // Open. Our operations take it.
   size_t waiting = 0;           // Operations in the three queues.
@@ -35,6 +57,15 @@ struct Peer : PeerCount, Immovable {
   Connection* dial = nullptr;
   std::vector<Connection*> connections;  // All of them, open or not.
   bool lost = false;                     // It was connected, and went without a Bye.
+
+  // Its worker is a peer of its own, which has connections but no operations.
+  Address worker_address;
+  PeerRef worker;
+  Peer* principal = nullptr;  // Whose worker this is.
+  bool reached = false;       // A connection to it has opened since the last one was lost.
+  bool worker_has_gone = false;
+  ListHook orphan_hook;
+  Instant orphaned_until{};
 
   fi_addr_t index = FI_ADDR_NOTAVAIL;
   uint64_t index_edition = 0;

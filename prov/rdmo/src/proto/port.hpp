@@ -5,6 +5,7 @@
 #include "link/link_set.hpp"
 #include "os/random.hpp"
 #include "proto/connection.hpp"
+#include "proto/offload.hpp"
 #include "proto/pins.hpp"
 #include "proto/stats.hpp"
 
@@ -28,6 +29,7 @@ struct PortOptions {
   bool source_errors = false;  // FI_SOURCE_ERR
   // Tells it from an earlier endpoint at its address, and settles which of two dials wins.
   uint64_t incarnation = random_value<uint64_t>();
+  Offload* offload = nullptr;  // In a worker.
 };
 
 struct Port : PortOptions, Immovable {
@@ -50,7 +52,8 @@ struct Port : PortOptions, Immovable {
   }
 
   Agenda agenda;
-  bool closing = false;  // Operations are dropped without a word.
+  bool closing = false;            // Operations are dropped without a word.
+  Reason refusal = Reason::kNone;  // The answer to every request, while we serve none.
   Stats stats;
   LinkSet links;
   PeerTable peers;

@@ -40,8 +40,7 @@ bool HeldAccess::forget(const Region& region, Reason reason) noexcept {
 void notify_target(Port& port, Peer& initiator, const Access& access) {
   const RequestHeader& header = access.header;
   if (header.has(kNotify) && port.reporter.receive != nullptr) {
-    const uint64_t flags = FI_REMOTE_CQ_DATA | (header.has(kAsAtomic) ? FI_ATOMIC : FI_RMA) |
-                           (header.writes() ? FI_REMOTE_WRITE : FI_REMOTE_READ);
+    const uint64_t flags = notification_flags(header);
     port.reporter.receive->push() = {
         {nullptr, flags, access.total, nullptr, access.cq_data, 0}, port.source_of(initiator), false};
   }

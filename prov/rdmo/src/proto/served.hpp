@@ -23,11 +23,19 @@ class HeldAccess : public Access, Immovable {
   std::vector<Region*> region_list_;
 };
 
+// Of the entry that a request's CQ data makes at the target.
+inline uint64_t notification_flags(const RequestHeader& header) noexcept {
+  return FI_REMOTE_CQ_DATA | (header.has(kAsAtomic) ? FI_ATOMIC : FI_RMA) |
+         (header.writes() ? FI_REMOTE_WRITE : FI_REMOTE_READ);
+}
+
 void notify_target(Port& port, Peer& initiator, const Access& access);
 
 // Tells the target's queue and counters of a request whose data is visible.
 RDMO_INLINE void announce(Port& port, Connection& connection, const Access& access) {
   port.stats.add(Stat::kExecuted);
+  if (port.offload != nullptr) [[unlikely]]
+    return port.offload->announce(connection.peer->address, access);
   port.reporter.count(access.header.has(kFetch) ? Tally::kRemoteRead : Tally::kRemoteWrite, true);
   if (access.header.has(kNotify) || port.regions.counted()) notify_target(port, *connection.peer, access);
 }

@@ -11,11 +11,16 @@ void Target::serve_other(Connection& connection, const Access& access, Bytes dat
   if (!sound) return port_.reject(connection, "a request whose data and pieces differ");
   if (connection.pending_requests >= kMaxOperations)
     return port_.reject(connection, "too many requests at once");
-  if (header.verb == Verb::kFlush) {
+  const bool diverted = port_.offload != nullptr && port_.offload->diverts(access);
+  if (port_.refusal != Reason::kNone) {
+    connection.outbox.fail(header.id, {port_.refusal});
+  } else if (header.verb == Verb::kFlush) {
     connection.stopped_logs.clear();
     connection.outbox.done(header.id);
-  } else if (header.verb == Verb::kAtomic || header.is_append()) {
-    updates_.offer(connection, access, sources);
+  } else if (diverted && !header.has(kPulled)) {
+    updates_.divert(connection, access, data);
+  } else if (diverted || header.verb == Verb::kAtomic || header.is_append()) {
+    updates_.offer(connection, access, sources, diverted);
   } else if (access.fault) {
     connection.outbox.fail(header.id, access.fault);
   } else if (header.verb == Verb::kRead) {

@@ -20,7 +20,9 @@ class Target : Immovable {
     if (!request.parse(frame) || !checker_.check(request, access)) [[unlikely]] {
       return port_.reject(connection, "a malformed request");
     }
-    if (!access.header.has(kPulled) && request.data.size() == access.data_bytes() &&
+    const bool ours =
+        port_.refusal == Reason::kNone && (port_.offload == nullptr || !port_.offload->diverts(access));
+    if (ours && !access.header.has(kPulled) && request.data.size() == access.data_bytes() &&
         connection.pending_requests < kMaxOperations) [[likely]] {
       const Verb verb = access.header.verb;
       if (verb == Verb::kWrite && !access.fault) return rma_.write(connection, access, request.data);

@@ -18,6 +18,8 @@ struct Update final : Intake, Stream, Task {
   UpdateServer& server;
   HeldAccess access;
   ListHook all_hook;
+  bool diverted = false;  // To Port::offload, which takes writes and reads too.
+  uint64_t asked = 0;
 
   // Its place in each of its connection's lanes, and in how many it is not yet the first.
   struct Place {

@@ -8,7 +8,7 @@ constexpr Instant kLongestLook = std::chrono::milliseconds(10);
 
 // Calls `visit` with each lane of a request, some perhaps more than once, until it returns true.
 bool any_lane(const Access& access, auto visit) {
-  if (access.header.verb == Verb::kAtomic) return visit(nullptr);
+  if (!access.header.is_append()) return access.header.verb == Verb::kAtomic && visit(nullptr);
   for (size_t i = 0; i < access.header.records(); ++i) {
     if (access.regions[i] != nullptr && visit(access.extents[i].iov_base)) return true;
   }
@@ -51,7 +51,10 @@ bool UpdateServer::on_full_log(const Access& access) const noexcept {
 void UpdateServer::serve_in_turn(Connection& connection, const Access& access, Bytes data) {
   if (!behind_others(connection, access) && !on_full_log(access) && access.result_bytes() <= result_.size()) {
     const Verdict verdict = executor_.plan(access, connection.stopped_logs);
-    if (verdict.fault) return connection.outbox.fail(access.header.id, verdict.fault);
+    if (verdict.fault) {
+      executor_.stop_strict_logs(access, connection.stopped_logs);
+      return connection.outbox.fail(access.header.id, verdict.fault);
+    }
     if (verdict.ok()) {
       executor_.apply(access, data, access.header.has(kFetch) ? result_.data() : nullptr);
       return acknowledge(connection, access, std::span(result_).first(access.result_bytes()));
@@ -60,8 +63,24 @@ void UpdateServer::serve_in_turn(Connection& connection, const Access& access, B
   staging_.keep(enqueue(connection, access), data);
 }
 
-void UpdateServer::offer(Connection& connection, const Access& access, const Sources& sources) {
-  enqueue(connection, access).sources = sources;
+void UpdateServer::divert(Connection& connection, const Access& access, Bytes data) {
+  uint64_t asked = 0;
+  if (!behind_others(connection, access) && !on_full_log(access)) {
+    const std::optional<Verdict> verdict = port_.offload->plan(access, connection.stopped_logs, asked);
+    if (verdict && verdict->fault) return connection.outbox.fail(access.header.id, verdict->fault);
+    if (verdict && verdict->ok()) return port_.offload->submit(connection, access, data);
+  }
+  Update& update = enqueue(connection, access);
+  update.diverted = true;
+  update.asked = asked;
+  staging_.keep(update, data);
+}
+
+void UpdateServer::offer(Connection& connection, const Access& access, const Sources& sources,
+                         bool diverted) {
+  Update& update = enqueue(connection, access);
+  update.sources = sources;
+  update.diverted = diverted;
 }
 
 Update& UpdateServer::enqueue(Connection& connection, const Access& access) {
@@ -108,16 +127,30 @@ Instant UpdateServer::next_look() noexcept {
   return now() + look_period_;
 }
 
-// False if it has to wait. Else it has left the ready list.
+std::optional<Verdict> UpdateServer::plan(Update& update) {
+  Stopped& stopped = update.connection->stopped_logs;
+  update.diverted = update.diverted || (port_.offload != nullptr && port_.offload->diverts(update.access));
+  if (update.diverted) return port_.offload->plan(update.access, stopped, update.asked);
+  const Verdict verdict = executor_.plan(update.access, stopped);
+  if (verdict.fault) executor_.stop_strict_logs(update.access, stopped);
+  return verdict;
+}
+
+// False if it has to wait.
 bool UpdateServer::attempt(Update& update) {
-  const Verdict verdict = executor_.plan(update.access, update.connection->stopped_logs);
-  if (verdict.fault) {
-    fail(update, verdict.fault);
+  const std::optional<Verdict> verdict = plan(update);
+  if (verdict && verdict->fault) {
+    update.connection->outbox.fail(update.id, verdict->fault);
+    end(update);
     return true;
   }
-  if (verdict.full_log != nullptr) full_logs_.set(verdict.full_log, &update);
-  if (on_full_log(update.access)) return false;
-  if (!update.result.resize(update.access.result_bytes())) {
+  if (verdict && verdict->full_log != nullptr) full_logs_.set(verdict->full_log, &update);
+  if (!verdict || on_full_log(update.access)) return false;
+  if (update.diverted) {
+    if (!update.has_data) return fetch(update);
+    port_.offload->submit(*update.connection, update.access, update.data.span());
+    end(update);
+  } else if (!update.result.resize(update.access.result_bytes())) {
     fail(update, {Reason::kNoMemory});
   } else if (update.has_data) {
     apply(update);
@@ -193,12 +226,18 @@ void UpdateServer::acknowledge(Connection& connection, const Access& access, Mut
                  : reply(connection, access.header.id, {&buffer, 1, result.size()});
 }
 
+// It is answered at its next attempt, like any request with a fault.
 void UpdateServer::fail(Update& update, Fault fault) {
-  // Planning a failed append stops its strict logs.
   update.access.fault = fault;
-  (void)executor_.plan(update.access, update.connection->stopped_logs);
-  update.connection->outbox.fail(update.id, fault);
-  end(update);
+  make_ready(update);
+}
+
+void UpdateServer::fail_all(Fault fault) {
+  while (!all_.empty()) {
+    Update& update = all_.back();
+    update.connection->outbox.fail(update.id, fault);
+    end(update);
+  }
 }
 
 void UpdateServer::end(Update& update) noexcept {

@@ -18,20 +18,19 @@ class UpdateServer : Immovable {
         staging_(port.settings.staging_limit_bytes, intakes) {}
 
   RDMO_INLINE void serve(Connection& connection, const Access& access, Bytes data) {
-    if (all_.empty() && !access.header.has(kFetch)) [[likely]] {
-      const Verdict verdict = executor_.plan(access, connection.stopped_logs);
-      if (verdict.ok()) [[likely]] {
-        executor_.apply(access, data, nullptr);
-        announce(port_, connection, access);
-        return connection.outbox.done(access.header.id);
-      }
-      // The failure has stopped its strict logs, so a second plan would report that in place of the cause.
-      if (verdict.fault) return connection.outbox.fail(access.header.id, verdict.fault);
+    const bool simple = all_.empty() && !access.header.has(kFetch);
+    if (simple && executor_.plan(access, connection.stopped_logs).ok()) [[likely]] {
+      executor_.apply(access, data, nullptr);
+      announce(port_, connection, access);
+      return connection.outbox.done(access.header.id);
     }
     serve_in_turn(connection, access, data);
   }
   // Its data has to be fetched.
-  void offer(Connection& connection, const Access& access, const Sources& sources);
+  void offer(Connection& connection, const Access& access, const Sources& sources, bool diverted);
+  // As serve, for any request that Port::offload has to execute.
+  void divert(Connection& connection, const Access& access, Bytes data);
+  void fail_all(Fault fault);
 
   // Tries the updates that are first in their lanes, and counts those that got somewhere.
   unsigned pump();
@@ -50,6 +49,7 @@ class UpdateServer : Immovable {
   [[nodiscard]] bool on_full_log(const Access& access) const noexcept;
   Update& enqueue(Connection& connection, const Access& access);
   void make_ready(Update& update) noexcept;
+  std::optional<Verdict> plan(Update& update);
   [[nodiscard]] bool attempt(Update& update);
   [[nodiscard]] bool fetch(Update& update);
   [[nodiscard]] bool append_by_cma(Update& update);

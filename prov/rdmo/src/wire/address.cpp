@@ -15,9 +15,7 @@ Address Address::named(const NetAddress& service) noexcept {
   return address;
 }
 
-bool Address::valid() const noexcept {
-  return magic == kMagic && version == kVersion && links != 0 && worker == NetAddress{};
-}
+bool Address::valid() const noexcept { return magic == kMagic && version == kVersion && links != 0; }
 
 std::optional<Address> Address::parse(Bytes bytes) noexcept {
   Address address;

@@ -23,7 +23,7 @@ struct Address {
   uint8_t version = kVersion;
   uint8_t links = kAllLinks;  // A bit for each LinkKind that may reach it.
   NetAddress target;
-  NetAddress worker;  // Reserved: zero.
+  NetAddress worker;  // Where its one-sided requests go, or zero.
   Secret secret{};    // Zero on a named service.
 
   // Computable by anyone who knows the node and the service.

@@ -38,6 +38,9 @@ constexpr std::array kMeanings{
     Meaning{FI_ETIMEDOUT, false, "the peer's host was silent for FI_RDMO_TIMEOUT"},
     Meaning{FI_ECONNABORTED, false, "the peer broke the protocol"},
     Meaning{FI_EMFILE, false, "no descriptor was left for the connection; raise ulimit -n"},
+    Meaning{FI_EHOSTUNREACH, false,
+            "the target's worker serves its requests, and the address does not name that"},
+    Meaning{FI_EREMOTEIO, false, "the worker could not reach the target's memory"},
 };
 static_assert(kMeanings.size() == static_cast<size_t>(Reason::kCount));
 

@@ -32,6 +32,8 @@ enum class Reason : uint8_t {
   kTimedOut,
   kProtocol,
   kNoDescriptors,
+  kServedByWorker,
+  kTargetMemory,
   kCount,
 };
 

@@ -27,6 +27,7 @@ enum class FrameType : uint8_t {
   kKeyQuery,
   kKeyReply,
   kKeyRevoke,
+  kRoute,
 };
 
 // Names an operation to the endpoint that started it.
@@ -138,6 +139,15 @@ struct KeyReplyFrame {
   uint64_t address = 0;  // and its virtual address.
   uint64_t length = 0;
   uint64_t remote_key = 0;
+};
+
+// Who serves the sender's one-sided requests: this worker, or with zeros the sender itself. From a worker: it
+// is draining.
+struct RouteFrame {
+  FrameType type = FrameType::kRoute;
+  uint8_t unused = 0;
+  NetAddress worker{};
+  Secret secret{};
 };
 
 // A frame of exactly one T.

@@ -1,6 +1,6 @@
 #include "link/shm/channel.hpp"
 
-#include <sys/uio.h>
+#include <climits>
 
 #include "link/shm/link.hpp"
 #include "os/log.hpp"
@@ -76,6 +76,33 @@ bool ShmChannel::copy_from_peer(MutableBytes to, uint64_t address) {
   return peer_pid_ != 0;
 }
 
+bool ShmChannel::can_copy() {
+  std::array<std::byte, 1> probe{};
+  return traits().copies && copy_from_peer(probe, peer_.cookie_address.load(std::memory_order_relaxed));
+}
+
+bool ShmChannel::copy_many(bool writes, std::span<const iovec> local, std::span<const iovec> remote) {
+  // A write cannot be checked afterwards, so the pid is checked just before it.
+  if (writes && !can_copy()) return false;
+  const auto copy = writes ? process_vm_writev : process_vm_readv;
+  for (size_t done = 0; done < local.size();) {
+    const size_t count = std::min<size_t>(local.size() - done, IOV_MAX);
+    ssize_t moved = copy(peer_pid_, &local[done], count, &remote[done], count, 0);
+    if (moved <= 0) return false;
+    for (; moved != 0 && static_cast<size_t>(moved) >= local[done].iov_len; ++done)
+      moved -= static_cast<ssize_t>(local[done].iov_len);
+    if (moved == 0) continue;
+    // The kernel moves less than 2 GiB a call.
+    const auto rest = [&](const iovec& whole) {
+      return iovec{static_cast<std::byte*>(whole.iov_base) + moved,
+                   whole.iov_len - static_cast<size_t>(moved)};
+    };
+    if (!copy_many(writes, std::array{rest(local[done])}, std::array{rest(remote[done])})) return false;
+    ++done;
+  }
+  return writes || can_copy();
+}
+
 bool ShmChannel::fall_asleep() noexcept {
   self_.rest.store(kAsleep, std::memory_order_relaxed);
   return std::exchange(has_slept_, true);
@@ -90,9 +117,26 @@ void ShmChannel::wake_sleeper() noexcept {
   send(socket_.get(), &bell, 1, MSG_NOSIGNAL);
 }
 
-void ShmChannel::on_ready(uint32_t /*epoll_events*/) {
+ssize_t ShmChannel::read_bells() {
+  constexpr size_t kMostDescriptors = 256;
   std::array<char, 64> bells{};
-  const ssize_t received = recv(socket_.get(), bells.data(), bells.size(), 0);
+  if (!keeps_descriptors_) return recv(socket_.get(), bells.data(), bells.size(), 0);
+  Fd passed;
+  const ssize_t received = receive_byte(socket_, passed);
+  if (passed && descriptors_.size() < kMostDescriptors) descriptors_.push_back(std::move(passed));
+  return received;
+}
+
+Fd ShmChannel::take_descriptor() {
+  while (descriptors_.empty() && !ended_ && read_bells() > 0) shm_.mark_awake(*this);
+  if (descriptors_.empty()) return {};
+  Fd first = std::move(descriptors_.front());
+  descriptors_.erase(descriptors_.begin());
+  return first;
+}
+
+void ShmChannel::on_ready(uint32_t /*epoll_events*/) {
+  const ssize_t received = read_bells();
   if (received > 0 || (received < 0 && (errno == EAGAIN || errno == EINTR))) return shm_.mark_awake(*this);
   // A dead writer adds nothing, so a ring's worth is all there is.
   deliver(kRingBytes / kCacheLine);

@@ -1,6 +1,10 @@
 // One shm connection: a ring each way, and the socket beside them.
 #pragma once
 
+#include <sys/uio.h>
+
+#include <vector>
+
 #include "link/shm/ring.hpp"
 #include "link/shm/socket.hpp"
 #include "os/shared_memory.hpp"
@@ -31,6 +35,17 @@ class ShmChannel final : public Channel, Poller::Handler {
   }
 
   bool copy_from_peer(MutableBytes to, uint64_t address) override;
+
+  // For a worker and its target.
+  [[nodiscard]] bool same_user() const noexcept { return is_our_user(socket_); }
+  [[nodiscard]] bool can_copy();
+  // Reads or writes the peer's memory. Each local buffer is as long as its remote one.
+  [[nodiscard]] bool copy_many(bool writes, std::span<const iovec> local, std::span<const iovec> remote);
+  // A descriptor that is passed before a frame can be taken once that frame has come, if the receiver keeps
+  // them.
+  [[nodiscard]] bool pass_descriptor(const Fd& fd) const noexcept { return send_memory(socket_, fd); }
+  void keep_descriptors() noexcept { keeps_descriptors_ = true; }
+  Fd take_descriptor();
 
   [[nodiscard]] bool has_frame() const noexcept { return reader_.peek() != 0; }
 
@@ -71,6 +86,7 @@ class ShmChannel final : public Channel, Poller::Handler {
   void wake_sleeper() noexcept;
   void on_ready(uint32_t epoll_events) override;
   void end(int error);
+  ssize_t read_bells();
   [[nodiscard]] Layout& layout() const noexcept { return *reinterpret_cast<Layout*>(mapping_.data()); }
 
   SharedMapping mapping_;
@@ -83,6 +99,8 @@ class ShmChannel final : public Channel, Poller::Handler {
   Fd socket_;
   Poller::Watch watch_;
   std::unique_ptr<Dialling> dialling_;
+  std::vector<Fd> descriptors_;
+  bool keeps_descriptors_ = false;
   bool has_slept_ = false;
   bool ended_ = false;
   pid_t peer_pid_ = 0;  // 0 once we know that we cannot read its memory.

@@ -69,16 +69,38 @@ bool send_memory(const Fd& socket, const Fd& memory) noexcept {
   return sendmsg(socket.get(), &message.header, MSG_NOSIGNAL) == 1;
 }
 
-Fd receive_memory(const Fd& socket) {
-  MemoryMessage message;
+namespace {
+
+ssize_t receive_message(const Fd& socket, MemoryMessage& message, Fd& passed) {
   ssize_t received = 0;
-  Fd memory = Fd::adopt([&] {
+  passed = Fd::adopt([&] {
     received = recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC);
     const cmsghdr* rights = received > 0 ? CMSG_FIRSTHDR(&message.header) : nullptr;
     const bool has_one =
         rights != nullptr && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof(int));
     return has_one ? load<int>(CMSG_DATA(rights)) : -1;
   });
+  return received;
+}
+
+ucred credentials_of(const Fd& socket) noexcept {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 ? peer
+                                                                                : ucred{0, ~uid_t{0}, 0};
+}
+
+}  // namespace
+
+ssize_t receive_byte(const Fd& socket, Fd& passed) {
+  MemoryMessage message;
+  return receive_message(socket, message, passed);
+}
+
+Fd receive_memory(const Fd& socket) {
+  MemoryMessage message;
+  Fd memory;
+  const ssize_t received = receive_message(socket, message, memory);
   if (received < 0 && (errno == EAGAIN || errno == EINTR)) return {};
   if (received <= 0) throw Error(ECONNRESET, "the peer has gone");
   if (!memory && (message.header.msg_flags & MSG_CTRUNC) != 0) {
@@ -89,12 +111,10 @@ Fd receive_memory(const Fd& socket) {
   return memory;
 }
 
+bool is_our_user(const Fd& socket) noexcept { return credentials_of(socket).uid == geteuid(); }
+
 pid_t neighbour_pid(const Fd& socket) noexcept {
-  ucred peer{};
-  socklen_t length = sizeof peer;
-  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 && peer.uid == geteuid()
-             ? peer.pid
-             : 0;
+  return is_our_user(socket) ? credentials_of(socket).pid : 0;
 }
 
 }  // namespace rdmo::shm

@@ -32,6 +32,10 @@ Fd open_socket();
 // Empty if it has not come yet, and throws if it never will.
 Fd receive_memory(const Fd& socket);
 
+// Reads one byte, and the descriptor that came with it, if one did. Returns as recv.
+ssize_t receive_byte(const Fd& socket, Fd& passed);
+
+[[nodiscard]] bool is_our_user(const Fd& socket) noexcept;
 // The process at the other end, if it is our user's and we can name it; else 0.
 pid_t neighbour_pid(const Fd& socket) noexcept;
 

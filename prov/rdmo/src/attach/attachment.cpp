@@ -1,0 +1,242 @@
+#include "attach/attachment.hpp"
+
+#include <poll.h>
+#include <rdma/fi_errno.h>
+
+#include <map>
+#include <system_error>
+
+#include "os/allocator.hpp"
+#include "os/error.hpp"
+#include "os/log.hpp"
+#include "os/per_process.hpp"
+#include "os/random.hpp"
+
+namespace rdmo {
+namespace {
+
+// Another thread may take the event that a waiting one sleeps for.
+constexpr int kAnswerLookMs = 5;
+
+struct Attachments {
+  std::mutex mutex;
+  std::map<std::string, std::weak_ptr<Attachment>> by_worker;
+};
+
+}  // namespace
+
+std::shared_ptr<Attachment> Attachment::join(const Settings& settings) {
+  auto& attachments = per_process<Attachments>();
+  const std::lock_guard lock(attachments.mutex);
+  std::weak_ptr<Attachment>& known = attachments.by_worker[settings.worker];
+  if (auto attachment = known.lock(); attachment && attachment->alive()) return attachment;
+  const WorkerPlace place = WorkerPlace::parse(settings.worker, "FI_RDMO_WORKER");
+  auto attachment = std::make_shared<Attachment>(place.control_settings(settings));
+  attachment->connect(place);
+  known = attachment;
+  return attachment;
+}
+
+Attachment::Attachment(Settings settings) : settings_(std::move(settings)) {
+  if (!settings_.worker_secret_file.empty())
+    secret_ = SharedSecret::read(settings_.worker_secret_file, "FI_RDMO_WORKER_SECRET_FILE");
+}
+
+Attachment::~Attachment() {
+  if (session_) session_->end();
+}
+
+void Attachment::connect(const WorkerPlace& place) {
+  if (!place.local && !secret_.present())
+    throw Error(FI_EACCES, "a worker on a network needs FI_RDMO_WORKER_SECRET_FILE");
+  Address self;
+  if (!place.local) {
+    const NetAddress& worker = place.address.target;
+    self.target =
+        settings_.iface.empty() ? local_address_toward(worker) : local_address(settings_.iface, AF_UNSPEC);
+  }
+  self.secret = random_value<Secret>();
+  links_.open(open_links, self);
+  Lock lock(mutex_);
+  int error = ECONNREFUSED;
+  for (const auto& link : links_.links()) {
+    std::unique_ptr<Channel> channel = link->dial(place.address);
+    if (!channel) continue;
+    session_ = std::make_unique<Session>(links_, agenda_, std::move(channel), secret_);
+    const std::optional<control::Answer> answer = await(lock, 0);
+    if (session_->refusal != nullptr) throw Error(FI_EACCES, session_->refusal);
+    if (answer && answer->error != 0)
+      throw Error(answer->error, "it serves as many targets as its --max-targets allows");
+    attached_ = answer.has_value();
+    if (attached_) return;
+    error = session_->error();
+  }
+  throw Error(error, std::generic_category().message(error));
+}
+
+unsigned Attachment::progress(bool urgent) {
+  if (session_->channel() == nullptr) return 0;
+  const bool woken = urgent || !sleepers_.empty();
+  unsigned work = links_.look_around(coarse_now(), woken, false) + links_.progress();
+  if (!agenda_.outboxes.empty()) work += Outbox::pump_all(agenda_);
+  links_.flush();
+  if (!session_->alive()) {
+    if (attached_)
+      log_warn("the worker at %s has gone: one-sided requests are executed in this process",
+               settings_.worker.c_str());
+    session_->end();
+    ++work;
+  }
+  if (work != 0) {
+    for (const Waiter* waiter : sleepers_) waiter->ring();
+    sleepers_.clear();
+  }
+  return work;
+}
+
+bool Attachment::alive() {
+  const Lock lock(mutex_);
+  progress(true);
+  return session_->alive();
+}
+
+std::optional<control::Answer> Attachment::await(Lock& lock, uint64_t serial) {
+  const Instant deadline = now() + settings_.timeout;
+  for (bool armed = false;;) {
+    const bool idle = progress(true) == 0;
+    const std::optional<control::Answer> answer = session_->answers[serial];
+    const bool late = now() >= deadline;
+    if (answer || !session_->alive() || late) session_->answers.erase(serial);
+    if (answer || !session_->alive()) return answer;
+    if (late)
+      throw Error(FI_ETIMEDOUT,
+                  "the worker at " + settings_.worker + " has not answered within FI_RDMO_TIMEOUT");
+    if (idle && armed) {
+      pollfd watched{links_.fd(), POLLIN, 0};
+      lock.unlock();
+      poll(&watched, 1, kAnswerLookMs);
+      lock.lock();
+    }
+    armed = idle && !armed;
+    if (armed) links_.arm(kNever);
+  }
+}
+
+template <class Command>
+std::optional<control::Answer> Attachment::command(Lock& lock, Command frame) {
+  frame.serial = new_id();
+  session_->answers[frame.serial];
+  session_->outbox().send(frame);
+  return await(lock, frame.serial);
+}
+
+std::optional<NetAddress> Attachment::open_endpoint(control::OpenEndpoint frame) {
+  Lock lock(mutex_);
+  session_->mailboxes[frame.endpoint];
+  try {
+    const std::optional<control::Answer> answer = command(lock, frame);
+    if (answer && answer->error != 0)
+      throw Error(answer->error, "the worker could not serve another endpoint; its log says why");
+    return answer ? std::optional(answer->listens) : std::nullopt;
+  } catch (...) {
+    session_->mailboxes.erase(frame.endpoint);
+    session_->outbox().send(
+        control::Command{.type = control::Type::kCloseEndpoint, .object = frame.endpoint});
+    throw;
+  }
+}
+
+void Attachment::close_endpoint(uint64_t endpoint) noexcept {
+  Lock lock(mutex_);
+  session_->mailboxes.erase(endpoint);
+  try {
+    command(lock, control::Command{.type = control::Type::kCloseEndpoint, .object = endpoint});
+  } catch (const std::exception& error) {
+    log_warn("closing an endpoint: %s", error.what());
+  }
+}
+
+// Gives the worker what it needs to reach the memory without us, where we can.
+void Attachment::offer(control::Register& frame, Session::Lent& lent) {
+  if (shm::ShmChannel* neighbour = session_->neighbour()) {
+    const std::shared_ptr<const Allocation> allocation = allocation_holding(lent.memory);
+    if (!allocation || !neighbour->pass_descriptor(allocation->memory)) return;
+    frame.allocation = allocation->id;
+    frame.allocation_address = address_of(allocation->mapping.data());
+    frame.allocation_bytes = allocation->bytes;
+  } else if (Channel& channel = *session_->channel(); channel.traits().rdma && !lent.memory.empty()) {
+    // Appending to a region means reading its logs' headers.
+    lent.pin = channel.link().pin(
+        lent.memory, kPinTrusted | kPinRemoteRead | (lent.writable ? kPinRemoteWrite | kPinLocalWrite : 0));
+    frame.pinned = lent.pin ? 1 : 0;
+    frame.remote_key = lent.pin ? channel.share(*lent.pin) : 0;
+  }
+}
+
+void Attachment::lend(uint64_t domain, uint64_t id, const Region& region) {
+  Lock lock(mutex_);
+  if (session_->channel() == nullptr) return;
+  control::Register frame{.rights = region.rights,
+                          .domain = domain,
+                          .region = id,
+                          .key = region.key,
+                          .origin = region.origin,
+                          .address = address_of(region.base),
+                          .length = region.length};
+  try {
+    Session::Lent& lent = session_->lent[id];
+    lent = {{region.base, region.length}, (region.rights & kMayWrite) != 0, nullptr};
+    offer(frame, lent);
+    const std::optional<control::Answer> answer = command(lock, frame);
+    if (answer && answer->error != 0)
+      throw Error(answer->error, "the worker could not take another region; its log says why");
+    if (answer && answer->way == control::Way::kRelay && region.length != 0 &&
+        !std::exchange(relay_warned_, true)) {
+      log_warn(
+          "the worker cannot reach a region by itself, so requests to it need this process's progress; see "
+          "rdmo-worker(1)");
+    }
+  } catch (...) {
+    // Nobody has been given the key, and a worker that wakes up reads this right after the registration.
+    session_->lent.erase(id);
+    session_->outbox().send(control::Command{.type = control::Type::kRevoke, .object = id});
+    throw;
+  }
+}
+
+void Attachment::bind_counter(uint64_t region, uint64_t counter) {
+  Lock lock(mutex_);
+  command(lock, control::Command{.type = control::Type::kCount, .object = region, .value = counter});
+}
+
+void Attachment::revoke(uint64_t region) {
+  Lock lock(mutex_);
+  command(lock, control::Command{.type = control::Type::kRevoke, .object = region});
+  session_->lent.erase(region);
+}
+
+Attachment::Collected Attachment::collect(uint64_t endpoint, Mailbox& mail) {
+  const Lock lock(mutex_);
+  const unsigned work = progress(false);
+  const auto mailbox = session_->mailboxes.find(endpoint);
+  if (mailbox != session_->mailboxes.end() && !mailbox->second.empty()) std::swap(mail, mailbox->second);
+  if (!mail.completions.empty()) {
+    session_->outbox().send(control::Command{
+        .type = control::Type::kNoticeCredit, .object = endpoint, .value = mail.completions.size()});
+  }
+  return {work, session_->alive()};
+}
+
+void Attachment::arm(Waiter& waiter) {
+  const Lock lock(mutex_);
+  if (session_->channel() == nullptr) return;
+  if (std::ranges::find(sleepers_, &waiter) == sleepers_.end()) sleepers_.push_back(&waiter);
+  links_.arm(kNever);
+}
+
+void Attachment::forget(Waiter& waiter) noexcept {
+  const Lock lock(mutex_);
+  std::erase(sleepers_, &waiter);
+}
+
+}  // namespace rdmo

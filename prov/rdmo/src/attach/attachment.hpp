@@ -1,0 +1,71 @@
+// A process's one connection to its worker, which all of its domains share. Any thread may call it.
+#pragma once
+
+#include <mutex>
+
+#include "attach/session.hpp"
+#include "completion/waiter.hpp"
+#include "exec/region.hpp"
+
+namespace rdmo {
+
+// Commands block until the worker has answered or gone, and throw FI_ETIMEDOUT after FI_RDMO_TIMEOUT.
+// Once the worker has gone they do nothing.
+class Attachment final : ChannelSink, Immovable {
+ public:
+  // The process's attachment to the worker that the settings name. Throws an Error that says why there is
+  // none.
+  static std::shared_ptr<Attachment> join(const Settings& settings);
+
+  explicit Attachment(Settings settings);
+  ~Attachment();
+
+  [[nodiscard]] bool alive();
+  // For a domain, an endpoint, a region or a counter.
+  uint64_t new_id() noexcept { return ++ids_; }
+
+  // Where the worker listens for the endpoint, or nothing if it has gone.
+  std::optional<NetAddress> open_endpoint(control::OpenEndpoint command);
+  void close_endpoint(uint64_t endpoint) noexcept;
+
+  void lend(uint64_t domain, uint64_t id, const Region& region);
+  void bind_counter(uint64_t region, uint64_t counter);
+  // On return the worker does not touch the region.
+  void revoke(uint64_t region);
+
+  // Makes progress, and swaps the endpoint's mail into the empty `mail`.
+  struct Collected {
+    unsigned work;
+    bool alive;
+  };
+  Collected collect(uint64_t endpoint, Mailbox& mail);
+
+  // As Progressor's, but the caller makes the progress that has to follow arm.
+  void arm(Waiter& waiter);
+  void forget(Waiter& waiter) noexcept;
+  [[nodiscard]] int fd() const noexcept { return links_.fd(); }
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  void on_accepted(std::unique_ptr<Channel> /*channel*/) override {}
+  void connect(const WorkerPlace& place);
+  unsigned progress(bool urgent);
+  std::optional<control::Answer> await(Lock& lock, uint64_t serial);
+  template <class Command>
+  std::optional<control::Answer> command(Lock& lock, Command frame);
+  void offer(control::Register& command, Session::Lent& lent);
+
+  const Settings settings_;
+  SharedSecret secret_;
+  std::atomic<uint64_t> ids_ = 0;
+  std::mutex mutex_;
+  Agenda agenda_;
+  LinkSet links_{settings_, *this};
+  std::unique_ptr<Session> session_;
+  std::vector<Waiter*> sleepers_;
+  bool attached_ = false;
+  bool relay_warned_ = false;
+};
+
+}  // namespace rdmo

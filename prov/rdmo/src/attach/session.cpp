@@ -1,0 +1,105 @@
+#include "attach/session.hpp"
+
+#include "exec/memory.hpp"
+#include "exec/region.hpp"
+#include "os/random.hpp"
+
+namespace rdmo {
+
+using control::Type;
+
+Session::Session(LinkSet& links, Agenda& agenda, std::unique_ptr<Channel> channel, const SharedSecret& secret)
+    : ControlChannel(links, agenda, std::move(channel)),
+      secret_(secret),
+      nonce_(random_value<control::Nonce>()) {
+  answers[0];
+  outbox().send(control::Handshake{.type = Type::kHello, .has_secret = secret_.present(), .nonce = nonce_});
+}
+
+void Session::end() noexcept {
+  hang_up();
+  lent.clear();
+}
+
+bool Session::on_control(Bytes frame) {
+  if (!trusted_) return on_challenge(frame);
+  const auto type = load<Type>(frame.data());
+  if (type == Type::kLoad || type == Type::kStore) return on_relay(frame);
+  if (type != Type::kAnswer) return on_notice(frame);
+  control::Answer answer;
+  if (!parse_whole(frame, answer)) return false;
+  if (const auto awaited = answers.find(answer.serial); awaited != answers.end()) awaited->second = answer;
+  return true;
+}
+
+// We are about to lend our memory, so the worker proves itself first.
+bool Session::on_challenge(Bytes frame) {
+  using Prover = SharedSecret::Prover;
+  control::Handshake challenge{};
+  if (!parse_whole(frame, challenge) || challenge.type != Type::kChallenge ||
+      challenge.version != control::kVersion) {
+    refusal = "it speaks another version of the protocol";
+  } else if ((challenge.has_secret != 0) != secret_.present()) {
+    refusal = secret_.present() ? "it has no secret, and FI_RDMO_WORKER_SECRET_FILE is set"
+                                : "it needs FI_RDMO_WORKER_SECRET_FILE";
+  } else if (secret_.present() &&
+             !secret_.proves(challenge.proof, Prover::kWorker, nonce_, challenge.nonce)) {
+    refusal = "its secret is not the one in FI_RDMO_WORKER_SECRET_FILE";
+  } else if (!secret_.present() && (neighbour() == nullptr || !neighbour()->same_user())) {
+    refusal = "it runs as another user, which needs FI_RDMO_WORKER_SECRET_FILE";
+  }
+  if (refusal != nullptr) return false;
+  trusted_ = true;
+  channel()->admit();
+  outbox().send(control::Handshake{.type = Type::kProof,
+                                   .proof = secret_.prove(Prover::kTarget, nonce_, challenge.nonce)});
+  return true;
+}
+
+// A notice for an endpoint that has closed is dropped.
+bool Session::on_notice(Bytes frame) {
+  control::CompletionNotice completion;
+  control::TallyNotice tally;
+  if (parse_whole(frame, completion) && completion.type == Type::kCompletion) {
+    const auto mailbox = mailboxes.find(completion.endpoint);
+    if (mailbox == mailboxes.end()) return true;
+    mailbox->second.completions.push_back(completion);
+    return mailbox->second.completions.size() <= control::kNoticeWindow;
+  }
+  if (!parse_whole(frame, tally) || tally.type != Type::kTally) return false;
+  if (const auto mailbox = mailboxes.find(tally.endpoint); mailbox != mailboxes.end()) {
+    mailbox->second.tallies[tally.counter] += tally.count;
+  }
+  return true;
+}
+
+bool Session::on_relay(Bytes frame) {
+  control::Relay relay{};
+  if (!take(frame, relay) || relay.length > kSegmentBytes) return false;
+  const bool stores = relay.type == Type::kStore;
+  if (frame.size() != (stores ? relay.length : 0)) return false;
+  const auto found = lent.find(relay.region);
+  const bool allowed = found != lent.end() && (found->second.writable || !stores) &&
+                       within(relay.address - address_of(found->second.memory.data()), relay.length,
+                              found->second.memory.size());
+  std::byte* at = pointer_at(relay.address);
+  const bool by_words = (relay.address | relay.length) % sizeof(uint64_t) == 0;
+  if (allowed && stores && by_words && relay.length == sizeof(uint64_t)) {
+    LocalMemory::publish_word(at, load<uint64_t>(frame.data()));
+  } else if (allowed && stores) {
+    LocalMemory::write(at, frame);
+  }
+  iovec loaded{at, allowed && !stores ? relay.length : 0};
+  // A log's header, whose head a consumer may be storing.
+  std::array<uint64_t, 32> words{};
+  if (by_words && loaded.iov_len <= sizeof words) {
+    for (size_t i = 0; i < loaded.iov_len / sizeof(uint64_t); ++i)
+      words[i] = LocalMemory::load_word(at + i * sizeof(uint64_t));
+    loaded.iov_base = words.data();
+  }
+  outbox().send(bytes_of(control::Relay{.type = Type::kRelayed, .length = allowed ? relay.length : 0}),
+                {&loaded, 1, loaded.iov_len});
+  return true;
+}
+
+}  // namespace rdmo

@@ -1,0 +1,57 @@
+// The target's end of one connection to a worker. Attachment's mutex covers it.
+#pragma once
+
+#include <unordered_map>
+
+#include "proto/control_channel.hpp"
+#include "wire/keys.hpp"
+
+namespace rdmo {
+
+// What the worker has reported for one endpoint, until that endpoint next makes progress.
+struct Mailbox {
+  std::vector<control::CompletionNotice> completions;
+  std::unordered_map<uint64_t, uint64_t> tallies;
+
+  [[nodiscard]] bool empty() const noexcept { return completions.empty() && tallies.empty(); }
+};
+
+class Session final : public ControlChannel {
+ public:
+  // A region that the worker may touch.
+  struct Lent {
+    MutableBytes memory;
+    bool writable = false;
+    std::unique_ptr<Pin> pin;
+  };
+
+  Session(LinkSet& links, Agenda& agenda, std::unique_ptr<Channel> channel, const SharedSecret& secret);
+
+  using ControlChannel::channel;
+  using ControlChannel::fail;
+  using ControlChannel::neighbour;
+  using ControlChannel::outbox;
+
+  // On return a worker on another host can touch nothing. One on this host has seen us go, or has gone
+  // itself.
+  void end() noexcept;
+
+  // Why the handshake failed, if the worker was there.
+  const char* refusal = nullptr;
+  // For each command that somebody waits for. The handshake's is 0.
+  std::unordered_map<uint64_t, std::optional<control::Answer>> answers;
+  std::unordered_map<uint64_t, Lent> lent;
+  std::unordered_map<uint64_t, Mailbox> mailboxes;
+
+ private:
+  bool on_control(Bytes frame) override;
+  bool on_challenge(Bytes frame);
+  bool on_notice(Bytes frame);
+  bool on_relay(Bytes frame);
+
+  const SharedSecret& secret_;
+  const control::Nonce nonce_;
+  bool trusted_ = false;
+};
+
+}  // namespace rdmo

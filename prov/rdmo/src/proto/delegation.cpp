@@ -1,0 +1,111 @@
+#include "proto/delegation.hpp"
+
+#include "os/log.hpp"
+#include "proto/initiator.hpp"
+
+namespace rdmo {
+
+Fault Delegation::reach(Peer& peer) {
+  if (peer.serving == Serving::kWorker) {
+    if (!peer.worker) {
+      peer.worker = port_.peers.with_address(peer.worker_address);
+      peer.worker->principal = &peer;
+    }
+    if (!connections_.reach(*peer.worker)) return {};
+    orphan(peer);
+  }
+  return connections_.reach(peer);
+}
+
+void Delegation::tell(const RouteFrame& route) {
+  route_ = route;
+  for (Connection& connection : connections_.all()) {
+    if (connection.state == Connection::State::kOpen) connection.outbox.send(route);
+  }
+}
+
+void Delegation::on_open(Connection& connection) {
+  connection.peer->reached = true;
+  if (route_) connection.outbox.send(*route_);
+}
+
+void Delegation::settle(Peer& peer, Serving serving) {
+  peer.serving = serving;
+  peer.worker_has_gone = false;
+  peer.orphan_hook.unlink();
+  peer.forget_worker();
+  if (peer.waiting == 0) return;
+  if (const Fault fault = reach(peer)) initiator_.fail_waiting(peer, fault);
+}
+
+void Delegation::orphan(Peer& peer) {
+  if (std::exchange(peer.serving, Serving::kOrphaned) == Serving::kOrphaned) return;
+  peer.orphaned_until = now() + port_.settings.timeout;
+  orphans_.push_back(peer);
+  port_.agenda.due = true;
+}
+
+void Delegation::on_route(Connection& connection, const RouteFrame& route) {
+  Peer& peer = *connection.peer;
+  const bool none = route.worker == NetAddress{};
+  if (Peer* principal = peer.principal) {
+    // The worker is draining. It exits once we have had our answers and hung up.
+    if (!none || connection.leaving_hook.is_linked()) return;
+    orphan(*principal);
+    leaving_.push_back(connection);
+    port_.agenda.due = true;
+  } else if (none && peer.worker && peer.worker->route != nullptr) {
+    // Its last answers, and the failures of the rest, come before anything that we send to the target.
+    peer.worker_has_gone = true;
+  } else if (none) {
+    settle(peer, Serving::kItself);
+  } else if (peer.serving == Serving::kUnknown) {
+    peer.worker_address = Address::named(route.worker);
+    peer.worker_address.secret = route.secret;
+    settle(peer, Serving::kWorker);
+  }
+}
+
+void Delegation::on_no_route(Peer& peer, Fault fault) {
+  if (Peer* principal = peer.principal) return on_worker_gone(*principal, peer, fault);
+  // The next process on that service may have another worker.
+  if (peer.address.is_named() && peer.route == nullptr) settle(peer, Serving::kUnknown);
+}
+
+void Delegation::on_worker_gone(Peer& peer, Peer& worker, Fault fault) {
+  const PeerRef keep(&peer);
+  const bool was_open = std::exchange(worker.reached, false);
+  // What waited behind a lost request fails with it, so that no stream has a gap. A drain loses none.
+  if (was_open && peer.serving == Serving::kWorker) initiator_.fail_requests(peer, fault);
+  if (peer.worker_has_gone) return settle(peer, Serving::kItself);
+  if (!was_open) orphan(peer);
+  if (peer.waiting == 0 && !peer.inject_waits) return;
+  if (const Fault unreachable = connections_.reach(peer)) initiator_.fail_waiting(peer, unreachable);
+}
+
+unsigned Delegation::pump() {
+  unsigned work = 0;
+  for (auto next = leaving_.begin(); next != leaving_.end();) {
+    Connection& connection = *next++;
+    if (!connection.ops.empty()) continue;
+    connection.leaving_hook.unlink();
+    port_.close(connection, ECONNRESET);
+    ++work;
+  }
+  for (const Instant time = coarse_now(); !orphans_.empty() && orphans_.front().orphaned_until <= time;
+       ++work) {
+    const PeerRef peer(&orphans_.front());
+    peer->orphan_hook.unlink();
+    peer->serving = Serving::kWorker;
+    if (peer->dial != nullptr) {
+      orphan(*peer);  // The target is merely slow to answer.
+    } else if (peer->route != nullptr) {
+      log_warn("no link reaches the worker at %s, which its target still has",
+               peer->worker_address.target.to_string().c_str());
+      initiator_.fail_requests(*peer, {Reason::kUnreachable});
+    }
+  }
+  return work;
+}
+
+}  // namespace rdmo

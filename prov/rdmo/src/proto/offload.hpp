@@ -1,0 +1,32 @@
+// What a worker adds to an engine that serves for another process's endpoint.
+#pragma once
+
+#include <optional>
+
+#include "exec/executor.hpp"
+#include "wire/address.hpp"
+
+namespace rdmo {
+
+class Connection;
+
+class Offload {
+ public:
+  // Must this request go through plan and submit? Its memory is not mapped here, or it has to wait for the
+  // target.
+  [[nodiscard]] virtual bool diverts(const Access& access) const noexcept = 0;
+
+  // As Executor::plan, but empty while it cannot tell. A fault is final, and has stopped the request's strict
+  // logs. `asked` is 0 at a request's first call, and ours to keep between them.
+  virtual std::optional<Verdict> plan(const Access& access, Stopped& stopped, uint64_t& asked) = 0;
+  // Takes over what has just been planned, and answers the initiator once it is visible.
+  virtual void submit(Connection& connection, const Access& access, Bytes data) = 0;
+
+  // In place of the engine's own queue and counters.
+  virtual void announce(const Address& initiator, const Access& access) = 0;
+
+ protected:
+  ~Offload() = default;
+};
+
+}  // namespace rdmo

@@ -1,0 +1,134 @@
+// The frames between a target's process and its worker. See docs/formats.md.
+#pragma once
+
+#include "wire/address.hpp"
+
+namespace rdmo::control {
+
+inline constexpr uint16_t kVersion = 1;
+// Completions that a worker may have sent to one endpoint and not had back as credit.
+inline constexpr uint32_t kNoticeWindow = 1024;
+// Commands and relayed accesses that may be unanswered.
+inline constexpr size_t kMaxUnanswered = 4096;
+
+enum class Type : uint8_t {
+  kHello = 64,
+  kChallenge,
+  kProof,
+  kAnswer,
+  kOpenEndpoint,
+  kCloseEndpoint,
+  kRegister,
+  kCount,
+  kRevoke,
+  kNoticeCredit,
+  kCompletion,
+  kTally,
+  kLoad,
+  kStore,
+  kRelayed,
+};
+
+using Nonce = std::array<uint8_t, 16>;
+using Mac = std::array<uint8_t, 32>;
+
+// kHello has the target's nonce, kChallenge the worker's nonce and proof, kProof the target's proof.
+// kAnswer with serial 0 ends the handshake.
+struct Handshake {
+  Type type;
+  uint8_t has_secret = 0;
+  uint16_t version = kVersion;
+  Nonce nonce{};
+  Mac proof{};
+};
+
+// How the worker reaches a region.
+enum class Way : uint8_t { kMapped, kCma, kRdma, kRelay };
+
+// The target numbers its commands, and its domains, endpoints, regions and counters, from 1.
+struct Answer {
+  Type type = Type::kAnswer;
+  Way way = Way::kRelay;
+  NetAddress listens{};  // Of kOpenEndpoint.
+  int32_t error = 0;     // A positive libfabric error.
+  uint64_t serial = 0;
+};
+
+struct OpenEndpoint {
+  Type type = Type::kOpenEndpoint;
+  uint8_t counts_reads = 0;
+  uint8_t counts_writes = 0;
+  uint8_t link_count = 0;
+  // A worker on the same host listens as the target does.
+  std::array<uint8_t, 8> links{};
+  std::array<char, 18> iface{};
+  NetAddress where{};
+  Secret secret{};
+  uint64_t serial = 0;
+  uint64_t domain = 0;
+  uint64_t endpoint = 0;
+};
+
+struct Register {
+  Type type = Type::kRegister;
+  uint8_t rights = 0;
+  uint8_t pinned = 0;
+  std::array<uint8_t, 5> unused{};
+  uint64_t serial = 0;
+  uint64_t domain = 0;
+  uint64_t region = 0;
+  uint64_t key = 0;
+  uint64_t origin = 0;
+  uint64_t address = 0;
+  uint64_t length = 0;
+  uint64_t remote_key = 0;
+  // Not 0 if the region lies in an allocation, whose descriptor was passed before this frame.
+  uint64_t allocation = 0;
+  uint64_t allocation_address = 0;
+  uint64_t allocation_bytes = 0;
+};
+
+// kCloseEndpoint, kRevoke, kCount (`value` is a counter to bind to the region) and kNoticeCredit, which has
+// no answer.
+struct Command {
+  Type type;
+  std::array<uint8_t, 7> unused{};
+  uint64_t serial = 0;
+  uint64_t object = 0;
+  uint64_t value = 0;
+};
+
+// Remote CQ data for an endpoint's receive queue.
+struct CompletionNotice {
+  Type type = Type::kCompletion;
+  std::array<uint8_t, 7> unused{};
+  uint64_t endpoint = 0;
+  uint64_t flags = 0;
+  uint64_t length = 0;
+  uint64_t data = 0;
+  Address initiator{};
+};
+
+// The numbers of an endpoint's own counters, which no region's counter has.
+inline constexpr uint64_t kRemoteReads = UINT64_MAX;
+inline constexpr uint64_t kRemoteWrites = UINT64_MAX - 1;
+
+struct TallyNotice {
+  Type type = Type::kTally;
+  std::array<uint8_t, 7> unused{};
+  uint64_t endpoint = 0;
+  uint64_t counter = 0;
+  uint64_t count = 0;
+};
+
+// kLoad, or kStore and the data: the target touches its memory for a worker that cannot. Answers come in
+// order: kRelayed, with `length` 0 if it was refused, and a load's data.
+struct Relay {
+  Type type;
+  std::array<uint8_t, 3> unused{};
+  uint32_t length = 0;
+  uint64_t region = 0;
+  uint64_t address = 0;
+};
+
+}  // namespace rdmo::control

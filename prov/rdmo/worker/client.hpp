@@ -1,0 +1,43 @@
+// The worker's end of a connection from a target: it admits the target, and takes its commands.
+#pragma once
+
+#include <variant>
+
+#include "proto/control_channel.hpp"
+#include "worker/tenant.hpp"
+
+namespace rdmo::worker {
+
+class Client final : public ControlChannel {
+ public:
+  Client(Premises& premises, LinkSet& links, Agenda& agenda, std::unique_ptr<Channel> channel);
+  ~Client();
+
+  // Commands open and close engines, so they wait for this, outside any round of progress.
+  // `may_admit` says whether there is room for another target.
+  unsigned serve(bool may_admit);
+  void dismiss() noexcept { fail(ECONNRESET); }
+
+  // Null until it is admitted.
+  [[nodiscard]] Tenant* tenant() const noexcept { return tenant_.get(); }
+  [[nodiscard]] bool gone() const noexcept { return channel() == nullptr && (!tenant_ || tenant_->empty()); }
+
+ private:
+  enum class Stage : uint8_t { kNew, kChallenged, kProved, kAnswered };
+  using Command = std::variant<control::OpenEndpoint, control::Register, control::Command>;
+
+  bool on_control(Bytes frame) override;
+  bool on_handshake(Bytes frame);
+  void admit(bool may_admit);
+  void run(const Command& command);
+  void run_simple(const control::Command& command);
+
+  Premises& premises_;
+  Stage stage_ = Stage::kNew;
+  control::Nonce targets_nonce_{};
+  const control::Nonce nonce_;
+  std::deque<Command> commands_;
+  std::unique_ptr<Tenant> tenant_;
+};
+
+}  // namespace rdmo::worker

@@ -1,0 +1,55 @@
+// Reaches a target's far memory, each region by its way: CMA, one-sided operations, or a relay through the
+// target.
+#pragma once
+
+#include <deque>
+#include <list>
+
+#include "proto/outbox.hpp"
+#include "worker/far_memory.hpp"
+
+namespace rdmo::worker {
+
+class HostMemory final : public FarMemory, Immovable {
+ public:
+  HostMemory(Outbox& to_target, Counts& counts) : to_target_(to_target), counts_(counts) {}
+
+  void start(Transfer& transfer) override;
+
+  // False if it answers nothing that we asked.
+  [[nodiscard]] bool on_relayed(Bytes frame);
+  // The channel has been destroyed. Every transfer fails.
+  void on_lost() noexcept;
+
+ private:
+  struct Job final : RdmaJob {
+    Job(HostMemory& memory, Transfer& whole, const Transfer::Move& part)
+        : owner(memory), transfer(whole), move(part) {}
+    void on_end(End end) override;
+
+    HostMemory& owner;
+    Transfer& transfer;
+    Transfer::Move move;
+    std::list<Job>::iterator place;
+  };
+
+  struct Relayed {
+    Transfer* transfer;
+    Transfer::Move move;
+  };
+
+  void copy(Transfer& transfer);
+  void start_job(Transfer& transfer, const Transfer::Move& move);
+  void relay(Transfer& transfer, const Transfer::Move& move);
+  void send_relays();
+
+  Outbox& to_target_;
+  Counts& counts_;
+  std::vector<iovec> local_;
+  std::vector<iovec> remote_;
+  std::list<Job> jobs_;
+  std::deque<Relayed> relayed_;
+  size_t relays_sent_ = 0;  // The first of those.
+};
+
+}  // namespace rdmo::worker

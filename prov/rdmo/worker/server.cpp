@@ -1,0 +1,152 @@
+#include "worker/server.hpp"
+
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <cinttypes>
+#include <cstdio>
+#include <thread>
+
+#include "os/log.hpp"
+
+namespace rdmo::worker {
+namespace {
+
+// Connections that have not proved themselves. Past this the oldest is dropped.
+constexpr size_t kMaxUnproved = 1024;
+// An idle round is well under a microsecond. A worker that shares its core lets the others in.
+constexpr unsigned kIdleRoundsPerYield = 64;
+
+}  // namespace
+
+Server::Server(const Options& options, const sigset_t& signals)
+    : options_(options),
+      control_settings_(options.place.control_settings(options.settings)),
+      signals_(Fd::open("signalfd", [&] { return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK); })) {
+  Address self = options.place.address;
+  links_.open(open_links, self);
+  premises_.host = self.target;
+  signal_watch_.start(links_.poller(), signals_.get(), EPOLLIN, *this);
+  waiter_.add(*this);
+}
+
+// Transfers in flight are failed first, since their requests belong to the proxies.
+Server::~Server() {
+  for (Client& client : clients_) client.dismiss();
+  for (const Instant limit = now() + std::chrono::milliseconds(200); !clients_.empty() && now() < limit;) {
+    serve_clients();
+    waiter_.progress();
+  }
+  clients_.clear();
+  waiter_.remove(*this);
+}
+
+std::string Server::address() const {
+  return options_.place.local ? options_.listen : premises_.host.to_string();
+}
+
+void Server::on_accepted(std::unique_ptr<Channel> channel) {
+  const auto unproved = [](const Client& client) { return client.alive() && client.tenant() == nullptr; };
+  if (static_cast<size_t>(std::ranges::count_if(clients_, unproved)) >= kMaxUnproved)
+    std::ranges::find_if(clients_, unproved)->dismiss();
+  clients_.emplace_back(premises_, links_, agenda_, std::move(channel));
+}
+
+void Server::on_ready(uint32_t /*epoll_events*/) {
+  for (signalfd_siginfo signal{}; read(signals_.get(), &signal, sizeof signal) == sizeof signal;) {
+    if (signal.ssi_signo == SIGUSR1) {
+      print_counts();
+    } else if (std::exchange(stop_asked_, true)) {
+      stop_at_ = now();  // A second one does not wait.
+    }
+  }
+}
+
+void Server::print_counts() const {
+  size_t targets = 0;
+  size_t endpoints = 0;
+  size_t regions = 0;
+  for (const Client& client : clients_) {
+    if (client.tenant() == nullptr) continue;
+    ++targets;
+    endpoints += client.tenant()->endpoints();
+    regions += client.tenant()->regions();
+  }
+  const Counts& counts = premises_.counts;
+  (void)std::fprintf(stderr,
+                     "rdmo-worker stats: targets=%zu endpoints=%zu regions=%zu requests=%" PRIu64
+                     " batches=%" PRIu64 " header_reads=%" PRIu64 " cma_bytes=%" PRIu64 " rdma_bytes=%" PRIu64
+                     " relay_bytes=%" PRIu64 "\n",
+                     targets, endpoints, regions, counts.requests, counts.batches, counts.header_reads,
+                     counts.cma_bytes, counts.rdma_bytes, counts.relay_bytes);
+}
+
+unsigned Server::progress() {
+  unsigned work = links_.look_around(coarse_now(), armed_, false) + links_.progress();
+  for (const Client& client : clients_) work += client.tenant() != nullptr ? client.tenant()->pump() : 0;
+  if (!agenda_.outboxes.empty()) work += Outbox::pump_all(agenda_);
+  links_.flush();
+  if (work != 0) armed_ = false;
+  return work;
+}
+
+bool Server::arm(Waiter& /*waiter*/) {
+  Instant deadline = stop_at_;
+  for (const Client& client : clients_) {
+    if (client.tenant() != nullptr) deadline = std::min(deadline, client.tenant()->deadline());
+  }
+  armed_ = true;
+  links_.arm(deadline);
+  return progress() == 0;
+}
+
+unsigned Server::serve_clients() {
+  auto targets = static_cast<size_t>(
+      std::ranges::count_if(clients_, [](const Client& client) { return client.tenant() != nullptr; }));
+  unsigned work = 0;
+  for (Client& client : clients_) {
+    const bool was_target = client.tenant() != nullptr;
+    work += client.serve(targets < options_.max_targets);
+    if (!was_target && client.tenant() != nullptr) ++targets;
+  }
+  clients_.remove_if([](const Client& client) { return client.gone(); });
+  if (stop_asked_ && !std::exchange(premises_.draining, true)) {
+    stop_at_ = std::min(stop_at_, now() + options_.drain);
+    for (const Client& client : clients_) {
+      if (client.tenant() != nullptr) client.tenant()->drain();
+    }
+    ++work;
+  }
+  return work;
+}
+
+bool Server::drained() const {
+  const auto busy = [](const Client& client) {
+    return client.tenant() != nullptr && (client.tenant()->has_initiators() || !client.tenant()->empty());
+  };
+  return premises_.draining && (now() >= stop_at_ || std::ranges::none_of(clients_, busy));
+}
+
+void Server::run() {
+  Instant sleep_at = kNever;
+  for (unsigned idle_rounds = 0; !drained();) {
+    try {
+      if (waiter_.progress() + serve_clients() != 0) {
+        idle_rounds = 0;
+        sleep_at = kNever;
+      } else if (++idle_rounds % kIdleRoundsPerYield == 0) {
+        const Instant time = now();
+        sleep_at = std::min(sleep_at, time + options_.spin);
+        if (time < sleep_at) {
+          std::this_thread::yield();
+        } else if (waiter_.arm()) {
+          waiter_.sleep(kNever);
+        }
+      }
+    } catch (const std::exception& error) {
+      log_warn("%s", error.what());
+    }
+  }
+}
+
+}  // namespace rdmo::worker

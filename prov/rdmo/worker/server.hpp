@@ -1,0 +1,48 @@
+// The worker's one thread: it accepts targets, and drives their proxies until it is told to stop.
+#pragma once
+
+#include <csignal>
+
+#include "worker/client.hpp"
+
+namespace rdmo::worker {
+
+class Server final : ChannelSink, Progressor, Poller::Handler, Immovable {
+ public:
+  // Listens. SIGTERM, SIGINT and SIGUSR1 are blocked.
+  Server(const Options& options, const sigset_t& signals);
+  ~Server();
+
+  // As --listen, with the port that was chosen.
+  [[nodiscard]] std::string address() const;
+  // Returns once it has drained.
+  void run();
+  void print_counts() const;
+
+ private:
+  void on_accepted(std::unique_ptr<Channel> channel) override;
+  void on_ready(uint32_t epoll_events) override;
+  unsigned progress() override;
+  bool arm(Waiter& waiter) override;
+  void forget(Waiter& /*waiter*/) noexcept override {}
+  [[nodiscard]] int fd() const noexcept override { return links_.fd(); }
+
+  unsigned serve_clients();
+  [[nodiscard]] bool drained() const;
+
+  const Options& options_;
+  const Settings control_settings_;
+  DomainLock lock_{false};
+  Waiter waiter_{lock_, true};
+  Premises premises_{options_, waiter_, {}, {}};
+  Agenda agenda_;
+  LinkSet links_{control_settings_, *this};
+  Fd signals_;
+  Poller::Watch signal_watch_;
+  bool armed_ = false;
+  bool stop_asked_ = false;
+  Instant stop_at_ = kNever;
+  std::list<Client> clients_;
+};
+
+}  // namespace rdmo::worker

@@ -1,0 +1,187 @@
+#include "worker/tenant.hpp"
+
+#include <rdma/fi_errno.h>
+
+#include "os/error.hpp"
+#include "os/log.hpp"
+
+namespace rdmo::worker {
+namespace {
+
+// For a closed endpoint's last answers to leave.
+constexpr Instant kClosingGrace = std::chrono::seconds(5);
+constexpr Instant kClosingLook = std::chrono::milliseconds(10);
+
+// A proxy for a neighbour listens as that does, so whoever reaches the one reaches the other.
+Settings settings_like_target(Settings settings, const control::OpenEndpoint& command) {
+  settings.links.clear();
+  for (size_t i = 0; i < std::min<size_t>(command.link_count, command.links.size()); ++i) {
+    const auto kind = static_cast<LinkKind>(command.links[i]);
+    if (command.links[i] < kLinkKinds && std::ranges::find(settings.links, kind) == settings.links.end())
+      settings.links.push_back(kind);
+  }
+  settings.iface.assign(command.iface.data(), strnlen(command.iface.data(), command.iface.size()));
+  return settings;
+}
+
+// Expired entries are swept each time that the map has doubled.
+void forget_expired(auto& map, auto expired) {
+  if (std::has_single_bit(map.size())) std::erase_if(map, expired);
+}
+
+}  // namespace
+
+Tenant::Tenant(Premises& premises, Outbox& to_target)
+    : premises_(premises),
+      to_target_(to_target),
+      memory_(to_target, premises.counts),
+      executor_(memory_, premises.options.settings.staging_limit_bytes, premises.counts) {}
+
+Tenant::~Tenant() {
+  for (auto& entry : endpoints_) premises_.waiter.remove(entry.second.proxy->engine());
+  for (Closing& closing : closing_) premises_.waiter.remove(closing.endpoint.proxy->engine());
+}
+
+std::shared_ptr<RegionTable> Tenant::table_for(uint64_t domain) {
+  if (const auto found = tables_.find(domain); found != tables_.end() && !found->second.expired())
+    return found->second.lock();
+  forget_expired(tables_, [](const auto& entry) { return entry.second.expired(); });
+  auto table = std::make_shared<RegionTable>();
+  tables_[domain] = table;
+  return table;
+}
+
+NetAddress Tenant::open_endpoint(const control::OpenEndpoint& command) {
+  const Options& options = premises_.options;
+  if (endpoints_.size() >= options.max_endpoints)
+    throw Error(FI_ENOSPC, "a target has reached --max-endpoints");
+  if (endpoints_.contains(command.endpoint) || command.secret == Secret{})
+    throw Error(FI_EINVAL, "a malformed endpoint");
+  Settings settings =
+      options.place.local ? settings_like_target(options.settings, command) : options.settings;
+  settings.stats = false;
+  Address self;
+  self.target.ip = options.place.local ? command.where.ip : premises_.host.ip;
+  self.secret = command.secret;
+  Endpoint endpoint{table_for(command.domain), nullptr};
+  endpoint.proxy = std::make_unique<Proxy>(Proxy::Context{executor_, to_target_, premises_.counts}, command,
+                                           std::move(settings), *endpoint.table, open_links, self);
+  Engine& engine = endpoints_.emplace(command.endpoint, std::move(endpoint)).first->second.proxy->engine();
+  premises_.waiter.add(engine);
+  if (premises_.draining) engine.send_away();
+  return self.target;
+}
+
+void Tenant::close_endpoint(uint64_t id, uint64_t serial) {
+  auto entry = endpoints_.extract(id);
+  if (!entry) return answer(serial);
+  entry.mapped().proxy->engine().stop_serving();
+  closing_.push_back({std::move(entry.mapped()), serial, executor_.mark(), now() + kClosingGrace});
+}
+
+bool Tenant::map(LentRegion& region, const control::Register& command, const Fd& memory) {
+  const uint64_t offset = command.address - command.allocation_address;
+  if (!memory || !within(offset, command.length, command.allocation_bytes)) return false;
+  forget_expired(mappings_, [](const auto& entry) { return entry.second.first.expired(); });
+  auto& [known, bytes] = mappings_[command.allocation];
+  region.mapping = known.lock();
+  if (!region.mapping) {
+    region.mapping = std::make_shared<const SharedMapping>(memory, command.allocation_bytes);
+    known = region.mapping;
+    bytes = command.allocation_bytes;
+  }
+  if (bytes != command.allocation_bytes) throw Error(FI_EINVAL, "an allocation has changed its size");
+  region.base = region.mapping->data() + offset;
+  region.length = command.length;
+  return true;
+}
+
+control::Way Tenant::add_region(const control::Register& command, shm::ShmChannel* neighbour) {
+  const Fd memory = neighbour != nullptr && command.allocation != 0 ? neighbour->take_descriptor() : Fd();
+  if (regions_.size() >= premises_.options.max_regions)
+    throw Error(FI_ENOSPC, "a target has reached --max-regions");
+  const bool sound =
+      command.rights != 0 && command.rights <= (kMayRead | kMayWrite) && command.address < kFarBit;
+  if (!sound || regions_.contains(command.region)) throw Error(FI_EINVAL, "a malformed region");
+  Held held{table_for(command.domain), std::make_unique<LentRegion>()};
+  LentRegion& region = *held.region;
+  region.id = command.region;
+  region.key = command.key;
+  region.origin = command.origin;
+  region.rights = command.rights;
+  region.remote_key = command.remote_key;
+  if (map(region, command, memory)) {
+    region.way = control::Way::kMapped;
+  } else {
+    // Some programs register the whole address space, most of which no process can have.
+    region.base = pointer_at(command.address | kFarBit);
+    region.length = std::min(command.length, kFarBit - 1 - command.address);
+    // CMA goes to the process that the kernel says is at the other end, and to no other.
+    if (neighbour != nullptr && neighbour->can_copy()) region.way = control::Way::kCma;
+    if (command.pinned != 0 && to_target_.channel()->traits().rdma) region.way = control::Way::kRdma;
+  }
+  RegionTable& table = *regions_.emplace(command.region, std::move(held)).first->second.table;
+  if (table.add(region)) return region.way;
+  regions_.erase(command.region);
+  throw Error(FI_ENOKEY, "a key is in use");
+}
+
+void Tenant::bind_counter(uint64_t region, uint64_t counter) {
+  if (const auto found = regions_.find(region); found != regions_.end())
+    found->second.region->counter_id = counter;
+}
+
+void Tenant::revoke(uint64_t id, uint64_t serial) {
+  auto entry = regions_.extract(id);
+  if (!entry) return answer(serial);
+  Held& held = entry.mapped();
+  held.table->remove(*held.region);
+  revoked_.push_back({std::move(held.region), serial, executor_.mark()});
+}
+
+bool Tenant::add_credit(uint64_t endpoint, uint64_t notices) noexcept {
+  const auto found = endpoints_.find(endpoint);
+  return found == endpoints_.end() || found->second.proxy->add_credit(notices);
+}
+
+unsigned Tenant::pump() {
+  unsigned work = executor_.pump();
+  for (auto& entry : endpoints_) work += entry.second.proxy->pump();
+  return work;
+}
+
+unsigned Tenant::settle() {
+  size_t ended = revoked_.remove_if([&](const Revoked& revoked) {
+    if (!executor_.passed(revoked.mark) || executor_.reads_from(revoked.region.get())) return false;
+    answer(revoked.serial);
+    return true;
+  });
+  ended += closing_.remove_if([&](Closing& closing) {
+    if (!executor_.passed(closing.mark)) return false;
+    if (!std::exchange(closing.answered, true)) answer(closing.serial);
+    Engine& engine = closing.endpoint.proxy->engine();
+    if (engine.owes_peers() && now() < closing.give_up_at) return false;
+    premises_.waiter.remove(engine);
+    return true;
+  });
+  return static_cast<unsigned>(ended);
+}
+
+Instant Tenant::deadline() const noexcept { return closing_.empty() ? kNever : now() + kClosingLook; }
+
+void Tenant::vacate() {
+  memory_.on_lost();
+  while (!endpoints_.empty()) close_endpoint(endpoints_.begin()->first, 0);
+  while (!regions_.empty()) revoke(regions_.begin()->first, 0);
+}
+
+void Tenant::drain() {
+  for (auto& entry : endpoints_) entry.second.proxy->engine().send_away();
+}
+
+bool Tenant::has_initiators() const noexcept {
+  return std::ranges::any_of(
+      endpoints_, [](const auto& entry) { return entry.second.proxy->engine().has_connections(); });
+}
+
+}  // namespace rdmo::worker

@@ -1,0 +1,97 @@
+// All that the worker keeps for one target process: its domains' regions, and its endpoints' proxies.
+// The target's numbers mean something only in here, so it can name nothing of another's.
+#pragma once
+
+#include "worker/host_memory.hpp"
+#include "worker/options.hpp"
+#include "worker/proxy.hpp"
+
+namespace rdmo::worker {
+
+// What all tenants share.
+struct Premises {
+  const Options& options;
+  Waiter& waiter;  // Drives the proxies' engines.
+  NetAddress host;
+  Counts counts;
+  bool draining = false;
+};
+
+class Tenant : Immovable {
+ public:
+  Tenant(Premises& premises, Outbox& to_target);
+  // It is settled, or the worker is exiting.
+  ~Tenant();
+
+  // These throw an Error to refuse. Those that take a serial answer later.
+  NetAddress open_endpoint(const control::OpenEndpoint& command);
+  void close_endpoint(uint64_t id, uint64_t serial);
+  // `neighbour` is null for a target on another host.
+  control::Way add_region(const control::Register& command, shm::ShmChannel* neighbour);
+  void bind_counter(uint64_t region, uint64_t counter);
+  void revoke(uint64_t id, uint64_t serial);
+  [[nodiscard]] bool add_credit(uint64_t endpoint, uint64_t notices) noexcept;
+
+  HostMemory& memory() noexcept { return memory_; }
+
+  // Moves transfers and notices on. It may run inside a round of the waiter's.
+  unsigned pump();
+  // Finishes the closes and revocations that have nothing left to wait for. It may not.
+  unsigned settle();
+  [[nodiscard]] Instant deadline() const noexcept;
+
+  // The target has gone, and its channel is destroyed.
+  void vacate();
+  // Asks the initiators to finish and hang up.
+  void drain();
+
+  [[nodiscard]] bool has_initiators() const noexcept;
+  [[nodiscard]] bool empty() const noexcept {
+    return closing_.empty() && revoked_.empty() && executor_.idle();
+  }
+  [[nodiscard]] size_t endpoints() const noexcept { return endpoints_.size(); }
+  [[nodiscard]] size_t regions() const noexcept { return regions_.size(); }
+
+ private:
+  // Members are destroyed bottom-up, so each goes before its table.
+  struct Endpoint {
+    std::shared_ptr<RegionTable> table;
+    std::unique_ptr<Proxy> proxy;
+  };
+  struct Closing {
+    Endpoint endpoint;
+    uint64_t serial;
+    uint64_t mark;
+    Instant give_up_at;
+    bool answered = false;
+  };
+  struct Held {
+    std::shared_ptr<RegionTable> table;
+    std::unique_ptr<LentRegion> region;
+  };
+  struct Revoked {
+    std::unique_ptr<LentRegion> region;
+    uint64_t serial;
+    uint64_t mark;
+  };
+
+  std::shared_ptr<RegionTable> table_for(uint64_t domain);
+  bool map(LentRegion& region, const control::Register& command, const Fd& memory);
+  void answer(uint64_t serial) {
+    if (serial != 0) to_target_.send(control::Answer{.serial = serial});
+  }
+
+  Premises& premises_;
+  Outbox& to_target_;
+  HostMemory memory_;
+  FarExecutor executor_;
+  std::unordered_map<uint64_t, std::weak_ptr<RegionTable>> tables_;
+  // An allocation is mapped once, so that a log has one address under all of its keys.
+  std::unordered_map<uint64_t, std::pair<std::weak_ptr<const SharedMapping>, size_t>> mappings_;
+  std::unordered_map<uint64_t, Held> regions_;
+  std::list<Revoked> revoked_;
+  std::unordered_map<uint64_t, Endpoint> endpoints_;
+  std::list<Closing> closing_;
+};
+
+}  // namespace rdmo::worker
