@@ -20,7 +20,7 @@ uint64_t flag_of(Level level) {
 void describe_needs(const Trial& trial, fi_info& hints) {
   hints.caps = FI_TAGGED;
   if (is_one_sided(trial.test)) hints.caps |= FI_RMA;
-  if (trial.test == Test::kAppend) hints.caps |= FI_ATOMIC;
+  if (is_append(trial.test)) hints.caps |= FI_ATOMIC;
   hints.tx_attr->op_flags = flag_of(trial.level);
   hints.tx_attr->msg_order = FI_ORDER_SAS;
   // A write that completes early must still land before the next one, and before the closing signal.
@@ -28,7 +28,7 @@ void describe_needs(const Trial& trial, fi_info& hints) {
     hints.tx_attr->msg_order |= FI_ORDER_SAW | FI_ORDER_RMA_WAW;
   }
   // With one appender, record n then lands in place n.
-  if (trial.test == Test::kAppend) hints.tx_attr->msg_order |= FI_ORDER_ATOMIC_WAW;
+  if (is_append(trial.test)) hints.tx_attr->msg_order |= FI_ORDER_ATOMIC_WAW;
   hints.rx_attr->msg_order = hints.tx_attr->msg_order;
   hints.domain_attr->threading = trial.thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
   hints.domain_attr->data_progress = FI_PROGRESS_MANUAL;
@@ -142,10 +142,24 @@ std::byte* FabricPort::allocate(size_t bytes) {
 
 std::pair<std::byte*, Remote> FabricPort::expose(size_t bytes) {
   exposed_ = Buffer(bytes);
-  exposed_region_ = register_memory(exposed_.data(), bytes, FI_REMOTE_READ | FI_REMOTE_WRITE);
+  return expose(exposed_.data(), bytes);
+}
+
+std::pair<std::byte*, Remote> FabricPort::expose_allocated(size_t bytes) {
+  void* table = nullptr;
+  require("fi_open_ops", fi_open_ops(&domain_->fid, FI_RDMO_MEM_OPS, 0, &table, nullptr));
+  const auto* ops = static_cast<const fi_rdmo_mem_ops*>(table);
+  void* memory = nullptr;
+  require("rdmo's allocator", ops->alloc(bytes, &memory));
+  allocated_ = {memory, ops->free};
+  return expose(static_cast<std::byte*>(memory), bytes);
+}
+
+std::pair<std::byte*, Remote> FabricPort::expose(std::byte* data, size_t bytes) {
+  exposed_region_ = register_memory(data, bytes, FI_REMOTE_READ | FI_REMOTE_WRITE);
   const bool by_address = (info_->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0;
-  return {exposed_.data(), Remote{.address = by_address ? reinterpret_cast<uintptr_t>(exposed_.data()) : 0,
-                                  .key = fi_mr_key(exposed_region_.get())}};
+  return {data, Remote{.address = by_address ? reinterpret_cast<uintptr_t>(data) : 0,
+                       .key = fi_mr_key(exposed_region_.get())}};
 }
 
 std::string FabricPort::library() const {

@@ -45,6 +45,8 @@ class FabricPort : public Port<FabricPort> {
 
   // Once: memory that partners may reach, and their name for it.
   std::pair<std::byte*, Remote> expose(size_t bytes);
+  // The same, from rdmo's allocator.
+  std::pair<std::byte*, Remote> expose_allocated(size_t bytes);
 
   [[nodiscard]] std::string library() const;
   [[nodiscard]] bool has_rdmo() const { return fi_rdmo_supported(ep_.get()); }
@@ -145,11 +147,13 @@ class FabricPort : public Port<FabricPort> {
 
   static Owned<fi_info> find_provider(const Trial& trial);
   Owned<fid_mr> register_memory(std::byte* data, size_t bytes, uint64_t access);
+  std::pair<std::byte*, Remote> expose(std::byte* data, size_t bytes);
 
   // Members go bottom-up: the endpoint before the regions, and both before the memory that they use.
   std::vector<fi_context2> contexts_;
   Buffer local_;
   Buffer exposed_;
+  std::unique_ptr<void, int (*)(void*)> allocated_{nullptr, nullptr};
   Owned<fi_info> info_;
   Owned<fid_fabric> fabric_;
   Owned<fid_domain> domain_;

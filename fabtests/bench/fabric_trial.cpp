@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "fabric_trial.hpp"
 
+#include <unistd.h>
+
 #include "one_sided.hpp"
 #include "tagged_trial.hpp"
 
@@ -9,6 +11,7 @@ namespace {
 
 constexpr size_t kLogBytes = 1 << 20;
 constexpr size_t kMaxScatterPlaces = 1 << 16;
+constexpr useconds_t kNapMicroseconds = 1000;
 
 // Runs `transfer`, then trades signals with the target, which stops the clock.
 class Initiator final : public Side {
@@ -74,7 +77,6 @@ class LogConsumer final : public Side {
     check_total("records in the log", consumed_, round.first + round.count);
   }
 
- private:
   // The capacity is a multiple of the size, so no record straddles the wrap.
   void consume(const Payload& payload) {
     size_t bytes = 0;
@@ -87,10 +89,25 @@ class LogConsumer final : public Side {
     }
   }
 
+ private:
   FabricPort& port_;
   fi_rdmo_log* log_;
   size_t size_;
   uint64_t consumed_ = 0;
+};
+
+// A side whose work on the clock and after it are both given.
+class TwoSteps final : public Side {
+ public:
+  using Step = std::function<void(const Round&)>;
+  TwoSteps(Step timed, Step after) : timed_(std::move(timed)), after_(std::move(after)) {}
+
+  void run(const Round& round) override { timed_(round); }
+  void check(const Round& round) override { after_(round); }
+
+ private:
+  Step timed_;
+  Step after_;
 };
 
 // One end of a one-sided test.
@@ -161,7 +178,53 @@ class OneSidedTrial {
     return drive(scatterer.load(), [&](const Round& round) { scatterer.run(round); });
   }
 
+  // A round fits the log, and is checked off the clock: a consumer would take the CPU from a worker.
+  Report offload() {
+    if (!port_.has_rdmo() || trial_.plain) throw Unsupported("only rdmo's append");
+    const size_t records = std::max<size_t>(2, kFootprintBytes / size_);
+    return trial_.role == Role::kInitiator ? fill_log(records) : hold_log(records * size_);
+  }
+
  private:
+  // Such a target does not call libfabric from the first round to the last.
+  [[nodiscard]] bool target_sleeps() const { return trial_.test == Test::kFill && trial_.worker; }
+
+  Report fill_log(size_t records) {
+    const size_t window = trial_.test == Test::kFill ? window_ : 1;
+    Appender appender(port_, partner_.receive<Remote>(), true, records * size_, size_, window);
+    TwoSteps side([&](const Round& round) { appender.run(round); },
+                  [this](const Round& /*round*/) {
+                    if (!target_sleeps()) port_.signal();
+                    partner_.meet([this] { port_.reap(); });
+                  });
+    const char* method = trial_.worker ? "append by a worker" : "append";
+    return play(side, {.method = method, .window = window, .round_limit = records});
+  }
+
+  Report hold_log(size_t capacity) {
+    const size_t bytes = fi_rdmo_log_size(capacity);
+    const auto [memory, remote] =
+        trial_.test == Test::kFill ? port_.expose_allocated(bytes) : port_.expose(bytes);
+    LogConsumer consumer(port_, memory, capacity, size_);
+    partner_.send(remote);
+    TwoSteps side([this](const Round& /*round*/) { await_appends(); },
+                  [&](const Round& round) {
+                    consumer.consume(Payload(size_, round.whole));
+                    consumer.check(round);
+                  });
+    return target_sleeps() ? play_rounds(trial_, side, {}, partner_, {}) : play(side, {});
+  }
+
+  void await_appends() {
+    if (!target_sleeps()) port_.expect_signal();
+    while (trial_.test == Test::kAppendLatency && port_.busy(0)) {
+      usleep(kNapMicroseconds);
+      port_.reap();
+    }
+    port_.wait(0);
+    partner_.meet({});
+  }
+
   std::byte* offer(size_t bytes) {
     const auto [memory, remote] = port_.expose(bytes);
     partner_.send(remote);
@@ -197,6 +260,9 @@ Report run_on(FabricPort& port, const Trial& trial, const Channel& partner) {
       return OneSidedTrial(port, trial, partner).append();
     case Test::kScatter:
       return OneSidedTrial(port, trial, partner).scatter();
+    case Test::kAppendLatency:
+    case Test::kFill:
+      return OneSidedTrial(port, trial, partner).offload();
     default:
       return run_tagged_trial(port, trial, partner);
   }

@@ -13,6 +13,7 @@
 #include "fabric_port.hpp"
 #include "fabric_trial.hpp"
 #include "jobs.hpp"
+#include "worker.hpp"
 
 namespace bench {
 namespace {
@@ -26,12 +27,28 @@ void pin_to(int cpu) {
   }
 }
 
-std::string ucx_program() {
+std::string own_directory() {
   std::string path(PATH_MAX, '\0');
   if (readlink("/proc/self/exe", path.data(), path.size()) < 0) {
     throw std::system_error(errno, std::generic_category(), "/proc/self/exe");
   }
-  return path.substr(0, path.rfind('/') + 1) + "rdmo-bench-ucx";
+  return path.substr(0, path.rfind('/') + 1);
+}
+
+// Installed beside this program, in the same build tree, or else on PATH.
+std::string worker_program() {
+  for (const char* relative : {"rdmo-worker", "../../prov/rdmo/worker/rdmo-worker"}) {
+    std::string path = own_directory() + relative;
+    if (access(path.c_str(), X_OK) == 0) return path;
+  }
+  return "rdmo-worker";
+}
+
+Report unsupported_because(std::string_view reason) {
+  Report report;
+  report.status = Status::kUnsupported;
+  report.reason = reason;
+  return report;
 }
 
 [[noreturn]] void become_ucx_peer(const Plan& plan, const Contender& contender, const Trial& trial,
@@ -41,7 +58,7 @@ std::string ucx_program() {
   setenv("UCX_NET_DEVICES", plan.interface.c_str(), 1);
   const auto [ours, theirs] = Channel::pair();
   ours.send(trial);
-  const std::string program = ucx_program();
+  const std::string program = own_directory() + "rdmo-bench-ucx";
   execl(program.c_str(), program.c_str(), "--sockets", std::to_string(theirs.fd()).c_str(),
         std::to_string(parent.fd()).c_str(), std::to_string(partner.fd()).c_str(), nullptr);
   throw std::system_error(errno, std::generic_category(),
@@ -64,6 +81,8 @@ Job peer_job(const Plan& plan, const Contender& contender, Trial trial, Role rol
       if (plan.cpus) pin_to(plan.cpus->at(static_cast<size_t>(trial.role)));
       if (contender.is_ucx()) become_ucx_peer(plan, contender, trial, parent, partner);
       select_links(contender);
+      std::optional<Worker> worker;
+      if (trial.worker && trial.role == Role::kTarget) worker.emplace(worker_program());
       return run_fabric_trial(trial, partner);
     });
   };
@@ -86,11 +105,11 @@ void prepare_launches(const Plan& plan) {
 
 Report launch_trial(const Plan& plan, const Contender& contender, Trial trial) {
   if (contender.is_ucx() && (is_one_sided(trial.test) || trial.level != Level::kInject)) {
-    Report report;
-    report.status = Status::kUnsupported;
-    report.reason = "only tagged tests, at the inject level";
-    return report;
+    return unsupported_because("only tagged tests, at the inject level");
   }
+  // In the other tests the target polls, on the CPU that the worker needs.
+  if (contender.worker && !is_offload(trial.test)) return unsupported_because("only append-latency and fill");
+  trial.worker = contender.worker;
   trial.provider = contender.provider;
   trial.plain = contender.plain;
   const auto [near, far] = Channel::pair();

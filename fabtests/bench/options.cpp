@@ -12,9 +12,11 @@ namespace {
 constexpr const char* kFooter = R"(Tests, with their default sizes. Without any, the first six run.
   latency:8,4k  rate:8,4k  bandwidth:1M  write:64  append:64  scatter:8
   match-posted:1000,100000  match-unexpected:1000,100000  (queue depths; "match" runs both)
+  append-latency:64  fill:64  (for rdmo/worker and rdmo)
 Sizes are lists such as 8,4k,1M, or ranges that double, such as 1..16M.
 
-Contenders: a libfabric provider (rdmo, shm, tcp, ...), rdmo:LINK[+LINK], rdmo/plain, ucx, ucx:tcp.
+Contenders: a libfabric provider (rdmo, shm, tcp, ...), rdmo:LINK[+LINK], rdmo/plain, rdmo/worker,
+ucx, ucx:tcp.
 
 Examples:
   rdmo-bench -c rdmo,shm,ucx

@@ -18,14 +18,16 @@ struct TestEntry {
 };
 
 // By Test.
-constexpr std::array<TestEntry, 8> kTests = {{{"latency", "8,4k"},
-                                              {"rate", "8,4k"},
-                                              {"bandwidth", "1M"},
-                                              {"write", "64"},
-                                              {"append", "64"},
-                                              {"scatter", "8"},
-                                              {"match-posted", "1000,100000"},
-                                              {"match-unexpected", "1000,100000"}}};
+constexpr std::array<TestEntry, 10> kTests = {{{"latency", "8,4k"},
+                                               {"rate", "8,4k"},
+                                               {"bandwidth", "1M"},
+                                               {"write", "64"},
+                                               {"append", "64"},
+                                               {"scatter", "8"},
+                                               {"match-posted", "1000,100000"},
+                                               {"match-unexpected", "1000,100000"},
+                                               {"append-latency", "64"},
+                                               {"fill", "64"}}};
 
 constexpr uint64_t kMaxSize = 256 << 20;
 constexpr uint64_t kMaxDepth = 1000000;
@@ -139,13 +141,14 @@ bool is_word(const std::string& text, std::string_view punctuation) {
 }
 
 Contender parse_contender(const std::string& text) {
-  constexpr std::string_view kPlain = "/plain";
-  const bool plain = text.ends_with(kPlain);
-  const auto parts = split(text.substr(0, text.size() - (plain ? kPlain.size() : 0)), ":");
-  Contender contender{.name = text, .provider = parts.front(), .links = {}, .plain = plain};
+  const bool plain = text.ends_with("/plain");
+  const bool worker = text.ends_with("/worker");
+  const auto parts = split(plain || worker ? text.substr(0, text.rfind('/')) : text, ":");
+  Contender contender{.name = text, .provider = parts.front(), .links = {}, .plain = plain, .worker = worker};
   if (parts.size() > 2 || !is_word(parts.front(), "_;") || !is_word(parts.back(), "_;+")) {
     refuse("a contender looks like shm, rdmo:tcp or rdmo/plain, not '{}'", text);
   }
+  if (worker && contender.provider != "rdmo") refuse("only rdmo has a worker: '{}'", text);
   if (parts.size() == 2) {
     if (contender.provider != "rdmo" && !contender.is_ucx())
       refuse("only rdmo and ucx have links: '{}'", text);

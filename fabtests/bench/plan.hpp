@@ -17,6 +17,7 @@ struct Contender {
   std::string provider;  // or "ucx"
   std::string links;     // comma-separated; empty for the default
   bool plain = false;
+  bool worker = false;
 
   [[nodiscard]] bool is_ucx() const { return provider == "ucx"; }
 };

@@ -11,7 +11,7 @@ namespace {
 constexpr std::array<const char*, 4> kStatusNames = {"ok", "unsupported", "failed", "timeout"};
 constexpr const char* kTableRow = "{:<16} {:>6}  {:<14} {:>9} {:<5} {:>6} {:>9}  {}\n";
 
-bool is_time(Test test) { return test == Test::kLatency || is_match(test); }
+bool is_time(Test test) { return test == Test::kLatency || test == Test::kAppendLatency || is_match(test); }
 
 const char* unit_of(Test test) {
   if (is_time(test)) return "ns";
@@ -21,7 +21,7 @@ const char* unit_of(Test test) {
 double figure_of(const Trial& trial, const Report& report) {
   const double per_second = static_cast<double>(report.operations) / report.seconds;
   if (trial.test == Test::kLatency) return 1e9 / per_second / 2;
-  if (is_match(trial.test)) return 1e9 / per_second;
+  if (is_time(trial.test)) return 1e9 / per_second;
   if (trial.test == Test::kBandwidth) return per_second * static_cast<double>(trial.size) / 1e9;
   return per_second / 1e6;
 }

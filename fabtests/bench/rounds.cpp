@@ -10,15 +10,19 @@ namespace {
 
 class Rounds {
  public:
-  Rounds(Side& side, const Channel& partner, const Channel::Progress& progress)
-      : side_(side), partner_(partner), progress_(progress) {}
+  Rounds(Side& side, const Channel& partner, const Channel::Progress& progress, uint64_t limit)
+      : side_(side), partner_(partner), progress_(progress), limit_(limit) {}
 
   // Returns the seconds that it took.
   double lead(uint64_t count, bool whole) {
-    const Round round{.first = played_, .count = count, .whole = whole};
-    partner_.send(round);
-    played_ += count;
-    return play(round);
+    double seconds = 0;
+    for (const uint64_t end = played_ + count; played_ < end;) {
+      const Round round{.first = played_, .count = std::min(limit_, end - played_), .whole = whole};
+      partner_.send(round);
+      played_ += round.count;
+      seconds += play(round);
+    }
+    return seconds;
   }
 
   void follow() {
@@ -39,6 +43,7 @@ class Rounds {
   Side& side_;
   const Channel& partner_;
   const Channel::Progress& progress_;
+  uint64_t limit_;
   uint64_t played_ = 0;
 };
 
@@ -62,7 +67,7 @@ void fill_the_time(Rounds& rounds, const Trial& trial, uint64_t least, Report& r
 
 Report play_rounds(const Trial& trial, Side& side, const Load& load, const Channel& partner,
                    const Channel::Progress& progress) {
-  Rounds rounds(side, partner, progress);
+  Rounds rounds(side, partner, progress, load.round_limit);
   Report report;
   if (trial.role == Role::kTarget) {
     rounds.follow();

@@ -35,6 +35,7 @@ struct Load {
   std::string method;
   uint64_t window = 1;  // calls in flight
   uint64_t operations_per_call = 1;
+  uint64_t round_limit = UINT64_MAX;  // more operations are played as several rounds, and their times added
 };
 
 // Plays trial.role. Only the initiator's report has figures.

@@ -19,12 +19,17 @@ enum class Test : uint8_t {
   kAppend,
   kScatter,
   kMatchPosted,
-  kMatchUnexpected
+  kMatchUnexpected,
+  kAppendLatency,
+  kFill
 };
 
 constexpr bool is_match(Test test) { return test == Test::kMatchPosted || test == Test::kMatchUnexpected; }
+// These compare a target that has a worker with one that has none.
+constexpr bool is_offload(Test test) { return test == Test::kAppendLatency || test == Test::kFill; }
+constexpr bool is_append(Test test) { return test == Test::kAppend || is_offload(test); }
 constexpr bool is_one_sided(Test test) {
-  return test == Test::kWrite || test == Test::kAppend || test == Test::kScatter;
+  return test == Test::kWrite || is_append(test) || test == Test::kScatter;
 }
 
 // The completion levels of fi_cq(3).
@@ -60,6 +65,7 @@ struct Trial {
   Level level = Level::kInject;
   bool touch = false;        // write and read every byte while the clock runs
   bool plain = false;        // do without rdmo's extensions
+  bool worker = false;       // an rdmo-worker executes for the target
   bool thread_safe = false;  // ask for locks, although one thread runs
   bool own_cpu = false;      // the partner runs on another CPU
   uint64_t size = 0;         // bytes of a message, record or piece
