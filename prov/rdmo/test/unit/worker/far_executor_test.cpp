@@ -57,7 +57,7 @@ TEST(FarDefects, D01_AnUnknownKeyIsNoSuccess) {
     EXPECT_EQ(rig.run(Call::append(record_of(8), 2)), Reason::kUnknownKey);
     EXPECT_EQ(rig.run(with_pieces(Call::append(record_of(16), 1), {{0, 8, 1}, {0, 8, 2}})),
               Reason::kUnknownKey);
-    EXPECT_EQ(rig.post(Call::write(record_of(8), 0, 2).silent()).refusal, 0);
+    rig.inject(Call::write(record_of(8), 0, 2));
     EXPECT_EQ(rig.run(Call::flush()), Reason::kUnknownKey);
     EXPECT_EQ(fi_rdmo_log_tail(area.log()), 0U);
   });
@@ -206,7 +206,7 @@ TEST(FarDefects, D11_AnOverflowIsReportedAndHangsNoFlush) {
   with_rigs([](Rig& rig) {
     const FarArea& area = rig.lend_log(1, 64, FI_RDMO_LOG_RING);
     EXPECT_EQ(rig.run(Call::append(record_of(48), 1)), kFine);
-    EXPECT_EQ(rig.post(Call::append(record_of(17), 1).silent()).refusal, 0);
+    rig.inject(Call::append(record_of(17), 1));
     EXPECT_EQ(rig.run(Call::flush().fenced()), Reason::kLogFull);
     fi_rdmo_log_release(area.log(), 48);
     EXPECT_EQ(rig.run(Call::append(record_of(17), 1)), kFine);

@@ -145,6 +145,9 @@ class Rig : Immovable {
     return ticket.reason();
   }
   Ticket& post(const Call& call) { return first.post(kProxy, call); }
+  void inject(Call call) {
+    run_until([&] { return post(call.silent()).refusal == 0; });
+  }
   Reason run(const Call& call) { return end_of(post(call)); }
 
   SlowMemory memory;
