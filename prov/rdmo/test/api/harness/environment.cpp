@@ -16,6 +16,11 @@ const std::string& link_name() {
 
 bool on_link(std::string_view name) { return link_name() == name; }
 
+bool with_worker() {
+  const char* address = std::getenv("FI_RDMO_WORKER");
+  return address != nullptr && *address != '\0';
+}
+
 bool small_scale() {
   const char* scale = std::getenv("RDMO_TEST_SCALE");
   return scale != nullptr && std::string_view(scale) == "small";

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // What the environment says about this run:
 //   FI_RDMO_LINKS         the first one is the link under test; default shm
+//   FI_RDMO_WORKER        a worker that executes for every endpoint
 //   RDMO_TEST_SCALE       "small" cuts counts and sizes, for emulators and sanitizers
 //   RDMO_TEST_DEADLINE    seconds that one test may take; default 60
 //   RDMO_TEST_PEER_IFACE  the FI_RDMO_IFACE of child processes
@@ -21,6 +22,8 @@ inline constexpr size_t kMiB = 1024 * kKiB;
 // "shm", "tcp", "verbs" or "ucx".
 const std::string& link_name();
 bool on_link(std::string_view name);
+
+bool with_worker();
 
 bool small_scale();
 size_t scaled(size_t full, size_t small);

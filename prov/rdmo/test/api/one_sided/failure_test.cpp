@@ -126,7 +126,8 @@ TEST(StalledAppender, LosesItsStagingToAnotherAndIsFetchedAgain) {
   append_around_a_stalled_peer(options, true);
 }
 
-TEST(DeadTarget, FailsEveryOperationThatIsOutstanding) {
+// A worker goes on serving for a stopped target, so nothing would be outstanding.
+TEST_IF(!with_worker(), DeadTarget, FailsEveryOperationThatIsOutstanding) {
   Peer target([](Channel& parent) {
     Node node;
     const Log log(node, kMiB, kWaitingRing);

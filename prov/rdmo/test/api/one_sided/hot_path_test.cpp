@@ -16,6 +16,9 @@
 namespace rdmo::test {
 namespace {
 
+// A worker sleeps when it is idle, and waking it takes a system call.
+bool has_hot_path() { return on_link("shm") && !under_sanitizer() && !with_worker(); }
+
 // Both ends in one thread. It avoids the harness's waits, which allocate and yield.
 class HotTraffic {
  public:
@@ -86,7 +89,7 @@ class HotTraffic {
   uint64_t tag_ = 0;
 };
 
-TEST_IF(on_link("shm") && !under_sanitizer(), HotPath, AllocatesNothing) {
+TEST_IF(has_hot_path(), HotPath, AllocatesNothing) {
   const size_t at_start = allocation_count();
   const Info probe(fi_allocinfo());
   ASSERT_GT(allocation_count(), at_start) << "allocations in libraries are not counted";
@@ -141,7 +144,7 @@ void run_with_syscalls_trapped(Channel& /*parent*/) {
   _exit(EXIT_SUCCESS);
 }
 
-TEST_IF(on_link("shm") && !under_sanitizer(), HotPath, MakesNoSystemCallButOnePollPerClockTick) {
+TEST_IF(has_hot_path(), HotPath, MakesNoSystemCallButOnePollPerClockTick) {
   void* shared =
       mmap(nullptr, sizeof(SyscallTally), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   ASSERT_NE(shared, MAP_FAILED);

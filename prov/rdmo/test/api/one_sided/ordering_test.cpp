@@ -151,6 +151,8 @@ TEST(Flush, ReportsTheFirstFailureAmongInjectsOnce) {
   const Log log(rig.target, 64, kFramed);
   rig.self.inject_append(log.remote(), 8, 1);
   rig.self.inject_append(log.remote(), 100, 2);
+  // A worker refuses a wrong key at once, but has to fetch the log's header to refuse this one.
+  if (with_worker()) wait_until([&] { return fi_cntr_readerr(rig.self.tx_counter) == 1; });
   rig.self.inject_append(wrong_key(log.remote()), 8, 3);
   rig.self.inject_append(log.remote(), 8, 4);
   wait_until([&] { return fi_cntr_readerr(rig.self.tx_counter) == 2; });

@@ -100,16 +100,22 @@ Paths move_every_size(Cma at_initiator, Cma at_target) {
 
 uint64_t largest_size() { return boundary_sizes().back(); }
 
+// A message, a write, a read and an append. A worker receives the write and the append, and counts them
+// itself.
+uint64_t counted_bytes() { return (with_worker() ? 2 : 4) * largest_size(); }
+
 void expect_only_streaming(const Paths& paths) {
   EXPECT_EQ(paths.cma, 0U);
   EXPECT_EQ(paths.rdma, 0U);
-  EXPECT_GE(paths.stream, 4 * largest_size());
+  EXPECT_GE(paths.stream, counted_bytes());
 }
 
 // Messages and writes are shared between CMA and the stream, in parts that depend on timing.
 void expect_records_by_cma(const Paths& paths) {
-  EXPECT_GE(paths.cma, largest_size());
-  EXPECT_GE(paths.cma + paths.stream, 4 * largest_size());
+  if (!with_worker()) {
+    EXPECT_GE(paths.cma, largest_size());
+  }
+  EXPECT_GE(paths.cma + paths.stream, counted_bytes());
 }
 
 TEST_IF(on_link("tcp"), EverySize, ArrivesByTheSocket) {
@@ -151,6 +157,12 @@ TEST_IF(on_link("shm"), Cma, FetchesAMessageAndAWriteWithoutTheirSender) {
   const Region region(rig.target, 2 * kMiB);
   const Bytes data = pattern(kMiB, 1);
   ASSERT_EQ(rig.self.flush(), 0);
+  if (with_worker()) {
+    // The flush has reached only the worker.
+    POST(fi_recv(rig.target.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, nullptr));
+    POST(fi_inject(rig.self.ep, nullptr, 0, rig.self.peer));
+    rig.target.rx_ok();
+  }
   POST(fi_recv(rig.target.ep, region.data(), kMiB, nullptr, FI_ADDR_UNSPEC, nullptr));
   POST(fi_send(rig.self.ep, data.data(), kMiB, nullptr, rig.self.peer, nullptr));
   rig.self.start(Verb::kWrite, data, {{region.remote() + kMiB, kMiB}}, {.flags = FI_REMOTE_CQ_DATA});
@@ -159,7 +171,7 @@ TEST_IF(on_link("shm"), Cma, FetchesAMessageAndAWriteWithoutTheirSender) {
   EXPECT_TRUE(has_pattern(region.data(), kMiB, 1));
   EXPECT_TRUE(has_pattern(region.data() + kMiB, kMiB, 1));
   rig.self.tx_ok(2);
-  EXPECT_EQ(rig.target.close_for_stats().at("cma_bytes"), 2 * kMiB);
+  EXPECT_EQ(rig.target.close_for_stats().at("cma_bytes"), with_worker() ? kMiB : 2 * kMiB);
   EXPECT_EQ(rig.self.close_for_stats().at("cma_bytes"), 0U);
 }
 
