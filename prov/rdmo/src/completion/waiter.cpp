@@ -85,20 +85,15 @@ bool Waiter::wait(int timeout_ms, const std::function<bool()>& ready) {
   const Instant deadline = timeout_ms < 0 ? kNever : time + std::chrono::milliseconds(timeout_ms);
   const Instant spin_until = time + kSpin;
   for (; time < deadline; time = now()) {
-    if (time < spin_until) {
-      lock_.unlock();
-      lock_.lock();
-    } else if (!can_sleep()) {
-      lock_.unlock();
-      sched_yield();
-      lock_.lock();
-    } else if (has_sleeper_) {
+    const bool rests = time >= spin_until;
+    if (rests && has_sleeper_) {
       follow(deadline);
-    } else if (arm() && !ready()) {
+    } else if (rests && can_sleep() && arm() && !ready()) {
       sleep(deadline);
     } else {
-      // Endless traffic that does not concern us must not keep other threads out.
+      // Neither a spin, nor endless traffic that does not concern us, may keep other threads out.
       lock_.unlock();
+      if (rests) sched_yield();
       lock_.lock();
     }
     poll();
