@@ -14,7 +14,7 @@ noinst_LIBRARIES =
 check_LIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
-dist_man_MANS =
+dist_man_MANS = man/fi_rdmo.7 man/rdmo-worker.1
 CLEANFILES =
 EXTRA_DIST = LICENSE README.md autogen.sh docs scripts
 
