@@ -11,7 +11,7 @@ conda_prefix() {
         if [[ ! -e $prefix/complete ]]; then
             rm -rf "$prefix"
             micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-                "$1=5.0" libfabric=2.6 >&2 9>&- || return
+                "$1=5.0" libfabric=2.6 ucx=1.22 >&2 9>&- || return
             touch "$prefix/complete"
         fi
     } 9>"$cache/lock"

@@ -36,7 +36,7 @@ void UcxChannel::guard(auto step) noexcept {
     step();
   } catch (const std::exception& error) {
     link_.explain("a UCX connection failed", error);
-    end(State::kFailed, state_ == State::kAwaitingOffer ? ECONNREFUSED : ENOMEM);
+    end(State::kFailed, state_ == State::kSettingUp ? ECONNREFUSED : ENOMEM);
   }
 }
 
@@ -85,7 +85,7 @@ void UcxChannel::introduce() noexcept {
 }
 
 void UcxChannel::on_drained() {
-  if (state_ == State::kAwaitingOffer && !offered_) guard([&] { send_offer(); });
+  if (state_ == State::kSettingUp && !offered_) guard([&] { send_offer(); });
 }
 
 void UcxChannel::send_offer() {
@@ -101,7 +101,7 @@ void UcxChannel::send_offer() {
 }
 
 void UcxChannel::on_frame(Bytes frame) {
-  if (state_ != State::kAwaitingOffer) return take_spilled(frame);
+  if (!peer_address_.empty()) return take_spilled(frame);
   guard([&] { take_offer(frame); });
 }
 
@@ -109,11 +109,18 @@ void UcxChannel::take_offer(Bytes frame) {
   Offer offer;
   if (!take(frame, offer) || offer.version != Offer{}.version || frame.empty())
     return end(State::kFailed, EPROTO);
-  route_ = link_.route_to(frame);
+  peer_address_.assign(frame.begin(), frame.end());
   messages_.address_to(offer.channel);
+  attend();
+}
+
+void UcxChannel::connect() {
+  // The peer may have gone since it sent its offer, and UCX prints an error when it calls in vain.
+  static_cast<tcp::TcpChannel&>(*control_).receive();
+  if (state_ != State::kSettingUp) return;
+  route_ = link_.route_to(peer_address_);
   if (!offered_) send_offer();
   state_ = State::kOpen;
-  attend();
 }
 
 void UcxChannel::take_spilled(Bytes frame) noexcept {
@@ -160,6 +167,7 @@ void UcxChannel::check(Instant now) noexcept {
 }
 
 void UcxChannel::serve() {
+  if (state_ == State::kSettingUp && !peer_address_.empty()) guard([&] { connect(); });
   if (state_ == State::kOpen) guard([&] { serve_open(); });
   if (state_ != State::kEnding && state_ != State::kFailed) return;
   if (state_ == State::kEnding) link_.drain();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "link/ucx/jobs.hpp"
 #include "link/ucx/messages.hpp"
@@ -38,7 +39,7 @@ class UcxChannel final : public Channel, Channel::Receiver, Messages::Owner {
 
  private:
   enum class State : uint8_t {
-    kAwaitingOffer,
+    kSettingUp,
     kOpen,
     kCut,     // UCX has failed. A peer that has closed still has messages on the socket.
     kEnding,  // The socket has ended, and UCX may still hold messages.
@@ -59,6 +60,7 @@ class UcxChannel final : public Channel, Channel::Receiver, Messages::Owner {
 
   void send_offer();
   void take_offer(Bytes frame);
+  void connect();
   void take_spilled(Bytes frame) noexcept;
   void serve_open();
   void guard(auto step) noexcept;
@@ -68,6 +70,7 @@ class UcxChannel final : public Channel, Channel::Receiver, Messages::Owner {
 
   UcxLink& link_;
   std::unique_ptr<Channel> control_;
+  std::vector<std::byte> peer_address_;  // From its offer.
   std::shared_ptr<Route> route_;
   Messages messages_;
   Jobs jobs_;
@@ -75,7 +78,7 @@ class UcxChannel final : public Channel, Channel::Receiver, Messages::Owner {
   Instant deadline_ = kNever;  // Of kCut.
   size_t shared_count_ = 0;
   int error_ = 0;
-  State state_ = State::kAwaitingOffer;
+  State state_ = State::kSettingUp;
   bool offered_ = false;
   bool owes_drained_ = false;
   uint32_t id_;

@@ -36,5 +36,28 @@ TEST_IF(on_link("ucx"), Ucx, IsRefusedToAChildThatWasForkedWhileItWasInUse) {
   duo.deliver();
 }
 
+// Over TCP, UCX needs the sender's help.
+TEST_IF(on_link("ucx") && std::getenv("RDMO_TEST_PEER_IFACE") != nullptr, Ucx,
+        ReadsALargeMessageWhileItsSenderIsStopped) {
+  Peer sender([](Channel& channel) {
+    Side self(channel);
+    Buffer out(kRendezvousBytes, 1);
+    post_tsend(self, self.peer, out);
+    self.tx_ok();
+  });
+  Side self(sender);
+  Buffer in(kRendezvousBytes);
+  wait_until([&] {
+    post_trecv(self, in, {.flags = FI_PEEK | FI_CLAIM});
+    return self.wait_rx().err == 0;
+  });
+  sender.stop();
+  post_trecv(self, in, {.flags = FI_CLAIM});
+  self.rx_ok();
+  EXPECT_TRUE(in.holds(kRendezvousBytes, 1));
+  sender.resume();
+  sender.join();
+}
+
 }  // namespace
 }  // namespace rdmo::test::messaging

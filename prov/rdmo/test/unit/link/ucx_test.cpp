@@ -161,6 +161,21 @@ TEST_F(UcxTest, WritesAndReadsEverySize) {
   }
 }
 
+TEST_F(UcxTest, WritesPastFramesThatThePeerHasNotRead) {
+  const Ends ends = greeted();
+  Blob memory(kKiB);
+  const auto pin = b_.link->pin(memory, kBothWays);
+  const uint64_t key = share(ends, *pin);
+  // Enough to use up the credit of UCX's RC transport several times.
+  for (size_t round = 0; round < 20; ++round) {
+    while (ends.near.send(pattern(4 * kKiB, round))) continue;
+    Blob out = pattern(memory.size(), round);
+    EXPECT_EQ(run(ends, {Kind::kWrite, out, memory.data(), key}), End::kDone);
+    EXPECT_TRUE(same(memory, out));
+    until([&] { return ends.near.channel->reserve(1) != nullptr && !ends.near.channel->unsent(); });
+  }
+}
+
 TEST_F(UcxTest, RefusesABadJobAndCarriesOn) {
   const Ends ends = greeted();
   Blob memory(256);
