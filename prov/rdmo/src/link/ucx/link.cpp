@@ -50,7 +50,6 @@ UcxLink::UcxLink(const LinkContext& context, std::shared_ptr<tcp::Port> port, st
 
 // UCX warns of a worker that is destroyed before its closed endpoints have given back their operations.
 UcxLink::~UcxLink() {
-  drain();
   for (const Instant deadline = now() + kLongestCancellation; parcels_.is_busy() && now() < deadline;) {
     if (worker_->progress() == 0) std::this_thread::yield();
   }
