@@ -134,4 +134,5 @@ std::shared_ptr<Context> open_context(const std::string& devices) {
 }  // namespace
 }  // namespace rdmo::ucx
 
+// NOLINTNEXTLINE(readability-identifier-naming): a C symbol.
 extern "C" [[gnu::visibility("default")]] const rdmo::ucx::Module rdmo_ucx_module_1{rdmo::ucx::open_context};
