@@ -50,6 +50,8 @@ void Attachment::connect(const WorkerPlace& place) {
   if (!place.local && !secret_.present())
     throw Error(FI_EACCES, "a worker on a network needs FI_RDMO_WORKER_SECRET_FILE");
   Address self;
+  // A neighbour is reached by name, whatever addresses the interface has.
+  self.target.ip = place.address.target.ip;
   if (!place.local) {
     const NetAddress& worker = place.address.target;
     self.target =
