@@ -41,12 +41,14 @@ void Route::close() noexcept {
   link_.check_by(Instant{});
 }
 
-UcxLink::UcxLink(const LinkContext& context, std::shared_ptr<tcp::Port> port, std::shared_ptr<Context> ucx)
+UcxLink::UcxLink(const LinkContext& context, std::shared_ptr<tcp::Port> port, std::shared_ptr<Context> ucx,
+                 bool one_sided)
     : poller_(context.poller),
       sink_(context.sink),
       alarm_(poller_),
       ucx_(std::move(ucx)),
-      control_({context.settings, poller_, *this}, std::move(port), LinkKind::kUcx) {}
+      control_({context.settings, poller_, *this}, std::move(port), LinkKind::kUcx),
+      one_sided_(one_sided) {}
 
 // UCX warns of a worker that is destroyed before its closed endpoints have given back their operations.
 UcxLink::~UcxLink() {
@@ -92,6 +94,7 @@ Instant UcxLink::arm() {
 
 std::unique_ptr<Pin> UcxLink::pin(MutableBytes memory, unsigned access) {
   const bool remote = (access & (kPinRemoteRead | kPinRemoteWrite)) != 0;
+  if (remote && !one_sided_) return nullptr;
   // UCX's software transports check nothing, and its cache keeps a registration after the pin's end.
   if (memory.empty() || (access & kPinRemoteAtomic) != 0 || (remote && (access & kPinTrusted) == 0))
     return nullptr;

@@ -29,7 +29,10 @@ class Route : Immovable {
 
 class UcxLink final : public Link, ChannelSink, Poller::Handler, Worker::Client {
  public:
-  UcxLink(const LinkContext& context, std::shared_ptr<tcp::Port> port, std::shared_ptr<Context> ucx);
+  // Without `one_sided`, peers get no memory to put to or get from. Set it only with a NIC: UCX emulates a
+  // get over TCP, and aborts the process that answers one whose sender has died.
+  UcxLink(const LinkContext& context, std::shared_ptr<tcp::Port> port, std::shared_ptr<Context> ucx,
+          bool one_sided);
   ~UcxLink() override;
 
   [[nodiscard]] LinkKind kind() const noexcept override { return LinkKind::kUcx; }
@@ -91,6 +94,7 @@ class UcxLink final : public Link, ChannelSink, Poller::Handler, Worker::Client 
   bool armed_ = false;  // Work that UCX does not announce has to ring the alarm.
   bool polling_ = false;
   bool explained_ = false;
+  const bool one_sided_;
 };
 
 }  // namespace rdmo::ucx

@@ -2,6 +2,7 @@
 #include "harness/environment.hpp"
 
 #include <cstdlib>
+#include <cstring>
 
 namespace rdmo::test {
 
@@ -19,6 +20,12 @@ bool on_link(std::string_view name) { return link_name() == name; }
 bool with_worker() {
   const char* address = std::getenv("FI_RDMO_WORKER");
   return address != nullptr && *address != '\0';
+}
+
+bool on_nic() {
+  const char* transports = std::getenv("UCX_TLS");
+  return on_link("verbs") ||
+         (on_link("ucx") && transports != nullptr && std::strstr(transports, "rc") != nullptr);
 }
 
 bool small_scale() {

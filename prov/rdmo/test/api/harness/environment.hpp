@@ -22,6 +22,8 @@ inline constexpr size_t kMiB = 1024 * kKiB;
 // "shm", "tcp", "verbs" or "ucx".
 const std::string& link_name();
 bool on_link(std::string_view name);
+// Verbs, or UCX with an RC transport in UCX_TLS.
+bool on_nic();
 
 bool with_worker();
 

@@ -118,11 +118,11 @@ void expect_records_by_cma(const Paths& paths) {
   EXPECT_GE(paths.cma + paths.stream, counted_bytes());
 }
 
-TEST_IF(on_link("tcp"), EverySize, ArrivesByTheSocket) {
+TEST_IF(!on_link("shm") && !on_nic(), EverySize, ArrivesByTheSocket) {
   expect_only_streaming(move_every_size(Cma::kAllowed, Cma::kAllowed));
 }
 
-TEST_IF(on_link("verbs") || on_link("ucx"), EverySize, ArrivesByRdma) {
+TEST_IF(on_nic(), EverySize, ArrivesByRdma) {
   const Paths paths = move_every_size(Cma::kAllowed, Cma::kAllowed);
   EXPECT_EQ(paths.cma, 0U);
   EXPECT_GE(paths.rdma, 2 * largest_size());

@@ -147,11 +147,7 @@ TEST(WorkerOnTheHost, ServesAStoppedTargetsAllocatedMemoryByMappingIt) {
   EXPECT_EQ(counts.at("rdma_bytes"), 0U);
 }
 
-bool has_two_rdma_devices() {
-  const char* transports = std::getenv("UCX_TLS");
-  const bool ucx_rc = on_link("ucx") && transports != nullptr && std::strstr(transports, "rc") != nullptr;
-  return (on_link("verbs") || ucx_rc) && std::getenv("RDMO_TEST_PEER_IFACE") != nullptr;
-}
+bool has_two_rdma_devices() { return on_nic() && std::getenv("RDMO_TEST_PEER_IFACE") != nullptr; }
 
 // The worker is on this process's device, and the target and the initiator are on the other.
 void serve_across_devices(Kind kind) {

@@ -39,7 +39,8 @@ class UcxTest : public testing::Test {
     const auto built = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../../.libs";
     auto context = ucx::load_context(iface, host.address.target, {built});
     auto port = std::make_shared<tcp::Port>(host.poller, host.address.target, host.settings.timeout);
-    host.link = std::make_unique<ucx::UcxLink>(host.context(), std::move(port), std::move(context));
+    // No peer dies here, so the put and get that UCX emulates over TCP will do.
+    host.link = std::make_unique<ucx::UcxLink>(host.context(), std::move(port), std::move(context), true);
   }
 
   void SetUp() override {
