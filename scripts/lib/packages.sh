@@ -28,6 +28,8 @@ have_package() {
         openmpi-bin) command -v mpirun.openmpi ;;
         iproute2) command -v ss ;;
         qemu-system-x86) command -v qemu-system-x86_64 ;;
+        qemu-user) command -v qemu-aarch64 ;;
+        g++-aarch64-linux-gnu) command -v aarch64-linux-gnu-g++ ;;
         busybox-static) [[ -x /bin/busybox ]] && ! ldd /bin/busybox ;;
         kmod) command -v depmod ;;
         xz-utils) command -v xz ;;
