@@ -212,6 +212,7 @@ TEST_F(UcxTest, ACancelledReadLeavesItsBufferAloneAndHoldsFramesBack) {
 }
 
 TEST_F(UcxTest, ClosesWithJobsUnderWay) {
+  if (!has_nics()) GTEST_SKIP() << "over TCP, UCX may abort the side that answers a closed endpoint";
   const Ends ends = greeted();
   Blob memory(kMiB);
   const auto pin = b_.link->pin(memory, kBothWays);
