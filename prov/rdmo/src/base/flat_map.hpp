@@ -45,6 +45,12 @@ class FlatMap {
     slots()[hole].value = nullptr;
   }
 
+  void for_each(auto visit) const {
+    for (const Slot& slot : std::span(slots(), size_ != 0 ? capacity_ : 0)) {
+      if (slot.value != nullptr) visit(*slot.value);
+    }
+  }
+
   // A small table keeps its memory.
   void clear() noexcept {
     if (capacity_ > kKeptSlots) {

@@ -51,6 +51,14 @@ class Buckets {
   [[nodiscard]] bool empty() const noexcept { return heads_.empty(); }
   void clear() noexcept { heads_.clear(); }
 
+  void for_each(auto links, auto visit) const {
+    heads_.for_each([&](T& head) {
+      T* entry = &head;
+      do visit(*entry);
+      while ((entry = links(*entry).next) != &head);
+    });
+  }
+
   void push(const BucketKey& key, T& entry, auto links) {
     T* head = heads_.find(key);
     if (head == nullptr) {

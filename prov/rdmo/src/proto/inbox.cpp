@@ -192,7 +192,7 @@ void Inbox::receive_many(const ReceivePost& post, size_t minimum) {
     Unexpected* message = queue.find(post.pattern());
     if (message == nullptr) return;
     Receive& part = receives_.take(whole, message->envelope.length);
-    posted = whole.hook.is_linked();
+    posted = whole.posted();
     queue.remove(*message);
     hand_over(*message, part);
   }

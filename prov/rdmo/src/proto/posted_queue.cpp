@@ -6,15 +6,14 @@ namespace {
 // Empty indexes are kept up to this many, as their shapes come back.
 constexpr size_t kIndexesKept = 8;
 
-BucketLinks<Receive>& links_of(Receive& receive) { return receive.links; }
-
 }  // namespace
 
 Receive* PostedQueue::search(uint64_t tag, const PeerCount* source) {
   Receive* oldest = nullptr;
-  if (!indexed_.empty()) {
+  if (indexed_ != 0) {
     for (const Index& each : indexes_) {
       Receive* first = each.buckets.first(each.shape.key(tag, source));
+      if (first != nullptr) __builtin_prefetch(first->list.data());
       if (first != nullptr && (oldest == nullptr || first->order < oldest->order)) oldest = first;
     }
     if (oldest != nullptr) return oldest;
@@ -40,7 +39,7 @@ void PostedQueue::index(Receive& receive) {
   found->buckets.push(shape.key(receive.tag, receive.source.identity()), receive, links_of);
   receive.order = ++orders_;
   receive.hook.unlink();
-  indexed_.push_back(receive);
+  ++indexed_;
 }
 
 void PostedQueue::unindex(Receive& receive) noexcept {
@@ -48,6 +47,7 @@ void PostedQueue::unindex(Receive& receive) noexcept {
   const auto found = std::ranges::find(indexes_, shape, &Index::shape);
   found->buckets.remove(shape.key(receive.tag, receive.source.identity()), receive, links_of);
   receive.order = 0;
+  --indexed_;
   if (found->buckets.empty() && indexes_.size() > kIndexesKept) indexes_.erase(found);
 }
 

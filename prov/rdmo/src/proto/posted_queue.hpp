@@ -16,7 +16,9 @@ struct Receive : Immovable {
   [[nodiscard]] Pattern pattern() const noexcept { return {tag, ignore, source.identity()}; }
   [[nodiscard]] Buffers buffers() const noexcept { return {list.data(), count, bytes}; }
 
-  ListHook hook;
+  [[nodiscard]] bool posted() const noexcept { return order != 0 || hook.is_linked(); }
+
+  ListHook hook;  // Until it is indexed.
   BucketLinks<Receive> links;
   uint64_t order = 0;  // 0 unless it is indexed.
   uint64_t tag;
@@ -24,18 +26,18 @@ struct Receive : Immovable {
   PeerRef source;
   void* context;
   size_t bytes;
+  const void* descriptor;
+  Receive* whole = nullptr;  // The multi-receive buffer that this is a part of.
+  Fault withdrawn;           // A multi-receive buffer's, which is reported once its parts have ended.
   uint8_t count;
   bool tagged;
   bool reports;  // FI_COMPLETION
   bool multi = false;
   bool discards = false;
-  Receive* whole = nullptr;  // The multi-receive buffer that this is a part of.
   std::array<iovec, kMaxBuffers> list;
-  const void* descriptor;
   // A multi-receive buffer's.
   size_t parts;
   size_t minimum;
-  Fault withdrawn;  // It is reported once its parts have ended.
 };
 
 // Receives are indexed only when a search passes them over, so the indexed ones are older than the others.
@@ -45,23 +47,36 @@ class PostedQueue : Immovable {
 
   // The oldest that accepts the message. It stays in the queue.
   RDMO_INLINE Receive* find(uint64_t tag, const PeerCount* source) {
-    if (indexed_.empty() && !fresh_.empty() && fresh_.front().pattern().matches(tag, source))
+    if (indexed_ == 0 && !fresh_.empty() && fresh_.front().pattern().matches(tag, source))
       return &fresh_.front();
     return search(tag, source);
   }
 
   RDMO_INLINE void remove(Receive& receive) noexcept {
-    receive.hook.unlink();
-    if (receive.order != 0) unindex(receive);
+    receive.order != 0 ? unindex(receive) : receive.hook.unlink();
   }
 
-  // Oldest first, until `visit` returns false. It may remove the receive that it is given.
-  void for_each(auto visit) {
-    for (auto* list : {&indexed_, &fresh_}) {
-      for (auto next = list->begin(); next != list->end();) {
-        if (!visit(*next++)) return;
-      }
+  // For the queue's last moment: it is not usable afterwards.
+  void dispose(auto destroy) noexcept {
+    for (const Index& each : indexes_) {
+      each.buckets.for_each(links_of, [&](Receive& receive) { fresh_.push_back(receive); });
     }
+    while (!fresh_.empty()) destroy(fresh_.front());
+  }
+
+  // Those that `wanted` accepts, oldest first.
+  std::vector<Receive*> select(auto wanted) {
+    std::vector<Receive*> selected;
+    for (const Index& each : indexes_) {
+      each.buckets.for_each(links_of, [&](Receive& receive) {
+        if (wanted(receive)) selected.push_back(&receive);
+      });
+    }
+    std::ranges::sort(selected, {}, &Receive::order);
+    for (Receive& receive : fresh_) {
+      if (wanted(receive)) selected.push_back(&receive);
+    }
+    return selected;
   }
 
  private:
@@ -70,12 +85,15 @@ class PostedQueue : Immovable {
     Buckets<Receive> buckets;
   };
 
+  static BucketLinks<Receive>& links_of(Receive& receive) noexcept { return receive.links; }
+
   Receive* search(uint64_t tag, const PeerCount* source);
   void index(Receive& receive);
   void unindex(Receive& receive) noexcept;
 
   List<Receive, &Receive::hook> fresh_;
-  List<Receive, &Receive::hook> indexed_;
+  // These are in no list: unlinking one from a long list would miss the cache twice more.
+  size_t indexed_ = 0;
   std::vector<Index> indexes_;
   uint64_t orders_ = 0;
 };

@@ -3,12 +3,7 @@
 namespace rdmo {
 
 Receives::~Receives() {
-  for (PostedQueue& queue : queues_) {
-    queue.for_each([&](Receive& receive) {
-      destroy(receive);
-      return true;
-    });
-  }
+  for (PostedQueue& queue : queues_) queue.dispose([&](Receive& receive) { destroy(receive); });
 }
 
 Receive& Receives::carve(Receive& whole, size_t length) {
@@ -39,7 +34,7 @@ void Receives::finish(Receive& receive, const Envelope& envelope, Peer& sender, 
   }
   // A multi-receive buffer is released by the last entry for it, whichever of its messages that is.
   Receive* whole = receive.whole;
-  const bool last = whole != nullptr && --whole->parts == 0 && !whole->hook.is_linked();
+  const bool last = whole != nullptr && --whole->parts == 0 && !whole->posted();
   if (whole != nullptr) entry.buf = receive.list[0].iov_base;
   if (last && !whole->withdrawn) entry.flags |= FI_MULTI_RECV;
   if (!port_.closing) report(receive, entry, sender, failure);
@@ -65,7 +60,7 @@ void Receives::report(const Receive& receive, const fi_cq_tagged_entry& entry, P
 }
 
 void Receives::withdraw(Receive& receive, Fault fault) {
-  if (receive.hook.is_linked()) queue_of(receive.tagged).remove(receive);
+  if (receive.posted()) queue_of(receive.tagged).remove(receive);
   if (receive.multi && receive.parts != 0) {
     receive.withdrawn = fault;
     return;
@@ -81,24 +76,21 @@ void Receives::withdraw(Receive& receive, Fault fault) {
 }
 
 bool Receives::cancel(const void* context) {
-  bool found = false;
   for (PostedQueue& queue : queues_) {
-    if (found) break;
-    queue.for_each([&](Receive& receive) {
-      found = receive.context == context;
-      if (found) withdraw(receive, {Reason::kCancelled});
-      return !found;
-    });
+    const std::vector<Receive*> found =
+        queue.select([&](const Receive& receive) { return receive.context == context; });
+    if (found.empty()) continue;
+    withdraw(*found.front(), {Reason::kCancelled});
+    return true;
   }
-  return found;
+  return false;
 }
 
 void Receives::fail_directed(const Peer& peer, Fault fault) {
   for (PostedQueue& queue : queues_) {
-    queue.for_each([&](Receive& receive) {
-      if (receive.source.identity() == &peer) withdraw(receive, fault);
-      return true;
-    });
+    for (Receive* receive :
+         queue.select([&](const Receive& each) { return each.source.identity() == &peer; }))
+      withdraw(*receive, fault);
   }
 }
 

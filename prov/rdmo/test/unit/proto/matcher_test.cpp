@@ -71,10 +71,8 @@ TEST(Matcher, ThePostedQueueGivesTheOldestReceiveThatAccepts) {
         if (oldest != model.end() && dice.chance(90)) take(*oldest);
       }
     }
-    auto next = model.begin();
-    queue.for_each(
-        [&](const Receive& receive) { return next != model.end() && &receive == &*next && (++next, true); });
-    EXPECT_TRUE(next == model.end());
+    const std::vector<Receive*> left = queue.select([](const Receive&) { return true; });
+    EXPECT_TRUE(std::ranges::equal(left, model, {}, {}, [](Receive& each) { return &each; }));
   });
 }
 
