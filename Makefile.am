@@ -18,6 +18,18 @@ dist_man_MANS = man/fi_rdmo.7 man/rdmo-worker.1
 CLEANFILES =
 EXTRA_DIST = LICENSE README.md autogen.sh docs scripts
 
+# A directory's C++ files are compiled as one unit, units/DIRECTORY.cpp. Parsing the headers is most of the work,
+# and the optimiser can then inline across files. So no two files of a directory may use one private name.
+UNIT_FILES =
+EXTRA_DIST += $(UNIT_FILES)
+unit_files = $(filter $(addprefix $(1)/,$(notdir $(UNIT_FILES))),$(filter %.cpp,$(UNIT_FILES)))
+units/%.cpp: Makefile
+	@$(MKDIR_P) $(@D) && printf '#include "%s"\n' $(call unit_files,$*) >$@.new
+	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+
+distclean-local:
+	rm -f $$(find units -name '*.cpp')
+
 include prov/rdmo/Makefile.include
 include prov/rdmo/worker/Makefile.include
 include prov/rdmo/test/api/Makefile.include

@@ -11,6 +11,8 @@ AM_SILENT_RULES([yes])
 AC_PROG_CC
 AC_PROG_CXX
 AM_PROG_AR
+: "${ARFLAGS=cr}" "${AR_FLAGS=cr}"
+AC_SUBST([ARFLAGS])
 LT_INIT([disable-static pic-only])
 PKG_PROG_PKG_CONFIG
 AC_LANG([C++])

@@ -16,13 +16,13 @@ bool covers(Bytes memory, uint64_t address, size_t bytes) {
   return within(address - address_of(memory.data()), bytes, memory.size());
 }
 
+}  // namespace
+
 // A frame, or a part of a body.
 struct Parcel {
   std::vector<std::byte> bytes;
   size_t body_left = 0;  // From its first byte on.
 };
-
-}  // namespace
 
 class FakePin final : public Pin {
  public:
