@@ -9,7 +9,13 @@ Proxy::Proxy(Context context, const control::OpenEndpoint& command, Settings set
       counts_reads_(command.counts_reads != 0),
       counts_writes_(command.counts_writes != 0),
       settings_(std::move(settings)),
-      engine_({.settings = settings_, .regions = regions, .book = book_, .reporter = {}, .offload = this},
+      engine_({.settings = settings_,
+               .regions = regions,
+               .book = book_,
+               .reporter = {},
+               .offload = this,
+               .auth_key = {command.auth_key},
+               .realm = command.realm},
               opener, self) {}
 
 bool Proxy::diverts(const Access& access) const noexcept {

@@ -109,6 +109,7 @@ control::Way Tenant::add_region(const control::Register& command, shm::ShmChanne
   region.key = command.key;
   region.origin = command.origin;
   region.rights = command.rights;
+  region.realm = command.realm;
   region.remote_key = command.remote_key;
   if (map(region, command, memory)) {
     region.way = control::Way::kMapped;

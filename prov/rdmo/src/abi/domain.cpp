@@ -44,7 +44,8 @@ Domain::Domain(Fabric& owner, const fi_info& info)
       settings(Settings::read()),
       format(info.addr_format),
       mr_mode(info.domain_attr->mr_mode == kMrBasic ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY
-                                                    : info.domain_attr->mr_mode) {
+                                                    : info.domain_attr->mr_mode),
+      auth_key(auth_key_in(info.domain_attr, {})) {
   if (!wants_thread(info)) return;
   thread_ = std::make_unique<ProgressThread>(lock);
   followers_.push_back(&thread_->waiter());

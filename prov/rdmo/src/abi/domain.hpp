@@ -3,6 +3,7 @@
 #include <rdma/fi_domain.h>
 
 #include "abi/address_format.hpp"
+#include "abi/auth_key.hpp"
 #include "abi/eq.hpp"
 #include "attach/delegate.hpp"
 #include "completion/progress_thread.hpp"
@@ -31,6 +32,7 @@ class Domain : public fid_domain, public Shared {
   const Settings settings;
   const AddressFormat format;
   const int mr_mode;
+  const AuthKey auth_key;
   RegionTable regions;
   DelegatedDomain delegated{settings};
 

@@ -27,7 +27,8 @@ Endpoint::Endpoint(Domain& owner, const fi_info& info)
       receive_flags(info.rx_attr != nullptr ? info.rx_attr->op_flags : 0),
       caps(caps_for(info.caps)),
       name(name_for(owner, info)),
-      ordering_(ordering_for(info)) {}
+      ordering_(ordering_for(info)),
+      auth_key_(auth_key_in(info.ep_attr, owner.auth_key)) {}
 
 Endpoint::~Endpoint() { stop(); }
 
@@ -139,9 +140,14 @@ int Endpoint::enable() {
   chosen.worker = {};
   if (chosen.is_named() && chosen.target.port == 0 && !domain->format.is_socket())
     chosen.secret = random_value<Secret>();
-  const PortOptions options{
-      domain->settings,           domain->regions, av_->book, reporter, ordering_, (caps & FI_SOURCE) != 0,
-      (caps & FI_SOURCE_ERR) != 0};
+  const PortOptions options{.settings = domain->settings,
+                            .regions = domain->regions,
+                            .book = av_->book,
+                            .reporter = reporter,
+                            .ordering = ordering_,
+                            .sources = (caps & FI_SOURCE) != 0,
+                            .source_errors = (caps & FI_SOURCE_ERR) != 0,
+                            .auth_key = auth_key_};
   engine = std::make_unique<Engine>(options, open_links, chosen);
   try {
     if (delegates) {

@@ -56,6 +56,7 @@ class Endpoint : public fid_ep, public Shared {
   bool asked_receive_ = false;
   bool unasked_receive_ = false;
   const Ordering ordering_;
+  const AuthKey auth_key_;
   std::unique_ptr<DelegatedEndpoint> delegated_;
   Use<Av> av_;
   Use<Eq> eq_;

@@ -1,6 +1,7 @@
 #include "abi/info.hpp"
 
 #include "abi/address_format.hpp"
+#include "abi/auth_key.hpp"
 #include "abi/boundary.hpp"
 #include "proto/receives.hpp"
 
@@ -75,7 +76,7 @@ const char* unmet(const fi_ep_attr& ep) {
        {ep.max_msg_size <= kMaxTransferBytes, "ep_attr->max_msg_size"},
        {ep.tx_ctx_cnt <= 1, "ep_attr->tx_ctx_cnt"},
        {ep.rx_ctx_cnt <= 1, "ep_attr->rx_ctx_cnt"},
-       {ep.auth_key_size == 0, "ep_attr->auth_key"}});
+       {ep.auth_key_size <= kMaxAuthKeyBytes, "ep_attr->auth_key_size"}});
 }
 
 const char* unmet(const fi_domain_attr& domain) {
@@ -96,7 +97,7 @@ const char* unmet(const fi_domain_attr& domain) {
        {domain.max_ep_stx_ctx == 0 && domain.max_ep_srx_ctx == 0, "shared contexts"},
        {domain.mr_iov_limit <= 1, "domain_attr->mr_iov_limit"},
        {only(domain.caps, kDomainCaps), "domain_attr->caps"},
-       {domain.auth_key_size == 0, "domain_attr->auth_key"}});
+       {domain.auth_key_size <= kMaxAuthKeyBytes, "domain_attr->auth_key_size"}});
 }
 
 // The fields that follow those of libfabric 1.17, if the caller's version has them.
@@ -136,6 +137,15 @@ char* copy_of(const char* text) {
   return copy;
 }
 
+// A size without a key is echoed too, for the program to add the key before it opens the object.
+void copy_auth_key(const auto& from, auto& to) {
+  to.auth_key_size = from.auth_key_size;
+  if (from.auth_key == nullptr || from.auth_key_size == 0) return;
+  to.auth_key = static_cast<uint8_t*>(std::malloc(from.auth_key_size));
+  if (to.auth_key == nullptr) throw std::bad_alloc();
+  std::memcpy(to.auth_key, from.auth_key, from.auth_key_size);
+}
+
 void describe_domain(const fi_domain_attr& asked, fi_domain_attr& domain) {
   domain.name = copy_of(kName);
   domain.threading = or_else(asked.threading, FI_THREAD_SAFE);
@@ -151,6 +161,7 @@ void describe_domain(const fi_domain_attr& asked, fi_domain_attr& domain) {
   domain.caps = kDomainCaps;
   domain.max_err_data = sizeof(Address);
   domain.tclass = asked.tclass;
+  copy_auth_key(asked, domain);
 }
 
 void describe_endpoint(const fi_info& hints, fi_info& info) {
@@ -180,6 +191,7 @@ void describe_endpoint(const fi_info& hints, fi_info& info) {
   const uint64_t tag_format = or_empty(hints.ep_attr).mem_tag_format;
   ep.mem_tag_format = tag_format != 0 ? tag_format : kAnyTagFormat;
   ep.tx_ctx_cnt = ep.rx_ctx_cnt = 1;
+  copy_auth_key(or_empty(hints.ep_attr), ep);
 }
 
 void give_address(const AddressFormat& format, const Address& address, void*& to, size_t& length) {

@@ -1,6 +1,7 @@
 #include "abi/mr.hpp"
 
 #include "abi/cntr.hpp"
+#include "os/allocator.hpp"
 #include "os/random.hpp"
 
 namespace rdmo {
@@ -62,8 +63,10 @@ uint64_t unguessable_key(RegionTable& regions) {
   }
 }
 
-int register_vector(fid* handle, const iovec* buffers, size_t count, uint64_t access, uint64_t offset,
-                    uint64_t key, uint64_t flags, fid_mr** mr, void* context) noexcept {
+// `keyed` has the region's auth key, or is null.
+int register_region(fid* handle, const iovec* buffers, size_t count, uint64_t access, uint64_t offset,
+                    uint64_t key, uint64_t flags, fid_mr** mr, void* context,
+                    const fi_mr_attr* keyed) noexcept {
   constexpr uint64_t kAccess = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
   // Programs often pass their capabilities here.
   constexpr uint64_t kTolerated = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
@@ -83,6 +86,8 @@ int register_vector(fid* handle, const iovec* buffers, size_t count, uint64_t ac
     region.origin = (domain.mr_mode & FI_MR_VIRT_ADDR) != 0 ? address_of(region.base) : 0;
     region.rights =
         ((access & FI_REMOTE_READ) != 0 ? kMayRead : 0) | ((access & FI_REMOTE_WRITE) != 0 ? kMayWrite : 0);
+    region.allocated = region.rights != 0 && allocation_holding({region.base, region.length}) != nullptr;
+    region.realm = auth_key_in(keyed, domain.auth_key).realm();
     region.key = (domain.mr_mode & FI_MR_PROV_KEY) != 0 ? unguessable_key(domain.regions) : key;
     if (region.key == FI_KEY_NOTAVAIL && region.rights != 0) return -FI_EKEYREJECTED;
     if (!domain.regions.add(region)) return -FI_ENOKEY;
@@ -100,6 +105,11 @@ int register_vector(fid* handle, const iovec* buffers, size_t count, uint64_t ac
   });
 }
 
+int register_vector(fid* handle, const iovec* buffers, size_t count, uint64_t access, uint64_t offset,
+                    uint64_t key, uint64_t flags, fid_mr** mr, void* context) noexcept {
+  return register_region(handle, buffers, count, access, offset, key, flags, mr, context, nullptr);
+}
+
 int register_buffer(fid* handle, const void* buffer, size_t length, uint64_t access, uint64_t offset,
                     uint64_t key, uint64_t flags, fid_mr** mr, void* context) noexcept {
   const iovec whole{const_cast<void*>(buffer), length};
@@ -107,9 +117,10 @@ int register_buffer(fid* handle, const void* buffer, size_t length, uint64_t acc
 }
 
 int register_by_attributes(fid* handle, const fi_mr_attr* attributes, uint64_t flags, fid_mr** mr) noexcept {
-  if (attributes == nullptr || attributes->auth_key_size != 0) return -FI_EINVAL;
-  return register_vector(handle, attributes->mr_iov, attributes->iov_count, attributes->access,
-                         attributes->offset, attributes->requested_key, flags, mr, attributes->context);
+  if (attributes == nullptr) return -FI_EINVAL;
+  return register_region(handle, attributes->mr_iov, attributes->iov_count, attributes->access,
+                         attributes->offset, attributes->requested_key, flags, mr, attributes->context,
+                         attributes);
 }
 
 }  // namespace

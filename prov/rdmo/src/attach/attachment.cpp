@@ -184,7 +184,8 @@ void Attachment::lend(uint64_t domain, uint64_t id, const Region& region) {
                           .key = region.key,
                           .origin = region.origin,
                           .address = address_of(region.base),
-                          .length = region.length};
+                          .length = region.length,
+                          .realm = region.realm};
   try {
     Session::Lent& lent = session_->lent[id];
     lent = {{region.base, region.length}, (region.rights & kMayWrite) != 0, nullptr};

@@ -88,6 +88,8 @@ DelegatedEndpoint::DelegatedEndpoint(DelegatedDomain& domain, Engine& engine, Ad
   port.settings.iface.copy(command.iface.data(), command.iface.size() - 1);
   // A named service's address has no secret to derive from, and its peers learn this one in the handshake.
   command.secret = name.is_named() ? random_value<Secret>() : worker_secret_for(name.secret);
+  command.auth_key = port.auth_key.for_worker(command.secret).digest;
+  command.realm = port.realm;
   const std::optional<NetAddress> listens = attachment_.open_endpoint(command);
   if (!listens) return;
   if (!name.is_named()) name.worker = *listens;

@@ -27,7 +27,7 @@ struct Access {
 
 class AccessChecker : Immovable {
  public:
-  explicit AccessChecker(RegionTable& table) : table_(table) {}
+  explicit AccessChecker(RegionTable& table, uint64_t realm = 0) : table_(table), realm_(realm) {}
 
   // `access` is valid until the next call. False if no initiator could have sent this.
   [[nodiscard]] RDMO_INLINE bool check(const RequestView& request, Access& access) noexcept {
@@ -61,7 +61,7 @@ class AccessChecker : Immovable {
   RDMO_INLINE Reason locate(const Piece& piece, size_t bytes, uint8_t rights, size_t index) noexcept {
     regions_[index] = nullptr;
     Region* region = table_.find(piece.key);
-    if (region == nullptr) return Reason::kUnknownKey;
+    if (region == nullptr || !region->open_to(realm_)) return Reason::kUnknownKey;
     if ((region->rights & rights) != rights) return Reason::kNoRight;
     const uint64_t offset = piece.address - region->origin;
     if (piece.address < region->origin || !within(offset, bytes, region->length)) return Reason::kOutOfBounds;
@@ -71,6 +71,7 @@ class AccessChecker : Immovable {
   }
 
   RegionTable& table_;
+  const uint64_t realm_;
   std::array<iovec, kMaxPieces> extents_;
   std::array<Region*, kMaxPieces> regions_;
 };

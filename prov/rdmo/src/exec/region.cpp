@@ -12,6 +12,7 @@ bool RegionTable::add(Region& region) {
     by_serial_.erase(region.serial);
     throw;
   }
+  if (region.allocated) ++allocated_;
   return true;
 }
 
@@ -20,6 +21,7 @@ void RegionTable::remove(Region& region) noexcept {
   by_serial_.erase(region.serial);
   last_ = nullptr;
   if (region.counter != nullptr) --counted_;
+  if (region.allocated) --allocated_;
   for (RegionWatcher* watcher : watchers_) watcher->on_closing(region);
 }
 

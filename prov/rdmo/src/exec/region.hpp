@@ -19,9 +19,12 @@ struct Region {
   size_t length = 0;
   uint64_t origin = 0;  // The RMA address of `base`.
   uint8_t rights = 0;
+  bool allocated = false;  // It lies in the allocator's memory.
+  uint64_t realm = 0;      // Unless 0, only endpoints with this AuthKey::realm serve it.
   Counter* counter = nullptr;
   size_t users = 0;  // Pieces of requests under way.
 
+  [[nodiscard]] bool open_to(uint64_t its_realm) const noexcept { return realm == 0 || realm == its_realm; }
   // The bytes from `at`, which is inside, to the end.
   [[nodiscard]] size_t room_from(const void* at) const noexcept {
     return length - (address_of(at) - address_of(base));
@@ -32,7 +35,7 @@ class RegionWatcher {
  public:
   // On return, nothing of the watcher's touches the region's memory or refers to it.
   virtual void on_closing(const Region& region) noexcept = 0;
-  // What a NIC was told about the region is out of date.
+  // What a NIC or a neighbour was told about the region is out of date.
   virtual void on_changed(const Region& region) noexcept = 0;
 
  protected:
@@ -50,6 +53,7 @@ class RegionTable : Immovable {
   // The counter goes up with each request that changes the region.
   void bind(Region& region, Counter& counter) noexcept;
   [[nodiscard]] bool counted() const noexcept { return counted_ != 0; }
+  [[nodiscard]] bool has_allocated() const noexcept { return allocated_ != 0; }
   uint64_t next_request() noexcept { return ++requests_; }
 
   RDMO_INLINE Region* find(uint64_t key) noexcept {
@@ -71,6 +75,7 @@ class RegionTable : Immovable {
   FlatMap<uint64_t, Region> by_serial_;
   uint64_t serials_ = 0;
   size_t counted_ = 0;
+  size_t allocated_ = 0;
   uint64_t requests_ = 0;
   std::vector<RegionWatcher*> watchers_;
 };

@@ -7,6 +7,7 @@
 
 #include "link/shm/channel.hpp"
 #include "proto/intake.hpp"
+#include "proto/key_check.hpp"
 #include "proto/peer.hpp"
 #include "proto/unexpected_queue.hpp"
 
@@ -46,6 +47,17 @@ struct RemoteRegion {
   unsigned uses_left = 0;  // Until a denial is asked about again.
 };
 
+// A neighbour's region, in our address space.
+struct MappedRegion : MapFrame {
+  MappedRegion(const MapFrame& offer, const Fd& memory)
+      : MapFrame(offer), mapping(memory, offer.allocation_bytes) {}
+  [[nodiscard]] std::byte* at(uint64_t address) const noexcept {
+    return mapping.data() + offset + (address - origin);
+  }
+
+  const SharedMapping mapping;
+};
+
 class Connection final : public Channel::Receiver, Immovable {
  public:
   enum class State : uint8_t {
@@ -64,6 +76,8 @@ class Connection final : public Channel::Receiver, Immovable {
 
   [[nodiscard]] Channel& channel() const noexcept { return *outbox.channel(); }
 
+  // For a connection on the shm link.
+  [[nodiscard]] shm::ShmChannel& local() const noexcept { return static_cast<shm::ShmChannel&>(channel()); }
   // As Channel's. The shm link is called by its own type, so that a small message's path has no call in it.
   RDMO_INLINE std::byte* reserve(size_t bytes) {
     return link_kind == LinkKind::kShm ? local().reserve(bytes) : channel().reserve(bytes);
@@ -91,11 +105,15 @@ class Connection final : public Channel::Receiver, Immovable {
   size_t next_link = 0;
   uint64_t incarnation = 0;
   Instant greeted_at{};
+  std::unique_ptr<KeyCheck> key_check;  // Until the peer has proved its key.
 
   // Our operations.
   OpList ops;
   OpList held;
   std::unordered_map<uint64_t, RemoteRegion> remote_regions;
+  std::unordered_map<uint64_t, MappedRegion> mapped;
+  const MappedRegion* last_mapped = nullptr;
+  uint64_t revocations = 0;  // The KeyRevoke frames that have come.
 
   // The peer's.
   List<Task, &Task::task_hook> tasks;
@@ -107,6 +125,7 @@ class Connection final : public Channel::Receiver, Immovable {
   std::unordered_map<const void*, std::list<Update*>> lanes;
   std::unordered_set<const void*> stopped_logs;
   std::unordered_set<uint64_t> keys_told;
+  std::unordered_set<uint64_t> keys_offered;
 
   // Where the link's current body goes: one of these, or nowhere.
   Intake* body_intake = nullptr;
@@ -114,8 +133,6 @@ class Connection final : public Channel::Receiver, Immovable {
   size_t body_left = 0;
 
  private:
-  [[nodiscard]] shm::ShmChannel& local() const noexcept { return static_cast<shm::ShmChannel&>(channel()); }
-
   void on_frame(Bytes frame) override;
   void on_closed(int reason) override;
   void on_drained() override;

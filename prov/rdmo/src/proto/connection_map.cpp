@@ -54,13 +54,27 @@ Fault ConnectionMap::dial(Peer& peer, size_t first_link, int error) {
     connection.peer = PeerRef(&peer);
     peer.dial = &connection;
     peer.connections.push_back(&connection);
-    connection.outbox.send(
-        HelloFrame{.incarnation = incarnation_, .secret = peer.address.secret, .sender = self_});
+    say_hello(connection);
     return {};
   }
   log_info("no link reaches the endpoint at %s", peer.address.target.to_string().c_str());
   const Fault fault = Fault::of_connection(error);
   return fault.reason == Reason::kConnectionLost ? Fault{Reason::kUnreachable} : fault;
+}
+
+void ConnectionMap::say_hello(Connection& connection) {
+  const Peer& peer = *connection.peer;
+  const HelloFrame hello{.keyed = port_.auth_key.present(),
+                         .incarnation = incarnation_,
+                         .secret = peer.address.secret,
+                         .sender = self_};
+  if (hello.keyed != 0) {
+    const AuthKey key =
+        peer.principal != nullptr ? port_.auth_key.for_worker(peer.address.secret) : port_.auth_key;
+    connection.key_check =
+        std::make_unique<KeyCheck>(KeyCheck::Role::kDialler, key, hello, connection.outbox);
+  }
+  connection.outbox.send(hello);
 }
 
 void ConnectionMap::on_accepted(std::unique_ptr<Channel> channel) {
@@ -71,6 +85,7 @@ void ConnectionMap::on_accepted(std::unique_ptr<Channel> channel) {
 
 void ConnectionMap::on_handshake(Connection& connection, Bytes frame) {
   if (connection.state == State::kClosed) return;
+  if (connection.key_check) return check_key(connection, frame);
   if (connection.state == State::kStranger) return on_hello(connection, frame);
   WelcomeFrame welcome;
   if (connection.state != State::kDialled || !parse_whole(frame, welcome) ||
@@ -92,6 +107,23 @@ void ConnectionMap::on_hello(Connection& connection, Bytes frame) {
   if (sodium_memcmp(hello.secret.data(), self_.secret.data(), hello.secret.size()) != 0) {
     return port_.reject(connection, "it was meant for another endpoint, or lacks the address's secret");
   }
+  if ((hello.keyed != 0) != port_.auth_key.present())
+    return port_.reject(connection, "only one side has an auth key");
+  if (hello.keyed == 0) return greet(connection, hello);
+  connection.key_check =
+      std::make_unique<KeyCheck>(KeyCheck::Role::kAcceptor, port_.auth_key, hello, connection.outbox);
+}
+
+void ConnectionMap::check_key(Connection& connection, Bytes frame) {
+  const KeyCheck::Outcome outcome = connection.key_check->on_frame(frame, connection.outbox);
+  if (outcome == KeyCheck::Outcome::kFailed)
+    return port_.reject(connection, "it did not prove that it has the auth key");
+  if (outcome == KeyCheck::Outcome::kPending) return;
+  const std::unique_ptr<KeyCheck> passed = std::move(connection.key_check);
+  if (connection.state == State::kStranger) greet(connection, passed->hello());
+}
+
+void ConnectionMap::greet(Connection& connection, const HelloFrame& hello) {
   PeerRef peer = port_.peers.with_address(hello.sender);
   peer->connections.push_back(&connection);
   connection.peer = std::move(peer);
@@ -112,7 +144,7 @@ bool ConnectionMap::answer(Connection& connection) {
     return false;
   }
   // A Welcome that was deferred would be overtaken by our operations, which go straight to the link.
-  if (connection.reserve(sizeof(WelcomeFrame)) == nullptr) return false;
+  if (connection.outbox.owes_replies() || connection.reserve(sizeof(WelcomeFrame)) == nullptr) return false;
   const bool from_ourselves = connection.incarnation == incarnation_;
   if (peer.dial != nullptr && !from_ourselves) {
     // If our dial wins, the peer drops this connection. If it fails, this one is still here.

@@ -1,7 +1,7 @@
 // Makes connections on first use, admits others', and ends them.
 //
-// Nothing but Hello travels before Welcome, so a failed dial can try the next link, and of two endpoints that
-// dial each other at once, one can give way: the one with the lower incarnation.
+// Only the handshake travels before Welcome, so a failed dial can try the next link, and of two endpoints
+// that dial each other at once, one can give way: the one with the lower incarnation.
 #pragma once
 
 #include "proto/port.hpp"
@@ -50,7 +50,10 @@ class ConnectionMap : Immovable {
 
   Connection& adopt(std::unique_ptr<Channel> channel, Connection::State state, StateList& list);
   Fault dial(Peer& peer, size_t first_link, int error);
+  void say_hello(Connection& connection);
   void on_hello(Connection& connection, Bytes frame);
+  void check_key(Connection& connection, Bytes frame);
+  void greet(Connection& connection, const HelloFrame& hello);
   bool answer(Connection& connection);
   void open(Connection& connection);
   void end(Connection& connection);

@@ -80,14 +80,20 @@ void Direct::start(Connection& connection, Op& op, const KeyReplyFrame& region) 
   connection.channel().start(op);
 }
 
-// The NIC counts nothing, so what a counter has to see goes to the executor.
-unsigned Direct::access_allowed(const Link& link, const Region& region) const noexcept {
+uint8_t unobserved_rights(const Port& port, const Region& region) noexcept {
   // A worker's regions have one executor, the worker.
-  if (port_.offload != nullptr || port_.refusal != Reason::kNone) return 0;
-  const Reporter& reporter = port_.reporter;
-  const bool reads = (region.rights & kMayRead) != 0 && reporter.counter(Tally::kRemoteRead) == nullptr;
-  const bool writes = (region.rights & kMayWrite) != 0 && reporter.counter(Tally::kRemoteWrite) == nullptr &&
-                      region.counter == nullptr;
+  if (port.offload != nullptr || port.refusal != Reason::kNone) return 0;
+  uint8_t rights = region.rights;
+  if (port.reporter.counter(Tally::kRemoteRead) != nullptr) rights &= ~kMayRead;
+  if (port.reporter.counter(Tally::kRemoteWrite) != nullptr || region.counter != nullptr)
+    rights &= ~kMayWrite;
+  return rights;
+}
+
+unsigned Direct::access_allowed(const Link& link, const Region& region) const noexcept {
+  const uint8_t rights = unobserved_rights(port_, region);
+  const bool reads = (rights & kMayRead) != 0;
+  const bool writes = (rights & kMayWrite) != 0;
   unsigned access = 0;
   if (reads) access |= kPinRemoteRead;
   if (writes) access |= kPinRemoteWrite | kPinLocalWrite;
@@ -97,7 +103,7 @@ unsigned Direct::access_allowed(const Link& link, const Region& region) const no
 
 void Direct::on_query(Connection& connection, uint64_t key) {
   KeyReplyFrame reply{.key = key};
-  if (const Region* region = port_.regions.find(key)) {
+  if (const Region* region = port_.regions.find(key); region != nullptr && region->open_to(port_.realm)) {
     reply.length = region->length;
     Link& link = connection.channel().link();
     const bool may_tell = connection.traits.rdma &&

@@ -9,6 +9,9 @@
 
 namespace rdmo {
 
+// The Rights that a peer may use without the executor, which has to see whatever a counter counts.
+uint8_t unobserved_rights(const Port& port, const Region& region) noexcept;
+
 class Direct : Immovable {
  public:
   explicit Direct(Port& port) : port_(port) {}

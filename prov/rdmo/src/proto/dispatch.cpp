@@ -55,8 +55,12 @@ void Engine::on_control(Connection& connection, FrameType type, Bytes frame) {
       return with(KeyReplyFrame{},
                   [&](const KeyReplyFrame& answer) { Direct::on_reply(connection, answer); });
     case FrameType::kKeyRevoke:
-      return with(KeyFrame{type},
-                  [&](const KeyFrame& revoked) { Direct::on_revoke(connection, revoked.key); });
+      return with(KeyFrame{type}, [&](const KeyFrame& revoked) {
+        Direct::on_revoke(connection, revoked.key);
+        mapped_.on_revoke(connection, revoked.key);
+      });
+    case FrameType::kMap:
+      return with(MapFrame{}, [&](const MapFrame& offer) { mapped_.on_offer(connection, offer); });
     case FrameType::kRoute:
       return with(RouteFrame{}, [&](const RouteFrame& route) { delegation_.on_route(connection, route); });
     case FrameType::kBye:

@@ -148,6 +148,7 @@ void Engine::on_lost(Connection& connection, Fault fault) {
   while (!connection.tasks.empty()) connection.tasks.front().abandon(fault);
   inbox_.on_lost(connection, fault);
   credits_.close(connection);
+  mapped_.on_lost(connection);
 }
 
 void Engine::on_no_route(Peer& peer, Fault fault) {
@@ -175,10 +176,11 @@ void Engine::on_closing(const Region& region) noexcept {
 }
 
 void Engine::on_changed(const Region& region) noexcept {
-  if (!port_.pins.forget(region)) return;
+  if (!port_.pins.forget(region) && !region.allocated) return;
   for (Connection& connection : connections_.all()) {
     try {
       Direct::revoke(connection, region);
+      Mapped::revoke(connection, region);
     } catch (const std::bad_alloc&) {
       port_.close(connection, ENOMEM);
     }

@@ -87,9 +87,10 @@ class Engine final : public Progressor, ChannelSink, ConnectionEvents, RegionWat
   Credits credits_{port_};
   Intakes intakes_{port_};
   Direct direct_{port_};
+  Mapped mapped_{port_};
   ConnectionMap connections_{port_, *this, *this, self_};
   Delegation delegation_{port_, connections_, initiator_};
-  Initiator initiator_{port_, operations_, direct_, connections_, delegation_};
+  Initiator initiator_{port_, operations_, direct_, mapped_, connections_, delegation_};
   Inbox inbox_{port_, credits_, intakes_};
   Target target_{port_, intakes_};
 };

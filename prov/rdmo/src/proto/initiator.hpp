@@ -6,17 +6,19 @@
 #include "proto/connection_map.hpp"
 #include "proto/delegation.hpp"
 #include "proto/direct.hpp"
+#include "proto/mapped.hpp"
 #include "proto/sender.hpp"
 
 namespace rdmo {
 
 class Initiator : Immovable {
  public:
-  Initiator(Port& port, Operations& operations, Direct& direct, ConnectionMap& connections,
+  Initiator(Port& port, Operations& operations, Direct& direct, Mapped& mapped, ConnectionMap& connections,
             Delegation& delegation)
       : port_(port),
         operations_(operations),
         direct_(direct),
+        mapped_(mapped),
         connections_(connections),
         delegation_(delegation),
         sender_(port, operations) {}
@@ -43,6 +45,7 @@ class Initiator : Immovable {
   RDMO_INLINE int request(Peer& peer, const Post& post) {
     const bool plain = !post.fence && post.header.verb != Verb::kFlush && port_.ordering == Ordering::kBasic;
     Connection* route = peer.request_route();
+    if (route != nullptr && !route->mapped.empty() && mapped_.apply(*route, post)) return 0;
     if (plain && route != nullptr && peer.clear() && !route->traits.rdma && operations_.room() != 0)
         [[likely]] {
       Op& op = operations_.begin(peer, post);
@@ -84,6 +87,7 @@ class Initiator : Immovable {
   Port& port_;
   Operations& operations_;
   Direct& direct_;
+  Mapped& mapped_;
   ConnectionMap& connections_;
   Delegation& delegation_;
   Sender sender_;

@@ -30,6 +30,8 @@ struct PortOptions {
   // Tells it from an earlier endpoint at its address, and settles which of two dials wins.
   uint64_t incarnation = random_value<uint64_t>();
   Offload* offload = nullptr;  // In a worker.
+  AuthKey auth_key{};
+  uint64_t realm = auth_key.realm();
 };
 
 struct Port : PortOptions, Immovable {

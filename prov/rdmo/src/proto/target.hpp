@@ -1,6 +1,7 @@
 // Takes one-sided requests off a connection, checks them, and hands them to their server.
 #pragma once
 
+#include "proto/mapped.hpp"
 #include "proto/rma_server.hpp"
 #include "proto/update_server.hpp"
 
@@ -12,7 +13,7 @@ class Target : Immovable {
       : port_(port),
         rma_(port, intakes, executor_),
         updates_(port, intakes, executor_),
-        checker_(port.regions) {}
+        checker_(port.regions, port.realm) {}
 
   RDMO_INLINE void on_request(Connection& connection, Bytes frame) {
     RequestView request;
@@ -20,6 +21,7 @@ class Target : Immovable {
     if (!request.parse(frame) || !checker_.check(request, access)) [[unlikely]] {
       return port_.reject(connection, "a malformed request");
     }
+    Mapped::consider(port_, connection, access);
     const bool ours =
         port_.refusal == Reason::kNone && (port_.offload == nullptr || !port_.offload->diverts(access));
     if (ours && !access.header.has(kPulled) && request.data.size() == access.data_bytes() &&

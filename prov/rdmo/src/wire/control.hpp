@@ -67,6 +67,8 @@ struct OpenEndpoint {
   uint64_t serial = 0;
   uint64_t domain = 0;
   uint64_t endpoint = 0;
+  Mac auth_key{};  // The proxy's own, derived from the endpoint's.
+  uint64_t realm = 0;
 };
 
 struct Register {
@@ -86,6 +88,7 @@ struct Register {
   uint64_t allocation = 0;
   uint64_t allocation_address = 0;
   uint64_t allocation_bytes = 0;
+  uint64_t realm = 0;
 };
 
 // kCloseEndpoint, kRevoke, kCount (`value` is a counter to bind to the region) and kNoticeCredit, which has

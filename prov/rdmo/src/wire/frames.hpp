@@ -28,6 +28,9 @@ enum class FrameType : uint8_t {
   kKeyReply,
   kKeyRevoke,
   kRoute,
+  kChallenge,
+  kProof,
+  kMap,
 };
 
 // Names an operation to the endpoint that started it.
@@ -36,12 +39,19 @@ using OpId = uint32_t;
 // Its first four bytes stay the same in every version.
 struct HelloFrame {
   FrameType type = FrameType::kHello;
-  uint8_t unused = 0;
+  uint8_t keyed = 0;  // The sender has an auth key.
   uint16_t version = kWireVersion;
   uint32_t reserved = 0;
   uint64_t incarnation = 0;
   Secret secret{};  // From the address that was dialled.
   Address sender;
+};
+
+// kChallenge, with a nonce alone, and kProof: see proto/key_check.hpp.
+struct AuthFrame {
+  FrameType type;
+  std::array<uint8_t, 16> nonce{};
+  std::array<uint8_t, 32> proof{};
 };
 
 struct WelcomeFrame {
@@ -123,7 +133,7 @@ struct FailFrame {
   OpId id = 0;
 };
 
-// kKeyQuery: may my NIC use this region? kKeyRevoke: it may no more.
+// kKeyQuery: may my NIC use this region? kKeyRevoke: it, or your mapping, may no more.
 struct KeyFrame {
   FrameType type;
   std::array<uint8_t, 7> unused{};
@@ -139,6 +149,18 @@ struct KeyReplyFrame {
   uint64_t address = 0;  // and its virtual address.
   uint64_t length = 0;
   uint64_t remote_key = 0;
+};
+
+// A region that the receiver may map. Its allocation's descriptor was passed before this frame.
+struct MapFrame {
+  FrameType type = FrameType::kMap;
+  uint8_t rights = 0;
+  std::array<uint8_t, 6> unused{};
+  uint64_t key = 0;
+  uint64_t origin = 0;
+  uint64_t length = 0;
+  uint64_t offset = 0;  // In the allocation.
+  uint64_t allocation_bytes = 0;
 };
 
 // Who serves the sender's one-sided requests: this worker, or with zeros the sender itself. From a worker: it

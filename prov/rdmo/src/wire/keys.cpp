@@ -33,6 +33,20 @@ Secret worker_secret_for(const Secret& secret) noexcept {
   return digest_of<Secret>(bytes_of_text("worker"), bytes_of(secret));
 }
 
+AuthKey AuthKey::of(Bytes key) noexcept { return {digest_of<control::Mac>(key)}; }
+
+control::Mac AuthKey::sign(Bytes message) const noexcept {
+  return digest_of<control::Mac>(message, bytes_of(digest));
+}
+
+AuthKey AuthKey::for_worker(const Secret& secret) const noexcept {
+  return present() ? AuthKey{sign(bytes_of(secret))} : AuthKey{};
+}
+
+uint64_t AuthKey::realm() const noexcept {
+  return present() ? load<uint64_t>(sign(bytes_of_text("realm")).data()) | 1 : 0;
+}
+
 WorkerPlace WorkerPlace::parse(const std::string& text, const char* setting) {
   constexpr std::string_view kUnix = "unix:";
   const size_t colon = text.rfind(':');

@@ -10,6 +10,20 @@ namespace rdmo {
 // Admits an endpoint's peers to its worker, which so never learns the endpoint's own secret.
 Secret worker_secret_for(const Secret& secret) noexcept;
 
+// The digest of a program's auth key, or zeros for none.
+struct AuthKey {
+  static AuthKey of(Bytes key) noexcept;
+
+  [[nodiscard]] bool present() const noexcept { return digest != control::Mac{}; }
+  [[nodiscard]] control::Mac sign(Bytes message) const noexcept;
+  // The key of the worker's proxy that has this secret. It opens nothing else.
+  [[nodiscard]] AuthKey for_worker(const Secret& secret) const noexcept;
+  // Tells keys apart without giving them away. 0 for none.
+  [[nodiscard]] uint64_t realm() const noexcept;
+
+  control::Mac digest{};
+};
+
 // Where a worker listens: "unix:NAME" or "HOST:PORT".
 struct WorkerPlace {
   // Throws an Error that says what is accepted. `setting` names where the text came from.

@@ -27,6 +27,7 @@ ShmChannel::ShmChannel(ShmLink& link, const LinkContext& context, Role role, Fd 
 ShmChannel::~ShmChannel() {
   // Before the application can reuse a buffer that the peer is reading.
   cookie_ = 0;
+  announce_revocation();
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
@@ -121,9 +122,11 @@ ssize_t ShmChannel::read_bells() {
   constexpr size_t kMostDescriptors = 256;
   std::array<char, 64> bells{};
   if (!keeps_descriptors_) return recv(socket_.get(), bells.data(), bells.size(), 0);
-  Fd passed;
+  std::optional<Fd> passed;
   const ssize_t received = receive_byte(socket_, passed);
-  if (passed && descriptors_.size() < kMostDescriptors) descriptors_.push_back(std::move(passed));
+  if (passed) descriptors_.push_back(std::move(*passed));
+  // Dropping one would give its successor to the wrong frame.
+  if (descriptors_.size() == kMostDescriptors) keeps_descriptors_ = false;
   return received;
 }
 

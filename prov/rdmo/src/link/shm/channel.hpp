@@ -36,13 +36,21 @@ class ShmChannel final : public Channel, Poller::Handler {
 
   bool copy_from_peer(MutableBytes to, uint64_t address) override;
 
-  // For a worker and its target.
+  void admit() noexcept override { keeps_descriptors_ = keeps_descriptors_ || same_user(); }
+
+  // Tells the peer, ahead of any frame, to leave our memory alone until it has read one more revocation.
+  void announce_revocation() noexcept { self_.revocations.fetch_add(1, std::memory_order_seq_cst); }
+  [[nodiscard]] uint64_t revocations() const noexcept {
+    return peer_.revocations.load(std::memory_order_acquire);
+  }
+
   [[nodiscard]] bool same_user() const noexcept { return is_our_user(socket_); }
+  // For a worker and its target.
   [[nodiscard]] bool can_copy();
   // Reads or writes the peer's memory. Each local buffer is as long as its remote one.
   [[nodiscard]] bool copy_many(bool writes, std::span<const iovec> local, std::span<const iovec> remote);
   // A descriptor that is passed before a frame can be taken once that frame has come, if the receiver keeps
-  // them.
+  // them, as it does for an admitted process of its own user. One that was lost is empty.
   [[nodiscard]] bool pass_descriptor(const Fd& fd) const noexcept { return send_memory(socket_, fd); }
   void keep_descriptors() noexcept { keeps_descriptors_ = true; }
   Fd take_descriptor();

@@ -55,6 +55,8 @@ struct Side {
   // A private word that holds `cookie` while the channel is open. 0 if its memory is not to be read.
   std::atomic<uint64_t> cookie_address;
   std::atomic<uint64_t> cookie;
+  // How often it has withdrawn memory that the other side maps.
+  std::atomic<uint64_t> revocations;
 };
 
 // Index 0 is written by the side that dialled.

@@ -92,9 +92,12 @@ ucred credentials_of(const Fd& socket) noexcept {
 
 }  // namespace
 
-ssize_t receive_byte(const Fd& socket, Fd& passed) {
+ssize_t receive_byte(const Fd& socket, std::optional<Fd>& passed) {
   MemoryMessage message;
-  return receive_message(socket, message, passed);
+  Fd fd;
+  const ssize_t received = receive_message(socket, message, fd);
+  if (received > 0 && message.version != 0) passed = std::move(fd);
+  return received;
 }
 
 Fd receive_memory(const Fd& socket) {

@@ -4,6 +4,8 @@
 #include <sys/types.h>
 #include <sys/un.h>
 
+#include <optional>
+
 #include "os/fd.hpp"
 #include "wire/address.hpp"
 
@@ -32,8 +34,9 @@ Fd open_socket();
 // Empty if it has not come yet, and throws if it never will.
 Fd receive_memory(const Fd& socket);
 
-// Reads one byte, and the descriptor that came with it, if one did. Returns as recv.
-ssize_t receive_byte(const Fd& socket, Fd& passed);
+// Reads one byte. Unless that is a bell, `passed` gets its descriptor, which is empty if there was no room
+// for it. Returns as recv.
+ssize_t receive_byte(const Fd& socket, std::optional<Fd>& passed);
 
 [[nodiscard]] bool is_our_user(const Fd& socket) noexcept;
 // The process at the other end, if it is our user's and we can name it; else 0.

@@ -46,6 +46,60 @@ TEST(Connections, NothingOvertakesAWelcomeThatFindsTheLinkFull) {
   EXPECT_TRUE(there.succeeded() && back.succeeded());
 }
 
+TEST(Connections, AProofOfTheAuthKeyIsGoodOnceAndOnlyThenAnswered) {
+  World world;
+  Node& node = world.add();
+  node.close();
+  node.auth_key = AuthKey::of(noise(20, 1));
+  node.open();
+  const auto challenged = [&](RawPeer& peer) {
+    peer.hello.keyed = 1;
+    peer.greet();
+    return load<AuthFrame>(peer.frames.at(0).data());
+  };
+  AuthFrame proof{.type = FrameType::kProof, .nonce = {1, 2, 3}};
+  {
+    RawPeer member(world, node);
+    const AuthFrame challenge = challenged(member);
+    EXPECT_EQ(challenge.proof, control::Mac{});
+    const auto signed_by = [&](uint64_t prover) {
+      return node.auth_key.sign(frame_of(member.hello, challenge.nonce, proof.nonce, prover));
+    };
+    proof.proof = signed_by(0);
+    member.send(frame_of(proof));
+    EXPECT_EQ(load<AuthFrame>(member.frames.at(1).data()).proof, signed_by(1));
+    EXPECT_EQ(load<FrameType>(member.frames.at(2).data()), FrameType::kWelcome);
+  }
+  for (const Blob& answer : {frame_of(proof), frame_of(MessageHeader{FrameType::kEager, 0, 0, 0, 0, 0})}) {
+    world.settle();
+    RawPeer stranger(world, node);
+    challenged(stranger);
+    stranger.send(answer);
+    EXPECT_TRUE(stranger.dropped);
+    EXPECT_EQ(stranger.frames.size(), 1U);
+  }
+  EXPECT_EQ(node.stat(Stat::kReceived), 0U);
+}
+
+TEST(Connections, EndpointsWithOneAuthKeySettleSimultaneousDials) {
+  for_each_seed(20, [](Dice& dice) {
+    World world({.delay_percent = 60}, dice.word());
+    Node& a = world.add();
+    Node& b = world.add();
+    for (Node* node : {&a, &b}) {
+      node->close();
+      node->auth_key = AuthKey::of(noise(20, 1));
+      node->open();
+    }
+    const Ticket& there = a.post(b.index, Call::message({}, 1, kTagged | kAckArrival));
+    for (size_t rounds = dice.below(10); rounds != 0; --rounds) world.round();
+    const Ticket& back = b.post(a.index, Call::message({}, 2, kTagged | kAckArrival));
+    world.settle();
+    EXPECT_TRUE(there.succeeded() && back.succeeded());
+    EXPECT_EQ(world.network.channels(), 2U);
+  });
+}
+
 TEST(Connections, AnEndpointSendsToItself) {
   World world;
   Node& node = world.add();

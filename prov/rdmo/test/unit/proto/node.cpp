@@ -85,6 +85,7 @@ void Node::open() {
   options.ordering = ordering;
   options.sources = true;
   options.incarnation = incarnation;
+  options.auth_key = auth_key;
   engine = std::make_unique<Engine>(options, opener_, address);
 }
 

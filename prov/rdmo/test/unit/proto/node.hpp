@@ -114,6 +114,7 @@ class Node : Immovable {
   const fi_addr_t index;
   Address address;
   Settings settings;
+  AuthKey auth_key;
   Ordering ordering = Ordering::kBasic;
   uint64_t incarnation;
   RegionTable regions;
