@@ -62,6 +62,8 @@ void Channel::read(void* data, size_t size, const Progress& progress) const {
     } else if (errno == EAGAIN && progress) {
       progress();
       sched_yield();
+    } else if (errno == EAGAIN) {
+      throw std::runtime_error("the control socket stayed silent");
     } else if (errno != EINTR) {
       throw std::system_error(errno, std::generic_category(), "reading the control socket");
     }

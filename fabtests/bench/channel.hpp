@@ -39,6 +39,21 @@ class Channel {
     return value;
   }
 
+  // The partner knows how many to expect.
+  template <typename Value>
+  void send_all(const std::vector<Value>& values) const {
+    static_assert(std::is_trivially_copyable_v<Value>);
+    write(values.data(), values.size() * sizeof(Value));
+  }
+
+  template <typename Value>
+  [[nodiscard]] std::vector<Value> receive_all(size_t count) const {
+    static_assert(std::is_trivially_copyable_v<Value>);
+    std::vector<Value> values(count);
+    read(values.data(), count * sizeof(Value), {});
+    return values;
+  }
+
   // Swaps endpoint addresses with the partner.
   [[nodiscard]] std::vector<std::byte> exchange(const std::vector<std::byte>& ours) const;
 

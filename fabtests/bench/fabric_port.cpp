@@ -12,6 +12,10 @@ namespace {
 
 constexpr uint32_t kApiVersion = FI_VERSION(1, 17);
 
+// FI_PROGRESS_CONTROL_UNIFIED, which older headers lack. Without it, the built-in providers of libfabric 2
+// lock even under FI_THREAD_DOMAIN.
+constexpr auto kUnifiedProgress = static_cast<fi_progress>(3);
+
 uint64_t flag_of(Level level) {
   constexpr std::array<uint64_t, 3> kFlags = {FI_INJECT_COMPLETE, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE};
   return kFlags.at(static_cast<size_t>(level));
@@ -19,31 +23,36 @@ uint64_t flag_of(Level level) {
 
 void describe_needs(const Trial& trial, fi_info& hints) {
   hints.caps = FI_TAGGED;
-  if (is_one_sided(trial.test)) hints.caps |= FI_RMA;
-  if (is_append(trial.test)) hints.caps |= FI_ATOMIC;
+  const bool reaches_memory = is_one_sided(trial.test) && !trial.sends_records();
+  if (trial.sends_records()) hints.caps |= FI_MSG | FI_MULTI_RECV;
+  if (reaches_memory) hints.caps |= FI_RMA;
+  if (reaches_memory && is_append(trial.test)) hints.caps |= FI_ATOMIC;
   hints.tx_attr->op_flags = flag_of(trial.level);
   hints.tx_attr->msg_order = FI_ORDER_SAS;
   // A write that completes early must still land before the next one, and before the closing signal.
-  if (is_one_sided(trial.test) && trial.level != Level::kDelivery) {
+  if (reaches_memory && trial.level != Level::kDelivery) {
     hints.tx_attr->msg_order |= FI_ORDER_SAW | FI_ORDER_RMA_WAW;
   }
   // With one appender, record n then lands in place n.
-  if (is_append(trial.test)) hints.tx_attr->msg_order |= FI_ORDER_ATOMIC_WAW;
+  if (reaches_memory && is_append(trial.test)) hints.tx_attr->msg_order |= FI_ORDER_ATOMIC_WAW;
   hints.rx_attr->msg_order = hints.tx_attr->msg_order;
   hints.domain_attr->threading = trial.thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
   hints.domain_attr->data_progress = FI_PROGRESS_MANUAL;
-  hints.domain_attr->control_progress = FI_PROGRESS_MANUAL;
   hints.domain_attr->resource_mgmt = FI_RM_ENABLED;
 }
 
 }  // namespace
 
-void load_libfabric(const std::string& interface) {
+void confine_libfabric(const std::string& interface) {
   // Each port names its provider in its hints, and a filter would hide the others.
   unsetenv("FI_PROVIDER");
   for (const char* name : {"RDMO", "TCP", "NET", "UDP", "SOCKETS", "VERBS"}) {
     setenv(fmt::format("FI_{}_IFACE", name).c_str(), interface.c_str(), 1);
   }
+}
+
+void load_libfabric(const std::string& interface) {
+  confine_libfabric(interface);
   fi_param* settings = nullptr;
   int count = 0;
   if (fi_getparams(&settings, &count) == 0) fi_freeparams(settings);
@@ -68,20 +77,29 @@ FabricPort::Owned<fi_info> FabricPort::find_provider(const Trial& trial) {
     throw std::runtime_error(fmt::format(
         "libfabric finds no provider {}: check FI_PROVIDER_PATH, or ask FI_LOG_LEVEL=warn why", provider));
   }
+  const auto best = [&] {
+    if (fi_version() >= FI_VERSION(2, 0)) {
+      hints->domain_attr->control_progress = kUnifiedProgress;
+      if (Owned<fi_info> info = query()) return info;
+    }
+    hints->domain_attr->control_progress = FI_PROGRESS_MANUAL;
+    return query();
+  };
   describe_needs(trial, *hints);
-  if (Owned<fi_info> info = query()) return info;
+  if (Owned<fi_info> info = best()) return info;
   // ofi_rxm withdraws this order along with atomics, yet has one connection. The target would notice a lapse.
   hints->rx_attr->msg_order = hints->tx_attr->msg_order &= ~FI_ORDER_SAW;
-  if (Owned<fi_info> info = query()) return info;
+  if (Owned<fi_info> info = best()) return info;
   throw Unsupported("lacks an operation, order or completion level that the test needs");
 }
 
-FabricPort::FabricPort(const Trial& trial, size_t slots)
+FabricPort::FabricPort(const Trial& trial, size_t slots, Owned<fi_info> info)
     : Port(slots, patience(trial.own_cpu)),
       contexts_(data_id(slots)),
-      info_(find_provider(trial)),
+      info_(std::move(info)),
       level_flag_(flag_of(trial.level)),
-      inject_below_(trial.level == Level::kInject ? info_->tx_attr->inject_size + 1 : 0) {
+      inject_below_(trial.level == Level::kInject ? info_->tx_attr->inject_size + 1 : 0),
+      receives_records_(trial.sends_records() && trial.role == Role::kTarget) {
   if (trial.size > info_->ep_attr->max_msg_size) throw Unsupported("the size is past its max_msg_size");
   info_->tx_attr->op_flags = level_flag_;
 
@@ -93,8 +111,8 @@ FabricPort::FabricPort(const Trial& trial, size_t slots)
   fi_av_attr av_attr{};
   av_attr.type = info_->domain_attr->av_type;
   fi_cq_attr cq_attr{};
-  cq_attr.format = FI_CQ_FORMAT_MSG;
-  cq_attr.size = std::max<size_t>(1024, 4 * trial.window);
+  cq_attr.format = receives_records_ ? FI_CQ_FORMAT_DATA : FI_CQ_FORMAT_MSG;
+  cq_attr.size = std::max<size_t>(1024, is_match(trial.test) ? 4 * trial.window : 2 * slots);
   open("fi_fabric", fabric_, [&](auto out) { return fi_fabric(info_->fabric_attr, out, nullptr); });
   open("fi_domain", domain_, [&](auto out) { return fi_domain(fabric_.get(), info_.get(), out, nullptr); });
   open("fi_av_open", av_, [&](auto out) { return fi_av_open(domain_.get(), &av_attr, out, nullptr); });
@@ -102,7 +120,18 @@ FabricPort::FabricPort(const Trial& trial, size_t slots)
   open("fi_endpoint", ep_, [&](auto out) { return fi_endpoint(domain_.get(), info_.get(), out, nullptr); });
   require("fi_ep_bind", fi_ep_bind(ep(), &av_->fid, 0));
   require("fi_ep_bind", fi_ep_bind(ep(), &cq_->fid, FI_TRANSMIT | FI_RECV));
+  if (receives_records_) {
+    const size_t least_bytes = trial.size;
+    require("fi_setopt",
+            fi_setopt(&ep_->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &least_bytes, sizeof least_bytes));
+  }
   require("fi_enable", fi_enable(ep()));
+}
+
+std::unique_ptr<FabricPort> FabricPort::sibling(const Trial& trial, size_t slots) const {
+  Owned<fi_info> info(fi_dupinfo(info_.get()));
+  if (!info) throw std::bad_alloc();
+  return std::unique_ptr<FabricPort>(new FabricPort(trial, slots, std::move(info)));
 }
 
 void FabricPort::add_partner(const Channel& partner) {
@@ -115,6 +144,7 @@ void FabricPort::add_partner(const Channel& partner) {
       fi_av_insert(av_.get(), theirs.data(), 1, &peer_, 0, nullptr) != 1) {
     fail("fi_av_insert", -FI_EADDRNOTAVAIL);
   }
+  if (first_peer_ == FI_ADDR_UNSPEC) first_peer_ = peer_;
   // Some providers cannot take a first message from a sender that they do not know yet.
   partner.meet({});
 }
@@ -140,26 +170,47 @@ std::byte* FabricPort::allocate(size_t bytes) {
   return local_.data();
 }
 
-std::pair<std::byte*, Remote> FabricPort::expose(size_t bytes) {
-  exposed_ = Buffer(bytes);
-  return expose(exposed_.data(), bytes);
-}
-
-std::pair<std::byte*, Remote> FabricPort::expose_allocated(size_t bytes) {
+std::byte* FabricPort::set_aside(size_t bytes, bool allocated) {
+  if (!allocated) {
+    exposed_ = Buffer(bytes);
+    return exposed_.data();
+  }
   void* table = nullptr;
   require("fi_open_ops", fi_open_ops(&domain_->fid, FI_RDMO_MEM_OPS, 0, &table, nullptr));
   const auto* ops = static_cast<const fi_rdmo_mem_ops*>(table);
   void* memory = nullptr;
   require("rdmo's allocator", ops->alloc(bytes, &memory));
   allocated_ = {memory, ops->free};
-  return expose(static_cast<std::byte*>(memory), bytes);
+  return static_cast<std::byte*>(memory);
 }
 
-std::pair<std::byte*, Remote> FabricPort::expose(std::byte* data, size_t bytes) {
-  exposed_region_ = register_memory(data, bytes, FI_REMOTE_READ | FI_REMOTE_WRITE);
+Remote FabricPort::share(std::byte* data, size_t bytes) {
+  shared_regions_.push_back(register_memory(data, bytes, FI_REMOTE_READ | FI_REMOTE_WRITE));
   const bool by_address = (info_->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0;
-  return {data, Remote{.address = by_address ? reinterpret_cast<uintptr_t>(data) : 0,
-                       .key = fi_mr_key(exposed_region_.get())}};
+  return {.address = by_address ? reinterpret_cast<uintptr_t>(data) : 0,
+          .key = fi_mr_key(shared_regions_.back().get())};
+}
+
+void FabricPort::receive_records(Id id, std::byte* buffer, size_t bytes) {
+  const iovec room{buffer, bytes};
+  const fi_msg message{&room, &desc_, 1, FI_ADDR_UNSPEC, &contexts_[id], 0};
+  post("fi_recvmsg", id, [&](void*) { return fi_recvmsg(ep(), &message, FI_MULTI_RECV | FI_COMPLETION); });
+}
+
+bool FabricPort::reap_records() {
+  std::array<fi_cq_data_entry, 64> entries;
+  const ssize_t count = fi_cq_read(cq_.get(), entries.data(), entries.size());
+  if (count == -FI_EAGAIN || count == 0) return false;
+  if (count < 0) fail_completion(count);
+  size_t records = 0;
+  for (const fi_cq_data_entry& entry : std::span(entries.data(), count)) {
+    const Id id = id_of(entry.op_context);
+    if (id < kSignalIds || (entry.flags & FI_MULTI_RECV) != 0) completed(id, 0);
+    // A buffer's release may have an entry to itself.
+    if (id >= kSignalIds && (entry.flags & FI_RECV) != 0 && entry.len != 0) entries[records++] = entry;
+  }
+  if (records != 0) on_records_({entries.data(), records});
+  return true;
 }
 
 std::string FabricPort::library() const {

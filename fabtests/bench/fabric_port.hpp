@@ -29,24 +29,35 @@ struct Remote {
   uint64_t key = 0;
 };
 
-// Loads the providers, kept to one network interface, and opens nothing. Call it once, before forking:
-// Debian's libfabric reads all of /proc/kallsyms as it starts, which would take most of a short run's time.
+// Keeps the providers to one network interface. They must not have been loaded yet.
+void confine_libfabric(const std::string& interface);
+
+// Also loads them, and opens nothing. Call it once, before forking: Debian's libfabric reads all of
+// /proc/kallsyms as it starts, which would take most of a short run's time.
 void load_libfabric(const std::string& interface);
 
 class FabricPort : public Port<FabricPort> {
  public:
   // Asks only for what trial.test needs, since more can cost a provider its fastest path.
-  FabricPort(const Trial& trial, size_t slots);
+  FabricPort(const Trial& trial, size_t slots) : FabricPort(trial, slots, find_provider(trial)) {}
 
-  // Operations go to the partner that was added last.
+  // In a domain of its own.
+  [[nodiscard]] std::unique_ptr<FabricPort> sibling(const Trial& trial, size_t slots) const;
+
   void add_partner(const Channel& partner);
+  void address_first_partner() { peer_ = first_peer_; }
 
   std::byte* allocate(size_t bytes);
 
-  // Once: memory that partners may reach, and their name for it.
-  std::pair<std::byte*, Remote> expose(size_t bytes);
-  // The same, from rdmo's allocator.
-  std::pair<std::byte*, Remote> expose_allocated(size_t bytes);
+  // Once: memory for partners to reach, from the heap or from rdmo's allocator.
+  std::byte* set_aside(size_t bytes, bool allocated);
+  // Makes a region of any part of it, and returns the partners' name for that.
+  Remote share(std::byte* data, size_t bytes);
+
+  std::pair<std::byte*, Remote> expose(size_t bytes, bool allocated = false) {
+    std::byte* memory = set_aside(bytes, allocated);
+    return {memory, share(memory, bytes)};
+  }
 
   [[nodiscard]] std::string library() const;
   [[nodiscard]] bool has_rdmo() const { return fi_rdmo_supported(ep_.get()); }
@@ -100,7 +111,18 @@ class FabricPort : public Port<FabricPort> {
     });
   }
 
+  // These three need a trial that sends_records. The buffer's id is busy until the provider releases it.
+  void send_record(Id id, const std::byte* data, size_t size) {
+    post("fi_send", id, [&](void* context) { return fi_send(ep(), data, size, desc_, peer_, context); });
+  }
+  void receive_records(Id id, std::byte* buffer, size_t bytes);
+  using RecordHandler = std::function<void(std::span<const fi_cq_data_entry>)>;
+  void on_records(RecordHandler handler) { on_records_ = std::move(handler); }
+
   bool reap() {
+    if (receives_records_) [[unlikely]] {
+      return reap_records();
+    }
     const ssize_t count = fi_cq_read(cq_.get(), entries_.data(), entries_.size());
     if (count <= 0) {
       if (count != -FI_EAGAIN && count != 0) [[unlikely]] {
@@ -109,11 +131,7 @@ class FabricPort : public Port<FabricPort> {
       return false;
     }
     for (const fi_cq_msg_entry& entry : std::span(entries_.data(), count)) {
-      const Id id = static_cast<fi_context2*>(entry.op_context) - contexts_.data();
-      if (id >= contexts_.size()) [[unlikely]] {
-        fail("a completion's context", -FI_EINVAL);
-      }
-      completed(id, (entry.flags & FI_RECV) != 0 ? entry.len : 0);
+      completed(id_of(entry.op_context), (entry.flags & FI_RECV) != 0 ? entry.len : 0);
     }
     return true;
   }
@@ -126,7 +144,17 @@ class FabricPort : public Port<FabricPort> {
   template <typename Object>
   using Owned = std::unique_ptr<Object, Close>;
 
+  FabricPort(const Trial& trial, size_t slots, Owned<fi_info> info);
+
   [[nodiscard]] fid_ep* ep() const { return ep_.get(); }
+
+  [[nodiscard]] Id id_of(void* context) const {
+    const Id id = static_cast<fi_context2*>(context) - contexts_.data();
+    if (id >= contexts_.size()) [[unlikely]] {
+      fail("a completion's context", -FI_EINVAL);
+    }
+    return id;
+  }
 
   template <typename Call>
   void retry(const char* name, Call call) {
@@ -140,6 +168,7 @@ class FabricPort : public Port<FabricPort> {
     retry(name, [&] { return call(&contexts_[id]); });
   }
 
+  bool reap_records();
   void stall(const char* call, ssize_t result);
   [[noreturn]] static void fail(const char* call, ssize_t result);
   [[noreturn]] void fail_completion(ssize_t result);
@@ -147,7 +176,6 @@ class FabricPort : public Port<FabricPort> {
 
   static Owned<fi_info> find_provider(const Trial& trial);
   Owned<fid_mr> register_memory(std::byte* data, size_t bytes, uint64_t access);
-  std::pair<std::byte*, Remote> expose(std::byte* data, size_t bytes);
 
   // Members go bottom-up: the endpoint before the regions, and both before the memory that they use.
   std::vector<fi_context2> contexts_;
@@ -160,14 +188,17 @@ class FabricPort : public Port<FabricPort> {
   Owned<fid_av> av_;
   Owned<fid_cq> cq_;
   Owned<fid_mr> local_region_;
-  Owned<fid_mr> exposed_region_;
+  std::vector<Owned<fid_mr>> shared_regions_;
   Owned<fid_ep> ep_;
 
   uint64_t level_flag_;
   size_t inject_below_;
+  bool receives_records_;
+  RecordHandler on_records_;
   uint64_t next_key_ = 1;
   void* desc_ = nullptr;
   fi_addr_t peer_ = FI_ADDR_UNSPEC;
+  fi_addr_t first_peer_ = FI_ADDR_UNSPEC;
   std::array<fi_cq_msg_entry, 64> entries_{};
 };
 

@@ -5,6 +5,7 @@
 
 #include "one_sided.hpp"
 #include "tagged_trial.hpp"
+#include "targets.hpp"
 
 namespace bench {
 namespace {
@@ -30,70 +31,6 @@ class Initiator final : public Side {
  private:
   FabricPort& port_;
   std::function<void(const Round&)> transfer_;
-};
-
-// Makes progress until the initiator's signal, and inspects its memory afterwards.
-class PassiveTarget final : public Side {
- public:
-  PassiveTarget(FabricPort& port, std::function<void(const Round&)> inspect)
-      : port_(port), inspect_(std::move(inspect)) {}
-
-  void prepare(const Round& /*round*/) override { port_.expect_signal(); }
-
-  void run(const Round& /*round*/) override {
-    port_.wait(0);
-    port_.signal();
-  }
-
-  void check(const Round& round) override { inspect_(round); }
-
- private:
-  FabricPort& port_;
-  std::function<void(const Round&)> inspect_;
-};
-
-// Checks and releases each record of a ring as it arrives.
-class LogConsumer final : public Side {
- public:
-  LogConsumer(FabricPort& port, std::byte* memory, size_t capacity, size_t size)
-      : port_(port), log_(reinterpret_cast<fi_rdmo_log*>(memory)), size_(size) {
-    if (fi_rdmo_log_init(log_, fi_rdmo_log_size(capacity), FI_RDMO_LOG_RING | FI_RDMO_LOG_WAIT) != 0) {
-      throw std::runtime_error("fi_rdmo_log_init failed");
-    }
-  }
-
-  void prepare(const Round& /*round*/) override { port_.expect_signal(); }
-
-  void run(const Round& round) override {
-    const Payload payload(size_, round.whole);
-    do {
-      port_.poll();
-      consume(payload);
-    } while (port_.busy(0));
-    port_.signal();
-  }
-
-  void check(const Round& round) override {
-    check_total("records in the log", consumed_, round.first + round.count);
-  }
-
-  // The capacity is a multiple of the size, so no record straddles the wrap.
-  void consume(const Payload& payload) {
-    size_t bytes = 0;
-    while (const auto* data = static_cast<const std::byte*>(fi_rdmo_log_peek(log_, &bytes))) {
-      uint64_t number = consumed_;
-      for (size_t at = 0; at < bytes; at += size_) payload.check(data + at, number++);
-      consumed_ = number;
-      fi_rdmo_log_release(log_, bytes);
-      port_.note_activity();
-    }
-  }
-
- private:
-  FabricPort& port_;
-  fi_rdmo_log* log_;
-  size_t size_;
-  uint64_t consumed_ = 0;
 };
 
 // A side whose work on the clock and after it are both given.
@@ -125,24 +62,50 @@ class OneSidedTrial {
       });
     }
     const auto array = partner_.receive<Remote>();
-    std::byte* source = port_.allocate(window_ * stride);
-    return drive({"fi_write", window_}, [=, &port = port_, size = size_,
-                                         window = window_](const Round& round) {
-      const Payload payload(size, round.whole);
-      const uint64_t end = round.first + round.count;
-      size_t slot = 0;
-      for (uint64_t number = round.first; number < end; ++number, slot = next_slot(slot, window)) {
-        port.wait(data_id(slot));
-        payload.write(source + slot * stride, number);
-        port.write(data_id(slot), source + slot * stride, size, {array.address + slot * stride, array.key});
-      }
-      port.wait_for_slots(window);
-    });
+    return drive_each("fi_write", window_,
+                      [=, &port = port_, size = size_](size_t slot, const std::byte* data) {
+                        port.write(data_id(slot), data, size, {array.address + slot * stride, array.key});
+                      });
+  }
+
+  // Writes to each region in a random order, in laps that start anew with each round.
+  Report regions() {
+    const size_t count = trial_.depth;
+    const auto order = shuffled(count);
+    if (trial_.role == Role::kTarget) {
+      std::byte* array = port_.set_aside(count * size_, allocated());
+      std::vector<Remote> remotes(count);
+      for (size_t i = 0; i < count; ++i) remotes[i] = port_.share(array + i * size_, size_);
+      partner_.send_all(remotes);
+      return serve([&](const Round& round) {
+        check_last_lap(round, size_, count, [&](size_t i) { return array + order[i] * size_; });
+      });
+    }
+    const auto remotes = partner_.receive_all<Remote>(count);
+    std::vector<Remote> route(count);
+    for (size_t i = 0; i < count; ++i) route[i] = remotes[order[i]];
+    // No two writes in flight may share a region.
+    return drive_each("fi_write", std::min(window_, count),
+                      [&, next = size_t{0}](size_t slot, const std::byte* data) mutable {
+                        port_.write(data_id(slot), data, size_, route[next]);
+                        next = next_slot(next, count);
+                      });
+  }
+
+  Report send_records() {
+    if (trial_.role == Role::kInitiator) {
+      return drive_each("fi_send to FI_MULTI_RECV", window_,
+                        [&port = port_, size = size_](size_t slot, const std::byte* data) {
+                          port.send_record(data_id(slot), data, size);
+                        });
+    }
+    RecordReceiver receiver(port_, records_in_log(), size_);
+    return play(receiver, {});
   }
 
   Report append() {
-    const bool native = port_.has_rdmo() && !trial_.plain;
-    const size_t records = std::max(2 * window_, kLogBytes / size_);
+    const bool native = port_.has_rdmo() && trial_.variant != Variant::kPlain;
+    const size_t records = records_in_log();
     const size_t capacity = records * size_;
     if (trial_.role == Role::kInitiator) {
       Appender appender(port_, partner_.receive<Remote>(), native, capacity, size_, window_);
@@ -173,21 +136,28 @@ class OneSidedTrial {
         check_last_lap(round, size_, places.size(), [&](size_t i) { return array + places[i] * size_; });
       });
     }
-    const size_t pieces = trial_.plain ? std::min(kPlainPieces, trial_.pieces) : trial_.pieces;
+    const size_t pieces =
+        trial_.variant == Variant::kPlain ? std::min(kPlainPieces, trial_.pieces) : trial_.pieces;
     Scatterer scatterer(port_, partner_.receive<Remote>(), places, size_, pieces, trial_.window);
     return drive(scatterer.load(), [&](const Round& round) { scatterer.run(round); });
   }
 
   // A round fits the log, and is checked off the clock: a consumer would take the CPU from a worker.
   Report offload() {
-    if (!port_.has_rdmo() || trial_.plain) throw Unsupported("only rdmo's append");
+    if (!port_.has_rdmo() || trial_.variant == Variant::kPlain || trial_.sends_records()) {
+      throw Unsupported("only rdmo's append");
+    }
     const size_t records = std::max<size_t>(2, kFootprintBytes / size_);
     return trial_.role == Role::kInitiator ? fill_log(records) : hold_log(records * size_);
   }
 
  private:
+  [[nodiscard]] bool has_worker() const { return trial_.variant == Variant::kWorker; }
+  [[nodiscard]] bool allocated() const { return trial_.variant == Variant::kAllocated; }
+  [[nodiscard]] size_t records_in_log() const { return std::max(2 * window_, kLogBytes / size_); }
+
   // Such a target does not call libfabric from the first round to the last.
-  [[nodiscard]] bool target_sleeps() const { return trial_.test == Test::kFill && trial_.worker; }
+  [[nodiscard]] bool target_sleeps() const { return trial_.test == Test::kFill && has_worker(); }
 
   Report fill_log(size_t records) {
     const size_t window = trial_.test == Test::kFill ? window_ : 1;
@@ -197,14 +167,13 @@ class OneSidedTrial {
                     if (!target_sleeps()) port_.signal();
                     partner_.meet([this] { port_.reap(); });
                   });
-    const char* method = trial_.worker ? "append by a worker" : "append";
+    const char* method = has_worker() ? "append by a worker" : "append";
     return play(side, {.method = method, .window = window, .round_limit = records});
   }
 
   Report hold_log(size_t capacity) {
     const size_t bytes = fi_rdmo_log_size(capacity);
-    const auto [memory, remote] =
-        trial_.test == Test::kFill ? port_.expose_allocated(bytes) : port_.expose(bytes);
+    const auto [memory, remote] = port_.expose(bytes, trial_.test == Test::kFill || allocated());
     LogConsumer consumer(port_, memory, capacity, size_);
     partner_.send(remote);
     TwoSteps side([this](const Round& /*round*/) { await_appends(); },
@@ -226,18 +195,38 @@ class OneSidedTrial {
   }
 
   std::byte* offer(size_t bytes) {
-    const auto [memory, remote] = port_.expose(bytes);
+    const auto [memory, remote] = port_.expose(bytes, allocated());
     partner_.send(remote);
     return memory;
   }
 
-  Report play(Side& side, const Load& load) {
+  Report play(Side& side, Load load) {
+    if (allocated()) load.method += " to allocated memory";
     return play_rounds(trial_, side, load, partner_, [this] { port_.reap(); });
   }
 
   Report drive(const Load& load, std::function<void(const Round&)> transfer) {
     Initiator initiator(port_, std::move(transfer));
     return play(initiator, load);
+  }
+
+  // Calls post(slot, data) for each operation. Each round starts with a fresh copy of `post`.
+  template <typename Post>
+  Report drive_each(const char* method, size_t window, const Post& first_post) {
+    const size_t stride = whole_lines(size_);
+    std::byte* source = port_.allocate(window * stride);
+    return drive({method, window}, [=, &port = port_, size = size_](const Round& round) {
+      Post post = first_post;
+      const Payload payload(size, round.whole);
+      const uint64_t end = round.first + round.count;
+      size_t slot = 0;
+      for (uint64_t number = round.first; number < end; ++number, slot = next_slot(slot, window)) {
+        port.wait(data_id(slot));
+        payload.write(source + slot * stride, number);
+        post(slot, source + slot * stride);
+      }
+      port.wait_for_slots(window);
+    });
   }
 
   Report serve(std::function<void(const Round&)> inspect) {
@@ -255,8 +244,13 @@ class OneSidedTrial {
 Report run_on(FabricPort& port, const Trial& trial, const Channel& partner) {
   switch (trial.test) {
     case Test::kWrite:
+    case Test::kWriteLatency:
       return OneSidedTrial(port, trial, partner).write();
+    case Test::kRegions:
+      return OneSidedTrial(port, trial, partner).regions();
     case Test::kAppend:
+    case Test::kRecord:
+      if (trial.sends_records()) return OneSidedTrial(port, trial, partner).send_records();
       return OneSidedTrial(port, trial, partner).append();
     case Test::kScatter:
       return OneSidedTrial(port, trial, partner).scatter();
@@ -271,11 +265,13 @@ Report run_on(FabricPort& port, const Trial& trial, const Channel& partner) {
 }  // namespace
 
 Report run_fabric_trial(const Trial& trial, const Channel& partner) {
-  FabricPort port(trial, slots_for(trial));
-  port.add_partner(partner);
-  Report report = run_on(port, trial, partner);
-  report.library = port.library();
-  return report;
+  return with_footprint(trial, partner, [&] {
+    FabricPort port(trial, slots_for(trial));
+    port.add_partner(partner);
+    Report report = run_on(port, trial, partner);
+    report.library = port.library();
+    return report;
+  });
 }
 
 }  // namespace bench

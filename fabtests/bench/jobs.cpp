@@ -105,7 +105,7 @@ class Child {
 };
 
 // Sleeps, so as not to disturb the measurement, until all have ended, one has failed, or the time is up.
-void await_children(std::list<Child>& children, double deadline_seconds) {
+void await_children(std::list<Child>& children, double deadline_seconds, const Channel* client) {
   for (const Stopwatch watch; watch.seconds() < deadline_seconds;) {
     std::vector<pollfd> running;
     for (Child& child : children) {
@@ -117,8 +117,10 @@ void await_children(std::list<Child>& children, double deadline_seconds) {
       }
     }
     if (running.empty()) return;
+    running.push_back({.fd = client != nullptr ? client->fd() : -1, .events = POLLRDHUP, .revents = 0});
     // A socket closes a little before its process can be reaped.
     if (poll(running.data(), running.size(), kPollMilliseconds) > 0) usleep(200);
+    if (running.back().revents != 0) return;
   }
 }
 
@@ -136,10 +138,10 @@ void report_to(const Channel& parent, const std::function<Report()>& body) {
   parent.send(report);
 }
 
-Report run_jobs(const std::vector<Job>& jobs, double deadline_seconds) {
+Report run_jobs(const std::vector<Job>& jobs, double deadline_seconds, const Channel* client) {
   std::list<Child> children;
   for (const Job& job : jobs) children.emplace_back(job);
-  await_children(children, deadline_seconds);
+  await_children(children, deadline_seconds, client);
 
   std::optional<Report> first;
   std::string failures;

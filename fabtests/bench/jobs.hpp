@@ -18,7 +18,8 @@ void report_to(const Channel& parent, const std::function<Report()>& body);
 
 // The first job's report if all went well, else what went wrong. No process outlives the call, or the caller.
 // The caller must have no libfabric object open, since those do not survive a fork.
-Report run_jobs(const std::vector<Job>& jobs, double deadline_seconds);
+// The time is also up once the other end of `client` hangs up.
+Report run_jobs(const std::vector<Job>& jobs, double deadline_seconds, const Channel* client = nullptr);
 
 // Debian's libfabric loads libraries that catch fatal signals, write files, and exit as if nothing happened.
 void restore_default_signals();

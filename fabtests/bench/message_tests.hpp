@@ -2,14 +2,17 @@
 // Latency, message rate and bandwidth, over any Port.
 #pragma once
 
+#include "histogram.hpp"
 #include "payload.hpp"
 #include "port.hpp"
 #include "rounds.hpp"
+#include "stopwatch.hpp"
 
 namespace bench {
 
-// Each end posts its next receive after its send, while the message travels.
-template <typename AnyPort>
+// Each end posts its next receive after its send, while the message travels. That is also when the initiator
+// reads the clock, if it `TimesEach` round trip.
+template <typename AnyPort, bool TimesEach>
 class PingPong final : public Side {
  public:
   PingPong(AnyPort& port, const Trial& trial)
@@ -26,10 +29,14 @@ class PingPong final : public Side {
   void run(const Round& round) override {
     const Payload payload(size_, round.whole);
     const uint64_t end = round.first + round.count;
+    if constexpr (TimesEach) last_lap_ = Stopwatch::now();
     for (uint64_t number = round.first; number < end; ++number) {
       if (leads_) {
         give(payload, number);
         expect();
+        if constexpr (TimesEach) {
+          if (number != round.first) end_lap();
+        }
         take(payload, number);
       } else {
         take(payload, number);
@@ -37,7 +44,18 @@ class PingPong final : public Side {
         if (number + 1 < end) expect();
       }
     }
+    if constexpr (TimesEach) {
+      if (leads_) end_lap();
+    }
     port_.wait(kSend);
+  }
+
+  void restart() override {
+    if constexpr (TimesEach) laps_.clear();
+  }
+
+  void add_figures(Report& report) const override {
+    if constexpr (TimesEach) report.tail_seconds = laps_.percentile(0.99) / 1e9;
   }
 
   void check(const Round& round) override {
@@ -49,6 +67,11 @@ class PingPong final : public Side {
   static constexpr Id kReceive = data_id(1);
 
   void expect() { port_.receive(kReceive, in_, size_, kDataTag); }
+
+  void end_lap() {
+    const double start = std::exchange(last_lap_, Stopwatch::now());
+    laps_.add(static_cast<uint64_t>((last_lap_ - start) * 1e9));
+  }
 
   void give(const Payload& payload, uint64_t number) {
     port_.wait(kSend);
@@ -66,6 +89,8 @@ class PingPong final : public Side {
   bool leads_;
   std::byte* out_;
   std::byte* in_;
+  Histogram laps_;
+  double last_lap_ = 0;
 };
 
 // A stream's receiver signals after each half window, and its sender stays within a window of the last
@@ -73,18 +98,47 @@ class PingPong final : public Side {
 // unexpected.
 constexpr uint64_t messages_per_signal(uint64_t window) { return (window + 1) / 2; }
 
+// The signals that a stream's sender is due in one round.
+template <typename AnyPort>
+class Signals {
+ public:
+  explicit Signals(AnyPort& port) : port_(port) {}
+
+  void expect(const Round& round, uint64_t window) {
+    const uint64_t step = messages_per_signal(window);
+    due_ = (round.count + step - 1) / step;
+    taken_ = 0;
+    for (Id id = 0; id < std::min(kPosted, due_); ++id) port_.expect_signal(id);
+  }
+
+  [[nodiscard]] bool all_taken() const { return taken_ == due_; }
+  [[nodiscard]] bool next_has_come() const { return !port_.busy(taken_ % kPosted); }
+
+  void take() {
+    const Id id = taken_ % kPosted;
+    port_.wait(id);
+    if (taken_++ + kPosted < due_) port_.expect_signal(id);
+  }
+
+ private:
+  static constexpr uint64_t kPosted = 2;
+
+  AnyPort& port_;
+  uint64_t due_ = 0;
+  uint64_t taken_ = 0;
+};
+
 template <typename AnyPort>
 class StreamSender final : public Side {
  public:
   StreamSender(AnyPort& port, size_t size, size_t window)
-      : port_(port), size_(size), window_(window), buffers_(port.allocate(window * whole_lines(size))) {}
+      : port_(port),
+        size_(size),
+        window_(window),
+        buffers_(port.allocate(window * whole_lines(size))),
+        signals_(port) {}
 
-  void prepare(const Round& round) override {
-    const uint64_t step = messages_per_signal(window_);
-    signals_due_ = (round.count + step - 1) / step;
-    signals_taken_ = 0;
-    for (Id id = 0; id < std::min(kSignalsPosted, signals_due_); ++id) port_.expect_signal(id);
-  }
+  void prepare(const Round& round) override { signals_.expect(round, window_); }
 
   void run(const Round& round) override {
     AnyPort& port = port_;
@@ -96,7 +150,7 @@ class StreamSender final : public Side {
     size_t slot = 0;
     for (uint64_t number = round.first; number < end; ++number, slot = next_slot(slot, window)) {
       if (number == allowed) {
-        take_signal();
+        signals_.take();
         allowed += messages_per_signal(window);
       }
       std::byte* data = buffers_ + slot * whole_lines(size);
@@ -104,25 +158,16 @@ class StreamSender final : public Side {
       payload.write(data, number);
       port.send(data_id(slot), data, size, kDataTag);
     }
-    while (signals_taken_ < signals_due_) take_signal();
+    while (!signals_.all_taken()) signals_.take();
     port.wait_for_slots(window);
   }
 
  private:
-  static constexpr uint64_t kSignalsPosted = 2;
-
-  void take_signal() {
-    const Id id = signals_taken_ % kSignalsPosted;
-    port_.wait(id);
-    if (signals_taken_++ + kSignalsPosted < signals_due_) port_.expect_signal(id);
-  }
-
   AnyPort& port_;
   size_t size_;
   size_t window_;
   std::byte* buffers_;
-  uint64_t signals_due_ = 0;
-  uint64_t signals_taken_ = 0;
+  Signals<AnyPort> signals_;
 };
 
 template <typename AnyPort>

@@ -24,6 +24,9 @@ inline constexpr uint64_t kDataTag = 1;
 constexpr unsigned patience(bool own_cpu) { return own_cpu ? 1U << 15 : 32; }
 
 // `Derived` adds these. Each makes progress for as long as its library answers "try again".
+//   sibling(trial, slots)             a unique_ptr to another endpoint of the same library
+//   void add_partner(channel)         operations go to the partner that was added last,
+//   void address_first_partner()      until this
 //   std::byte* allocate(bytes)        once: the memory for every local buffer
 //   void send(id, data, size, tag)    with a completion
 //   void send_quickly(...)            the same, by the quickest call; `id` need not become busy

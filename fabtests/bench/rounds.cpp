@@ -3,10 +3,29 @@
 
 #include <fmt/core.h>
 
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
 #include "stopwatch.hpp"
 
 namespace bench {
 namespace {
+
+// Private and shared pages, but not those of libraries.
+int64_t resident_bytes() {
+  std::FILE* status = std::fopen("/proc/self/status", "re");
+  if (status == nullptr) throw std::runtime_error("cannot read /proc/self/status");
+  int64_t kibibytes = 0;
+  for (std::array<char, 256> line{}; std::fgets(line.data(), line.size(), status) != nullptr;) {
+    const std::string_view text = line.data();
+    if (text.starts_with("RssAnon:") || text.starts_with("RssShmem:")) {
+      kibibytes += std::strtoll(std::strchr(line.data(), ':') + 1, nullptr, 10);
+    }
+  }
+  std::fclose(status);
+  return kibibytes * 1024;
+}
 
 class Rounds {
  public:
@@ -16,6 +35,7 @@ class Rounds {
   // Returns the seconds that it took.
   double lead(uint64_t count, bool whole) {
     double seconds = 0;
+    side_.restart();
     for (const uint64_t end = played_ + count; played_ < end;) {
       const Round round{.first = played_, .count = std::min(limit_, end - played_), .whole = whole};
       partner_.send(round);
@@ -74,20 +94,35 @@ Report play_rounds(const Trial& trial, Side& side, const Load& load, const Chann
   } else {
     const uint64_t one_window = load.window * load.operations_per_call;
     rounds.lead(one_window, true);
+    report.setup_seconds = Stopwatch::now();
     if (trial.count == 0) {
       fill_the_time(rounds, trial, 2 * one_window, report);
     } else {
       report.operations = trial.count;
       report.seconds = rounds.lead(trial.count, trial.touch);
     }
+    side.add_figures(report);
     rounds.lead(one_window, true);
     partner.send(Round{});
   }
+  report.memory_bytes.at(static_cast<size_t>(trial.role)) = resident_bytes();
   // Neither closes its endpoint while the other still needs it, or could still take its closing for an error.
   partner.meet(progress);
   partner.meet({});
   report.method = load.method;
   report.window = load.window;
+  return report;
+}
+
+Report with_footprint(const Trial& trial, const Channel& partner, const std::function<Report()>& body) {
+  partner.meet({});
+  const int64_t bytes_before = resident_bytes();
+  const double start = Stopwatch::now();
+  Report report = body();
+  report.setup_seconds -= start;
+  const auto role = static_cast<size_t>(trial.role);
+  partner.send(report.memory_bytes.at(role) -= bytes_before);
+  report.memory_bytes.at(1 - role) = partner.receive<int64_t>();
   return report;
 }
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "channel.hpp"
@@ -14,7 +15,7 @@ namespace bench {
 struct Round {
   uint64_t first = 0;  // operations are numbered through the trial, so that stale data never passes
   uint64_t count = 0;  // 0 ends the trial
-  bool whole = false;  // see Payload
+  uint64_t whole = 0;  // see Payload; no bool, since it comes from a socket
 };
 
 // One end of a test. Only the initiator's run() is timed, and it returns once the target has everything.
@@ -28,6 +29,10 @@ class Side {
   virtual void prepare(const Round& /*round*/) {}
   virtual void run(const Round& round) = 0;
   virtual void check(const Round& /*round*/) {}
+
+  // For an initiator with figures of its own: they are about the rounds since the last restart.
+  virtual void restart() {}
+  virtual void add_figures(Report& /*report*/) const {}
 };
 
 // How a test keeps its contender busy.
@@ -41,6 +46,9 @@ struct Load {
 // Plays trial.role. Only the initiator's report has figures.
 Report play_rounds(const Trial& trial, Side& side, const Load& load, const Channel& partner,
                    const Channel::Progress& progress);
+
+// Runs `body`, which opens an endpoint and ends in play_rounds, and reports what it took in time and memory.
+Report with_footprint(const Trial& trial, const Channel& partner, const std::function<Report()>& body);
 
 // The calls in flight when each needs a buffer of trial.size to itself.
 uint64_t bounded_window(const Trial& trial);

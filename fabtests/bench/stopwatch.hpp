@@ -10,13 +10,13 @@ class Stopwatch {
  public:
   [[nodiscard]] double seconds() const { return now() - start_; }
 
- private:
   static double now() {
     timespec time{};
     clock_gettime(CLOCK_MONOTONIC, &time);
     return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
   }
 
+ private:
   double start_ = now();
 };
 

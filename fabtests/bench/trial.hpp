@@ -21,15 +21,28 @@ enum class Test : uint8_t {
   kMatchPosted,
   kMatchUnexpected,
   kAppendLatency,
-  kFill
+  kFill,
+  kTailLatency,
+  kWriteLatency,
+  kIdle,
+  kIncast,
+  kRegions,
+  kInFlight,
+  kRecord
 };
 
 constexpr bool is_match(Test test) { return test == Test::kMatchPosted || test == Test::kMatchUnexpected; }
 // These compare a target that has a worker with one that has none.
 constexpr bool is_offload(Test test) { return test == Test::kAppendLatency || test == Test::kFill; }
-constexpr bool is_append(Test test) { return test == Test::kAppend || is_offload(test); }
+constexpr bool is_append(Test test) {
+  return test == Test::kAppend || test == Test::kRecord || is_offload(test);
+}
 constexpr bool is_one_sided(Test test) {
-  return test == Test::kWrite || is_append(test) || test == Test::kScatter;
+  return test == Test::kWrite || test == Test::kWriteLatency || test == Test::kRegions || is_append(test) ||
+         test == Test::kScatter;
+}
+constexpr bool is_ping_pong(Test test) {
+  return test == Test::kLatency || test == Test::kTailLatency || test == Test::kIdle;
 }
 
 // The completion levels of fi_cq(3).
@@ -37,6 +50,17 @@ enum class Level : uint8_t { kInject, kTransmit, kDelivery };
 inline constexpr std::array<const char*, 3> kLevelNames = {"inject", "transmit", "delivery"};
 
 enum class Role : uint8_t { kInitiator, kTarget };
+
+// Another way to do the one-sided tests.
+enum class Variant : uint8_t {
+  kUsual,
+  kPlain,         // without rdmo's extensions
+  kWorker,        // an rdmo-worker executes for the target
+  kAllocated,     // the target's memory is from rdmo's allocator
+  kMultiReceive,  // records are messages to FI_MULTI_RECV buffers
+};
+inline constexpr std::array<const char*, 5> kVariantNames = {"", "plain", "worker", "allocated",
+                                                             "multi-recv"};
 
 // Text of a fixed size, cut to fit. It reads back as one printable line, whoever wrote it.
 template <size_t Capacity>
@@ -63,18 +87,19 @@ struct Trial {
   Test test = Test::kLatency;
   Role role = Role::kInitiator;
   Level level = Level::kInject;
+  Variant variant = Variant::kUsual;
   bool touch = false;        // write and read every byte while the clock runs
-  bool plain = false;        // do without rdmo's extensions
-  bool worker = false;       // an rdmo-worker executes for the target
   bool thread_safe = false;  // ask for locks, although one thread runs
   bool own_cpu = false;      // the partner runs on another CPU
   uint64_t size = 0;         // bytes of a message, record or piece
-  uint64_t depth = 0;        // entries in the queue of a matching test
+  uint64_t depth = 0;        // what a test counts in place of bytes: queue entries, peers or regions
   uint64_t window = 0;       // calls in flight
   uint64_t pieces = 0;       // the most pieces in a scatter call
   uint64_t count = 0;        // operations to time, or 0 for as many as fill `seconds`
   double seconds = 0;
   Text<64> provider;
+
+  [[nodiscard]] bool sends_records() const { return variant == Variant::kMultiReceive && is_append(test); }
 };
 
 enum class Status : uint8_t { kOk, kUnsupported, kFailed, kTimeout };
@@ -84,7 +109,10 @@ struct Report {
   uint64_t operations = 0;
   uint64_t window = 0;
   double seconds = 0;
-  Text<32> method;
+  double tail_seconds = 0;  // the 99th percentile of a round trip, where each is timed
+  double setup_seconds = 0;
+  std::array<int64_t, 2> memory_bytes{};  // by Role: what the trial has added to each process
+  Text<64> method;
   Text<96> library;
   Text<320> reason;  // unless kOk
 };

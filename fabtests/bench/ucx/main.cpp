@@ -17,15 +17,21 @@ void require(const char* call, ucs_status_t status) {
   if (status != UCS_OK) throw std::runtime_error(fmt::format("{}: {}", call, ucs_status_string(status)));
 }
 
-// A process has one, and leaves it to the kernel: UCX would warn about each entry that a matching test
-// leaves.
+ucp_context_h open_context() {
+  ucp_params_t params{};
+  params.field_mask = UCP_PARAM_FIELD_FEATURES;
+  params.features = UCP_FEATURE_TAG;
+  ucp_context_h context = nullptr;
+  require("ucp_init", ucp_init(&params, nullptr, &context));
+  return context;
+}
+
+// It leaves its worker to the kernel: UCX would warn about each entry that a matching test leaves.
 class UcxPort : public Port<UcxPort> {
  public:
-  UcxPort(const Trial& trial, const Channel& partner)
-      : Port(slots_for(trial), patience(trial.own_cpu)), tokens_(data_id(slots_for(trial))) {
-    instance_ = this;
+  UcxPort(ucp_context_h context, const Trial& trial, size_t slots)
+      : Port(slots, patience(trial.own_cpu)), tokens_(data_id(slots), Token{this}), context_(context) {
     open_worker(trial.thread_safe);
-    connect(partner);
     send_params_.op_attr_mask =
         UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
     send_params_.memory_type = UCS_MEMORY_TYPE_HOST;
@@ -35,6 +41,17 @@ class UcxPort : public Port<UcxPort> {
     receive_params_.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
     receive_params_.cb.recv = on_received;
   }
+
+  [[nodiscard]] std::unique_ptr<UcxPort> sibling(const Trial& trial, size_t slots) const {
+    return std::make_unique<UcxPort>(context_, trial, slots);
+  }
+
+  void add_partner(const Channel& partner) {
+    connect(partner);
+    if (first_ep_ == nullptr) first_ep_ = ep_;
+  }
+
+  void address_first_partner() { ep_ = first_ep_; }
 
   std::byte* allocate(size_t bytes) {
     local_ = Buffer(bytes);
@@ -71,16 +88,16 @@ class UcxPort : public Port<UcxPort> {
   }
 
  private:
+  // Its address stands for an id.
+  struct Token {
+    UcxPort* port;
+  };
+
   void open_worker(bool thread_safe) {
-    ucp_params_t params{};
-    params.field_mask = UCP_PARAM_FIELD_FEATURES;
-    params.features = UCP_FEATURE_TAG;
-    ucp_context_h context = nullptr;
-    require("ucp_init", ucp_init(&params, nullptr, &context));
     ucp_worker_params_t worker_params{};
     worker_params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     worker_params.thread_mode = thread_safe ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE;
-    require("ucp_worker_create", ucp_worker_create(context, &worker_params, &worker_));
+    require("ucp_worker_create", ucp_worker_create(context_, &worker_params, &worker_));
   }
 
   void connect(const Channel& partner) {
@@ -96,23 +113,24 @@ class UcxPort : public Port<UcxPort> {
     require("ucp_ep_create", ucp_ep_create(worker_, &params, &ep_));
   }
 
-  void finish(void* request, ucs_status_t status, void* token, size_t received_bytes) {
-    if (status != UCS_OK) failure_ = status;
-    completed(static_cast<char*>(token) - tokens_.data(), received_bytes);
+  static void finish(void* request, ucs_status_t status, void* user_data, size_t received_bytes) {
+    const auto* token = static_cast<const Token*>(user_data);
+    UcxPort& port = *token->port;
+    if (status != UCS_OK) port.failure_ = status;
+    port.completed(token - port.tokens_.data(), received_bytes);
     ucp_request_free(request);
   }
 
-  static void on_sent(void* request, ucs_status_t status, void* token) {
-    instance_->finish(request, status, token, 0);
-  }
+  static void on_sent(void* request, ucs_status_t status, void* token) { finish(request, status, token, 0); }
 
   static void on_received(void* request, ucs_status_t status, const ucp_tag_recv_info_t* info, void* token) {
-    instance_->finish(request, status, token, status == UCS_OK ? info->length : 0);
+    finish(request, status, token, status == UCS_OK ? info->length : 0);
   }
 
-  static inline UcxPort* instance_ = nullptr;
-  std::vector<char> tokens_;  // never read: their addresses stand for ids
+  std::vector<Token> tokens_;
   Buffer local_;
+  ucp_context_h context_;
+  ucp_ep_h first_ep_ = nullptr;
   ucp_worker_h worker_ = nullptr;
   ucp_ep_h ep_ = nullptr;
   ucp_request_param_t send_params_{};
@@ -121,8 +139,11 @@ class UcxPort : public Port<UcxPort> {
 };
 
 Report run_ucx_trial(const Trial& trial, const Channel& partner) {
-  UcxPort port(trial, partner);
-  Report report = run_tagged_trial(port, trial, partner);
+  Report report = with_footprint(trial, partner, [&] {
+    UcxPort port(open_context(), trial, slots_for(trial));
+    port.add_partner(partner);
+    return run_tagged_trial(port, trial, partner);
+  });
   report.library = fmt::format("UCX {}", ucp_get_version_string());
   return report;
 }

@@ -12,7 +12,7 @@
 #include <random>
 #include <system_error>
 
-#include "channel.hpp"
+#include "../channel.hpp"
 
 namespace bench {
 namespace {

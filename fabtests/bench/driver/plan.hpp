@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "catalogue.hpp"
 #include "options.hpp"
-#include "trial.hpp"
 
 namespace bench {
 
@@ -16,8 +16,8 @@ struct Contender {
   std::string name;      // as typed
   std::string provider;  // or "ucx"
   std::string links;     // comma-separated; empty for the default
-  bool plain = false;
-  bool worker = false;
+  Variant variant = Variant::kUsual;
+  std::vector<std::string> settings;  // NAME=VALUE
 
   [[nodiscard]] bool is_ucx() const { return provider == "ucx"; }
 };
@@ -29,7 +29,8 @@ struct Plan {
   std::vector<std::vector<Contender>> groups;
   std::vector<Series> series;
   std::optional<std::array<int, 2>> cpus;  // by Role
-  std::string interface;
+  std::string interface;                   // between two hosts, empty for that of the control connection
+  bool two_hosts = false;
   int runs = 0;
   double deadline_seconds = 0;  // of a whole run
 };
@@ -37,9 +38,15 @@ struct Plan {
 // Throws std::invalid_argument.
 Plan make_plan(const Options& options);
 
-const char* name_of(Test test);
+// Throws std::invalid_argument.
+Contender parse_contender(const std::string& text);
+
+// Throws std::invalid_argument unless a command line could have asked for it.
+void check_trial(const Trial& trial);
 
 // In the form that the command line takes: 8, 4k, 1M.
 std::string format_size(uint64_t size);
+// The same, of the trial's number after the colon.
+std::string format_number(const Trial& trial);
 
 }  // namespace bench

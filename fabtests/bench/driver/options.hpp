@@ -15,7 +15,10 @@ struct Options {
   std::string send_level = "inject";
   std::string write_level = "delivery";
   std::string cpus;
-  std::string interface = "lo";
+  std::string interface;
+  std::optional<std::string> listen;
+  std::optional<std::string> connect;
+  std::optional<std::string> plot_directory;
   std::string count;
   int runs = 5;
   int window = 64;

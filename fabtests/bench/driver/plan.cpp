@@ -4,34 +4,18 @@
 #include <fmt/core.h>
 #include <net/if.h>
 #include <sched.h>
+#include <strings.h>
 
 #include <cctype>
 #include <charconv>
+#include <cstring>
 #include <fstream>
 
 namespace bench {
 namespace {
 
-struct TestEntry {
-  const char* name;
-  const char* default_sizes;
-};
-
-// By Test.
-constexpr std::array<TestEntry, 10> kTests = {{{"latency", "8,4k"},
-                                               {"rate", "8,4k"},
-                                               {"bandwidth", "1M"},
-                                               {"write", "64"},
-                                               {"append", "64"},
-                                               {"scatter", "8"},
-                                               {"match-posted", "1000,100000"},
-                                               {"match-unexpected", "1000,100000"},
-                                               {"append-latency", "64"},
-                                               {"fill", "64"}}};
-
-constexpr uint64_t kMaxSize = 256 << 20;
-constexpr uint64_t kMaxDepth = 1000000;
-constexpr uint64_t kMatchMessageBytes = 8;
+constexpr const char* kUsualTests = "latency rate bandwidth write append scatter";
+constexpr const char* kScaleTests = "incast:100,1000 regions match:10000,100000 in-flight record";
 
 template <typename... Values>
 [[noreturn]] void refuse(fmt::format_string<Values...> format, Values&&... values) {
@@ -59,10 +43,11 @@ uint64_t parse_number(const char* what, const std::string& text, uint64_t least,
   uint64_t value = 0;
   const char* end = text.data() + text.size();
   const auto [rest, error] = std::from_chars(text.data(), end, value);
-  const std::string_view suffix(rest, end);
+  const std::string suffix(rest, end);
+  const auto is = [&](const char* name) { return strcasecmp(suffix.c_str(), name) == 0; };
   int shift = 0;
-  if (suffix == "k" || suffix == "K") shift = 10;
-  if (suffix == "m" || suffix == "M") shift = 20;
+  if (is("k") || is("KiB")) shift = 10;
+  if (is("M") || is("MiB")) shift = 20;
   if (error != std::errc() || (shift == 0 && !suffix.empty()) || value > most >> shift ||
       value << shift < least) {
     refuse("{} must be a number from {} to {}, not '{}'", what, least, format_size(most), text);
@@ -71,9 +56,8 @@ uint64_t parse_number(const char* what, const std::string& text, uint64_t least,
 }
 
 std::vector<uint64_t> parse_sizes(Test test, const std::string& text) {
-  const auto parse = [test](const std::string& number) {
-    if (is_match(test)) return parse_number("a depth", number, 1, kMaxDepth);
-    return parse_number("a size", number, test == Test::kLatency || test == Test::kRate ? 0 : 1, kMaxSize);
+  const auto parse = [&entry = entry_of(test)](const std::string& number) {
+    return parse_number(entry.counts != nullptr ? entry.counts : "a size", number, entry.least, entry.most);
   };
   std::vector<uint64_t> sizes;
   for (const std::string& item : split(text, ",")) {
@@ -103,20 +87,27 @@ Series make_series(Test test, const std::string& sizes, const Options& options, 
   trial.touch = options.touch;
   trial.thread_safe = options.thread_safe;
   trial.own_cpu = own_cpu;
-  trial.window = within("--window", options.window, 1, 1024);
-  trial.pieces = within("--pieces", options.pieces, 1, 65536);
+  trial.window = within<int>("--window", options.window, 1, kMaxWindow);
+  if (test == Test::kWriteLatency) trial.window = 1;
+  trial.pieces = within<int>("--pieces", options.pieces, 1, kMaxPieces);
   trial.seconds = options.seconds;
   if (!options.count.empty()) trial.count = parse_number("--count", options.count, 1, uint64_t{1} << 36);
   Series series;
   for (const uint64_t size : parse_sizes(test, sizes)) {
-    trial.size = is_match(test) ? kMatchMessageBytes : size;
-    trial.depth = is_match(test) ? size : 0;
+    const bool counted = entry_of(test).counts != nullptr;
+    trial.size = counted ? kCountedTestBytes : size;
+    trial.depth = counted ? size : 0;
+    if (test == Test::kInFlight) trial.window = size;
     series.push_back(trial);
   }
   return series;
 }
 
 void add_series(const std::string& text, const Options& options, Plan& plan) {
+  if (text == "scale") {
+    for (const std::string& test : split(kScaleTests, " ")) add_series(test, options, plan);
+    return;
+  }
   const size_t colon = text.find(':');
   const std::string name = text.substr(0, colon);
   const bool own_cpu = plan.cpus && plan.cpus->front() != plan.cpus->back();
@@ -125,7 +116,7 @@ void add_series(const std::string& text, const Options& options, Plan& plan) {
     const auto test = static_cast<Test>(index);
     if (name != kTests[index].name && !(name == "match" && is_match(test))) continue;
     const std::string sizes =
-        colon == std::string::npos ? kTests[index].default_sizes : text.substr(colon + 1);
+        colon == std::string::npos ? kTests[index].default_numbers : text.substr(colon + 1);
     plan.series.push_back(make_series(test, sizes, options, own_cpu));
   }
   if (plan.series.size() == before) refuse("there is no test '{}'; see --help", name);
@@ -140,23 +131,16 @@ bool is_word(const std::string& text, std::string_view punctuation) {
          });
 }
 
-Contender parse_contender(const std::string& text) {
-  const bool plain = text.ends_with("/plain");
-  const bool worker = text.ends_with("/worker");
-  const auto parts = split(plain || worker ? text.substr(0, text.rfind('/')) : text, ":");
-  Contender contender{.name = text, .provider = parts.front(), .links = {}, .plain = plain, .worker = worker};
-  if (parts.size() > 2 || !is_word(parts.front(), "_;") || !is_word(parts.back(), "_;+")) {
-    refuse("a contender looks like shm, rdmo:tcp or rdmo/plain, not '{}'", text);
+std::string parse_setting(const std::string& text) {
+  const auto parts = split(text, "=");
+  if (parts.size() != 2 || !is_word(parts.front(), "_") || !is_word(parts.back(), "_.+-")) {
+    refuse("a contender's setting looks like @FI_SHM_DISABLE_CMA=1, not '@{}'", text);
   }
-  if (worker && contender.provider != "rdmo") refuse("only rdmo has a worker: '{}'", text);
-  if (parts.size() == 2) {
-    if (contender.provider != "rdmo" && !contender.is_ucx())
-      refuse("only rdmo and ucx have links: '{}'", text);
-    contender.links = parts.back();
-    std::replace(contender.links.begin(), contender.links.end(), '+', ',');
-  }
-  return contender;
+  return text;
 }
+
+// From its bytes, since a bool that came from a socket may be neither.
+bool is_true_or_false(const bool& flag) { return *reinterpret_cast<const unsigned char*>(&flag) <= 1; }
 
 std::string core_of(int cpu) {
   std::string siblings = std::to_string(cpu);
@@ -190,27 +174,77 @@ std::optional<std::array<int, 2>> choose_cpus(const std::string& text) {
 
 }  // namespace
 
+Contender parse_contender(const std::string& text) {
+  const auto with_settings = split(text, "@");
+  const auto with_variant = split(with_settings.front(), "/");
+  const auto parts = split(with_variant.front(), ":");
+  const auto* variant = with_variant.size() == 1
+                            ? kVariantNames.begin()
+                            : std::find(kVariantNames.begin() + 1, kVariantNames.end(), with_variant.back());
+  if (parts.size() > 2 || !is_word(parts.front(), "_;") || !is_word(parts.back(), "_;+") ||
+      with_variant.size() > 2 || variant == kVariantNames.end()) {
+    refuse("a contender looks like shm, rdmo:tcp or rdmo/plain, not '{}'", text);
+  }
+  Contender contender;
+  contender.name = text;
+  contender.provider = parts.front();
+  contender.variant = static_cast<Variant>(variant - kVariantNames.begin());
+  if (contender.provider != "rdmo") {
+    if (contender.variant == Variant::kWorker) refuse("only rdmo has a worker: '{}'", text);
+    if (contender.variant == Variant::kAllocated) refuse("only rdmo has an allocator: '{}'", text);
+    if (parts.size() == 2 && !contender.is_ucx()) refuse("only rdmo and ucx have links: '{}'", text);
+  }
+  if (parts.size() == 2) contender.links = parts.back();
+  std::replace(contender.links.begin(), contender.links.end(), '+', ',');
+  for (size_t i = 1; i < with_settings.size(); ++i)
+    contender.settings.push_back(parse_setting(with_settings[i]));
+  return contender;
+}
+
+void check_trial(const Trial& trial) {
+  if (static_cast<size_t>(trial.test) >= kTests.size() ||
+      static_cast<size_t>(trial.level) >= kLevelNames.size() || !is_true_or_false(trial.touch) ||
+      !is_true_or_false(trial.thread_safe) || !is_true_or_false(trial.own_cpu)) {
+    refuse("there is no such test");
+  }
+  const TestEntry& entry = entry_of(trial.test);
+  within(entry.counts != nullptr ? entry.counts : "a size", number_of(trial), entry.least, entry.most);
+  if (entry.counts != nullptr) within("a size", trial.size, kCountedTestBytes, kCountedTestBytes);
+  within<uint64_t>("--window", trial.window, 1, kMaxWindow);
+  within<uint64_t>("--pieces", trial.pieces, 1, kMaxPieces);
+}
+
 Plan make_plan(const Options& options) {
   Plan plan;
   plan.runs = within("--runs", options.runs, 1, 1000);
   plan.deadline_seconds = within("--time", options.seconds, 0.001, 3600.0) +
                           within("--deadline", options.deadline_seconds, 0.1, 86400.0);
   plan.cpus = choose_cpus(options.cpus);
-  plan.interface = options.interface;
-  if (if_nametoindex(plan.interface.c_str()) == 0)
+  plan.two_hosts = options.listen || options.connect;
+  plan.interface = options.interface.empty() && !plan.two_hosts ? "lo" : options.interface;
+  if (!plan.interface.empty() && if_nametoindex(plan.interface.c_str()) == 0) {
     refuse("there is no network interface '{}'", plan.interface);
-  for (const std::string& group : options.groups.empty() ? split("rdmo,shm", " ") : options.groups) {
-    plan.groups.emplace_back();
-    for (const std::string& name : split(group, ",")) plan.groups.back().push_back(parse_contender(name));
   }
-  for (const std::string& test :
-       options.tests.empty() ? split("latency rate bandwidth write append scatter", " ") : options.tests) {
+  const std::vector<std::string> usual_groups = {plan.two_hosts ? "rdmo,tcp" : "rdmo,shm"};
+  for (const std::string& group : options.groups.empty() ? usual_groups : options.groups) {
+    plan.groups.emplace_back();
+    for (const std::string& name : split(group, ",")) {
+      const Contender& contender = plan.groups.back().emplace_back(parse_contender(name));
+      // A server must not let its client choose what it loads or where it logs.
+      if (plan.two_hosts && !contender.settings.empty()) {
+        refuse("between two hosts, put settings in each one's environment: '{}'", name);
+      }
+    }
+  }
+  for (const std::string& test : options.tests.empty() ? split(kUsualTests, " ") : options.tests) {
     add_series(test, options, plan);
   }
   return plan;
 }
 
-const char* name_of(Test test) { return kTests.at(static_cast<size_t>(test)).name; }
+std::string format_number(const Trial& trial) {
+  return entry_of(trial.test).counts != nullptr ? std::to_string(trial.depth) : format_size(trial.size);
+}
 
 std::string format_size(uint64_t size) {
   if (size != 0 && size % (1 << 20) == 0) return fmt::format("{}M", size >> 20);

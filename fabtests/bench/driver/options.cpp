@@ -11,23 +11,29 @@ namespace {
 
 constexpr const char* kFooter = R"(Tests, with their default sizes. Without any, the first six run.
   latency:8,4k  rate:8,4k  bandwidth:1M  write:64  append:64  scatter:8
-  match-posted:1000,100000  match-unexpected:1000,100000  (queue depths; "match" runs both)
+  latency-p99:8,4k  write-latency:8  record:4k,40k
   append-latency:64  fill:64  (for rdmo/worker and rdmo)
+These count peers, regions or queue entries, in place of bytes:
+  idle:0,256  incast:1,4,16  regions:1000,10000  in-flight:64,640
+  match-posted:1000,100000  match-unexpected:1000,100000  ("match" runs both)
+"scale" shows how time and memory grow with ten times the peers, regions, depth and record size.
 Sizes are lists such as 8,4k,1M, or ranges that double, such as 1..16M.
 
-Contenders: a libfabric provider (rdmo, shm, tcp, ...), rdmo:LINK[+LINK], rdmo/plain, rdmo/worker,
-ucx, ucx:tcp.
+Contenders: a libfabric provider (rdmo, shm, tcp, ...), rdmo:LINK[+LINK], ucx, ucx:tcp.
+Then, if wanted: /plain, /multi-recv, /allocated or /worker, and @VARIABLE=VALUE.
 
 Examples:
   rdmo-bench -c rdmo,shm,ucx
   rdmo-bench -c rdmo:tcp,tcp latency:8 append
+  rdmo-bench --listen node1                                             (on node1)
+  rdmo-bench --connect node1 --plot . latency:1..1M bandwidth:1..16M    (on another host)
 See rdmo-bench(1).)";
 
 }  // namespace
 
 std::optional<Options> parse_options(int argc, char** argv) {
   Options options;
-  CLI::App app("Measures libfabric providers and UCX side by side, on one host.", "rdmo-bench");
+  CLI::App app("Measures libfabric providers and UCX side by side, on one host or two.", "rdmo-bench");
   app.footer(kFooter);
   app.set_version_flag("--version", "rdmo-bench " PACKAGE_VERSION);
   app.add_option("tests", options.tests, "What to measure")->type_name("TEST[:SIZES]");
@@ -38,6 +44,12 @@ std::optional<Options> parse_options(int argc, char** argv) {
   app.option_defaults()->take_last();
   app.add_option("-n,--count", options.count, "Operations in a run, in place of --time")->type_name("N");
   app.add_option("--cpus", options.cpus, "Initiator's and target's CPU, or none")->type_name("A,B");
+  app.add_option("--iface", options.interface, "Network interface (lo, or the one towards the other host)")
+      ->type_name("NAME");
+  app.add_option("--listen", options.listen, "Be the target for one client, on this address of ours")
+      ->type_name("HOST[:PORT]");
+  app.add_option("--connect", options.connect, "Measure against the server there")->type_name("HOST[:PORT]");
+  app.add_option("--plot", options.plot_directory, "Also draw DIR/TEST.svg, with gnuplot")->type_name("DIR");
   app.option_defaults()->always_capture_default();
   app.add_option("-r,--runs", options.runs, "Runs of each contender");
   app.add_option("-t,--time", options.seconds, "Seconds that a run is timed for");
@@ -45,7 +57,6 @@ std::optional<Options> parse_options(int argc, char** argv) {
   app.add_option("--pieces", options.pieces, "The most pieces in a scatter call");
   app.add_option("--send-level", options.send_level, "Completion level of sends: inject, transmit, delivery");
   app.add_option("--write-level", options.write_level, "Completion level of one-sided operations");
-  app.add_option("--iface", options.interface, "Network interface");
   app.add_option("--deadline", options.deadline_seconds,
                  "Seconds that a run may overrun before it is killed");
   app.add_flag("--touch", options.touch, "Write and check every byte while the clock runs");
@@ -58,6 +69,12 @@ std::optional<Options> parse_options(int argc, char** argv) {
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     throw std::invalid_argument(error.what());
+  }
+  for (const CLI::Option* given : app.parse_order()) {
+    const std::string name = given->get_name();
+    if (options.listen && name != "--listen" && name != "--iface" && name != "--cpus") {
+      throw std::invalid_argument("--listen takes only --iface and --cpus; give " + name + " to the client");
+    }
   }
   return options;
 }

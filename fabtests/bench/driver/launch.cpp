@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "launch.hpp"
+
+#include <fmt/core.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+#include <system_error>
+
+#include "../fabric_port.hpp"
+#include "../fabric_trial.hpp"
+#include "worker.hpp"
+
+namespace bench {
+namespace {
+
+void pin_to(int cpu) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  CPU_SET(cpu, &set);
+  if (sched_setaffinity(0, sizeof set, &set) != 0) {
+    throw std::system_error(errno, std::generic_category(), fmt::format("pinning to CPU {}", cpu));
+  }
+}
+
+std::string own_directory() {
+  std::string path(PATH_MAX, '\0');
+  if (readlink("/proc/self/exe", path.data(), path.size()) < 0) {
+    throw std::system_error(errno, std::generic_category(), "/proc/self/exe");
+  }
+  return path.substr(0, path.rfind('/') + 1);
+}
+
+// Installed beside this program, in the same build tree, or else on PATH.
+std::string worker_program() {
+  for (const char* relative : {"rdmo-worker", "../../prov/rdmo/worker/rdmo-worker"}) {
+    std::string path = own_directory() + relative;
+    if (access(path.c_str(), X_OK) == 0) return path;
+  }
+  return "rdmo-worker";
+}
+
+Report unsupported_because(std::string_view reason) {
+  Report report;
+  report.status = Status::kUnsupported;
+  report.reason = reason;
+  return report;
+}
+
+[[noreturn]] void become_ucx_peer(const Trial& trial, const Channel& parent, const Channel& partner) {
+  const auto [ours, theirs] = Channel::pair();
+  ours.send(trial);
+  const std::string program = own_directory() + "rdmo-bench-ucx";
+  execl(program.c_str(), program.c_str(), "--sockets", std::to_string(theirs.fd()).c_str(),
+        std::to_string(parent.fd()).c_str(), std::to_string(partner.fd()).c_str(), nullptr);
+  throw std::system_error(errno, std::generic_category(),
+                          program + ", which is built where UCX is installed");
+}
+
+// rdmo reads its settings anew at each fi_getinfo.
+void select_links(const Plan& plan, const Contender& contender) {
+  if (contender.is_ucx()) {
+    // Shared memory alone is UCX's best on one host: it would otherwise poll its network transports too.
+    const char* usual = plan.two_hosts ? "all" : "sm";
+    setenv("UCX_TLS", contender.links.empty() ? usual : contender.links.c_str(), 1);
+    // UCX has its own names for RDMA devices, which only the user can supply.
+    setenv("UCX_NET_DEVICES", plan.interface.c_str(), plan.two_hosts ? 0 : 1);
+  } else if (contender.links.empty()) {
+    unsetenv("FI_RDMO_LINKS");
+  } else {
+    setenv("FI_RDMO_LINKS", contender.links.c_str(), 1);
+  }
+}
+
+void apply_settings(const Contender& contender) {
+  for (const std::string& setting : contender.settings) {
+    const size_t equals = setting.find('=');
+    setenv(setting.substr(0, equals).c_str(), setting.substr(equals + 1).c_str(), 1);
+  }
+}
+
+// A crowd of endpoints takes several for each.
+void allow_many_descriptors() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace
+
+uint64_t most_unexpected(const Plan& plan) {
+  uint64_t most = 0;
+  for (const Series& series : plan.series) {
+    for (const Trial& trial : series) {
+      if (trial.test == Test::kMatchUnexpected) most = std::max(most, trial.depth + 2 * trial.window);
+    }
+  }
+  return most;
+}
+
+void prepare_launches(const Plan& plan, uint64_t unexpected_messages) {
+  // The tcp provider stops reading its socket once it holds 64 unexpected messages.
+  if (unexpected_messages != 0) setenv("FI_TCP_MAX_SAVED", std::to_string(unexpected_messages).c_str(), 0);
+  allow_many_descriptors();
+  bool has_settings = false;
+  for (const auto& group : plan.groups) {
+    for (const Contender& contender : group) has_settings = has_settings || !contender.settings.empty();
+  }
+  // Providers read most settings as they load, so then each process has to load them itself.
+  if (has_settings) {
+    confine_libfabric(plan.interface);
+  } else {
+    load_libfabric(plan.interface);
+  }
+}
+
+std::optional<Report> known_obstacle(const Contender& contender, const Trial& trial) {
+  if (contender.is_ucx() && (is_one_sided(trial.test) || trial.level != Level::kInject)) {
+    return unsupported_because("only tagged tests, at the inject level");
+  }
+  // In the other tests the target polls, on the CPU that the worker needs.
+  if (contender.variant == Variant::kWorker && !is_offload(trial.test)) {
+    return unsupported_because("only append-latency and fill");
+  }
+  return std::nullopt;
+}
+
+Job peer_job(const Plan& plan, const Contender& contender, Trial trial, Role role, const Channel& partner) {
+  trial.role = role;
+  trial.provider = contender.provider;
+  trial.variant = contender.variant;
+  return [&plan, &contender, trial, &partner](const Channel& parent) {
+    report_to(parent, [&] {
+      if (plan.cpus) pin_to(plan.cpus->at(static_cast<size_t>(trial.role)));
+      select_links(plan, contender);
+      apply_settings(contender);
+      if (contender.is_ucx()) become_ucx_peer(trial, parent, partner);
+      std::optional<Worker> worker;
+      if (trial.variant == Variant::kWorker && trial.role == Role::kTarget) worker.emplace(worker_program());
+      return run_fabric_trial(trial, partner);
+    });
+  };
+}
+
+Report launch_trial(const Plan& plan, const Contender& contender, const Trial& trial) {
+  if (const auto obstacle = known_obstacle(contender, trial)) return *obstacle;
+  const auto [near, far] = Channel::pair();
+  return run_jobs({peer_job(plan, contender, trial, Role::kInitiator, near),
+                   peer_job(plan, contender, trial, Role::kTarget, far)},
+                  plan.deadline_seconds);
+}
+
+}  // namespace bench

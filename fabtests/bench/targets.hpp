@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// The target's side of the one-sided tests.
+#pragma once
+
+#include "fabric_port.hpp"
+#include "rounds.hpp"
+
+namespace bench {
+
+// Makes progress until the initiator's signal, and inspects its memory afterwards.
+class PassiveTarget final : public Side {
+ public:
+  PassiveTarget(FabricPort& port, std::function<void(const Round&)> inspect)
+      : port_(port), inspect_(std::move(inspect)) {}
+
+  void prepare(const Round& /*round*/) override { port_.expect_signal(); }
+
+  void run(const Round& /*round*/) override {
+    port_.wait(0);
+    port_.signal();
+  }
+
+  void check(const Round& round) override { inspect_(round); }
+
+ private:
+  FabricPort& port_;
+  std::function<void(const Round&)> inspect_;
+};
+
+// Checks and releases each record of a ring as it arrives.
+class LogConsumer final : public Side {
+ public:
+  LogConsumer(FabricPort& port, std::byte* memory, size_t capacity, size_t size)
+      : port_(port), log_(reinterpret_cast<fi_rdmo_log*>(memory)), size_(size) {
+    if (fi_rdmo_log_init(log_, fi_rdmo_log_size(capacity), FI_RDMO_LOG_RING | FI_RDMO_LOG_WAIT) != 0) {
+      throw std::runtime_error("fi_rdmo_log_init failed");
+    }
+  }
+
+  void prepare(const Round& /*round*/) override { port_.expect_signal(); }
+
+  void run(const Round& round) override {
+    const Payload payload(size_, round.whole);
+    do {
+      port_.poll();
+      consume(payload);
+    } while (port_.busy(0));
+    port_.signal();
+  }
+
+  void check(const Round& round) override {
+    check_total("records in the log", consumed_, round.first + round.count);
+  }
+
+  // The capacity is a multiple of the size, so no record straddles the wrap.
+  void consume(const Payload& payload) {
+    size_t bytes = 0;
+    while (const auto* data = static_cast<const std::byte*>(fi_rdmo_log_peek(log_, &bytes))) {
+      uint64_t number = consumed_;
+      for (size_t at = 0; at < bytes; at += size_) payload.check(data + at, number++);
+      consumed_ = number;
+      fi_rdmo_log_release(log_, bytes);
+      port_.note_activity();
+    }
+  }
+
+ private:
+  FabricPort& port_;
+  fi_rdmo_log* log_;
+  size_t size_;
+  uint64_t consumed_ = 0;
+};
+
+// Checks each record as it arrives in one of two FI_MULTI_RECV buffers, and posts those again in turn.
+class RecordReceiver final : public Side {
+ public:
+  RecordReceiver(FabricPort& port, size_t records, size_t size)
+      : port_(port),
+        size_(size),
+        buffer_bytes_(records / 2 * size),
+        buffers_(port.allocate(2 * buffer_bytes_)) {
+    port.on_records([this](std::span<const fi_cq_data_entry> entries) { consume(entries); });
+    post_released();
+  }
+
+  void prepare(const Round& round) override {
+    whole_ = round.whole != 0;
+    stamp_sum_ = 0;
+    port_.expect_signal();
+  }
+
+  void run(const Round& round) override {
+    while (port_.busy(0) || consumed_ < round.first + round.count) {
+      port_.poll();
+      post_released();
+    }
+    port_.signal();
+  }
+
+  void check(const Round& round) override {
+    uint64_t expected = 0;
+    for (uint64_t i = 0; i < round.count; ++i) expected += round.first + i;
+    check_total("the sum of the records' numbers", stamp_sum_, expected);
+  }
+
+ private:
+  void post_released() {
+    for (; !port_.busy(data_id(next_buffer_)); next_buffer_ ^= 1) {
+      port_.receive_records(data_id(next_buffer_), buffers_ + next_buffer_ * buffer_bytes_, buffer_bytes_);
+    }
+  }
+
+  // Large messages may complete out of order. Those too small to carry their number do not.
+  void consume(std::span<const fi_cq_data_entry> entries) {
+    const Payload payload(size_, whole_);
+    for (const fi_cq_data_entry& entry : entries) {
+      if (entry.len != size_) check_total("bytes in a record", entry.len, size_);
+      const auto* data = static_cast<const std::byte*>(entry.buf);
+      const uint64_t number = size_ < sizeof number ? consumed_ : Payload::number_of(data);
+      payload.check(data, number);
+      stamp_sum_ += number;
+      ++consumed_;
+    }
+  }
+
+  FabricPort& port_;
+  size_t size_;
+  size_t buffer_bytes_;
+  std::byte* buffers_;
+  size_t next_buffer_ = 0;
+  bool whole_ = false;
+  uint64_t consumed_ = 0;
+  uint64_t stamp_sum_ = 0;
+};
+
+}  // namespace bench
