@@ -99,6 +99,7 @@ void Plots::draw() const {
 }
 
 std::string Plots::script_for(const TestEntry& test, const std::vector<Curve>& curves) const {
+  const double scale = test.is_time() ? 1e-9 : 1;
   std::string data;
   std::string plot;
   std::set<uint64_t> numbers;
@@ -106,7 +107,8 @@ std::string Plots::script_for(const TestEntry& test, const std::vector<Curve>& c
     data += fmt::format("$curve{} << END\n", i);
     for (const auto& [number, cell] : curves[i].points) {
       numbers.insert(number);
-      data += fmt::format("{} {} {} {}\n", number, cell.median(), cell.least(), cell.most());
+      data += fmt::format("{} {} {} {}\n", number, cell.median() * scale, cell.least() * scale,
+                          cell.most() * scale);
     }
     data += "END\n";
     plot += fmt::format(
@@ -128,8 +130,10 @@ set logscale x 2
 set xrange [place({first}) / 1.3 : place({last}) * 1.3]
 set xtics ({ticks}) nomirror
 set ytics nomirror
-set format y '%.10g'
-set {scale}
+set encoding utf8
+set micro
+{scale}
+set pointintervalbox 0
 set border 3
 set grid linecolor rgb '#cccccc'
 set errorbars small
@@ -141,9 +145,9 @@ set key {corner} Left reverse opaque
                                                  test.is_time() ? "lower" : "higher"))),
       fmt::arg("caption", gnuplot_text(caption_ + " Bars: min to max.")),
       fmt::arg("counts", test.counts != nullptr ? test.counts : "size in bytes"),
-      fmt::arg("unit", test.unit()), fmt::arg("first", *numbers.begin()), fmt::arg("last", *numbers.rbegin()),
-      fmt::arg("ticks", ticks_of(test, numbers)),
-      fmt::arg("scale", test.is_time() ? "logscale y" : "yrange [0:*]"),
+      fmt::arg("unit", test.is_time() ? "time" : test.unit()), fmt::arg("first", *numbers.begin()),
+      fmt::arg("last", *numbers.rbegin()), fmt::arg("ticks", ticks_of(test, numbers)),
+      fmt::arg("scale", test.is_time() ? "set logscale y; set format y '%.0s %cs'" : "set yrange [0:*]"),
       fmt::arg("corner", test.figure == Figure::kRate ? "top right" : "top left"), fmt::arg("plot", plot));
 }
 

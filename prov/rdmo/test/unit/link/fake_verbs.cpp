@@ -177,6 +177,7 @@ class FakePair final : public QueuePair {
       it.copy.assign(pointer_at(it.piece.addr), pointer_at(it.piece.addr) + it.piece.length);
       ++fabric_.inline_requests;
     }
+    if (fabric_.on_post) fabric_.on_post(request);
     ++fabric_.requests;
     fabric_.signalled_requests += (request.send_flags & IBV_SEND_SIGNALED) != 0 ? 1 : 0;
     fabric_.empty_writes += empty_write ? 1 : 0;

@@ -2,6 +2,7 @@
 // teardown in the wrong order, which Soft-RoCE lets pass.
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "link/verbs/device.hpp"
@@ -22,6 +23,7 @@ struct FakeFabric {
   uint32_t unacknowledged_pair = 0;  // Its requests are carried out, but their completions are late.
   int posts_until_failure = -1;
   int pairs_until_failure = -1;
+  std::function<void(const ibv_send_wr&)> on_post;
 
   size_t requests = 0;
   size_t signalled_requests = 0;
