@@ -34,5 +34,6 @@ include prov/rdmo/Makefile.include
 include prov/rdmo/worker/Makefile.include
 include prov/rdmo/test/api/Makefile.include
 include prov/rdmo/test/unit/Makefile.include
+include prov/rdmo/test/fuzz/Makefile.include
 include fabtests/Makefile.include
 include fabtests/bench/Makefile.include

@@ -2,6 +2,7 @@
 # The build in build/. The current directory is the top of the source tree.
 
 # configure_build [OPTION]...: configures build/, unless it has those options already.
+# shellcheck disable=SC2120  # Other scripts give options.
 configure_build() {
     local option current
     [[ -x configure ]] || ./autogen.sh || return
@@ -18,3 +19,17 @@ configure_build() {
 
 # make_build [TARGET]...
 make_build() { make --no-print-directory -j "$(nproc)" -C build "$@"; }
+
+# make_sanitized asan|tsan FILE...: see sanitized.mk.
+make_sanitized() {
+    local files=("${@:2}")
+    make_build -f Makefile -f ../scripts/lib/sanitized.mk "${files[@]/#/$1/}" SANITIZER="$1"
+}
+
+# build_quietly NAME COMMAND...: runs the command in any configuration of build/, and shows its log only if it fails.
+build_quietly() {
+    local log=build/logs/$1-build.log
+    mkdir -p build/logs
+    echo "building (log: $log)"
+    { configure_build && "${@:2}"; } &>"$log" || { tail -n 30 "$log" >&2; return 1; }
+}

@@ -6,6 +6,8 @@ PATH=$PATH:/usr/sbin:/sbin
 # shellcheck disable=SC2034
 readonly BUILD_PACKAGES=(g++ make autoconf automake libtool pkg-config libfabric-dev libibverbs-dev
     libsodium-dev libboost-dev libcli11-dev libfmt-dev)
+# shellcheck disable=SC2034
+readonly TEST_PACKAGES=("${BUILD_PACKAGES[@]}" libgtest-dev libcmocka-dev) CLANG_PACKAGES=(clang-16 libclang-rt-16-dev)
 
 # Looks for the thing itself, not for the package, so that it works on any distribution.
 have_package() {
@@ -23,6 +25,8 @@ have_package() {
         libcmocka-dev) pkg-config --exists cmocka ;;
         libucx-dev) pkg-config --exists ucx ;;
         libboost-dev) "${cxx[@]}" -E -x c++ - <<<'#include <boost/version.hpp>' ;;
+        clang-16) command -v clang++-16 ;;
+        libclang-rt-16-dev) compgen -G "$(clang++-16 -print-runtime-dir)/libclang_rt.fuzzer*" ;;
         libfabric-bin) command -v fi_pingpong ;;
         libopenmpi-dev) pkg-config --exists ompi-c ;;
         openmpi-bin) command -v mpirun.openmpi ;;

@@ -1,22 +1,45 @@
-# Builds $(SANITIZER)/librdmo-fi.so and rdmo-worker with SANITIZER_FLAGS. Read it after the Makefile, in a build
-# directory.
+# Builds librdmo-fi.so, rdmo-worker and rdmo-fuzz in the directory $(SANITIZER), which is asan or tsan. Read it after
+# the Makefile, in a build directory.
+
+# The fuzzers' objects serve the asan lane too, so that the core is compiled once, and shown to be clean under Clang.
+asan_cxx = clang++-16
+asan_compile = -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -Werror
+# The API suite wraps malloc, which needs the shared runtime.
+asan_link = -fsanitize=address,undefined -shared-libasan -Wl,-rpath,$(shell $(asan_cxx) -print-runtime-dir)
+tsan_cxx = $(CXX)
+tsan_compile = -fsanitize=thread -w
+tsan_link = -fsanitize=thread
 
 sanitized = $(patsubst %.cpp,$(SANITIZER)/%.o,$(1))
 sanitized_core = $(call sanitized,$(nodist_prov_rdmo_libcore_la_SOURCES))
 sanitized_abi = $(call sanitized,$(nodist_prov_rdmo_librdmo_fi_la_SOURCES))
 sanitized_worker = $(call sanitized,$(nodist_prov_rdmo_worker_libworker_la_SOURCES))
 sanitized_main = $(call sanitized,$(prov_rdmo_worker_rdmo_worker_SOURCES))
-sanitized_objects = $(sanitized_core) $(sanitized_abi) $(sanitized_worker) $(sanitized_main)
+sanitized_fuzz = $(call sanitized,units/prov/rdmo/test/fuzz.cpp units/prov/rdmo/test/fuzz/engine.cpp)
+sanitized_objects = $(sanitized_core) $(sanitized_abi) $(sanitized_worker) $(sanitized_main) $(sanitized_fuzz)
+sanitized_link = $(AM_V_CXXLD)$($(SANITIZER)_cxx) -pthread $^ $(prov_rdmo_libcore_la_LIBADD) -o $@
 
 $(SANITIZER)/librdmo-fi.so: $(sanitized_core) $(sanitized_abi)
-	$(AM_V_CXXLD)$(CXX) -shared -pthread $(SANITIZER_FLAGS) -Wl,-z,nodelete $^ $(prov_rdmo_libcore_la_LIBADD) -o $@
+	$(sanitized_link) $($(SANITIZER)_link) -shared -Wl,-z,nodelete
 
 $(SANITIZER)/rdmo-worker: $(sanitized_core) $(sanitized_worker) $(sanitized_main)
-	$(AM_V_CXXLD)$(CXX) -pthread $(SANITIZER_FLAGS) $^ $(prov_rdmo_libcore_la_LIBADD) -o $@
+	$(sanitized_link) $($(SANITIZER)_link)
+
+# The suite's own objects are the build's, and are not instrumented.
+$(SANITIZER)/api-test: $(prov_rdmo_test_api_api_test_OBJECTS)
+	@mkdir -p $(@D)
+	$(AM_V_CXXLD)$($(SANITIZER)_cxx) -pthread $^ $(prov_rdmo_test_api_api_test_LDADD) $($(SANITIZER)_link) -o $@
+
+asan/rdmo-fuzz: $(sanitized_core) $(sanitized_abi) $(sanitized_worker) $(sanitized_fuzz)
+	$(sanitized_link) -fsanitize=address,undefined,fuzzer -Wl,--wrap=clock_gettime,--wrap=getrandom
+
+# The branches of the engines' harness, which has the unit tests' fake link in it, would only distract the fuzzer.
+asan/units/prov/rdmo/test/fuzz/engine.o: asan_compile = -Werror -include test/unit/proto/fake_link.cpp \
+  -include test/unit/proto/node.cpp
 
 $(sanitized_objects): $(SANITIZER)/%.o: %.cpp
 	@mkdir -p $(@D)
-	$(AM_V_CXX)$(CXX) $(DEFS) -I$(top_srcdir) $(WORKER_CPPFLAGS) $(RDMO_CXXFLAGS) -w -O1 -g1 -fPIC \
-	  -fno-omit-frame-pointer $(SANITIZER_FLAGS) -DRDMO_BIN_TO_PROVIDERS='"."' -MMD -MP -c $< -o $@
+	$(AM_V_CXX)$($(SANITIZER)_cxx) $(DEFS) -I$(top_srcdir) $(WORKER_CPPFLAGS) $(RDMO_CXXFLAGS) -O1 -g1 -fPIC \
+	  -fno-omit-frame-pointer $($(SANITIZER)_compile) -DRDMO_BIN_TO_PROVIDERS='"."' -MMD -MP -c $< -o $@
 
 -include $(sanitized_objects:.o=.d)

@@ -65,7 +65,7 @@ NetAddress Tenant::open_endpoint(const control::OpenEndpoint& command) {
   self.secret = command.secret;
   Endpoint endpoint{table_for(command.domain), nullptr};
   endpoint.proxy = std::make_unique<Proxy>(Proxy::Context{executor_, to_target_, premises_.counts}, command,
-                                           std::move(settings), *endpoint.table, open_links, self);
+                                           std::move(settings), *endpoint.table, premises_.opener, self);
   Engine& engine = endpoints_.emplace(command.endpoint, std::move(endpoint)).first->second.proxy->engine();
   premises_.waiter.add(engine);
   if (premises_.draining) engine.send_away();

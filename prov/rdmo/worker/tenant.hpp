@@ -15,6 +15,7 @@ struct Premises {
   NetAddress host;
   Counts counts;
   bool draining = false;
+  LinkOpener opener = open_links;  // The proxies'.
 };
 
 class Tenant : Immovable {

@@ -1,0 +1,337 @@
+// The connection between a target and its worker, from either end. At the worker's, an initiator sends
+// anything too.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "attach/session.hpp"
+#include "test/fuzz/engine/outlet.hpp"
+#include "test/fuzz/engine/samples.hpp"
+#include "worker/client.hpp"
+
+namespace rdmo::test::fuzz {
+namespace {
+
+using control::Type;
+using Prover = SharedSecret::Prover;
+
+const SharedSecret& shared_secret() {
+  static const SharedSecret secret = [] {
+    const Fd file = Fd::open("memfd_create", [] { return memfd_create("secret", 0); });
+    expect(write(file.get(), filler(32).data(), 32) == 32, "the secret can be written");
+    return SharedSecret::read("/proc/self/fd/" + std::to_string(file.get()), "the secret");
+  }();
+  return secret;
+}
+
+// The other end's nonce. Ours is zero.
+control::Nonce nonce_in(const Wire& wire) {
+  control::Handshake theirs{};
+  return !wire.frames.empty() && parse_whole(wire.frames.front(), theirs) ? theirs.nonce : control::Nonce{};
+}
+
+// One end's links, as the worker's server and the target's attachment drive them.
+class ControlEnd : public ChannelSink {
+ protected:
+  ControlEnd(size_t traits, size_t queue_bytes) : network_(link_for(traits, queue_bytes)) {
+    links_.open(fake_opener({&network_}), self_);
+  }
+  ~ControlEnd() = default;
+
+  unsigned progress() {
+    const unsigned work = outlet_.progress() + links_.progress() + Outbox::pump_all(agenda_);
+    links_.flush();
+    return work;
+  }
+
+  Estate estate_;
+  FakeNetwork network_;
+  const Settings settings_;
+  Agenda agenda_;
+  LinkSet links_{settings_, *this};
+  Address self_ = Node::address_of(0);
+  Outlet outlet_{network_, Node::address_of(1)};
+  bool proved_ = false;
+};
+
+enum class WorkerAction : uint8_t {
+  kProve,
+  kCommand,
+  kRequest,
+  kServeRelays,
+  kConsume,
+  kToggleReading,
+  kDrain,
+  kWait,
+  kCount
+};
+
+// The target's regions seem to lie 1 MiB apart.
+constexpr uint64_t far_address(size_t key) { return (key + 1) * kMiB; }
+
+// Nobody is admitted without a proof, the worker asks only for memory that it was lent, and it keeps nothing
+// of a target that has gone.
+class WorkerRig final : ControlEnd {
+ public:
+  explicit WorkerRig(Step scene) : ControlEnd(scene.below(kTraits), kMiB) {
+    options_.secret = shared_secret();
+    options_.place.local = scene.flag();
+    options_.max_endpoints = 3;
+    options_.max_regions = kKeys + 2;
+    options_.settings.staging_limit_bytes = scene.flag() ? 1 : kMiB;
+    premises_.opener = [this](const LinkContext& context, Address& self) {
+      self.target = Node::address_of(2 + proxies_++).target;
+      return fake_opener({&network_})(context, self);
+    };
+    rest();
+  }
+
+  void play(Step step) {
+    act(step);
+    rest();
+    expect(proved_ || client_->tenant() == nullptr, "only a target with the secret is admitted");
+  }
+
+  void finish() {
+    target_.hang_up();
+    rest();
+    pass_time(std::chrono::minutes(1));
+    rest();
+    expect(client_->gone(), "a target that has gone leaves nothing behind");
+  }
+
+ private:
+  void on_accepted(std::unique_ptr<Channel> channel) override {
+    client_.emplace(premises_, links_, agenda_, std::move(channel));
+  }
+
+  void rest() {
+    come_to_rest([&] {
+      unsigned work = progress();
+      work += waiter_.progress();
+      if (client_->tenant() != nullptr) work += client_->tenant()->pump();
+      return work + client_->serve(true);
+    });
+  }
+
+  void act(Step& step) {
+    switch (step.action<WorkerAction>()) {
+      case WorkerAction::kProve:
+        return prove();
+      case WorkerAction::kCommand:
+        return command(step.padded());
+      case WorkerAction::kRequest:
+        if (initiator_ == nullptr || !initiator_->open()) {
+          initiator_ = &outlet_.greet(Node::address_of(2));
+          rest();
+        }
+        return initiator_->send(step.padded());
+      case WorkerAction::kServeRelays:
+        for (size_t count = step.below(32); count != 0 && target_.handled < target_.frames.size(); --count)
+          serve(target_.frames[target_.handled++]);
+        return;
+      case WorkerAction::kConsume:
+        return estate_.consume(step.below(kKeys));
+      case WorkerAction::kToggleReading:
+        outlet_.reads = !outlet_.reads;
+        return;
+      case WorkerAction::kDrain:
+        premises_.draining = true;
+        if (client_->tenant() != nullptr) client_->tenant()->drain();
+        return;
+      default:
+        return pass_time(std::chrono::milliseconds(step.take<uint16_t>()));
+    }
+  }
+
+  void prove() {
+    proved_ = true;
+    target_.send(bytes_of(control::Handshake{.type = Type::kHello, .has_secret = 1}));
+    rest();
+    target_.send(bytes_of(control::Handshake{
+        .type = Type::kProof, .proof = shared_secret().prove(Prover::kTarget, {}, nonce_in(target_))}));
+  }
+
+  void command(Bytes frame) {
+    if (control::Register lent; parse_whole(frame, lent) && lent.type == Type::kRegister)
+      lent_.push_back(lent);
+    target_.send(frame);
+  }
+
+  void serve(Bytes frame) {
+    control::Relay relay{};
+    if (!take(frame, relay) || (relay.type != Type::kLoad && relay.type != Type::kStore)) return;
+    const bool stores = relay.type == Type::kStore;
+    const auto allows = [&](const control::Register& lent) {
+      return lent.region == relay.region && within(relay.address - lent.address, relay.length, lent.length) &&
+             (!stores || (lent.rights & kMayWrite) != 0);
+    };
+    expect(std::ranges::any_of(lent_, allows), "the worker keeps to what it was lent");
+    const size_t key = relay.address / kMiB - 1;
+    const size_t offset = relay.address % kMiB;
+    const bool there = key < kKeys && within(offset, relay.length, estate_.regions[key].length) &&
+                       (!stores || key != kReadOnlyKey);
+    const MutableBytes memory =
+        there ? estate_.memory(key).bytes().subspan(offset, relay.length) : MutableBytes();
+    if (stores) copy_bytes(memory.data(), frame.data(), memory.size());
+    target_.send(
+        frame_of(control::Relay{.type = Type::kRelayed, .length = static_cast<uint32_t>(memory.size())},
+                 stores ? Bytes() : Bytes(memory)));
+    rest();
+  }
+
+  worker::Options options_;
+  DomainLock lock_{false};
+  Waiter waiter_{lock_, false};
+  worker::Premises premises_{options_, waiter_, {}, {}};
+  size_t proxies_ = 0;
+  std::optional<worker::Client> client_;
+  Wire& target_ = outlet_.dial(self_);
+  Wire* initiator_ = nullptr;
+  std::vector<control::Register> lent_;
+};
+
+enum class TargetAction : uint8_t { kProve, kFrame, kRelay, kToggleReading, kCount };
+
+// A worker touches nothing before its proof, and afterwards only what it was lent.
+class TargetRig final : ControlEnd {
+ public:
+  explicit TargetRig(Step scene) : ControlEnd(0, scene.flag() ? 2000 : kMiB) {
+    for (const Region& region : estate_.regions)
+      session_.lent[region.key] = {{region.base, region.length}, (region.rights & kMayWrite) != 0, nullptr};
+    session_.mailboxes[1];
+    session_.answers[1];
+    come_to_rest([&] { return progress(); });
+  }
+
+  void play(Step step) {
+    Wire& worker = outlet_.wires.front();
+    const auto action = step.action<TargetAction>();
+    if (action == TargetAction::kProve) {
+      proved_ = true;
+      worker.send(bytes_of(
+          control::Handshake{.type = Type::kChallenge,
+                             .has_secret = 1,
+                             .proof = shared_secret().prove(Prover::kWorker, nonce_in(worker), {})}));
+    } else if (action == TargetAction::kToggleReading) {
+      outlet_.reads = !outlet_.reads;
+    } else {
+      Blob frame = step.padded();
+      // A script cannot know where the regions are.
+      if (action == TargetAction::kRelay && frame.size() >= sizeof(control::Relay)) {
+        auto relay = load<control::Relay>(frame.data());
+        relay.address += address_of(estate_.regions[relay.region % kKeys].base);
+        store(frame.data(), relay);
+      }
+      worker.send(frame);
+    }
+    come_to_rest([&] { return progress(); });
+  }
+
+  void finish() {
+    expect(
+        proved_ || (outlet_.wires.front().frames.size() == 1 && !session_.answers[0] && estate_.untouched()),
+        "a worker without the secret gets nothing");
+  }
+
+ private:
+  void on_accepted(std::unique_ptr<Channel> /*channel*/) override {}
+
+  Session session_{links_, agenda_, links_.links().front()->dial(Node::address_of(1)), shared_secret()};
+};
+
+template <class... Parts>
+Blob padded_frame(const Parts&... parts) {
+  return Script::padded(frame_of(parts...));
+}
+
+// It attaches, and lends the regions of `keys` for one endpoint.
+Script attached(const std::vector<uint8_t>& keys) {
+  const Estate estate;
+  Script seed(true, choice(0), false, false);
+  seed.then(WorkerAction::kProve)
+      .then(WorkerAction::kCommand,
+            padded_frame(control::OpenEndpoint{
+                .counts_writes = 1, .secret = Node::address_of(2).secret, .serial = 1, .endpoint = 1}));
+  for (const uint8_t key : keys) {
+    const Region& region = estate.regions[key];
+    seed.then(WorkerAction::kCommand, padded_frame(control::Register{.rights = region.rights,
+                                                                     .serial = 2,
+                                                                     .region = key,
+                                                                     .key = key,
+                                                                     .address = far_address(key),
+                                                                     .length = region.length}));
+  }
+  return seed;
+}
+
+void add_worker_seeds(Seeds& seeds) {
+  for (size_t which = 0; which < kSamples; ++which) {
+    Pending buffers;
+    std::vector<uint8_t> keys;
+    for (const Piece& piece : sample(which, buffers).pieces) {
+      if (std::ranges::count(keys, piece.key) == 0) keys.push_back(choice(piece.key));
+    }
+    if (keys.empty()) continue;
+    Script seed = attached(keys);
+    seed.then(WorkerAction::kCommand,
+              padded_frame(control::Command{.type = Type::kCount, .object = keys[0], .value = 9}));
+    for (const Blob& frame : frames_of_sample(which, 0))
+      seed.then(WorkerAction::kRequest, Script::padded(frame)).then(WorkerAction::kServeRelays, choice(20));
+    seeds.push_back(seed);
+    seed.then(WorkerAction::kRequest, Script::padded(frames_of_sample(which, 0).front()));
+    const Type type = std::array{Type::kRevoke, Type::kCloseEndpoint, Type::kNoticeCredit}[which % 3];
+    seed.then(WorkerAction::kCommand,
+              padded_frame(control::Command{
+                  .type = type, .serial = 3, .object = type == Type::kRevoke ? keys[0] : 1U}))
+        .then(WorkerAction::kCommand, padded_frame(control::Relay{.type = Type::kRelayed}));
+    seeds.push_back(seed);
+  }
+  seeds.push_back(Script(true)
+                      .then(WorkerAction::kCommand, padded_frame(control::Handshake{.type = Type::kHello}))
+                      .then(WorkerAction::kCommand, padded_frame(control::Handshake{.type = Type::kProof})));
+}
+
+void add_target_seeds(Seeds& seeds) {
+  const Blob store = padded_frame(control::Relay{.type = Type::kStore, .length = 8}, filler(8));
+  seeds.push_back(Script(false)
+                      .then(TargetAction::kFrame,
+                            padded_frame(control::Handshake{.type = Type::kChallenge, .has_secret = 1}))
+                      .then(TargetAction::kRelay, store));
+  seeds.push_back(
+      Script(false)
+          .then(TargetAction::kProve)
+          .then(TargetAction::kFrame, padded_frame(control::Answer{}))
+          .then(TargetAction::kFrame, padded_frame(control::CompletionNotice{.endpoint = 1}))
+          .then(TargetAction::kFrame, padded_frame(control::TallyNotice{.endpoint = 1, .count = 1})));
+  for (const uint32_t length : {100, 256, 5000}) {
+    seeds.push_back(
+        Script(false)
+            .then(TargetAction::kProve)
+            .then(TargetAction::kRelay, store)
+            .then(TargetAction::kRelay, padded_frame(control::Relay{.type = Type::kLoad, .length = length}))
+            .then(
+                TargetAction::kRelay,
+                padded_frame(control::Relay{.type = Type::kStore, .length = length, .region = kWriteOnlyKey},
+                             filler(length))));
+  }
+}
+
+}  // namespace
+
+void run_control(Step scene, Steps steps) {
+  const auto play = [&](auto&& rig) {
+    for (const Step& step : steps) rig.play(step);
+    rig.finish();
+  };
+  const bool at_worker = scene.flag();
+  at_worker ? play(WorkerRig(scene)) : play(TargetRig(scene));
+}
+
+Seeds control_seeds() {
+  Seeds seeds;
+  add_worker_seeds(seeds);
+  add_target_seeds(seeds);
+  return seeds;
+}
+
+}  // namespace rdmo::test::fuzz

@@ -1,0 +1,226 @@
+// An admitted peer sends anything to an engine that has regions, logs, receives and operations under way.
+#include "test/fuzz/engine/outlet.hpp"
+#include "test/fuzz/engine/samples.hpp"
+
+namespace rdmo::test::fuzz {
+namespace {
+
+enum class FrameAction : uint8_t {
+  // The peer's.
+  kFrame,
+  kFrameWithBody,
+  kConnect,
+  kSwitchWire,
+  kHangUp,
+  kToggleReading,
+  // The application's.
+  kPost,
+  kReceive,
+  kPeek,
+  kConsume,
+  kToggleRegion,
+  kWait,
+  kCount,
+};
+
+constexpr std::array<size_t, 4> kReceiveBytes{0, 100, 9 * kKiB, kSarBytes + 1};
+
+class FrameRig {
+ public:
+  explicit FrameRig(Step scene) : world_(link_of(scene)) {
+    node_.ordering = static_cast<Ordering>(scene.below(3));
+    if (scene.flag()) node_.settings.unexpected_limit_bytes = 0;
+    if (scene.flag()) node_.settings.staging_limit_bytes = 1;
+    node_.open();
+    for (Region& region : estate_.regions) (void)node_.regions.add(region);
+    wire_ = &outlet_.greet(node_.address);
+    rest();
+  }
+
+  void play(Step step) {
+    act(step);
+    rest();
+    for (Pending& pending : pending_) {
+      if (pending.ticket->waits()) continue;
+      pending.data.reset();
+      pending.result.reset();
+    }
+  }
+
+  // It has cost the peer its connections, and nobody else anything.
+  void finish() {
+    outlet_.shut();
+    for (int i = 0; i < 2; ++i) {
+      pass_time(std::chrono::minutes(1));
+      rest();
+    }
+    for (Pending& pending : pending_) {
+      expect(pending.ticket->refusal != 0 || !pending.ticket->waits() || node_.cancel(*pending.ticket),
+             "whatever needed a lost peer ends");
+      expect(pending.ticket->events.size() <= 1, "nothing ends twice");
+    }
+    for (Pending& many : many_) node_.cancel(*many.ticket);
+    expect(node_.engine->operations().room() == kMaxOperations, "no operation is left over");
+    expect(node_.engine->inbox().receives().room() == kMaxReceives, "no receive is left over");
+    for (const Region& region : estate_.regions) expect(region.users == 0, "a lost peer holds no region");
+    Outlet other(world_.network, Node::address_of(1));
+    Wire& wire = other.greet(node_.address);
+    come_to_rest([&] { return other.progress() + node_.progress(); });
+    wire.send(bytes_of(RequestHeader{FrameType::kRequest, Verb::kFlush, 0, 0, 0, 0, 0, 0, 0}));
+    come_to_rest([&] { return other.progress() + node_.progress(); });
+    expect(wire.has_received(FrameType::kDone), "another peer is served");
+  }
+
+ private:
+  static FakeOptions link_of(Step& scene) {
+    const size_t traits = scene.below(kTraits);
+    return link_for(traits, scene.flag() ? 2000 : kMiB);
+  }
+
+  void rest() {
+    come_to_rest([&] { return outlet_.progress() + node_.progress(); });
+  }
+
+  void act(Step& step) {
+    switch (step.action<FrameAction>()) {
+      case FrameAction::kFrame:
+        return wire_->send(step.padded());
+      case FrameAction::kFrameWithBody: {
+        const size_t body_bytes = step.take<uint16_t>();
+        return wire_->send(step.rest(), body_bytes);
+      }
+      case FrameAction::kConnect:
+        wire_ = &outlet_.greet(node_.address, 1000 + step.below(2));
+        return;
+      case FrameAction::kSwitchWire:
+        wire_ = &outlet_.wires[step.below(outlet_.wires.size())];
+        return;
+      case FrameAction::kHangUp:
+        return wire_->hang_up();
+      case FrameAction::kToggleReading:
+        outlet_.reads = !outlet_.reads;
+        return;
+      case FrameAction::kPost:
+        return post(step);
+      case FrameAction::kReceive:
+        return receive(step);
+      case FrameAction::kPeek:
+        node_.peek({.ignore = ~0ULL}, step.flag() ? Inbox::Peek::kDiscard : Inbox::Peek::kClaim);
+        return;
+      case FrameAction::kConsume:
+        if (const size_t key = step.below(kKeys); !closed_[key]) estate_.consume(key);
+        return;
+      case FrameAction::kToggleRegion:
+        return toggle(step.below(kKeys));
+      default:
+        return pass_time(std::chrono::milliseconds(step.take<uint16_t>()));
+    }
+  }
+
+  void post(Step& step) {
+    Pending& pending = pending_.emplace_back();
+    Call call = sample(step.below(kSamples), pending);
+    call.post.fence = step.flag();
+    call.post.inject = step.flag() && pending.data && pending.data->bytes().size() <= kInjectBytes;
+    pending.ticket = &node_.post(RawPeer::kIndex, call);
+    if (call.post.inject) pending.data.reset();
+  }
+
+  void receive(Step& step) {
+    const size_t bytes = kReceiveBytes[step.below(kReceiveBytes.size())];
+    const size_t kind = step.below(3);
+    const fi_addr_t source = step.flag() ? RawPeer::kIndex : FI_ADDR_UNSPEC;
+    Pending& pending = (kind == 2 ? many_ : pending_).emplace_back();
+    const MutableBytes buffer = pending.result.emplace(bytes).bytes();
+    pending.ticket =
+        kind == 2 ? &node_.receive_many(buffer, 16, source)
+                  : &node_.receive(buffer,
+                                   {.ignore = kind == 0 ? ~0ULL : 0, .source = source, .tagged = kind == 0});
+  }
+
+  void toggle(size_t key) {
+    closed_[key] = !closed_[key];
+    if (closed_[key]) {
+      node_.regions.remove(estate_.regions[key]);
+      expect(estate_.regions[key].users == 0, "nothing refers to a closed region");
+      estate_.memory(key).forbid();
+    } else {
+      estate_.memory(key).allow();
+      (void)node_.regions.add(estate_.regions[key]);
+    }
+  }
+
+  Estate estate_;
+  std::array<bool, kKeys> closed_{};
+  std::deque<Pending> pending_;
+  std::deque<Pending> many_;  // FI_MULTI_RECV
+  World world_;
+  Node& node_ = world_.add_closed();
+  Outlet outlet_{world_.network, Node::address_of(RawPeer::kIndex)};
+  Wire* wire_ = nullptr;
+};
+
+Script& send_all(Script& script, const std::vector<Blob>& frames) {
+  for (const Blob& frame : frames) {
+    if (load<FrameType>(frame.data()) == FrameType::kBody) {
+      script.then(FrameAction::kFrameWithBody, load<uint16_t>(&frame.at(sizeof(DataHeader))), frame);
+    } else {
+      script.then(FrameAction::kFrame, Script::padded(frame));
+    }
+  }
+  return script;
+}
+
+// Every answer that a peer could give to an operation.
+std::vector<std::vector<Blob>> answers_to(OpId id, const Pending& buffers) {
+  const Blob done = frame_of(DoneHeader{}, id);
+  std::vector<std::vector<Blob>> answers{{done}, {frame_of(FailFrame{.reason = Reason::kLogFull, .id = id})}};
+  if (buffers.data)
+    answers.push_back({frame_of(PullFrame{.id = id, .end = buffers.data->bytes().size()}), done});
+  if (!buffers.result) return answers;
+  const Bytes result = filler(buffers.result->bytes().size());
+  answers.push_back({frame_of(DataHeader{FrameType::kData, kReply | kLast, 0, id, 0}, result)});
+  answers.push_back(
+      {frame_of(DataHeader{FrameType::kBody, kReply, 0, id, 0}, uint64_t{result.size()}), done});
+  return answers;
+}
+
+}  // namespace
+
+void run_frames(Step scene, Steps steps) {
+  FrameRig rig(scene);
+  for (const Step& step : steps) rig.play(step);
+  rig.finish();
+}
+
+Seeds frames_seeds() {
+  Seeds seeds;
+  const Blob credit = frame_of(CreditFrame{.bytes = kMiB});
+  const Blob key = frame_of(KeyReplyFrame{.access = 15, .key = kPlainKey, .length = kMiB});
+  for (size_t which = 0; which < kSamples; ++which) {
+    for (size_t traits = 0; traits < kTraits; ++traits) {
+      const Script scene(choice(traits), uint32_t{0});
+      const std::vector<Blob> frames = frames_of_sample(which, traits);
+      Script& served = send_all(seeds.emplace_back(scene), frames);
+      served.then(FrameAction::kReceive, choice(3), choice(which % 2))
+          .then(FrameAction::kConsume, kWaitingKey);
+      send_all(served, frames);
+      Pending buffers;
+      (void)sample(which, buffers);
+      if (traits % 2 == 0) continue;  // Answers differ only with bodies and RDMA.
+      for (const std::vector<Blob>& answer : answers_to(0, buffers)) {
+        Script& asking =
+            send_all(seeds.emplace_back(scene), {credit}).then(FrameAction::kPost, choice(which));
+        send_all(send_all(asking, {key}), answer).then(FrameAction::kPost, choice(which));
+      }
+    }
+  }
+  for (const Blob& frame :
+       {frame_of(KeyFrame{FrameType::kKeyQuery}), frame_of(KeyFrame{FrameType::kKeyRevoke}),
+        frame_of(MapFrame{}), frame_of(RouteFrame{}), frame_of(ByeFrame{})}) {
+    send_all(seeds.emplace_back(choice(3)), {frame}).then(FrameAction::kToggleRegion, kPlainKey);
+  }
+  return seeds;
+}
+
+}  // namespace rdmo::test::fuzz

@@ -1,0 +1,20 @@
+# shellcheck shell=bash
+# Running the fuzzers of prov/rdmo/test/fuzz, once build/asan/rdmo-fuzz is built.
+
+# shellcheck disable=SC2034
+readonly FUZZ_TARGETS=(address control frames handshake log records)
+
+# run_fuzzer TARGET CORPUS [LIBFUZZER_OPTION]...: prints one line, or else the failure.
+run_fuzzer() {
+    local target=$1 corpus=$2 log=$2.log
+    mkdir -p build/fuzz "$corpus"
+    # With fixed addresses a run repeats, and the sanitizer starts under any kernel.
+    if setarch -R build/asan/rdmo-fuzz --target="$target" --seed-into="$corpus" -max_len=4096 -timeout=120 -reload=0 \
+        -artifact_prefix="build/fuzz/$target-" "${@:3}" "$corpus" &>"$log"; then
+        sed -nE "s/^#([0-9]+)\s+DONE +cov: ([0-9]+).*/$target: \1 inputs, \2 edges/p" "$log"
+    else
+        grep -av '^#[0-9]' "$log" | tail -n 80
+        echo "error: $target failed; replay with build/asan/rdmo-fuzz --target=$target FILE"
+        return 1
+    fi
+}
