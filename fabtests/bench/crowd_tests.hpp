@@ -4,6 +4,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "message_tests.hpp"
 
@@ -12,29 +13,43 @@ namespace bench {
 template <typename AnyPort>
 using Crowd = std::vector<std::unique_ptr<AnyPort>>;
 
-// Leaves a connection that has carried a message each way.
-template <typename AnyPort>
-void greet(AnyPort& port, const Channel& partner, bool speaks_first) {
-  port.add_partner(partner);
-  port.expect_signal();
-  if (speaks_first) port.signal();
-  port.wait(0);
-  if (!speaks_first) port.signal();
-  partner.meet([&port] { port.reap(); });
-}
+// Peers connect several at a time, since a polling endpoint may look for new ones only now and then.
+inline constexpr size_t kPeersAtOnce = 32;
 
-// Opens `count` endpoints, and connects each to the partner, which calls admit_crowd.
+// Opens `count` endpoints, and has each send one signal to the partner, which calls admit_crowd.
 template <typename AnyPort>
 Crowd<AnyPort> open_crowd(const AnyPort& model, const Trial& trial, const Channel& partner, size_t count,
                           size_t slots) {
-  Crowd<AnyPort> crowd;
-  while (crowd.size() < count) greet(*crowd.emplace_back(model.sibling(trial, slots)), partner, true);
+  Crowd<AnyPort> crowd(count);
+  for (size_t first = 0; first < count; first += kPeersAtOnce) {
+    const auto group = std::span(crowd).subspan(first, std::min(kPeersAtOnce, count - first));
+    for (auto& port : group) {
+      port = model.sibling(trial, slots);
+      port->add_partner(partner);
+    }
+    for (auto& port : group) port->send(data_id(0), nullptr, 0, kSignalTag);
+    const auto progress = [&] {
+      for (auto& port : group) port->poll();
+    };
+    for (auto& port : group) {
+      while (port->busy(data_id(0))) progress();
+    }
+    partner.meet(progress);
+  }
   return crowd;
 }
 
 template <typename AnyPort>
 void admit_crowd(AnyPort& port, const Channel& partner, size_t count) {
-  for (size_t admitted = 0; admitted < count; ++admitted) greet(port, partner, false);
+  for (size_t first = 0; first < count; first += kPeersAtOnce) {
+    const size_t group = std::min(kPeersAtOnce, count - first);
+    for (size_t i = 0; i < group; ++i) port.add_partner(partner);
+    for (size_t i = 0; i < group; ++i) {
+      port.expect_signal();
+      port.wait(0);
+    }
+    partner.meet([&port] { port.reap(); });
+  }
   port.address_first_partner();
 }
 

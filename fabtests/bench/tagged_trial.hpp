@@ -20,7 +20,7 @@ constexpr size_t slots_for(const Trial& trial) {
 template <typename AnyPort>
 Crowd<AnyPort> open_idle_peers(AnyPort& port, const Trial& trial, const Channel& partner) {
   if (trial.role == Role::kTarget) admit_crowd(port, partner, trial.depth);
-  Crowd<AnyPort> crowd = open_crowd(port, trial, partner, trial.depth, 0);
+  Crowd<AnyPort> crowd = open_crowd(port, trial, partner, trial.depth, 1);
   if (trial.role == Role::kInitiator) admit_crowd(port, partner, trial.depth);
   return crowd;
 }

@@ -9,8 +9,8 @@
 #include <cstdio>
 #include <future>
 
-#include "../crowd_tests.hpp"
 #include "../fabric_port.hpp"
+#include "../rounds.hpp"
 
 namespace bench {
 namespace {
@@ -31,6 +31,16 @@ struct Operation {
   std::function<void(size_t slot)> receive = {};
   std::function<void()> after_batch = {};
 };
+
+// Leaves a connection that has carried a message each way.
+void greet(FabricPort& port, const Channel& partner, bool speaks_first) {
+  port.add_partner(partner);
+  port.expect_signal();
+  if (speaks_first) port.signal();
+  port.wait(0);
+  if (!speaks_first) port.signal();
+  partner.meet([&port] { port.reap(); });
+}
 
 class Pair {
  public:
