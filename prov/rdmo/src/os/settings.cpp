@@ -47,7 +47,7 @@ class Variable {
     if (const size_t power = unit.empty() ? std::string_view::npos : std::string_view("kmg").find(unit[0]);
         power != std::string_view::npos) {
       shift = 10 * (power + 1);
-      unit.remove_prefix(unit.substr(1) == "ib" ? 2 : 1);
+      unit.remove_prefix(unit.substr(1).starts_with('i') ? 2 : 1);
     }
     if ((!unit.empty() && unit != "b") || count > (1ULL << 40) >> shift || count << shift < 64 * kKiB)
       refuse(kAccepted);

@@ -91,9 +91,10 @@ SharedSecret SharedSecret::read(const std::string& path, const char* setting) {
     if (got < 0 && errno != EINTR) throw refusal(std::generic_category().message(errno));
   }
   std::string_view text(content.data(), size);
-  if (text.ends_with('\n')) text.remove_suffix(text.ends_with("\r\n") ? 2 : 1);
+  // Editors and terminals add these unseen. A file that fills the buffer may go on.
+  if (size < content.size()) text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
   if (text.size() < kShortestSecret || text.size() > kLongestSecret)
-    throw refusal("a secret has 16 to 4096 bytes");
+    throw refusal("a secret has 16 to 4096 bytes, not counting white space at the end");
   SharedSecret secret;
   secret.present_ = true;
   secret.key_ = digest_of<decltype(key_)>(bytes_of_text(text));

@@ -42,7 +42,7 @@ class SharedSecret {
   enum class Prover : uint8_t { kWorker, kTarget };
 
   SharedSecret() = default;
-  // The file's content, less a final line end. Throws.
+  // The file's content, less white space at the end. Throws.
   static SharedSecret read(const std::string& path, const char* setting);
 
   [[nodiscard]] bool present() const noexcept { return present_; }
