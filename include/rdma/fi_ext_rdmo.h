@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 
 /*
- * Remote direct memory operations of the rdmo provider, for C99 and C++. See fi_rdmo(7).
+ * Remote direct memory operations of the rdmo provider, for C99 and C++. See fi_rdmo(7), which names the
+ * page for each function.
  *
  * Everything here is inline, so a program links with libfabric alone.
  */
@@ -38,9 +39,9 @@ extern "C" {
 #define FI_RDMO_APPEND (1ULL << 63)
 
 /*
- * fi_open_ops on a domain: memory that a worker on this host can map. It is zeroed and page-aligned, belongs
- * to the process, and is not inherited by fork. Close its regions before freeing it. Both return 0 or a
- * negative error.
+ * fi_open_ops on a domain: memory that neighbours and a worker can map. It is zeroed and page-aligned,
+ * belongs to the process, and is not inherited by fork. Close its regions before freeing it. Both return 0 or
+ * a negative error.
  */
 #define FI_RDMO_MEM_OPS "rdmo mem ops v1"
 struct fi_rdmo_mem_ops {
@@ -87,6 +88,47 @@ static inline ssize_t fi_rdmo_fetch_append(struct fid_ep* ep, const void* buf, s
                                     FI_RDMO_OP_APPEND, context, 0};
   struct fi_ioc result = {position, sizeof *position};
   return fi_fetch_atomicmsg(ep, &msg, &result, &position_desc, 1, FI_COMPLETION);
+}
+
+static inline ssize_t fi_rdmo_write_pieces_(struct fid_ep* ep, const void* buf, size_t len, void* desc,
+                                            fi_addr_t dest, const struct fi_rma_iov* pieces, size_t count,
+                                            void* context, uint64_t flags) {
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr): as above. */
+  const struct iovec local = {(void*)(uintptr_t)buf, len};
+  const struct fi_msg_rma msg = {&local, &desc, 1, dest, pieces, count, context, 0};
+  return fi_writemsg(ep, &msg, flags | FI_COMPLETION);
+}
+
+/* Appends all of the records in `buf`, or none. Each piece is one record: its log, its length and its key. */
+static inline ssize_t fi_rdmo_append_batch(struct fid_ep* ep, const void* buf, size_t len, void* desc,
+                                           fi_addr_t dest, const struct fi_rma_iov* records, size_t count,
+                                           void* context) {
+  return fi_rdmo_write_pieces_(ep, buf, len, desc, dest, records, count, context, FI_RDMO_APPEND);
+}
+
+/* Spreads `buf` over remote pieces. */
+static inline ssize_t fi_rdmo_scatter(struct fid_ep* ep, const void* buf, size_t len, void* desc,
+                                      fi_addr_t dest, const struct fi_rma_iov* pieces, size_t count,
+                                      void* context) {
+  return fi_rdmo_write_pieces_(ep, buf, len, desc, dest, pieces, count, context, 0);
+}
+
+/* Fills `buf` from remote pieces. */
+static inline ssize_t fi_rdmo_gather(struct fid_ep* ep, void* buf, size_t len, void* desc, fi_addr_t src,
+                                     const struct fi_rma_iov* pieces, size_t count, void* context) {
+  const struct iovec local = {buf, len};
+  const struct fi_msg_rma msg = {&local, &desc, 1, src, pieces, count, context, 0};
+  return fi_readmsg(ep, &msg, FI_COMPLETION);
+}
+
+/* As fi_rdmo_scatter, but combines each element with the remote one by `op`. Sizes are in elements. */
+static inline ssize_t fi_rdmo_accumulate(struct fid_ep* ep, const void* buf, size_t elements, void* desc,
+                                         fi_addr_t dest, const struct fi_rma_ioc* pieces, size_t count,
+                                         enum fi_datatype datatype, enum fi_op op, void* context) {
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr): as above. */
+  const struct fi_ioc local = {(void*)(uintptr_t)buf, elements};
+  const struct fi_msg_atomic msg = {&local, &desc, 1, dest, pieces, count, datatype, op, context, 0};
+  return fi_atomicmsg(ep, &msg, FI_COMPLETION);
 }
 
 /*
