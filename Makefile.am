@@ -14,9 +14,14 @@ noinst_LIBRARIES =
 check_LIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
-dist_man_MANS = man/fi_rdmo.7 man/rdmo-worker.1
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md autogen.sh docs scripts
+EXTRA_DIST = .ci .clang-format .clang-tidy LICENSE README.md autogen.sh debian docs scripts
+
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = rdmo.pc
+
+# How an installed program finds the plugin and the UCX module, wherever the installation is moved.
+PROVIDERS_CPPFLAGS = -DRDMO_BIN_TO_PROVIDERS='"$(shell realpath -ms --relative-to="$(bindir)" "$(providerdir)")"'
 
 # A directory's C++ files are compiled as one unit, units/DIRECTORY.cpp. Parsing the headers is most of the work,
 # and the optimiser can then inline across files. So no two files of a directory may use one private name.
@@ -28,10 +33,32 @@ units/%.cpp: Makefile
 	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
 
 distclean-local:
-	rm -f $$(find units -name '*.cpp')
+	rm -rf units
 
+# Nothing links with the modules, so libtool's descriptions of them are only litter.
+installed_modules = $(addprefix "$(DESTDIR)$(providerdir)"/,$(notdir $(provider_LTLIBRARIES)))
+
+install-data-hook: install-man-links
+	rm -f $(installed_modules)
+
+uninstall-hook: uninstall-man-links
+	rm -f $(installed_modules:.la=.so)
+
+# The quick suites. scripts/test runs everything.
+if HAVE_TESTS
+check-local: $(check_PROGRAMS) $(provider_LTLIBRARIES)
+	prov/rdmo/test/api/header-test
+	FI_PROVIDER_PATH="$(abs_builddir)/prov/rdmo/.libs" FI_RDMO_IFACE=lo \
+	  prov/rdmo/test/abi/abi-test $(srcdir)/prov/rdmo/test/abi/logs
+	FI_RDMO_IFACE=lo UCX_NET_DEVICES=lo prov/rdmo/test/unit/unit-test --gtest_brief=1
+endif
+
+include man/Makefile.include
+include examples/Makefile.include
 include prov/rdmo/Makefile.include
 include prov/rdmo/worker/Makefile.include
+include prov/rdmo/tools/Makefile.include
+include prov/rdmo/test/abi/Makefile.include
 include prov/rdmo/test/api/Makefile.include
 include prov/rdmo/test/unit/Makefile.include
 include prov/rdmo/test/fuzz/Makefile.include

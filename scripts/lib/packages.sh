@@ -35,6 +35,7 @@ have_package() {
         qemu-user) command -v qemu-aarch64 ;;
         g++-aarch64-linux-gnu) command -v aarch64-linux-gnu-g++ ;;
         busybox-static) [[ -x /bin/busybox ]] && ! ldd /bin/busybox ;;
+        debhelper) command -v dh ;;
         kmod) command -v depmod ;;
         xz-utils) command -v xz ;;
         ibverbs-providers) [[ -e /etc/libibverbs.d/rxe.driver ]] ;;

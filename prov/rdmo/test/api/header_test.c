@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 
-/* The public header from C99: its constants, the stored format, and the consumer's functions. */
+/* The public header from C99: the stored format and the consumer's functions. */
 #include <rdma/fi_ext_rdmo.h>
 
 #include <setjmp.h>
@@ -42,21 +42,6 @@ static void expect_nothing_at(const struct fi_rdmo_log* log, uint64_t position) 
   assert_null(fi_rdmo_log_read(log, &moved, &len));
   assert_int_equal(len, 0);
   assert_int_equal(moved, position);
-}
-
-static void constants_keep_their_values(void** state) {
-  (void)state;
-  assert_int_equal(FI_RDMO_OP_APPEND, 480);
-  assert_int_equal(FI_RDMO_OP_APPEND_PTR, 481);
-  assert_int_equal(FI_RDMO_OP_FLUSH, 482);
-  assert_int_equal(FI_RDMO_APPEND, 0x8000000000000000ULL);
-  assert_int_equal(FI_OPT_RDMO_VERSION, -0x0d300000);
-  assert_int_equal(FI_RDMO_VERSION, 1);
-  assert_int_equal(FI_RDMO_LOG_RING, 1);
-  assert_int_equal(FI_RDMO_LOG_FRAMED, 2);
-  assert_int_equal(FI_RDMO_LOG_WAIT, 4);
-  assert_int_equal(FI_RDMO_LOG_STRICT, 8);
-  assert_int_equal(FI_RDMO_LOG_SKIP, UINT64_MAX);
 }
 
 static void the_stored_header_keeps_its_bytes(void** state) {
@@ -208,7 +193,6 @@ static void check_finds_each_kind_of_damage(void** state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(constants_keep_their_values),
       cmocka_unit_test(the_stored_header_keeps_its_bytes),
       cmocka_unit_test(sizes_include_the_header_and_do_not_overflow),
       cmocka_unit_test(init_refuses_bad_arguments_and_changes_nothing),

@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+
+#include "probe.h"
+
+#include <netdb.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_ext.h>
+#include <rdma/fi_ext_rdmo.h>
+
+#include "report.h"
+
+enum { kPatienceMs = 30000 };
+
+static const char* first_warning;
+
+static int log_enabled(const struct fi_provider* provider, enum fi_log_level level,
+                       enum fi_log_subsys subsystem, uint64_t flags) {
+  (void)subsystem, (void)flags;
+  return level == FI_LOG_WARN && strcmp(provider->name, "rdmo") == 0;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter) */
+static int log_ready(const struct fi_provider* provider, enum fi_log_level level,
+                     enum fi_log_subsys subsystem, uint64_t flags, uint64_t* show_time) {
+  (void)show_time;
+  return log_enabled(provider, level, subsystem, flags);
+}
+
+static void log_line(const struct fi_provider* provider, enum fi_log_level level,
+                     enum fi_log_subsys subsystem, const char* function, int line, const char* message) {
+  (void)function, (void)line;
+  if (first_warning == NULL && log_enabled(provider, level, subsystem, 0)) {
+    first_warning = text("%.*s", (int)strcspn(message, "\n"), message);
+  }
+}
+
+void capture_warnings(void) {
+  static struct fi_ops_log ops = {.enabled = log_enabled, .ready = log_ready, .log = log_line};
+  static struct fid_logging logging = {.ops = &ops};
+  /* Without it the reports are only less exact. */
+  (void)fi_import_log(FI_VERSION(1, 17), 0, &logging);
+}
+
+static struct outcome outcome_of(int code) {
+  const struct outcome outcome = {
+      .error = -code, .warning = first_warning, .why = first_warning ? first_warning : fi_strerror(-code)};
+  first_warning = NULL;
+  return outcome;
+}
+
+static int find_offer(uint32_t address_format, struct fi_info** info) {
+  struct fi_info* hints = fi_allocinfo();
+  if (hints == NULL) return -FI_ENOMEM;
+  hints->addr_format = address_format;
+  hints->fabric_attr->prov_name = text("rdmo");
+  const int code = fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, info);
+  fi_freeinfo(hints);
+  return code;
+}
+
+struct outcome probe_offer(void) {
+  struct fi_info* info = NULL;
+  const int code = find_offer(FI_FORMAT_UNSPEC, &info);
+  fi_freeinfo(info);
+  return outcome_of(code);
+}
+
+const char* probe_address(void) {
+  struct fi_info* info = NULL;
+  char host[NI_MAXHOST] = "an unknown address";
+  if (outcome_of(find_offer(FI_SOCKADDR, &info)).error == 0) {
+    getnameinfo(info->src_addr, (socklen_t)info->src_addrlen, host, sizeof host, NULL, 0, NI_NUMERICHOST);
+  }
+  fi_freeinfo(info);
+  return text("%s", host);
+}
+
+struct pair {
+  struct fi_info* info;
+  struct fid_fabric* fabric;
+  struct fid_domain* domain;
+  struct fid_av* av;
+  struct fid_cq* cq;
+  struct fid_ep* ends[2];
+  char inbox;
+};
+
+static int open_pair(struct pair* pair) {
+  struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
+  struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_CONTEXT, .wait_obj = FI_WAIT_UNSPEC};
+  int code = find_offer(FI_FORMAT_UNSPEC, &pair->info);
+  if (code == 0) code = fi_fabric(pair->info->fabric_attr, &pair->fabric, NULL);
+  if (code == 0) code = fi_domain(pair->fabric, pair->info, &pair->domain, NULL);
+  if (code == 0) code = fi_av_open(pair->domain, &av_attr, &pair->av, NULL);
+  if (code == 0) code = fi_cq_open(pair->domain, &cq_attr, &pair->cq, NULL);
+  for (struct fid_ep** end = pair->ends; end < pair->ends + 2; ++end) {
+    if (code == 0) code = fi_endpoint(pair->domain, pair->info, end, NULL);
+    if (code == 0) code = fi_ep_bind(*end, &pair->av->fid, 0);
+    if (code == 0) code = fi_ep_bind(*end, &pair->cq->fid, FI_TRANSMIT | FI_RECV);
+    if (code == 0) code = fi_enable(*end);
+  }
+  return code;
+}
+
+static void close_pair(const struct pair* pair) {
+  if (pair->ends[0]) fi_close(&pair->ends[0]->fid);
+  if (pair->ends[1]) fi_close(&pair->ends[1]->fid);
+  if (pair->cq) fi_close(&pair->cq->fid);
+  if (pair->av) fi_close(&pair->av->fid);
+  if (pair->domain) fi_close(&pair->domain->fid);
+  if (pair->fabric) fi_close(&pair->fabric->fid);
+  fi_freeinfo(pair->info);
+}
+
+static int await_completion(struct fid_cq* cq) {
+  struct fi_cq_entry entry;
+  struct fi_cq_err_entry failure = {0};
+  const ssize_t count = fi_cq_sread(cq, &entry, 1, NULL, kPatienceMs);
+  if (count == -FI_EAVAIL && fi_cq_readerr(cq, &failure, 0) == 1) return -failure.err;
+  if (count == -FI_EAGAIN) return -FI_ETIMEDOUT;
+  return count == 1 ? 0 : (int)count;
+}
+
+static int transfer(struct pair* pair) {
+  char name[FI_NAME_MAX];
+  size_t name_bytes = sizeof name;
+  fi_addr_t receiver = 0;
+  int code = fi_getname(&pair->ends[1]->fid, name, &name_bytes);
+  if (code == 0 && fi_av_insert(pair->av, name, 1, &receiver, 0, NULL) != 1) code = -FI_EINVAL;
+  if (code == 0) code = (int)fi_recv(pair->ends[1], &pair->inbox, 1, NULL, FI_ADDR_UNSPEC, NULL);
+  if (code == 0) code = (int)fi_send(pair->ends[0], "x", 1, NULL, receiver, NULL);
+  if (code == 0) code = await_completion(pair->cq);
+  if (code == 0) code = await_completion(pair->cq);
+  return code == 0 && pair->inbox != 'x' ? -FI_EIO : code;
+}
+
+struct outcome probe_transfer(void) {
+  struct pair pair = {0};
+  uint32_t has_worker = 0;
+  size_t size = sizeof has_worker;
+  int code = open_pair(&pair);
+  if (code == 0)
+    code = fi_getopt(&pair.ends[0]->fid, FI_OPT_ENDPOINT, FI_OPT_RDMO_WORKER, &has_worker, &size);
+  if (code == 0) code = transfer(&pair);
+  close_pair(&pair);
+  struct outcome outcome = outcome_of(code);
+  outcome.has_worker = has_worker != 0;
+  return outcome;
+}
