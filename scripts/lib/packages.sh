@@ -36,6 +36,7 @@ have_package() {
         g++-aarch64-linux-gnu) command -v aarch64-linux-gnu-g++ ;;
         busybox-static) [[ -x /bin/busybox ]] && ! ldd /bin/busybox ;;
         debhelper) command -v dh ;;
+        gnuplot-nox) command -v gnuplot ;;
         kmod) command -v depmod ;;
         xz-utils) command -v xz ;;
         ibverbs-providers) [[ -e /etc/libibverbs.d/rxe.driver ]] ;;
