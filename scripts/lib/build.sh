@@ -26,6 +26,9 @@ make_sanitized() {
     make_build -f Makefile -f ../scripts/lib/sanitized.mk "${files[@]/#/$1/}" SANITIZER="$1"
 }
 
+# Without it, Clang's sanitizers name no function or line unless all of LLVM 16 is installed.
+use_symbolizer() { ASAN_SYMBOLIZER_PATH=$(command -v llvm-symbolizer-16 || command -v addr2line) && export ASAN_SYMBOLIZER_PATH; }
+
 # build_quietly NAME COMMAND...: runs the command in any configuration of build/, and shows its log only if it fails.
 build_quietly() {
     local log=build/logs/$1-build.log

@@ -7,6 +7,7 @@ readonly FUZZ_TARGETS=(address control frames handshake log records)
 # run_fuzzer TARGET CORPUS [LIBFUZZER_OPTION]...: prints one line, or else the failure.
 run_fuzzer() {
     local target=$1 corpus=$2 log=$2.log
+    use_symbolizer
     mkdir -p build/fuzz "$corpus"
     # With fixed addresses a run repeats, and the sanitizer starts under any kernel.
     if setarch -R build/asan/rdmo-fuzz --target="$target" --seed-into="$corpus" -max_len=4096 -timeout=120 -reload=0 \

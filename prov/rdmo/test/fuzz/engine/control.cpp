@@ -245,9 +245,9 @@ Blob padded_frame(const Parts&... parts) {
 }
 
 // It attaches, and lends the regions of `keys` for one endpoint.
-Script attached(const std::vector<uint8_t>& keys) {
+Script attached(const std::vector<uint8_t>& keys, bool pinned) {
   const Estate estate;
-  Script seed(true, choice(0), false, false);
+  Script seed(true, choice(pinned ? 3 : 0), false, false);
   seed.then(WorkerAction::kProve)
       .then(WorkerAction::kCommand,
             padded_frame(control::OpenEndpoint{
@@ -255,6 +255,7 @@ Script attached(const std::vector<uint8_t>& keys) {
   for (const uint8_t key : keys) {
     const Region& region = estate.regions[key];
     seed.then(WorkerAction::kCommand, padded_frame(control::Register{.rights = region.rights,
+                                                                     .pinned = pinned,
                                                                      .serial = 2,
                                                                      .region = key,
                                                                      .key = key,
@@ -272,7 +273,7 @@ void add_worker_seeds(Seeds& seeds) {
       if (std::ranges::count(keys, piece.key) == 0) keys.push_back(choice(piece.key));
     }
     if (keys.empty()) continue;
-    Script seed = attached(keys);
+    Script seed = attached(keys, which % 2 == 0);
     seed.then(WorkerAction::kCommand,
               padded_frame(control::Command{.type = Type::kCount, .object = keys[0], .value = 9}));
     for (const Blob& frame : frames_of_sample(which, 0))

@@ -23,19 +23,30 @@ enum class FrameAction : uint8_t {
   kCount,
 };
 
-constexpr std::array<size_t, 4> kReceiveBytes{0, 100, 9 * kKiB, kSarBytes + 1};
+constexpr std::array<size_t, 5> kReceiveBytes{0, 100, 9 * kKiB, kSarBytes + 1, 130 * kKiB};
+
+enum class PeerKind : uint8_t { kPlain, kNamed, kWithWorker, kCount };
+
+// Its worker listens in the same place, so the script is that too.
+Address peer_address(PeerKind kind) {
+  Address address = Node::address_of(RawPeer::kIndex);
+  if (kind == PeerKind::kWithWorker) address.worker = address.target;
+  return kind == PeerKind::kNamed ? Address::named(address.target) : address;
+}
 
 class FrameRig {
  public:
-  explicit FrameRig(Step scene) : world_(link_of(scene)) {
+  explicit FrameRig(Step scene) : world_(link_of(scene)), peer_(peer_address(scene.action<PeerKind>())) {
     node_.ordering = static_cast<Ordering>(scene.below(3));
     if (scene.flag()) node_.settings.unexpected_limit_bytes = 0;
     if (scene.flag()) node_.settings.staging_limit_bytes = 1;
-    node_.open();
+    open_node(node_);
     for (Region& region : estate_.regions) (void)node_.regions.add(region);
     wire_ = &outlet_.greet(node_.address);
     rest();
   }
+
+  ~FrameRig() { close_node(node_); }
 
   void play(Step step) {
     act(step);
@@ -105,8 +116,7 @@ class FrameRig {
       case FrameAction::kReceive:
         return receive(step);
       case FrameAction::kPeek:
-        node_.peek({.ignore = ~0ULL}, step.flag() ? Inbox::Peek::kDiscard : Inbox::Peek::kClaim);
-        return;
+        return peek(step);
       case FrameAction::kConsume:
         if (const size_t key = step.below(kKeys); !closed_[key]) estate_.consume(key);
         return;
@@ -122,20 +132,30 @@ class FrameRig {
     Call call = sample(step.below(kSamples), pending);
     call.post.fence = step.flag();
     call.post.inject = step.flag() && pending.data && pending.data->bytes().size() <= kInjectBytes;
-    pending.ticket = &node_.post(RawPeer::kIndex, call);
+    pending.ticket = &node_.post(index_, call);
     if (call.post.inject) pending.data.reset();
   }
 
   void receive(Step& step) {
     const size_t bytes = kReceiveBytes[step.below(kReceiveBytes.size())];
     const size_t kind = step.below(3);
-    const fi_addr_t source = step.flag() ? RawPeer::kIndex : FI_ADDR_UNSPEC;
+    const fi_addr_t source = step.flag() ? index_ : FI_ADDR_UNSPEC;
     Pending& pending = (kind == 2 ? many_ : pending_).emplace_back();
     const MutableBytes buffer = pending.result.emplace(bytes).bytes();
     pending.ticket =
         kind == 2 ? &node_.receive_many(buffer, 16, source)
                   : &node_.receive(buffer,
                                    {.ignore = kind == 0 ? ~0ULL : 0, .source = source, .tagged = kind == 0});
+  }
+
+  void peek(Step& step) {
+    const auto mode = step.flag() ? Inbox::Peek::kDiscard : Inbox::Peek::kClaim;
+    Ticket& ticket = node_.peek({.ignore = step.take<uint8_t>()}, mode);
+    if (mode != Inbox::Peek::kClaim || !ticket.succeeded() || step.flag()) return;
+    ticket.events.clear();
+    Pending& pending = pending_.emplace_back();
+    pending.ticket = &ticket;
+    expect(node_.receive_claimed(ticket, pending.result.emplace(100).bytes(), false), "a claim holds");
   }
 
   void toggle(size_t key) {
@@ -155,8 +175,10 @@ class FrameRig {
   std::deque<Pending> pending_;
   std::deque<Pending> many_;  // FI_MULTI_RECV
   World world_;
+  const Address peer_;
   Node& node_ = world_.add_closed();
-  Outlet outlet_{world_.network, Node::address_of(RawPeer::kIndex)};
+  const fi_addr_t index_ = node_.book.insert(peer_);
+  Outlet outlet_{world_.network, peer_};
   Wire* wire_ = nullptr;
 };
 
@@ -185,16 +207,7 @@ std::vector<std::vector<Blob>> answers_to(OpId id, const Pending& buffers) {
   return answers;
 }
 
-}  // namespace
-
-void run_frames(Step scene, Steps steps) {
-  FrameRig rig(scene);
-  for (const Step& step : steps) rig.play(step);
-  rig.finish();
-}
-
-Seeds frames_seeds() {
-  Seeds seeds;
+void add_sample_seeds(Seeds& seeds) {
   const Blob credit = frame_of(CreditFrame{.bytes = kMiB});
   const Blob key = frame_of(KeyReplyFrame{.access = 15, .key = kPlainKey, .length = kMiB});
   for (size_t which = 0; which < kSamples; ++which) {
@@ -215,11 +228,44 @@ Seeds frames_seeds() {
       }
     }
   }
+}
+
+void add_other_seeds(Seeds& seeds) {
   for (const Blob& frame :
        {frame_of(KeyFrame{FrameType::kKeyQuery}), frame_of(KeyFrame{FrameType::kKeyRevoke}),
         frame_of(MapFrame{}), frame_of(RouteFrame{}), frame_of(ByeFrame{})}) {
     send_all(seeds.emplace_back(choice(3)), {frame}).then(FrameAction::kToggleRegion, kPlainKey);
   }
+  const Blob large = frame_of(MessageHeader{FrameType::kRendezvous, kTagged, 0, 0, 0, 0}, uint64_t{kMiB},
+                              Source{0, kMiB, 0});
+  send_all(seeds.emplace_back(choice(2)).then(FrameAction::kReceive, choice(4)), {large, large})
+      .then(FrameAction::kPeek);
+  // A request goes to the peer's worker, which drains or dies.
+  const Blob route = frame_of(RouteFrame{.worker = peer_address(PeerKind::kPlain).target, .secret = {1}});
+  for (const PeerKind kind : {PeerKind::kNamed, PeerKind::kWithWorker}) {
+    Script seed(choice(0), false, kind);
+    send_all(seed, {route}).then(FrameAction::kPost, choice(13)).then(FrameAction::kSwitchWire, choice(1));
+    send_all(seed, {frame_of(WelcomeFrame{})}).then(FrameAction::kPost, choice(7));
+    send_all(seeds.emplace_back(seed), {frame_of(RouteFrame{}), frame_of(DoneHeader{}, OpId{0}, OpId{1})});
+    seed.then(FrameAction::kHangUp)
+        .then(FrameAction::kPost, choice(5))
+        .then(FrameAction::kSwitchWire, choice(0));
+    seeds.push_back(send_all(seed, {frame_of(RouteFrame{})}));
+  }
+}
+
+}  // namespace
+
+void run_frames(Step scene, Steps steps) {
+  FrameRig rig(scene);
+  for (const Step& step : steps) rig.play(step);
+  rig.finish();
+}
+
+Seeds frames_seeds() {
+  Seeds seeds;
+  add_sample_seeds(seeds);
+  add_other_seeds(seeds);
   return seeds;
 }
 

@@ -35,8 +35,9 @@ struct Side {
     node.address = address_for(index, named);
     if (key) node.auth_key = AuthKey::of(bytes_of(*key));
     other = named ? node.book.insert(address_for(1 - index, true)) : 1 - index;
-    node.open();
+    open_node(node);
   }
+  ~Side() { close_node(node); }
 
   FakeNetwork network;
   Node node;
@@ -107,8 +108,8 @@ class TapRig {
     } else if (action == TapAction::kPost) {
       side.node.post(side.other, Call::message(filler(8), 0));
     } else {
-      side.node.close();
-      side.node.open();
+      close_node(side.node);
+      open_node(side.node);
     }
   }
 

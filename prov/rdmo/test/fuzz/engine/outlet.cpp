@@ -61,6 +61,16 @@ FakeOptions link_for(size_t traits, size_t queue_bytes) {
           .refuse_copy_percent = 100};
 }
 
+void open_node(Node& node) {
+  node.settings.timeout = Settings().timeout;
+  node.open();
+}
+
+void close_node(Node& node) {
+  node.settings.timeout = {};
+  node.close();
+}
+
 void come_to_rest(const std::function<unsigned()>& round) {
   // A round that finds nothing may still have sent something, or hung up.
   for (int rounds = 0, idle = 0; idle < 2; ++rounds) {

@@ -66,6 +66,10 @@ class Outlet final : ChannelSink, Immovable {
 FakeOptions link_for(size_t traits, size_t queue_bytes = kMiB);
 inline constexpr size_t kTraits = 4;
 
+// With the usual time-out, but no lingering: the clock would never end that.
+void open_node(Node& node);
+void close_node(Node& node);
+
 // Calls `round` until it finds nothing to do.
 void come_to_rest(const std::function<unsigned()>& round);
 
