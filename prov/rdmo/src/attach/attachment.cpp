@@ -222,7 +222,10 @@ Attachment::Collected Attachment::collect(uint64_t endpoint, Mailbox& mail) {
   const Lock lock(mutex_);
   const unsigned work = progress(false);
   const auto mailbox = session_->mailboxes.find(endpoint);
-  if (mailbox != session_->mailboxes.end() && !mailbox->second.empty()) std::swap(mail, mailbox->second);
+  // What is left in `mail` goes first, and has had its credit.
+  if (!mail.empty() || mailbox == session_->mailboxes.end() || mailbox->second.empty())
+    return {work, session_->alive()};
+  std::swap(mail, mailbox->second);
   if (!mail.completions.empty()) {
     session_->outbox().send(control::Command{
         .type = control::Type::kNoticeCredit, .object = endpoint, .value = mail.completions.size()});

@@ -115,11 +115,17 @@ bool DelegatedEndpoint::arm(Waiter& waiter) {
 void DelegatedEndpoint::deliver() {
   const Port& port = engine_.port();
   const Reporter& reporter = port.reporter;
-  for (const control::CompletionNotice& notice : mail_.completions) {
-    if (reporter.receive == nullptr) break;
-    const fi_addr_t source = port.sources ? port.book.find(notice.initiator) : FI_ADDR_NOTAVAIL;
-    reporter.receive->push() = {
-        {nullptr, notice.flags, notice.length, nullptr, notice.data, 0}, source, false};
+  auto notice = mail_.completions.begin();
+  try {
+    for (; notice != mail_.completions.end() && reporter.receive != nullptr; ++notice) {
+      const fi_addr_t source = port.sources ? port.book.find(notice->initiator) : FI_ADDR_NOTAVAIL;
+      reporter.receive->push() = {
+          {nullptr, notice->flags, notice->length, nullptr, notice->data, 0}, source, false};
+    }
+  } catch (const std::bad_alloc&) {
+    // The rest wait until the queue has been read.
+    mail_.completions.erase(mail_.completions.begin(), notice);
+    return;
   }
   for (const auto& [id, count] : mail_.tallies) {
     Counter* counter = id == control::kRemoteReads ? reporter.counter(Tally::kRemoteRead) : nullptr;

@@ -15,9 +15,11 @@ void CompletionQueue::grow() {
 
 void CompletionQueue::push_failure(const fi_cq_tagged_entry& entry, fi_addr_t source,
                                    const Failure& failure) {
-  if (size() > mask_) grow();
-  failures_.push_back(failure);
-  push() = {entry, source, true};
+  make_room();
+  const bool has_details = failure.overflow != 0 || failure.sender;
+  if (has_details) details_.push_back(failure);
+  push() = {entry, source, true, has_details, failure.fault};
+  ++failures_;
 }
 
 Failure CompletionQueue::pop_failure(Completion& completion) noexcept {
@@ -26,8 +28,10 @@ Failure CompletionQueue::pop_failure(Completion& completion) noexcept {
   completion = at(index);
   for (; index != head_; --index) at(index) = at(index - 1);
   pop();
-  const Failure failure = failures_.front();
-  failures_.pop_front();
+  --failures_;
+  if (!completion.has_details) return {completion.fault};
+  const Failure failure = details_.front();
+  details_.pop_front();
   return failure;
 }
 

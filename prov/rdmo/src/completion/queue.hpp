@@ -17,6 +17,9 @@ struct alignas(kCacheLine) Completion {
   fi_cq_tagged_entry entry;  // The other formats are its prefixes.
   fi_addr_t source;
   bool failed;
+  // A failure's. Only an overflow or a sender takes more memory.
+  bool has_details = false;
+  Fault fault{};
 };
 
 struct Failure {
@@ -29,10 +32,15 @@ class CompletionQueue : Immovable {
  public:
   CompletionQueue(DomainLock& lock, bool can_sleep) : waiter_(lock, can_sleep) { grow(); }
 
-  // A new last entry, for the caller to fill.
-  RDMO_INLINE Completion& push() {
+  // The next push does not throw.
+  RDMO_INLINE void make_room() {
     if (tail_ - head_ > mask_) [[unlikely]]
       grow();
+  }
+
+  // A new last entry, for the caller to fill. If this or push_failure throws, the queue is unchanged.
+  RDMO_INLINE Completion& push() {
+    make_room();
     waiter_.notify();
     Completion& completion = at(tail_++);
     completion.failed = false;
@@ -42,7 +50,7 @@ class CompletionQueue : Immovable {
   void push_failure(const fi_cq_tagged_entry& entry, fi_addr_t source, const Failure& failure);
 
   [[nodiscard]] size_t size() const noexcept { return tail_ - head_; }
-  [[nodiscard]] bool has_failures() const noexcept { return !failures_.empty(); }
+  [[nodiscard]] bool has_failures() const noexcept { return failures_ != 0; }
   [[nodiscard]] const Completion& front() const noexcept { return at(head_); }
   void pop() noexcept { ++head_; }
   // Takes the oldest failure, wherever it stands. There is one.
@@ -61,7 +69,8 @@ class CompletionQueue : Immovable {
   size_t head_ = 0;
   size_t tail_ = 0;
   Waiter waiter_;
-  std::deque<Failure> failures_;
+  size_t failures_ = 0;
+  std::deque<Failure> details_;
 };
 
 }  // namespace rdmo

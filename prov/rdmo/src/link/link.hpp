@@ -97,10 +97,10 @@ class Channel : Immovable {
   [[nodiscard]] const Traits& traits() const noexcept { return traits_; }
   // The owner sets it before the link next makes progress.
   void set_receiver(Receiver& receiver) noexcept { receiver_ = &receiver; }
+  [[nodiscard]] Receiver& receiver() const noexcept { return *receiver_; }
 
  protected:
   Channel(Link& link, Traits traits) : link_(link), traits_(traits) {}
-  [[nodiscard]] Receiver& receiver() const noexcept { return *receiver_; }
 
  private:
   Link& link_;

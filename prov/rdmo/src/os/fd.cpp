@@ -1,9 +1,11 @@
 #include "os/fd.hpp"
 
 #include <pthread.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <map>
 #include <mutex>
 #include <vector>
 
@@ -15,6 +17,8 @@ namespace {
 struct OwnedFds {
   std::mutex mutex;
   std::vector<bool> owned;
+  std::map<uint64_t, int> strangers;
+  uint64_t arrivals = 0;
 };
 
 unsigned forks_so_far = 0;
@@ -27,6 +31,7 @@ void close_all_in_child() {
     if (fds.owned[fd]) close(static_cast<int>(fd));
   }
   fds.owned.clear();
+  fds.strangers.clear();
   ++forks_so_far;
   fds.mutex.unlock();
 }
@@ -53,6 +58,7 @@ Fd& Fd::operator=(Fd&& other) noexcept {
     reset();
     fd_ = std::exchange(other.fd_, -1);
     forks_ = other.forks_;
+    arrival_ = std::exchange(other.arrival_, 0);
   }
   return *this;
 }
@@ -82,7 +88,37 @@ Fd Fd::open(const char* call, const std::function<int()>& create) {
   return fd;
 }
 
+void Fd::mark_stranger() {
+  OwnedFds& fds = owned_fds();
+  const std::lock_guard lock(fds.mutex);
+  fds.strangers.emplace(++fds.arrivals, fd_);
+  arrival_ = fds.arrivals;
+}
+
+void Fd::trust() noexcept {
+  if (arrival_ == 0) return;
+  OwnedFds& fds = owned_fds();
+  const std::lock_guard lock(fds.mutex);
+  fds.strangers.erase(std::exchange(arrival_, 0));
+}
+
+size_t Fd::strangers() noexcept {
+  OwnedFds& fds = owned_fds();
+  const std::lock_guard lock(fds.mutex);
+  return fds.strangers.size();
+}
+
+bool Fd::expel_stranger() noexcept {
+  OwnedFds& fds = owned_fds();
+  const std::lock_guard lock(fds.mutex);
+  if (fds.strangers.empty()) return false;
+  shutdown(fds.strangers.begin()->second, SHUT_RDWR);
+  fds.strangers.erase(fds.strangers.begin());
+  return true;
+}
+
 void Fd::reset() noexcept {
+  trust();
   const int fd = std::exchange(fd_, -1);
   if (fd < 0 || forks_ != forks_so_far) return;
   const int saved = errno;

@@ -1,6 +1,7 @@
 // An owned descriptor that a forked child does not keep.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <utility>
 
@@ -10,7 +11,7 @@ namespace rdmo {
 class Fd {
  public:
   Fd() = default;
-  Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)), forks_(other.forks_) {}
+  Fd(Fd&& other) noexcept { *this = std::move(other); }
   Fd& operator=(Fd&& other) noexcept;
   ~Fd() { reset(); }
 
@@ -23,9 +24,18 @@ class Fd {
   explicit operator bool() const noexcept { return fd_ >= 0; }
   void reset() noexcept;
 
+  // A stranger is an accepted socket whose caller has not proved who it is. They share the process's
+  // descriptors, so the process has one list of them, whatever their link, endpoint or stage.
+  void mark_stranger();
+  void trust() noexcept;
+  static size_t strangers() noexcept;
+  // Shuts the oldest down, if there is one. Its owner then sees the caller leave.
+  static bool expel_stranger() noexcept;
+
  private:
   int fd_ = -1;
   unsigned forks_ = 0;
+  uint64_t arrival_ = 0;  // A stranger's place in their order.
 };
 
 // The forks between the first process that used us and this one. What an ancestor opened is not ours to

@@ -2,6 +2,7 @@
 
 #include <net/if.h>
 #include <rdma/fi_errno.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
@@ -9,6 +10,7 @@
 #include <string_view>
 
 #include "os/error.hpp"
+#include "os/fd.hpp"
 #include "os/log.hpp"
 
 namespace rdmo {
@@ -84,6 +86,9 @@ class Variable {
 
   void read_interface(std::string& name) const {
     if (!text_.empty() && if_nametoindex(text_.c_str()) == 0) {
+      // It takes a socket to ask, and the C library does not say if that is what failed.
+      if (!Fd::adopt([] { return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0); }) && errno == EMFILE)
+        throw_errno("socket");
       refuse("the name of a network interface, as `ip link` lists them");
     }
     name = text_;

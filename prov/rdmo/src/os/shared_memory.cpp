@@ -23,6 +23,13 @@ Fd create_shared_memory(size_t bytes) {
   return memory;
 }
 
+void discard_pages(MutableBytes part) noexcept {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const uint64_t start = round_up(address_of(part.data()), page);
+  const uint64_t end = (address_of(part.data()) + part.size()) / page * page;
+  if (start < end) madvise(pointer_at(start), end - start, MADV_REMOVE);
+}
+
 SharedMapping::SharedMapping(const Fd& memory, size_t bytes) : bytes_(bytes) {
   const int seals = fcntl(memory.get(), F_GET_SEALS);
   struct stat status {};
@@ -31,6 +38,10 @@ SharedMapping::SharedMapping(const Fd& memory, size_t bytes) : bytes_(bytes) {
     throw Error(EPROTO, "the peer's shared memory is unsealed or of the wrong size");
   }
   void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
+  if (mapped == MAP_FAILED && errno == ENOMEM)
+    throw Error(
+        ENOMEM,
+        "shared memory cannot be mapped; raise the limit on address space (ulimit -v), or vm.max_map_count");
   if (mapped == MAP_FAILED) throw_errno("mmap");
   madvise(mapped, bytes, MADV_DONTFORK);
   data_ = static_cast<std::byte*>(mapped);

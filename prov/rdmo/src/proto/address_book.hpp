@@ -47,7 +47,8 @@ class AddressBook : Immovable {
 
     [[nodiscard]] const Address& of(fi_addr_t index) const noexcept { return (*entries)[index]; }
     static const Address& of(const Address& address) noexcept { return address; }
-    size_t operator()(const auto& key) const noexcept { return AddressHash()(of(key)); }
+    // Not noexcept, so that libstdc++ keeps each hash in its node, which has the room.
+    size_t operator()(const auto& key) const { return AddressHash()(of(key)); }
     bool operator()(const auto& a, const auto& b) const noexcept { return of(a) == of(b); }
   };
 

@@ -41,15 +41,19 @@ Fault ConnectionMap::dial(Peer& peer, size_t first_link, int error) {
   const LinkList& links = port_.links.links();
   for (size_t i = first_link; i < links.size(); ++i) {
     if (!peer.address.offers(links[i]->kind())) continue;
-    std::unique_ptr<Channel> channel;
+    Connection* adopted = nullptr;
     try {
-      channel = links[i]->dial(peer.address);
+      peer.connections.reserve(peer.connections.size() + 1);
+      if (auto channel = links[i]->dial(peer.address))
+        adopted = &adopt(std::move(channel), State::kDialled, dialled_);
+    } catch (const std::bad_alloc&) {
+      error = ENOMEM;
     } catch (const Error& lack) {
       log_warn("cannot dial by %s: %s", name_of(links[i]->kind()), lack.what());
       error = lack.fi_errno();
     }
-    if (!channel) continue;
-    Connection& connection = adopt(std::move(channel), State::kDialled, dialled_);
+    if (adopted == nullptr) continue;
+    Connection& connection = *adopted;
     connection.next_link = i + 1;
     connection.peer = PeerRef(&peer);
     peer.dial = &connection;
@@ -57,7 +61,11 @@ Fault ConnectionMap::dial(Peer& peer, size_t first_link, int error) {
     say_hello(connection);
     return {};
   }
-  log_info("no link reaches the endpoint at %s", peer.address.target.to_string().c_str());
+  try {
+    log_info("no link reaches the endpoint at %s", peer.address.target.to_string().c_str());
+  } catch (const std::bad_alloc&) {
+    error = ENOMEM;
+  }
   const Fault fault = Fault::of_connection(error);
   return fault.reason == Reason::kConnectionLost ? Fault{Reason::kUnreachable} : fault;
 }
@@ -71,8 +79,12 @@ void ConnectionMap::say_hello(Connection& connection) {
   if (hello.keyed != 0) {
     const AuthKey key =
         peer.principal != nullptr ? port_.auth_key.for_worker(peer.address.secret) : port_.auth_key;
-    connection.key_check =
-        std::make_unique<KeyCheck>(KeyCheck::Role::kDialler, key, hello, connection.outbox);
+    try {
+      connection.key_check =
+          std::make_unique<KeyCheck>(KeyCheck::Role::kDialler, key, hello, connection.outbox);
+    } catch (const std::bad_alloc&) {
+      connection.outbox.give_up();
+    }
   }
   connection.outbox.send(hello);
 }
@@ -176,7 +188,14 @@ unsigned ConnectionMap::settle() {
   unsigned work = 0;
   do {
     for (; !port_.closed.empty(); ++work) end(port_.closed.front());
-    for (auto next = greeted_.begin(); next != greeted_.end();) work += answer(*next++) ? 1 : 0;
+    for (auto next = greeted_.begin(); next != greeted_.end();) {
+      Connection& connection = *next++;
+      try {
+        work += answer(connection) ? 1 : 0;
+      } catch (const std::bad_alloc&) {
+        connection.outbox.give_up();
+      }
+    }
   } while (!port_.closed.empty());
   return work;
 }
@@ -188,6 +207,8 @@ Instant ConnectionMap::deadline() const noexcept {
 
 void ConnectionMap::end(Connection& connection) {
   const std::unique_ptr<Connection> owned(&connection);
+  if (connection.error == ENOMEM)
+    log_warn("a %s connection was dropped: out of memory", name_of(connection.link_kind));
   Link& link = connection.channel().link();
   connection.outbox.close();
   port_.links.count_channel(link, -1);

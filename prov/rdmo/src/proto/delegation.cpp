@@ -4,14 +4,27 @@
 #include "proto/initiator.hpp"
 
 namespace rdmo {
+namespace {
+
+// It says nothing about the worker, so the target will not take over.
+bool is_our_lack(Fault fault) {
+  return fault.reason == Reason::kNoMemory || fault.reason == Reason::kNoDescriptors;
+}
+
+}  // namespace
 
 Fault Delegation::reach(Peer& peer) {
   if (peer.serving == Serving::kWorker) {
     if (!peer.worker) {
-      peer.worker = port_.peers.with_address(peer.worker_address);
+      try {
+        peer.worker = port_.peers.with_address(peer.worker_address);
+      } catch (const std::bad_alloc&) {
+        return {Reason::kNoMemory};
+      }
       peer.worker->principal = &peer;
     }
-    if (!connections_.reach(*peer.worker)) return {};
+    const Fault fault = connections_.reach(*peer.worker);
+    if (!fault || is_our_lack(fault)) return fault;
     orphan(peer);
   }
   return connections_.reach(peer);
@@ -76,9 +89,10 @@ void Delegation::on_worker_gone(Peer& peer, Peer& worker, Fault fault) {
   const PeerRef keep(&peer);
   const bool was_open = std::exchange(worker.reached, false);
   // What waited behind a lost request fails with it, so that no stream has a gap. A drain loses none.
-  if (was_open && peer.serving == Serving::kWorker) initiator_.fail_requests(peer, fault);
+  if ((was_open || is_our_lack(fault)) && peer.serving == Serving::kWorker)
+    initiator_.fail_requests(peer, fault);
   if (peer.worker_has_gone) return settle(peer, Serving::kItself);
-  if (!was_open) orphan(peer);
+  if (!was_open && !is_our_lack(fault)) orphan(peer);
   if (peer.waiting == 0 && !peer.inject_waits) return;
   if (const Fault unreachable = connections_.reach(peer)) initiator_.fail_waiting(peer, unreachable);
 }

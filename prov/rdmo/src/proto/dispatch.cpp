@@ -96,7 +96,7 @@ void Connection::on_frame(Bytes frame) {
   try {
     engine_.on_frame(*this, frame);
   } catch (const std::bad_alloc&) {
-    engine_.port_.close(*this, ENOMEM);
+    outbox.give_up();
   }
 }
 
@@ -105,7 +105,10 @@ void Engine::on_frame_while_closing(Connection& connection, Bytes frame) noexcep
   if (load<FrameType>(frame.data()) == FrameType::kBye) port_.close(connection, ECONNRESET);
 }
 
-void Connection::on_closed(int reason) { engine_.port_.close(*this, reason); }
+void Connection::on_closed(int reason) {
+  reason == EPROTO ? engine_.port_.reject(*this, "it sent something that is no frame")
+                   : engine_.port_.close(*this, reason);
+}
 
 void Connection::on_drained() {
   if (!engine_.port_.closing) engine_.operations_.on_drained(*this);

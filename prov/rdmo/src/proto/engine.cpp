@@ -8,6 +8,8 @@ namespace rdmo {
 namespace {
 
 constexpr unsigned kBusyRoundsPerLook = 32;
+// No event says that there is memory again.
+constexpr Instant kOverdueLook = std::chrono::milliseconds(10);
 constexpr Instant kLongestLinger = std::chrono::seconds(5);
 
 class Round {
@@ -107,13 +109,14 @@ unsigned Engine::do_chores() {
   UpdateServer& updates = target_.updates();
   unsigned work = 0;
   if (connections_.unsettled()) work += connections_.settle();
+  if (has_overdue()) work += operations_.report_overdue() + inbox_.receives().report_overdue();
   if (delegation_.busy()) work += delegation_.pump();
   if (intakes_.busy()) work += intakes_.pump();
   if (updates.busy()) work += updates.pump();
   if (!port_.waiting.empty()) work += initiator_.pump();
   work += Outbox::pump_all(port_.agenda);
   port_.agenda.due = connections_.unsettled() || delegation_.busy() || intakes_.busy() || updates.busy() ||
-                     !port_.waiting.empty() || !port_.agenda.outboxes.empty();
+                     !port_.waiting.empty() || !port_.agenda.outboxes.empty() || has_overdue();
   return work;
 }
 
@@ -124,7 +127,8 @@ void Engine::send_owed() {
 
 bool Engine::arm(Waiter& waiter) {
   if (std::ranges::find(sleepers_, &waiter) == sleepers_.end()) sleepers_.push_back(&waiter);
-  port_.links.arm(std::min({target_.updates().next_look(), connections_.deadline(), delegation_.deadline()}));
+  port_.links.arm(std::min({target_.updates().next_look(), connections_.deadline(), delegation_.deadline(),
+                            has_overdue() ? now() + kOverdueLook : kNever}));
   return progress() == 0;
 }
 

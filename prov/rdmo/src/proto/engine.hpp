@@ -59,6 +59,7 @@ class Engine final : public Progressor, ChannelSink, ConnectionEvents, RegionWat
 
   unsigned look_around(bool woken);
   unsigned do_chores();
+  bool has_overdue() noexcept { return operations_.has_overdue() || inbox_.receives().has_overdue(); }
   void send_owed();
   void wake_sleepers() noexcept;
   void linger();

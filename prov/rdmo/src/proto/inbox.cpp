@@ -114,16 +114,31 @@ void Inbox::on_large(Connection& connection, Bytes frame) {
   }
   if (!sar) envelope.header.type = FrameType::kRendezvous;
   if (Receive* receive = receives_.match(envelope, connection.peer.identity())) {
-    Delivery& delivery = Delivery::into(*this, connection, envelope, *receive);
-    sar ? delivery.expect(frame) : delivery.pull(sources.bytes());
+    deliver(connection, envelope, *receive, sar ? frame : sources.bytes());
   } else if (sar) {
-    Delivery::into(*this, keep(connection, envelope, data_bytes, data_bytes)).expect(frame);
+    Unexpected& message = keep(connection, envelope, data_bytes, data_bytes);
+    message.broken = {Reason::kNoMemory};  // Unless its delivery can be made.
+    Delivery& delivery = Delivery::into(*this, message);
+    message.broken = {};
+    delivery.expect(frame);
   } else {
     Unexpected& message = keep(connection, envelope, 0, sources.bytes().size());
     copy_bytes(message.payload.span().data(), sources.bytes().data(), sources.bytes().size());
   }
   port_.stats.add(Stat::kReceived);
   credits_.settle(connection);
+}
+
+// `rest` is a SAR message's first segment, or a rendezvous message's sources.
+void Inbox::deliver(Connection& connection, const Envelope& envelope, Receive& receive, Bytes rest) {
+  Delivery* delivery = nullptr;
+  try {
+    delivery = &Delivery::into(*this, connection, envelope, receive);
+    envelope.header.type == FrameType::kSar ? delivery->expect(rest) : delivery->pull(rest);
+  } catch (const std::bad_alloc&) {
+    if (delivery == nullptr) receives_.finish(receive, envelope, *connection.peer, {Reason::kNoMemory});
+    connection.outbox.give_up();
+  }
 }
 
 void Inbox::on_arrived(Unexpected& message) {
@@ -154,7 +169,7 @@ void Inbox::hand_over(Unexpected& message, Receive& receive) {
   if (message.broken) {
     receives_.finish(receive, envelope, *message.sender, message.broken);
   } else if (envelope.header.type == FrameType::kRendezvous) {
-    Delivery::into(*this, *message.connection, envelope, receive).pull(payload);
+    deliver(*message.connection, envelope, receive, payload);
   } else {
     receive.buffers().scatter(payload.first(std::min(payload.size(), receive.bytes)));
     receives_.complete(receive, envelope, *message.sender);
@@ -188,13 +203,18 @@ void Inbox::receive_many(const ReceivePost& post, size_t minimum) {
   whole.minimum = minimum;
   receives_.post(whole);
   UnexpectedQueue& queue = queue_of(false);
-  for (bool posted = true; posted;) {
-    Unexpected* message = queue.find(post.pattern());
-    if (message == nullptr) return;
-    Receive& part = receives_.take(whole, message->envelope.length);
-    posted = whole.posted();
-    queue.remove(*message);
-    hand_over(*message, part);
+  try {
+    for (bool posted = true; posted;) {
+      Unexpected* message = queue.find(post.pattern());
+      if (message == nullptr) return;
+      Receive& part = receives_.take(whole, message->envelope.length);
+      posted = whole.posted();
+      queue.remove(*message);
+      hand_over(*message, part);
+    }
+  } catch (const std::bad_alloc&) {
+    // Left posted, it would let later messages pass those that wait.
+    receives_.withdraw(whole, {Reason::kNoMemory});
   }
 }
 
@@ -222,6 +242,7 @@ bool Inbox::peek(const ReceivePost& post, Peek mode) {
     hand_over(*message, receive);
     return true;
   }
+  completions.make_room();
   if (mode == Peek::kClaim) {
     claimed_.emplace(post.context, message);
     queue.remove(*message);

@@ -90,6 +90,7 @@ class Inbox : Immovable {
   bool receive_unexpected(const ReceivePost& post);
   Unexpected& keep(Connection& connection, const Envelope& envelope, size_t data_bytes, size_t payload_bytes);
   void keep_eager(Connection& connection, const Envelope& envelope, Bytes data);
+  void deliver(Connection& connection, const Envelope& envelope, Receive& receive, Bytes rest);
   void on_arrived(Unexpected& message);
   void hand_over(Unexpected& message, Receive& receive);
   void drop(Unexpected& message);

@@ -1,7 +1,5 @@
 #include "proto/initiator.hpp"
 
-#include <rdma/fi_errno.h>
-
 namespace rdmo {
 namespace {
 
@@ -35,7 +33,8 @@ int Initiator::submit(Peer& peer, const Post& post) {
   }
   ++peer.waiting;
   if (const Fault fault = reach(peer, post)) {
-    fail_waiting(peer, fault);
+    // Messages go on if it is only the worker that we cannot dial.
+    fail_waiting(peer, fault, peer.route != nullptr || peer.dial != nullptr);
   } else {
     pump(peer);
     if (peer.waiting != 0) port_.remind_of(peer);
@@ -106,7 +105,19 @@ unsigned Initiator::pump(Peer& peer, OpList& queue) {
 }
 
 bool Initiator::start(Peer& peer, Op& op, const Post& post) {
-  if (route_for(peer, post) == nullptr) return false;
+  Connection* route = route_for(peer, post);
+  if (route == nullptr) return false;
+  try {
+    return start_by_kind(peer, op, post);
+  } catch (const std::bad_alloc&) {
+    // Failing this one alone would leave a gap before those that wait behind it.
+    route->outbox.give_up();
+    if (op.connection == nullptr) op.pins.clear();
+    return op.connection != nullptr;
+  }
+}
+
+bool Initiator::start_by_kind(Peer& peer, Op& op, const Post& post) {
   if (!post.is_request) return start_message(peer, op, post);
   Connection& connection = *peer.request_route();
   if (post.header.verb == Verb::kFlush) return start_flush(peer, op, post);

@@ -3,6 +3,8 @@
 // Messages and requests wait in separate queues, so that requests pass messages that lack credit.
 #pragma once
 
+#include <rdma/fi_errno.h>
+
 #include "proto/connection_map.hpp"
 #include "proto/delegation.hpp"
 #include "proto/direct.hpp"
@@ -27,12 +29,11 @@ class Initiator : Immovable {
   RDMO_INLINE int send(Peer& peer, const Post& post) {
     const bool plain = !post.fence && post.data.bytes <= kEagerBytes &&
                        (post.message_flags & (kAckArrival | kAckMatch)) == 0;
-    if (plain && peer.route != nullptr && peer.clear() && operations_.room() != 0 && !crosses_routes(peer))
+    if (plain && peer.route != nullptr && peer.clear() && operations_.has_spare() && !crosses_routes(peer))
         [[likely]] {
       const Sender::Sent sent = sender_.eager(*peer.route, post, 0);
       if (sent == Sender::Sent::kLeft) [[likely]] {
-        port_.reporter.succeed(post.receipt);
-        return 0;
+        return report_at_once(peer, post);
       }
       if (sent == Sender::Sent::kHeld) {
         Operations::launch(operations_.begin(peer, post), *peer.route, Op::State::kHeld);
@@ -45,12 +46,18 @@ class Initiator : Immovable {
   RDMO_INLINE int request(Peer& peer, const Post& post) {
     const bool plain = !post.fence && post.header.verb != Verb::kFlush && port_.ordering == Ordering::kBasic;
     Connection* route = peer.request_route();
-    if (route != nullptr && !route->mapped.empty() && mapped_.apply(*route, post)) return 0;
+    if (route != nullptr && !route->mapped.empty() && operations_.has_spare() && mapped_.apply(*route, post))
+      return report_at_once(peer, post);
     if (plain && route != nullptr && peer.clear() && !route->traits.rdma && operations_.room() != 0)
         [[likely]] {
       Op& op = operations_.begin(peer, post);
-      if (sender_.request(*route, op, post)) [[likely]]
-        return 0;
+      try {
+        if (sender_.request(*route, op, post)) [[likely]]
+          return 0;
+      } catch (const std::bad_alloc&) {
+        operations_.take_back(op);
+        return -FI_ENOMEM;
+      }
       operations_.retire(op);
     }
     return submit(peer, post);
@@ -63,6 +70,16 @@ class Initiator : Immovable {
   void fail_requests(Peer& peer, Fault fault) { fail_waiting(peer, fault, true); }
 
  private:
+  // It has succeeded without an Op. The spare one keeps its completion, if the queue cannot.
+  RDMO_INLINE int report_at_once(Peer& peer, const Post& post) {
+    try {
+      port_.reporter.succeed(post.receipt);
+    } catch (const std::bad_alloc&) {
+      operations_.succeed(operations_.begin(peer, post));
+    }
+    return 0;
+  }
+
   // Must its messages keep their place among requests that go elsewhere?
   [[nodiscard]] bool crosses_routes(const Peer& peer) const noexcept {
     return port_.ordering == Ordering::kAll && peer.serving != Serving::kItself;
@@ -82,6 +99,7 @@ class Initiator : Immovable {
   unsigned pump(Peer& peer);
   unsigned pump(Peer& peer, OpList& queue);
   bool start(Peer& peer, Op& op, const Post& post);
+  bool start_by_kind(Peer& peer, Op& op, const Post& post);
   bool start_flush(Peer& peer, Op& op, const Post& post);
 
   Port& port_;

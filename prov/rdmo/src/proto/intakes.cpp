@@ -73,6 +73,7 @@ void Intakes::cancel(Intake& intake) noexcept {
   intake.sink_pin_.reset();
   intake.copying_hook.unlink();
   connection.intakes.erase(intake.id);
+  if (connection.intakes.empty()) connection.intakes.clear();  // An idle peer keeps no large table.
   if (connection.body_intake == &intake) connection.body_intake = nullptr;
 }
 

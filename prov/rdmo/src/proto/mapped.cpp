@@ -128,7 +128,6 @@ bool Mapped::apply(Connection& connection, const Post& post) {
   std::atomic_thread_fence(std::memory_order_acq_rel);
   port_.stats.add(LinkKind::kShm);
   port_.stats.add(Stat::kDirect);
-  port_.reporter.succeed(post.receipt);
   return true;
 }
 

@@ -26,7 +26,7 @@ class Mapped : Immovable {
   void on_offer(Connection& connection, const MapFrame& offer);
   void on_revoke(Connection& connection, uint64_t key) noexcept;
   void on_lost(const Connection& connection) noexcept { count_ -= connection.mapped.size(); }
-  // Applies and completes the request, if all of it lies in one mapped region and nothing has to come first.
+  // Applies the request, if all of it lies in one mapped region and nothing has to come first.
   // Anything else, a bad request too, is for the executor.
   [[nodiscard]] bool apply(Connection& connection, const Post& post);
 

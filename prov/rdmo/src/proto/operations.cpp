@@ -21,13 +21,49 @@ void Operations::grow() {
   free_.push_back(by_id_.back().get());
 }
 
-void Operations::fail(Op& op, Fault fault) {
-  const Receipt receipt = op.post.receipt;
+void Operations::fail(Op& op, Fault fault) noexcept {
+  const Receipt& receipt = op.post.receipt;
   Peer& peer = *op.peer;
   if (op.post.is_request && receipt.entry != Receipt::Entry::kAlways && !peer.unreported)
     peer.unreported = fault;
+  try {
+    if (!port_.closing) port_.reporter.fail(receipt, fault);
+  } catch (const std::bad_alloc&) {
+    return postpone(op, fault);
+  }
   retire(op);
-  if (!port_.closing) port_.reporter.fail(receipt, fault);
+}
+
+void Operations::take_back(Op& op) noexcept {
+  op.pins.clear();
+  retire(op);
+}
+
+// It ends as far as its peer is concerned, but keeps its id.
+void Operations::postpone(Op& op, Fault fault) noexcept {
+  retire(op);
+  free_.pop_back();
+  ++live_;
+  op.outcome = fault;
+  overdue_.push_back(op);
+  port_.agenda.due = true;
+}
+
+unsigned Operations::report_overdue() noexcept {
+  unsigned work = 0;
+  for (; !overdue_.empty(); ++work) {
+    Op& op = overdue_.front();
+    try {
+      op.outcome ? port_.reporter.fail(op.post.receipt, op.outcome) : port_.reporter.succeed(op.post.receipt);
+    } catch (const std::bad_alloc&) {
+      break;
+    }
+    op.hook.unlink();
+    op.outcome = {};
+    free_.push_back(&op);
+    --live_;
+  }
+  return work;
 }
 
 void Operations::on_fail(Connection& connection, const FailFrame& frame) {

@@ -11,6 +11,9 @@ class Operations : Immovable {
 
   [[nodiscard]] size_t room() const noexcept { return kMaxOperations - live_; }
 
+  // There is room, and begin will not throw.
+  [[nodiscard]] bool has_spare() const noexcept { return !free_.empty(); }
+
   // There is room. The operation counts as active, and is in no list.
   RDMO_INLINE Op& begin(Peer& peer, const Post& post) {
     if (free_.empty()) [[unlikely]]
@@ -37,14 +40,22 @@ class Operations : Immovable {
     if (op.post.is_request) ++op.peer->requests_in_flight;
   }
 
-  RDMO_INLINE void succeed(Op& op) {
+  // If the completion queue is full and cannot grow, the operation keeps its outcome until report_overdue.
+  RDMO_INLINE void succeed(Op& op) noexcept {
     if (op.outcome) [[unlikely]]
       return fail(op, op.outcome);
-    const Receipt receipt = op.post.receipt;
+    try {
+      port_.reporter.succeed(op.post.receipt);
+    } catch (const std::bad_alloc&) {
+      return postpone(op, {});
+    }
     retire(op);
-    port_.reporter.succeed(receipt);
   }
-  void fail(Op& op, Fault fault);
+  void fail(Op& op, Fault fault) noexcept;
+  [[nodiscard]] bool has_overdue() const noexcept { return !overdue_.empty(); }
+  unsigned report_overdue() noexcept;
+  // It was begun, and has not gone out.
+  [[gnu::cold]] void take_back(Op& op) noexcept;
   // Ends it without a word.
   RDMO_INLINE void retire(Op& op) noexcept {
     Peer& peer = *op.peer;
@@ -85,6 +96,7 @@ class Operations : Immovable {
 
  private:
   void grow();
+  [[gnu::cold]] void postpone(Op& op, Fault fault) noexcept;
   Op* awaiting_result(Connection& connection, const DataHeader& header, size_t length);
 
   // Rejects the connection if there is none.
@@ -110,6 +122,7 @@ class Operations : Immovable {
   std::vector<Op*> free_;
   size_t live_ = 0;
   std::vector<std::unique_ptr<Op>> by_id_;
+  OpList overdue_;
 };
 
 }  // namespace rdmo

@@ -20,6 +20,12 @@ void Outbox::close() noexcept {
   body_left_ = 0;
 }
 
+void Outbox::give_up() noexcept {
+  if (!usable()) return;
+  given_up_ = true;
+  channel_->receiver().on_closed(ENOMEM);
+}
+
 void Outbox::enlist() {
   if (listed_ || !channel_) return;
   agenda_.outboxes.push_back(this);
@@ -28,9 +34,11 @@ void Outbox::enlist() {
 }
 
 void Outbox::send(Bytes header, const Buffers& data) {
-  if (!channel_) return;
-  if (!done_.empty()) send_done();
-  send_in_order(header, data);
+  if (!usable()) return;
+  or_give_up([&] {
+    if (!done_.empty()) send_done();
+    send_in_order(header, data);
+  });
 }
 
 void Outbox::send_last(const ByeFrame& bye) {
@@ -39,8 +47,10 @@ void Outbox::send_last(const ByeFrame& bye) {
   if (std::exchange(body_left_, 0) != 0) {
     done_.clear();
     deferred_.clear();
-  } else if (owes_replies() || channel_->reserve(sizeof bye) != nullptr) {
-    send(bye);
+  } else {
+    or_give_up([&] {
+      if (owes_replies() || channel_->reserve(sizeof bye) != nullptr) send(bye);
+    });
   }
 }
 
@@ -53,6 +63,7 @@ void Outbox::send_done() {
 }
 
 void Outbox::send_in_order(Bytes header, const Buffers& data) {
+  if (given_up_) return;
   const size_t bytes = header.size() + data.bytes;
   std::byte* room = deferred_.empty() ? channel_->reserve(bytes) : nullptr;
   const bool now = room != nullptr;
@@ -67,8 +78,8 @@ void Outbox::send_in_order(Bytes header, const Buffers& data) {
 
 void Outbox::start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, uint64_t offset,
                    uint64_t end) {
-  if (!channel_) return;
-  enlist();
+  or_give_up([&] { enlist(); });
+  if (!usable()) return;
   stream.next_ = {FrameType::kData, flags, 0, id, offset};
   stream.end_ = end;
   stream.cursor_ = Cursor(data.list, offset);
@@ -81,6 +92,12 @@ void Outbox::cancel(Stream& stream) noexcept {
 }
 
 unsigned Outbox::pump() {
+  unsigned work = 1;
+  if (usable()) or_give_up([&] { work = send_what_fits(); });
+  return work;
+}
+
+unsigned Outbox::send_what_fits() {
   unsigned work = body_left_ != 0 && continue_body() != 0 ? 1 : 0;
   for (; !deferred_.empty(); deferred_.pop_front(), ++work) {
     const std::vector<std::byte>& frame = deferred_.front();

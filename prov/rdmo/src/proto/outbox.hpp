@@ -39,6 +39,7 @@ class Stream {
   Cursor cursor_;
 };
 
+// No call throws for want of memory: it gives up instead.
 class Outbox : Immovable {
  public:
   Outbox(Agenda& agenda, std::unique_ptr<Channel> channel) : channel_(std::move(channel)), agenda_(agenda) {}
@@ -47,11 +48,16 @@ class Outbox : Immovable {
   // Null once it is closed.
   [[nodiscard]] Channel* channel() const noexcept { return channel_.get(); }
   void close() noexcept;
+  // There is no memory for something that the peer is owed. Nothing more is sent, since it would hide the
+  // gap, and the channel's receiver hears that it is closed.
+  [[gnu::cold]] void give_up() noexcept;
 
   // Success is reported in batches, at the end of progress.
   RDMO_INLINE void done(OpId id) {
-    if (done_.empty()) enlist();
-    done_.push_back(id);
+    or_give_up([&]() __attribute__((always_inline)) {
+      if (done_.empty()) enlist();
+      done_.push_back(id);
+    });
   }
   void fail(OpId id, Fault fault) { send(FailFrame{.reason = fault.reason, .piece = fault.piece, .id = id}); }
 
@@ -84,7 +90,16 @@ class Outbox : Immovable {
     return agenda_.in_progress ? Urgency::kHold : Urgency::kNow;
   }
   [[nodiscard]] bool idle() const noexcept { return !owes_replies() && streams_.empty() && body_left_ == 0; }
+  [[nodiscard]] bool usable() const noexcept { return channel_ && !given_up_; }
+  RDMO_INLINE void or_give_up(auto step) {
+    try {
+      step();
+    } catch (const std::bad_alloc&) {
+      give_up();
+    }
+  }
   void enlist();
+  unsigned send_what_fits();
   void send_done();
   void send_in_order(Bytes header, const Buffers& data);
   size_t advance(Stream& stream);
@@ -94,6 +109,7 @@ class Outbox : Immovable {
   std::vector<OpId> done_;
   Agenda& agenda_;
   bool listed_ = false;
+  bool given_up_ = false;
   std::list<std::vector<std::byte>> deferred_;
   List<Stream, &Stream::stream_hook> streams_;
   // The body that the link is waiting for. If its stream is cancelled, zeros take the place of the rest.

@@ -32,6 +32,20 @@ Receive* PostedQueue::search(uint64_t tag, const PeerCount* source) {
   return oldest;
 }
 
+ReceiveList PostedQueue::take_directed(const PeerCount& source) noexcept {
+  ReceiveList taken;
+  for (const Index& each : indexes_) {
+    each.buckets.for_each(links_of, [&](Receive& receive) {
+      if (receive.source.identity() == &source) taken.push_back(receive);
+    });
+  }
+  taken.sort([](const Receive& a, const Receive& b) { return a.order < b.order; });
+  for (Receive& receive : taken) unindex(receive);
+  fresh_.remove_and_dispose_if([&](const Receive& receive) { return receive.source.identity() == &source; },
+                               [&](Receive* receive) { taken.push_back(*receive); });
+  return taken;
+}
+
 void PostedQueue::index(Receive& receive) {
   const Shape shape = Shape::of(receive.pattern());
   auto found = std::ranges::find(indexes_, shape, &Index::shape);

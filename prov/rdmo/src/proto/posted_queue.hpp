@@ -28,7 +28,7 @@ struct Receive : Immovable {
   size_t bytes;
   const void* descriptor;
   Receive* whole = nullptr;  // The multi-receive buffer that this is a part of.
-  Fault withdrawn;           // A multi-receive buffer's, which is reported once its parts have ended.
+  Fault withdrawn;           // Kept until its parts have ended, or its completion queue has room.
   uint8_t count;
   bool tagged;
   bool reports;  // FI_COMPLETION
@@ -39,6 +39,8 @@ struct Receive : Immovable {
   size_t parts;
   size_t minimum;
 };
+
+using ReceiveList = List<Receive, &Receive::hook>;
 
 // Receives are indexed only when a search passes them over, so the indexed ones are older than the others.
 class PostedQueue : Immovable {
@@ -63,6 +65,9 @@ class PostedQueue : Immovable {
     }
     while (!fresh_.empty()) destroy(fresh_.front());
   }
+
+  // Removes those that name this source, and gives them oldest first. It needs no memory.
+  ReceiveList take_directed(const PeerCount& source) noexcept;
 
   // Those that `wanted` accepts, oldest first.
   std::vector<Receive*> select(auto wanted) {
@@ -91,7 +96,7 @@ class PostedQueue : Immovable {
   void index(Receive& receive);
   void unindex(Receive& receive) noexcept;
 
-  List<Receive, &Receive::hook> fresh_;
+  ReceiveList fresh_;
   // These are in no list: unlinking one from a long list would miss the cache twice more.
   size_t indexed_ = 0;
   std::vector<Index> indexes_;

@@ -3,6 +3,8 @@
 namespace rdmo {
 
 Receives::~Receives() {
+  // The port is closing, so these end without a word.
+  (void)report_overdue();
   for (PostedQueue& queue : queues_) queue.dispose([&](Receive& receive) { destroy(receive); });
 }
 
@@ -23,7 +25,7 @@ Receive& Receives::carve(Receive& whole, size_t length) {
   return part;
 }
 
-void Receives::finish(Receive& receive, const Envelope& envelope, Peer& sender, Fault fault) {
+void Receives::finish(Receive& receive, const Envelope& envelope, Peer& sender, Fault fault) noexcept {
   fi_cq_tagged_entry entry = entry_for(receive.context, envelope);
   Failure failure{fault};
   if (fault) {
@@ -34,12 +36,44 @@ void Receives::finish(Receive& receive, const Envelope& envelope, Peer& sender, 
   }
   // A multi-receive buffer is released by the last entry for it, whichever of its messages that is.
   Receive* whole = receive.whole;
-  const bool last = whole != nullptr && --whole->parts == 0 && !whole->posted();
+  const bool last = whole != nullptr && whole->parts == 1 && !whole->posted();
   if (whole != nullptr) entry.buf = receive.list[0].iov_base;
   if (last && !whole->withdrawn) entry.flags |= FI_MULTI_RECV;
-  if (!port_.closing) report(receive, entry, sender, failure);
+  try {
+    if (!port_.closing) report(receive, entry, sender, failure);
+  } catch (const std::bad_alloc&) {
+    return postpone(receive, envelope, sender, fault);
+  }
+  if (whole != nullptr) --whole->parts;
   destroy(receive);
   if (last) whole->withdrawn ? withdraw(*whole, whole->withdrawn) : destroy(*whole);
+}
+
+// Only the first of its buffers is still of use, so the envelope takes the others' place.
+void Receives::postpone(Receive& receive, Envelope envelope, Peer& sender, Fault fault) noexcept {
+  static_assert(sizeof envelope <= sizeof receive.list - sizeof(iovec));
+  store(&receive.list[1], envelope);
+  receive.source = PeerRef(&sender);
+  receive.withdrawn = fault;
+  overdue_.push_back(receive);
+  port_.agenda.due = true;
+}
+
+unsigned Receives::report_overdue() noexcept {
+  const size_t before = count_;
+  for (ReceiveList* list : {&overdue_, &overdue_withdrawals_}) {
+    for (size_t left = 0; !list->empty() && std::exchange(left, count_) != count_;) {
+      Receive& receive = list->front();
+      receive.hook.unlink();
+      if (list == &overdue_) {
+        const PeerRef sender = receive.source;
+        finish(receive, load<Envelope>(&receive.list[1]), *sender, receive.withdrawn);
+      } else {
+        withdraw(receive, receive.withdrawn);
+      }
+    }
+  }
+  return static_cast<unsigned>(before - count_);
 }
 
 void Receives::report(const Receive& receive, const fi_cq_tagged_entry& entry, Peer& sender,
@@ -59,19 +93,23 @@ void Receives::report(const Receive& receive, const fi_cq_tagged_entry& entry, P
   port_.reporter.count(Tally::kReceive, received);
 }
 
-void Receives::withdraw(Receive& receive, Fault fault) {
+void Receives::withdraw(Receive& receive, Fault fault) noexcept {
   if (receive.posted()) queue_of(receive.tagged).remove(receive);
-  if (receive.multi && receive.parts != 0) {
-    receive.withdrawn = fault;
-    return;
-  }
+  receive.withdrawn = fault;
+  if (receive.multi && receive.parts != 0) return;
   const uint64_t flags =
       FI_RECV | (receive.tagged ? FI_TAGGED : FI_MSG) | (receive.multi ? FI_MULTI_RECV : 0);
   const fi_cq_tagged_entry entry{receive.context, flags, 0, nullptr, 0, receive.tag};
   const fi_addr_t source = receive.source ? port_.source_of(*receive.source) : FI_ADDR_NOTAVAIL;
+  if (port_.closing) return destroy(receive);
+  try {
+    if (CompletionQueue* queue = port_.reporter.receive) queue->push_failure(entry, source, {fault});
+  } catch (const std::bad_alloc&) {
+    overdue_withdrawals_.push_back(receive);
+    port_.agenda.due = true;
+    return;
+  }
   destroy(receive);
-  if (port_.closing) return;
-  if (CompletionQueue* queue = port_.reporter.receive) queue->push_failure(entry, source, {fault});
   port_.reporter.count(Tally::kReceive, false);
 }
 
@@ -86,11 +124,9 @@ bool Receives::cancel(const void* context) {
   return false;
 }
 
-void Receives::fail_directed(const Peer& peer, Fault fault) {
+void Receives::fail_directed(const Peer& peer, Fault fault) noexcept {
   for (PostedQueue& queue : queues_) {
-    for (Receive* receive :
-         queue.select([&](const Receive& each) { return each.source.identity() == &peer; }))
-      withdraw(*receive, fault);
+    queue.take_directed(peer).clear_and_dispose([&](Receive* receive) { withdraw(*receive, fault); });
   }
 }
 

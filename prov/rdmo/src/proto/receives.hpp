@@ -38,24 +38,36 @@ class Receives : Immovable {
   }
 
   // The buffer has the message, or as much as fits. This ends the receive.
-  RDMO_INLINE void complete(Receive& receive, const Envelope& envelope, Peer& sender) {
+  RDMO_INLINE void complete(Receive& receive, const Envelope& envelope, Peer& sender) noexcept {
     if (envelope.length > receive.bytes || receive.whole != nullptr || port_.source_errors) [[unlikely]] {
       return finish(receive, envelope, sender, {});
     }
-    if (receive.reports) {
-      Completion& completion = port_.reporter.receive->push();
-      completion.entry = entry_for(receive.context, envelope);
-      completion.source = port_.source_of(sender);
+    try {
+      if (receive.reports) {
+        Completion& completion = port_.reporter.receive->push();
+        completion.entry = entry_for(receive.context, envelope);
+        completion.source = port_.source_of(sender);
+      }
+    } catch (const std::bad_alloc&) {
+      return postpone(receive, envelope, sender, {});
     }
     port_.reporter.count(Tally::kReceive, true);
     destroy(receive);
   }
   // As complete, in every case.
-  void finish(Receive& receive, const Envelope& envelope, Peer& sender, Fault fault);
+  void finish(Receive& receive, const Envelope& envelope, Peer& sender, Fault fault) noexcept;
+  // Fails one that no message has taken.
+  void withdraw(Receive& receive, Fault fault) noexcept;
+
+  // If the completion queue is full and cannot grow, a receive keeps its outcome until report_overdue.
+  [[nodiscard]] bool has_overdue() const noexcept {
+    return !overdue_.empty() || !overdue_withdrawals_.empty();
+  }
+  unsigned report_overdue() noexcept;
 
   // False if no such receive is posted.
   bool cancel(const void* context);
-  void fail_directed(const Peer& peer, Fault fault);
+  void fail_directed(const Peer& peer, Fault fault) noexcept;
 
   static fi_cq_tagged_entry entry_for(void* context, const Envelope& envelope) noexcept {
     const MessageHeader& header = envelope.header;
@@ -71,13 +83,15 @@ class Receives : Immovable {
     --count_;
   }
   Receive& carve(Receive& whole, size_t length);
-  void withdraw(Receive& receive, Fault fault);
+  [[gnu::cold]] void postpone(Receive& receive, Envelope envelope, Peer& sender, Fault fault) noexcept;
   void report(const Receive& receive, const fi_cq_tagged_entry& entry, Peer& sender, Failure failure);
 
   Port& port_;
   size_t count_ = 0;
   Pool<Receive> pool_;
   std::array<PostedQueue, 2> queues_;
+  ReceiveList overdue_;
+  ReceiveList overdue_withdrawals_;
 };
 
 }  // namespace rdmo

@@ -34,10 +34,14 @@ void notify_target(Port& port, Peer& initiator, const Access& access);
 // Tells the target's queue and counters of a request whose data is visible.
 RDMO_INLINE void announce(Port& port, Connection& connection, const Access& access) {
   port.stats.add(Stat::kExecuted);
-  if (port.offload != nullptr) [[unlikely]]
-    return port.offload->announce(connection.peer->address, access);
-  port.reporter.count(access.header.has(kFetch) ? Tally::kRemoteRead : Tally::kRemoteWrite, true);
-  if (access.header.has(kNotify) || port.regions.counted()) notify_target(port, *connection.peer, access);
+  try {
+    if (port.offload != nullptr) [[unlikely]]
+      return port.offload->announce(connection.peer->address, access);
+    port.reporter.count(access.header.has(kFetch) ? Tally::kRemoteRead : Tally::kRemoteWrite, true);
+    if (access.header.has(kNotify) || port.regions.counted()) notify_target(port, *connection.peer, access);
+  } catch (const std::bad_alloc&) {
+    connection.outbox.give_up();
+  }
 }
 
 // A result that fits a frame, and with it Done.

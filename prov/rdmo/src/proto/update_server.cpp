@@ -114,7 +114,12 @@ unsigned UpdateServer::pump() {
     Update& update = ready_.front();
     update.ready_hook.unlink();
     waiting.push_back(update);
-    if (update.connection->state == Connection::State::kOpen && attempt(update)) ++work;
+    Connection& connection = *update.connection;
+    try {
+      if (connection.state == Connection::State::kOpen && attempt(update)) ++work;
+    } catch (const std::bad_alloc&) {
+      connection.outbox.give_up();
+    }
   }
   ready_.swap(waiting);
   if (work != 0) look_period_ = {};

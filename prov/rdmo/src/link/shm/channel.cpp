@@ -109,6 +109,19 @@ bool ShmChannel::fall_asleep() noexcept {
   return std::exchange(has_slept_, true);
 }
 
+void ShmChannel::sweep() noexcept {
+  if (reader_.owes_bulk()) {
+    reader_.report_now();
+    wake_peer();
+  }
+  const uint64_t position = writer_.bulk_position();
+  if (std::exchange(bulk_swept_at_, position) != position || position == bulk_freed_at_) return;
+  // Pairs with the release in RingReader::report_now.
+  if (peer_.bulk_read.load(std::memory_order_acquire) != position) return;
+  discard_pages(writer_.bulk());
+  bulk_freed_at_ = position;
+}
+
 void ShmChannel::wake_sleeper() noexcept {
   // Pairs with the fence in ShmLink::arm: either the peer sees what we stored, or we see that it sleeps.
   std::atomic_thread_fence(std::memory_order_seq_cst);
@@ -139,7 +152,12 @@ Fd ShmChannel::take_descriptor() {
 }
 
 void ShmChannel::on_ready(uint32_t /*epoll_events*/) {
-  const ssize_t received = read_bells();
+  ssize_t received = 0;
+  try {
+    received = read_bells();
+  } catch (const std::bad_alloc&) {
+    return end(ENOMEM);  // A descriptor is lost, and later ones would be taken for it.
+  }
   if (received > 0 || (received < 0 && (errno == EAGAIN || errno == EINTR))) return shm_.mark_awake(*this);
   // A dead writer adds nothing, so a ring's worth is all there is.
   deliver(kRingBytes / kCacheLine);

@@ -36,7 +36,10 @@ class ShmChannel final : public Channel, Poller::Handler {
 
   bool copy_from_peer(MutableBytes to, uint64_t address) override;
 
-  void admit() noexcept override { keeps_descriptors_ = keeps_descriptors_ || same_user(); }
+  void admit() noexcept override {
+    socket_.trust();
+    keeps_descriptors_ = keeps_descriptors_ || same_user();
+  }
 
   // Tells the peer, ahead of any frame, to leave our memory alone until it has read one more revocation.
   void announce_revocation() noexcept { self_.revocations.fetch_add(1, std::memory_order_seq_cst); }
@@ -75,6 +78,13 @@ class ShmChannel final : public Channel, Poller::Handler {
   // Asks the peer to wake us. False the first time, when it may have a frame under way that it did not fence.
   [[nodiscard]] bool fall_asleep() noexcept;
 
+  // Frees our bulk area's pages if the peer has read all of it and we have added nothing since the last call,
+  // and lets the peer do the same.
+  void sweep() noexcept;
+  [[nodiscard]] bool needs_sweep() const noexcept {
+    return writer_.bulk_position() != bulk_freed_at_ || reader_.owes_bulk();
+  }
+
   // The link's.
   ListHook poll_hook;
   ListHook awake_hook;
@@ -108,6 +118,9 @@ class ShmChannel final : public Channel, Poller::Handler {
   Poller::Watch watch_;
   std::unique_ptr<Dialling> dialling_;
   std::vector<Fd> descriptors_;
+  // Our position in the bulk area.
+  uint64_t bulk_swept_at_ = 0;
+  uint64_t bulk_freed_at_ = 0;
   bool keeps_descriptors_ = false;
   bool has_slept_ = false;
   bool ended_ = false;

@@ -1,13 +1,16 @@
 #include "link/shm/link.hpp"
 
+#include <algorithm>
+
 #include "os/error.hpp"
 #include "os/log.hpp"
 
 namespace rdmo::shm {
 namespace {
 
-constexpr size_t kMaxCallers = 1024;
 constexpr Instant kCoolingPeriod = std::chrono::milliseconds(10);
+// A bulk area that goes unused for this long gives its pages back.
+constexpr Instant kSweepPeriod = std::chrono::milliseconds(250);
 // Long past the time that a store takes to leave its CPU.
 constexpr Instant kSecondLook = std::chrono::milliseconds(1);
 
@@ -36,7 +39,6 @@ std::unique_ptr<Channel> ShmLink::dial(const Address& peer) {
 }
 
 void ShmLink::accept(Fd socket) {
-  if (callers_.size() == kMaxCallers) callers_.pop_front();
   std::list<Caller> one;
   Caller& caller = one.emplace_back(*this, std::move(socket));
   caller.place = one.begin();
@@ -90,6 +92,10 @@ void ShmLink::look_at_next_cold() noexcept {
 
 unsigned ShmLink::tick(Instant now) {
   for (auto next = dialling_.begin(); next != dialling_.end();) (next++)->connect_again();
+  if (now >= next_sweep_) {
+    next_sweep_ = now + kSweepPeriod;
+    for (auto* list : {&hot_, &cold_}) std::ranges::for_each(*list, &ShmChannel::sweep);
+  }
   if (now >= next_cooling_) {
     next_cooling_ = now + kCoolingPeriod;
     for (auto next = hot_.begin(); next != hot_.end();) {
@@ -116,7 +122,10 @@ Instant ShmLink::arm() {
     if (channel.has_frame()) heat(channel);
   }
   awake_.clear();
-  return settled ? kNever : now() + kSecondLook;
+  if (!settled) return now() + kSecondLook;
+  const bool unswept = std::ranges::any_of(hot_, &ShmChannel::needs_sweep) ||
+                       std::ranges::any_of(cold_, &ShmChannel::needs_sweep);
+  return unswept ? next_sweep_ : kNever;
 }
 
 }  // namespace rdmo::shm

@@ -63,6 +63,7 @@ class ShmLink final : public Link {
   const LinkContext& context_;
   std::list<Caller> callers_;
   Instant next_cooling_{};
+  Instant next_sweep_{};
   Listener listener_;
 };
 

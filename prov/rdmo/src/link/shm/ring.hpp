@@ -48,6 +48,9 @@ class RingWriter {
     position_ = end;
   }
 
+  [[nodiscard]] uint64_t bulk_position() const noexcept { return bulk_position_; }
+  [[nodiscard]] MutableBytes bulk() const noexcept { return {bulk_, kBulkBytes}; }
+
  private:
   static size_t line(uint64_t position) noexcept { return position % kRingBytes / kCacheLine; }
 
@@ -101,11 +104,17 @@ class RingReader {
   [[nodiscard]] RDMO_INLINE bool report() noexcept {
     if (position_ - ring_reported_ < kRingReportBytes && bulk_position_ - bulk_reported_ < kBulkReportBytes)
       return false;
+    report_now();
+    return true;
+  }
+
+  [[nodiscard]] bool owes_bulk() const noexcept { return bulk_position_ != bulk_reported_; }
+
+  RDMO_INLINE void report_now() noexcept {
     ring_reported_ = position_;
     bulk_reported_ = bulk_position_;
     self_.ring_read.store(position_, std::memory_order_release);
     self_.bulk_read.store(bulk_position_, std::memory_order_release);
-    return true;
   }
 
  private:

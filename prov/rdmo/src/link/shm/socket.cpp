@@ -73,13 +73,14 @@ namespace {
 
 ssize_t receive_message(const Fd& socket, MemoryMessage& message, Fd& passed) {
   ssize_t received = 0;
-  passed = Fd::adopt([&] {
+  const auto receive = [&] {
     received = recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC);
     const cmsghdr* rights = received > 0 ? CMSG_FIRSTHDR(&message.header) : nullptr;
     const bool has_one =
         rights != nullptr && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof(int));
     return has_one ? load<int>(CMSG_DATA(rights)) : -1;
-  });
+  };
+  passed = Fd::adopt(std::ref(receive));  // A copy would allocate, at every wake-up.
   return received;
 }
 

@@ -18,6 +18,7 @@ class TcpChannel final : public Channel, Poller::Handler {
   bool commit(size_t bytes, Urgency urgency) override;
   void begin_body(size_t frame_bytes, size_t length) override;
   size_t write_body(Bytes data) override;
+  void admit() noexcept override { socket_.trust(); }
   [[nodiscard]] bool unsent() const noexcept override;
 
   // While reserve gives null because it is connecting: asks for on_drained when that is over.

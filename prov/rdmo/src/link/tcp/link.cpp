@@ -13,6 +13,7 @@ constexpr unsigned kCrowdedCalls = 256;
 
 constexpr int kChecksPerTimeout = 8;
 constexpr size_t kSpareBlocks = 4;
+constexpr Instant kTrimPeriod = std::chrono::milliseconds(250);
 
 }  // namespace
 
@@ -50,10 +51,14 @@ void TcpLink::flush() {
 }
 
 unsigned TcpLink::tick(Instant now) {
+  if (now >= next_trim_) {
+    next_trim_ = now + kTrimPeriod;
+    blocks_.trim(kSpareBlocks);
+  }
   if (now < next_check_) return 0;
   next_check_ = now + Instant(timeout_) / kChecksPerTimeout;
   for (TcpChannel& channel : channels_) channel.check_liveness();
-  blocks_.trim(kSpareBlocks);
+
   return 0;
 }
 

@@ -61,6 +61,7 @@ class TcpLink final : public Link {
   uint64_t quiet_calls_ = 0;
   uint64_t burst_ = 1;
   Instant next_check_{};
+  Instant next_trim_{};
   bool armed_ = false;
 };
 

@@ -1,24 +1,11 @@
 #include "link/tcp/port.hpp"
 
-#include <sys/resource.h>
-
-#include <algorithm>
 #include <cerrno>
 
 #include "link/tcp/socket.hpp"
 #include "os/log.hpp"
 
 namespace rdmo::tcp {
-namespace {
-
-// Age is no reason to close one: a real peer sends its preamble only when it next makes progress.
-size_t default_guest_limit() noexcept {
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  return std::clamp<size_t>(files.rlim_cur / 2, 16, 4096);
-}
-
-}  // namespace
 
 // A socket that has yet to send its preamble, or whose channel has gone.
 class Port::Guest final : Poller::Handler {
@@ -51,7 +38,7 @@ class Port::Guest final : Poller::Handler {
   void hand_over(const Preamble& preamble) noexcept {
     const auto link = static_cast<size_t>(preamble.link);
     if (preamble != Preamble{.link = preamble.link} || link >= kLinkKinds) {
-      log_info("a connection was refused: it is not from this version of rdmo");
+      log_warn("a connection was refused: it is not from this version of rdmo");
       return;
     }
     if (!port_.takers_[link]) return;
@@ -74,7 +61,7 @@ class Port::Guest final : Poller::Handler {
 Port::Port(Poller& poller, NetAddress& where, std::chrono::seconds timeout)
     : poller_(poller),
       timeout_(timeout),
-      guest_limit_(default_guest_limit()),
+      guest_limit_(stranger_limit()),
       listener_(poller, bind_socket(where), [this](Fd socket) {
         tune_socket(socket, timeout_);
         admit(std::move(socket), false).on_ready(EPOLLIN);

@@ -22,6 +22,9 @@ class UcxChannel final : public Channel, Channel::Receiver, Messages::Owner {
   uint64_t share(const Pin& pin) override;
   void start(RdmaJob& job) override;
   void cancel(RdmaJob& job) noexcept override { jobs_.cancel(job); }
+  void admit() noexcept override {
+    if (control_) control_->admit();
+  }
   [[nodiscard]] bool unsent() const noexcept override;
 
   // The rest is for the link and its pins.

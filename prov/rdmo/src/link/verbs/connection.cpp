@@ -60,8 +60,6 @@ class Connection::Handle final : public Channel {
     return connection_.frames_->has_unacknowledged();
   }
 
-  using Channel::receiver;
-
  private:
   [[nodiscard]] bool is_open() const noexcept { return connection_.state_ == State::kOpen; }
 
@@ -235,6 +233,7 @@ void Connection::connect_responder(PairAddress requester) {
 
 void Connection::admit() noexcept {
   if (state_ != State::kOpen) return;
+  control_->admit();
   // The peer trusts us by now: it has dialled us, or has admitted us first.
   frames_->allow_empty_writes();
   if (std::exchange(trusted_, true)) return;
