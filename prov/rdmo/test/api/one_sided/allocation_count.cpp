@@ -2,6 +2,7 @@
 // Defines the allocation functions for the whole program: each counts, and calls the one that it hides.
 #include "one_sided/allocation_count.hpp"
 
+#include <cerrno>
 #include <cstdlib>
 
 extern "C" {
@@ -19,17 +20,28 @@ namespace rdmo::test {
 namespace {
 
 thread_local size_t allocations = 0;
+thread_local size_t first_to_fail = 1;
+thread_local size_t last_to_fail = 0;
 
 template <class... Arguments>
 void* counted(void* (*of_sanitizer)(Arguments...) noexcept, void* (*of_libc)(Arguments...) noexcept,
               Arguments... arguments) noexcept {
-  ++allocations;
+  const size_t number = allocations++;
+  if (number >= first_to_fail && number <= last_to_fail) {
+    errno = ENOMEM;
+    return nullptr;
+  }
   return (of_sanitizer != nullptr ? of_sanitizer : of_libc)(arguments...);
 }
 
 }  // namespace
 
 size_t allocation_count() { return allocations; }
+
+void fail_allocations(size_t first, size_t last) {
+  first_to_fail = first;
+  last_to_fail = last;
+}
 
 bool under_sanitizer() { return sanitizer_malloc != nullptr; }
 
