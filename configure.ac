@@ -10,6 +10,8 @@ AM_SILENT_RULES([yes])
 : "${CXXFLAGS=-O2 -g}"
 AC_PROG_CC
 AC_PROG_CXX
+# libtool links with -nostdlib, beside which Clang warns that -pthread is unused.
+AS_CASE([$($CXX --version 2>/dev/null)], [*clang*], [CXX="$CXX -Qunused-arguments"])
 AC_PROG_LN_S
 AM_PROG_AR
 : "${ARFLAGS=cr}" "${AR_FLAGS=cr}"
