@@ -304,16 +304,18 @@ void add_target_seeds(Seeds& seeds) {
           .then(TargetAction::kFrame, padded_frame(control::Answer{}))
           .then(TargetAction::kFrame, padded_frame(control::CompletionNotice{.endpoint = 1}))
           .then(TargetAction::kFrame, padded_frame(control::TallyNotice{.endpoint = 1, .count = 1})));
-  for (const uint32_t length : {100, 256, 5000}) {
-    seeds.push_back(
-        Script(false)
-            .then(TargetAction::kProve)
-            .then(TargetAction::kRelay, store)
-            .then(TargetAction::kRelay, padded_frame(control::Relay{.type = Type::kLoad, .length = length}))
-            .then(
-                TargetAction::kRelay,
-                padded_frame(control::Relay{.type = Type::kStore, .length = length, .region = kWriteOnlyKey},
-                             filler(length))));
+  // The last bytes of each region, and one byte further.
+  const Estate estate;
+  for (const Region& region : estate.regions) {
+    for (const uint32_t length : {8, 96}) {
+      Script& seed = seeds.emplace_back(false).then(TargetAction::kProve);
+      for (const size_t address : {region.length - length, region.length - length + 1}) {
+        control::Relay relay{.type = Type::kLoad, .length = length, .region = region.key, .address = address};
+        seed.then(TargetAction::kRelay, padded_frame(relay));
+        relay.type = Type::kStore;
+        seed.then(TargetAction::kRelay, padded_frame(relay, filler(length)));
+      }
+    }
   }
 }
 

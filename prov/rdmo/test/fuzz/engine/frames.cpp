@@ -230,6 +230,20 @@ void add_sample_seeds(Seeds& seeds) {
   }
 }
 
+// Each verb on the last bytes of each region, and one byte further.
+void add_edge_seeds(Seeds& seeds) {
+  const Estate estate;
+  for (const Region& region : estate.regions) {
+    for (const Verb verb : {Verb::kWrite, Verb::kRead, Verb::kAtomic, Verb::kAppendPointer}) {
+      const uint8_t flags = verb == Verb::kRead ? kFetch : 0;
+      const RequestHeader header{FrameType::kRequest, verb, flags, FI_SUM, 0, FI_UINT8, 0, 1, 0};
+      Script& seed = seeds.emplace_back(choice(0));
+      for (const size_t address : {region.length - 8, region.length - 7})
+        send_all(seed, {frame_of(header, Piece{address, 8, region.key}, filler(header.data_bytes(8)))});
+    }
+  }
+}
+
 void add_other_seeds(Seeds& seeds) {
   for (const Blob& frame :
        {frame_of(KeyFrame{FrameType::kKeyQuery}), frame_of(KeyFrame{FrameType::kKeyRevoke}),
@@ -265,6 +279,7 @@ void run_frames(Step scene, Steps steps) {
 Seeds frames_seeds() {
   Seeds seeds;
   add_sample_seeds(seeds);
+  add_edge_seeds(seeds);
   add_other_seeds(seeds);
   return seeds;
 }
