@@ -10,7 +10,8 @@ run_fuzzer() {
     use_symbolizer
     mkdir -p build/fuzz "$corpus"
     # With fixed addresses a run repeats, and the sanitizer starts under any kernel.
-    if setarch -R build/asan/rdmo-fuzz --target="$target" --seed-into="$corpus" -max_len=4096 -timeout=120 -reload=0 \
+    # A library that Debian's libfabric loads would take the signals of a crash.
+    if IPATH_NO_BACKTRACE=1 setarch -R build/asan/rdmo-fuzz --target="$target" --seed-into="$corpus" -max_len=4096 -timeout=120 -reload=0 \
         -artifact_prefix="build/fuzz/$target-" "${@:3}" "$corpus" &>"$log"; then
         sed -nE "s/^#([0-9]+)\s+DONE +cov: ([0-9]+).*/$target: \1 inputs, \2 edges/p" "$log"
     else

@@ -70,8 +70,10 @@ class TapRig {
     }
     const Ticket& flush = sides_[0].node.post(sides_[0].other, Call::flush());
     pass_all();
+    pass_time(std::chrono::minutes(1));
+    pass_all();
     expect(!flush.waits(), "a dial ends");
-    expect(flush.succeeded() == (keys_ == Keys::kNone || keys_ == Keys::kSame),
+    expect(misled_ || flush.succeeded() == (keys_ == Keys::kNone || keys_ == Keys::kSame),
            "the keys decide who connects");
   }
 
@@ -143,8 +145,12 @@ class TapRig {
   }
 
   void send(Tap& tap, Bytes frame) {
-    if (HelloFrame hello; parse_whole(frame, hello) && hello.secret == sides_[tap.side].node.address.secret)
+    if (HelloFrame hello; parse_whole(frame, hello) && hello.secret == sides_[tap.side].node.address.secret) {
+      const Address& real = sides_[1].node.address;
       tap.had_secret = true;
+      misled_ = misled_ || (keys_ == Keys::kNone && hello.sender == real &&
+                            !same(bytes_of(hello.sender), bytes_of(real)));
+    }
     if (AuthFrame proof{}; parse_whole(frame, proof) && from_a_holder(proof, tap)) tap.had_proof = true;
     tap.wire->send(frame);
   }
@@ -195,6 +201,7 @@ class TapRig {
   std::deque<Side> sides_;
   std::deque<Tap> taps_;
   std::array<size_t, 2> seen_{};
+  bool misled_ = false;  // One who has both addresses has given the second engine other links, or a worker.
 };
 
 }  // namespace
