@@ -31,6 +31,8 @@ class Proxy final : Offload, FarExecutor::Client, Immovable {
   std::optional<Verdict> plan(const Access& access, Stopped& stopped, uint64_t& asked) override;
   void submit(Connection& connection, const Access& access, Bytes data) override;
   void announce(const Address& initiator, const Access& access) override;
+  bool watches(const Region& region) const noexcept override;
+  void count_unwatched() noexcept override { ++context_.counts.requests; }
   void on_ended(const Address& initiator, const Access& access, bool applied) override;
 
   [[nodiscard]] bool must_wait(const Access& access) const noexcept {

@@ -56,8 +56,8 @@ ssize_t post_flush(Endpoint& endpoint, const fi_msg_atomic& msg, uint64_t flags)
   return post_request(endpoint, post, msg.addr, nullptr, 0, 0, Stat::kFlush);
 }
 
-RDMO_INLINE ssize_t post_atomic_inline(fid_ep* handle, AtomicForm form, const fi_msg_atomic& msg,
-                                       Elements compare, Elements result, uint64_t flags) noexcept {
+[[gnu::noinline]] ssize_t post_atomic(fid_ep* handle, AtomicForm form, const fi_msg_atomic& msg,
+                                      Elements compare, Elements result, uint64_t flags) noexcept {
   const auto datatype = load<unsigned>(&msg.datatype);
   const auto op = load<unsigned>(&msg.op);
   if (!offered(form, datatype, op)) [[unlikely]]
@@ -99,11 +99,6 @@ RDMO_INLINE ssize_t post_atomic_inline(fid_ep* handle, AtomicForm form, const fi
                       msg.rma_iov_count, flags, stat);
 }
 
-[[gnu::noinline]] ssize_t post_atomic(fid_ep* ep, AtomicForm form, const fi_msg_atomic& msg, Elements compare,
-                                      Elements result, uint64_t flags) noexcept {
-  return post_atomic_inline(ep, form, msg, compare, result, flags);
-}
-
 ssize_t atomic_by_msg(fid_ep* ep, AtomicForm form, const fi_msg_atomic* msg, Elements compare,
                       Elements result, uint64_t flags) noexcept {
   if (msg == nullptr) return -FI_EINVAL;
@@ -130,14 +125,21 @@ ssize_t atomic_by_vector(fid_ep* ep, AtomicForm form, Elements operands, void** 
   return post_atomic(ep, form, msg, compare, result, endpoint_of(ep).transmit_flags);
 }
 
-// fi_atomic and fi_inject_atomic have code of their own, as they carry most appends.
-[[gnu::noinline]] ssize_t plain_one(fid_ep* ep, const void* buffer, size_t count, void* descriptor,
-                                    const Where& where, void* context, uint64_t flags) noexcept {
+// fi_atomic and fi_inject_atomic, which carry most appends.
+RDMO_INLINE ssize_t plain_one(fid_ep* ep, const void* buffer, size_t count, void* descriptor,
+                              const Where& where, void* context, uint64_t flags) noexcept {
+  const Endpoint& endpoint = endpoint_of(ep);
+  if (load<unsigned>(&where.op) == kOpAppend && load<unsigned>(&where.datatype) == FI_UINT8 &&
+      request_express<Verb::kAppend>(
+          endpoint, where.peer, kAsAtomic, where.address, where.key, buffer, count,
+          receipt_for(endpoint, context, flags, FI_ATOMIC | FI_WRITE, Tally::kWrite))) [[likely]] {
+    return 0;
+  }
   const fi_ioc local{const_cast<void*>(buffer), count};
   const fi_rma_ioc remote{where.address, count, where.key};
-  return post_atomic_inline(
-      ep, AtomicForm::kPlain,
-      {&local, &descriptor, 1, where.peer, &remote, 1, where.datatype, where.op, context, 0}, {}, {}, flags);
+  return post_atomic(ep, AtomicForm::kPlain,
+                     {&local, &descriptor, 1, where.peer, &remote, 1, where.datatype, where.op, context, 0},
+                     {}, {}, flags);
 }
 
 ssize_t fetching_one(fid_ep* ep, AtomicForm form, const void* buffer, size_t count, void* descriptor,
@@ -161,8 +163,9 @@ int valid_count(fid_ep* /*ep*/, fi_datatype datatype, fi_op op, size_t* count) n
 }
 
 void add_plain_calls(fi_ops_atomic& ops) {
-  ops.write = [](fid_ep* ep, const void* buffer, size_t count, void* descriptor, fi_addr_t to,
-                 uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+  ops.write =
+      [](fid_ep * ep, const void* buffer, size_t count, void* descriptor, fi_addr_t to, uint64_t address,
+         uint64_t key, fi_datatype datatype, fi_op op, void* context) __attribute__((flatten)) {
     return plain_one(ep, buffer, count, descriptor, {to, address, key, datatype, op}, context,
                      endpoint_of(ep).transmit_flags);
   };

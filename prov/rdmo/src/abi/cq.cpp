@@ -21,13 +21,10 @@ RDMO_INLINE ssize_t take_entries(CompletionQueue& queue, void* buffer, size_t co
     return -FI_EAVAIL;
   if (buffer == nullptr && count != 0) [[unlikely]]
     return -FI_EINVAL;
-  count = std::min(count, queue.size());
-  size_t taken = 0;
-  for (; taken < count && !queue.front().failed; ++taken, queue.pop()) {
-    copy_entry(static_cast<Entry*>(buffer)[taken], queue.front().entry);
-    if (sources != nullptr) sources[taken] = queue.front().source;
-  }
-  return static_cast<ssize_t>(taken);
+  return static_cast<ssize_t>(queue.pop_successes(count, [=](const Completion& completion, size_t number) {
+    copy_entry(static_cast<Entry*>(buffer)[number], completion.entry);
+    if (sources != nullptr) sources[number] = completion.source;
+  }));
 }
 
 template <class Entry>

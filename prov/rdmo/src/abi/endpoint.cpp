@@ -162,6 +162,9 @@ int Endpoint::enable() {
   name = chosen;
   can_receive = hears_of_receives;
   can_transmit = hears_of_sends;
+  const bool plain = ordering_ != Ordering::kAll;
+  express_transmit = plain && can_transmit ? engine.get() : nullptr;
+  express_receive = plain && can_receive ? engine.get() : nullptr;
   return 0;
 }
 

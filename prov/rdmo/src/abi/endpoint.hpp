@@ -35,9 +35,12 @@ class Endpoint : public fid_ep, public Shared {
 
   const Use<Domain> domain;
   std::unique_ptr<Engine> engine;  // Once it is enabled.
-  bool can_receive = false;        // Enabled, and with somewhere to report receives to.
-  bool can_transmit = false;       // Likewise.
-  uint64_t transmit_flags = 0;     // For calls without a flags argument.
+  // The engine, for Express, unless messages have to keep their place among requests.
+  Engine* express_transmit = nullptr;
+  Engine* express_receive = nullptr;
+  bool can_receive = false;     // Enabled, and with somewhere to report receives to.
+  bool can_transmit = false;    // Likewise.
+  uint64_t transmit_flags = 0;  // For calls without a flags argument.
   uint64_t receive_flags = 0;
   const uint64_t caps;
   size_t min_multi_recv = 64;

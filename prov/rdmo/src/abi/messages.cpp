@@ -22,8 +22,10 @@ struct Call {
   uint64_t data = 0;  // Or a receive's ignore mask.
 };
 
+constexpr uint64_t kAcknowledged = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+
 template <bool Tagged>
-RDMO_INLINE ssize_t send_inline(fid_ep* handle, const Call& call) noexcept {
+[[gnu::noinline]] ssize_t send_general(fid_ep* handle, const Call& call) noexcept {
   Endpoint& endpoint = endpoint_of(handle);
   Post post;
   if (const int error = check_buffers(call.list, call.count, post.data)) [[unlikely]]
@@ -34,7 +36,7 @@ RDMO_INLINE ssize_t send_inline(fid_ep* handle, const Call& call) noexcept {
     return -FI_EMSGSIZE;
   const bool has_data = (call.flags & FI_REMOTE_CQ_DATA) != 0;
   post.message_flags = (Tagged ? kTagged : 0) | (has_data ? kHasData : 0);
-  if ((call.flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)) != 0) {
+  if ((call.flags & kAcknowledged) != 0) {
     post.message_flags |= (call.flags & FI_MATCH_COMPLETE) != 0 ? kAckMatch : kAckArrival;
   }
   post.descriptor = call.descriptor;
@@ -46,9 +48,28 @@ RDMO_INLINE ssize_t send_inline(fid_ep* handle, const Call& call) noexcept {
           __attribute__((always_inline)) { return initiator.send(peer, post); });
 }
 
+// `call.list` is not looked at.
 template <bool Tagged>
-[[gnu::noinline]] ssize_t send_any(fid_ep* handle, const Call& call) noexcept {
-  return send_inline<Tagged>(handle, call);
+RDMO_INLINE bool send_express(fid_ep* handle, const void* buffer, size_t length, const Call& call) noexcept {
+  const Endpoint& endpoint = endpoint_of(handle);
+  if (!is_express(endpoint, buffer, length) || (call.flags & (kAcknowledged | FI_FENCE)) != 0) [[unlikely]]
+    return false;
+  const bool has_data = (call.flags & FI_REMOTE_CQ_DATA) != 0;
+  const auto flags = static_cast<uint8_t>((Tagged ? kTagged : 0) | (has_data ? kHasData : 0));
+  const Locked locked(endpoint.domain->lock);
+  return Express::send(
+      *endpoint.express_transmit, call.address,
+      {FrameType::kEager, flags, 0, 0, call.tag, has_data ? call.data : 0},
+      {static_cast<const std::byte*>(buffer), length},
+      receipt_for(endpoint, call.context, call.flags, FI_SEND | (Tagged ? FI_TAGGED : FI_MSG), Tally::kSend));
+}
+
+template <bool Tagged>
+[[gnu::noinline, gnu::flatten]] ssize_t send_any(fid_ep* handle, const Call& call) noexcept {
+  const bool one = call.count == 1 && call.list != nullptr;
+  return one && send_express<Tagged>(handle, call.list->iov_base, call.list->iov_len, call)
+             ? 0
+             : send_general<Tagged>(handle, call);
 }
 
 ssize_t receive_unusual(Endpoint& endpoint, const ReceivePost& post, uint64_t flags) {
@@ -75,7 +96,7 @@ ssize_t receive_unusual(Endpoint& endpoint, const ReceivePost& post, uint64_t fl
 }
 
 template <bool Tagged>
-RDMO_INLINE ssize_t receive_inline(fid_ep* handle, const Call& call) noexcept {
+[[gnu::noinline]] ssize_t receive_general(fid_ep* handle, const Call& call) noexcept {
   constexpr uint64_t kUnusual = Tagged ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV;
   Endpoint& endpoint = endpoint_of(handle);
   ReceivePost post{{},       call.descriptor, call.context, nullptr,
@@ -113,8 +134,29 @@ RDMO_INLINE ssize_t receive_inline(fid_ep* handle, const Call& call) noexcept {
 }
 
 template <bool Tagged>
-[[gnu::noinline]] ssize_t receive_any(fid_ep* handle, const Call& call) noexcept {
-  return receive_inline<Tagged>(handle, call);
+RDMO_INLINE bool receive_express(fid_ep* handle, const iovec buffer, const Call& call) noexcept {
+  const Endpoint& endpoint = endpoint_of(handle);
+  if (endpoint.express_receive == nullptr ||
+      (call.flags & (Tagged ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV)) != 0 ||
+      (buffer.iov_base == nullptr && buffer.iov_len != 0)) [[unlikely]]
+    return false;
+  const Locked locked(endpoint.domain->lock);
+  return Express::receive(*endpoint.express_receive,
+                          (endpoint.caps & FI_DIRECTED_RECV) != 0 ? call.address : FI_ADDR_UNSPEC,
+                          {{&buffer, 1, buffer.iov_len},
+                           call.descriptor,
+                           call.context,
+                           nullptr,
+                           call.tag,
+                           call.data,
+                           Tagged,
+                           endpoint.reports_receive(call.flags)});
+}
+
+template <bool Tagged>
+[[gnu::noinline, gnu::flatten]] ssize_t receive_any(fid_ep* handle, const Call& call) noexcept {
+  const bool one = call.count == 1 && call.list != nullptr && (call.flags & (FI_PEEK | FI_DISCARD)) == 0;
+  return one && receive_express<Tagged>(handle, *call.list, call) ? 0 : receive_general<Tagged>(handle, call);
 }
 
 uint64_t send_flags(fid_ep* handle) { return endpoint_of(handle).transmit_flags; }
@@ -123,19 +165,26 @@ uint64_t receive_flags(fid_ep* handle) { return endpoint_of(handle).receive_flag
 // The calls with one buffer get code of their own, in which the count and most flags are constants.
 
 template <bool Tagged, uint64_t Flags>
-ssize_t send_one(fid_ep* ep, const void* buffer, size_t length, void* descriptor, uint64_t data, fi_addr_t to,
-                 uint64_t tag, void* context) noexcept {
+[[gnu::flatten, gnu::always_inline]] inline ssize_t send_one(fid_ep* ep, const void* buffer, size_t length,
+                                                             void* descriptor, uint64_t data, fi_addr_t to,
+                                                             uint64_t tag, void* context) noexcept {
+  const uint64_t flags = ((Flags & kSilent) != 0 ? 0 : send_flags(ep) & kTransmitOpFlags) | Flags;
+  if (send_express<Tagged>(ep, buffer, length, {nullptr, 1, descriptor, to, context, flags, tag, data}))
+      [[likely]]
+    return 0;
   const iovec one = buffer_at(buffer, length);
-  const uint64_t defaults = (Flags & kSilent) != 0 ? 0 : send_flags(ep) & kTransmitOpFlags;
-  return send_inline<Tagged>(ep, {&one, 1, descriptor, to, context, defaults | Flags, tag, data});
+  return send_general<Tagged>(ep, {&one, 1, descriptor, to, context, flags, tag, data});
 }
 
 template <bool Tagged>
-ssize_t receive_one(fid_ep* ep, void* buffer, size_t length, void* descriptor, fi_addr_t from, uint64_t tag,
-                    uint64_t ignore, void* context) noexcept {
+[[gnu::flatten]] ssize_t receive_one(fid_ep* ep, void* buffer, size_t length, void* descriptor,
+                                     fi_addr_t from, uint64_t tag, uint64_t ignore, void* context) noexcept {
+  const uint64_t flags = receive_flags(ep) & kReceiveOpFlags;
+  if (receive_express<Tagged>(ep, {buffer, length},
+                              {nullptr, 1, descriptor, from, context, flags, tag, ignore})) [[likely]]
+    return 0;
   const iovec one{buffer, length};
-  return receive_inline<Tagged>(
-      ep, {&one, 1, descriptor, from, context, receive_flags(ep) & kReceiveOpFlags, tag, ignore});
+  return receive_general<Tagged>(ep, {&one, 1, descriptor, from, context, flags, tag, ignore});
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "abi/endpoint.hpp"
+#include "proto/express.hpp"
 
 namespace rdmo {
 
@@ -37,10 +38,33 @@ inline const void* first_of(void** descriptors, size_t count) noexcept {
   return descriptors != nullptr && count != 0 ? *descriptors : nullptr;
 }
 
+RDMO_INLINE Receipt receipt_for(const Endpoint& endpoint, void* context, uint64_t flags, uint64_t entry_flags,
+                                Tally tally) noexcept {
+  return (flags & kSilent) != 0 ? Receipt{context, entry_flags, tally, Receipt::Entry::kNone}
+                                : endpoint.receipt(context, flags, entry_flags, tally);
+}
+
+// May a call with this one buffer try Express?
+RDMO_INLINE bool is_express(const Endpoint& endpoint, const void* buffer, size_t length) noexcept {
+  static_assert(kSmallBytes <= kInjectBytes);
+  return endpoint.express_transmit != nullptr && length <= kSmallBytes && (buffer != nullptr || length == 0);
+}
+
+// A write or an append of one buffer, without CQ data or a fence.
+template <Verb Kind>
+RDMO_INLINE bool request_express(const Endpoint& endpoint, fi_addr_t to, uint8_t flags, uint64_t address,
+                                 uint64_t key, const void* buffer, size_t length,
+                                 const Receipt& receipt) noexcept {
+  if (!is_express(endpoint, buffer, length)) [[unlikely]]
+    return false;
+  const Locked locked(endpoint.domain->lock);
+  return Express::request<Kind>(*endpoint.express_transmit, to, flags, address, key,
+                                {static_cast<const std::byte*>(buffer), length}, receipt);
+}
+
 RDMO_INLINE void apply_flags(const Endpoint& endpoint, Post& post, void* context, uint64_t flags,
                              uint64_t entry_flags, Tally tally) noexcept {
-  post.receipt = endpoint.receipt(context, flags, entry_flags, tally);
-  if ((flags & kSilent) != 0) post.receipt.entry = Receipt::Entry::kNone;
+  post.receipt = receipt_for(endpoint, context, flags, entry_flags, tally);
   post.fence = (flags & FI_FENCE) != 0;
   post.inject = (flags & FI_INJECT) != 0;
   post.more = (flags & FI_MORE) != 0;

@@ -12,7 +12,7 @@ static_assert(sizeof(fi_rma_iov) == sizeof(Piece) && offsetof(fi_rma_iov, len) =
               offsetof(fi_rma_iov, key) == offsetof(Piece, key));
 
 template <Verb Kind>
-RDMO_INLINE ssize_t transfer_inline(fid_ep* handle, const fi_msg_rma& msg, uint64_t flags) noexcept {
+[[gnu::noinline]] ssize_t transfer_any(fid_ep* handle, const fi_msg_rma& msg, uint64_t flags) noexcept {
   constexpr bool kReads = Kind == Verb::kRead;
   constexpr Stat kOutward = Kind == Verb::kAppend ? Stat::kAppend : Stat::kWrite;
   Endpoint& endpoint = endpoint_of(handle);
@@ -32,17 +32,19 @@ RDMO_INLINE ssize_t transfer_inline(fid_ep* handle, const fi_msg_rma& msg, uint6
 }
 
 template <Verb Kind>
-[[gnu::noinline]] ssize_t transfer_any(fid_ep* handle, const fi_msg_rma& msg, uint64_t flags) noexcept {
-  return transfer_inline<Kind>(handle, msg, flags);
-}
-
-template <Verb Kind>
-[[gnu::noinline]] ssize_t transfer_one(fid_ep* ep, const void* buffer, size_t length, void* descriptor,
-                                       uint64_t data, fi_addr_t peer, uint64_t address, uint64_t key,
-                                       void* context, uint64_t flags) noexcept {
+RDMO_INLINE ssize_t transfer_one(fid_ep* ep, const void* buffer, size_t length, void* descriptor,
+                                 uint64_t data, fi_addr_t peer, uint64_t address, uint64_t key, void* context,
+                                 uint64_t flags) noexcept {
+  const Endpoint& endpoint = endpoint_of(ep);
+  if (Kind == Verb::kWrite && (flags & FI_REMOTE_CQ_DATA) == 0 &&
+      request_express<Verb::kWrite>(endpoint, peer, 0, address, key, buffer, length,
+                                    receipt_for(endpoint, context, flags, FI_RMA | FI_WRITE, Tally::kWrite)))
+      [[likely]] {
+    return 0;
+  }
   const iovec local = buffer_at(buffer, length);
   const fi_rma_iov remote{address, length, key};
-  return transfer_inline<Kind>(ep, {&local, &descriptor, 1, peer, &remote, 1, context, data}, flags);
+  return transfer_any<Kind>(ep, {&local, &descriptor, 1, peer, &remote, 1, context, data}, flags);
 }
 
 template <Verb Kind>
@@ -69,8 +71,8 @@ fi_ops_rma* rma_table() noexcept {
       if (msg == nullptr) return -FI_EINVAL;
       return (flags & ~kTransmitFlags) != 0 ? -FI_EBADFLAGS : transfer_any<Verb::kRead>(ep, *msg, flags);
     };
-    ops.write = [](fid_ep* ep, const void* buffer, size_t length, void* descriptor, fi_addr_t to,
-                   uint64_t address, uint64_t key, void* context) {
+    ops.write = [](fid_ep * ep, const void* buffer, size_t length, void* descriptor, fi_addr_t to,
+                   uint64_t address, uint64_t key, void* context) __attribute__((flatten)) {
       return transfer_one<Verb::kWrite>(ep, buffer, length, descriptor, 0, to, address, key, context,
                                         endpoint_of(ep).transmit_flags);
     };

@@ -64,6 +64,45 @@ RDMO_INLINE void copy_bytes(void* to, const void* from, size_t length) noexcept 
   }
 }
 
+inline constexpr size_t kSmallBytes = 256;
+
+// Up to kSmallBytes, without a call, for which the caller would have to save its registers.
+RDMO_INLINE void copy_small(void* to, Bytes from) noexcept {
+  auto* out = static_cast<std::byte*>(to);
+  const std::byte* in = from.data();
+  const size_t length = from.size();
+  const auto move = [&]<size_t N>(size_t at) __attribute__((always_inline)) {
+    std::memcpy(out + at, in + at, N);
+  };
+  const auto both_ends = [&]<size_t N>() __attribute__((always_inline)) {
+    move.template operator()<N>(0);
+    move.template operator()<N>(length - N);
+  };
+  if (length - 8 <= 8) [[likely]] {
+    both_ends.operator()<8>();
+  } else if (length > 32) {
+    both_ends.operator()<32>();
+    for (size_t at = 32; at + 32 < length; at += 32) move.operator()<32>(at);
+  } else if (length > 16) {
+    both_ends.operator()<16>();
+  } else if (length >= 4) {
+    both_ends.operator()<4>();
+  } else if (length != 0) {
+    both_ends.operator()<1>();
+    move.operator()<1>(length / 2);
+  }
+}
+
+// Takes a line from other caches. Compilers use x86's instruction only when told that the CPU has it, but one
+// without it does nothing.
+RDMO_INLINE void prefetch_to_write(const std::byte* line) noexcept {
+#ifdef __x86_64__
+  asm volatile("prefetchw (%0)" : : "r"(line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 constexpr size_t round_up(size_t value, size_t power_of_two) noexcept {
   return (value + power_of_two - 1) & ~(power_of_two - 1);
 }

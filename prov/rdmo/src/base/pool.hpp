@@ -24,6 +24,9 @@ class Pool : Immovable {
     return *new (slot) T(std::forward<Arguments>(arguments)...);
   }
 
+  // Then make does not throw.
+  [[nodiscard]] bool has_spare() const noexcept { return free_ != nullptr; }
+
   RDMO_INLINE void destroy(T& object) noexcept {
     void* slot = &object;
     object.~T();

@@ -14,10 +14,12 @@ class DomainLock : Immovable {
   explicit DomainLock(bool needed) : needed_(needed) {}
 
   void lock() {
-    if (needed_) mutex_.lock();
+    if (needed_) [[unlikely]]
+      mutex_.lock();
   }
   void unlock() {
-    if (needed_) mutex_.unlock();
+    if (needed_) [[unlikely]]
+      mutex_.unlock();
   }
 
   // Counts the application's calls that drive progress, so that the progress thread can stand back.

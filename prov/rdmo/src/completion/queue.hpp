@@ -47,12 +47,33 @@ class CompletionQueue : Immovable {
     return completion;
   }
 
+  [[nodiscard]] bool has_room() const noexcept { return tail_ - head_ <= mask_; }
+  // As push and a successful entry, where has_room.
+  RDMO_INLINE void push_in_room(const fi_cq_tagged_entry& entry, fi_addr_t source) noexcept {
+    Completion& completion = at(tail_++);
+    completion.entry = entry;
+    completion.source = source;
+    completion.failed = false;
+    waiter_.notify();
+  }
   void push_failure(const fi_cq_tagged_entry& entry, fi_addr_t source, const Failure& failure);
 
   [[nodiscard]] size_t size() const noexcept { return tail_ - head_; }
   [[nodiscard]] bool has_failures() const noexcept { return failures_ != 0; }
   [[nodiscard]] const Completion& front() const noexcept { return at(head_); }
   void pop() noexcept { ++head_; }
+  // Pops up to `count` entries, as far as the first failure, and gives each to `take` with its number.
+  RDMO_INLINE size_t pop_successes(size_t count, auto take) noexcept {
+    const auto* const ring = reinterpret_cast<const Completion*>(ring_.get());
+    const size_t head = head_;
+    const size_t mask = mask_;
+    count = std::min(count, size());
+    size_t taken = 0;
+    for (; taken < count && !ring[(head + taken) & mask].failed; ++taken)
+      take(ring[(head + taken) & mask], taken);
+    head_ = head + taken;
+    return taken;
+  }
   // Takes the oldest failure, wherever it stands. There is one.
   Failure pop_failure(Completion& completion) noexcept;
 

@@ -26,7 +26,8 @@ struct Reporter {
   [[nodiscard]] Counter* counter(Tally tally) const noexcept { return counters[static_cast<size_t>(tally)]; }
 
   RDMO_INLINE void count(Tally tally, bool succeeded) const noexcept {
-    if (Counter* bound = counter(tally)) bound->count(succeeded);
+    if (Counter* bound = counter(tally)) [[unlikely]]
+      bound->count(succeeded);
   }
 
   RDMO_INLINE void succeed(const Receipt& receipt) const {
@@ -35,6 +36,15 @@ struct Reporter {
       completion.entry = {receipt.context, receipt.flags, 0, nullptr, 0, 0};
       completion.source = FI_ADDR_NOTAVAIL;
     }
+    count(receipt.tally, true);
+  }
+
+  [[nodiscard]] RDMO_INLINE bool has_room(const Receipt& receipt) const noexcept {
+    return receipt.entry != Receipt::Entry::kAlways || transmit->has_room();
+  }
+  RDMO_INLINE void succeed_in_room(const Receipt& receipt) const noexcept {
+    if (receipt.entry == Receipt::Entry::kAlways)
+      transmit->push_in_room({receipt.context, receipt.flags, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL);
     count(receipt.tally, true);
   }
 

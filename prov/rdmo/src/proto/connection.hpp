@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "exec/region.hpp"
 #include "link/shm/channel.hpp"
 #include "proto/intake.hpp"
 #include "proto/key_check.hpp"
@@ -53,6 +54,11 @@ struct MappedRegion : MapFrame {
       : MapFrame(offer), mapping(memory, offer.allocation_bytes) {}
   [[nodiscard]] std::byte* at(uint64_t address) const noexcept {
     return mapping.data() + offset + (address - origin);
+  }
+
+  [[nodiscard]] bool holds(const Piece& piece, size_t element_bytes) const noexcept {
+    return piece.key == key && piece.address >= origin &&
+           within(piece.address - origin, piece.count * element_bytes, length);
   }
 
   const SharedMapping mapping;
@@ -134,6 +140,8 @@ class Connection final : public Channel::Receiver, Immovable {
 
  private:
   void on_frame(Bytes frame) override;
+  void on_any_frame(Bytes frame);
+  void on_request(Bytes frame);
   void on_closed(int reason) override;
   void on_drained() override;
   MutableBytes body_space(size_t left) override;

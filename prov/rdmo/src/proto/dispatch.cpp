@@ -1,5 +1,5 @@
 // Hands what a link delivers to the protocol that it is for.
-#include "proto/engine.hpp"
+#include "proto/express.hpp"
 
 namespace rdmo {
 namespace {
@@ -90,7 +90,22 @@ void Engine::on_data(Connection& connection, Bytes frame) {
             : intakes_.on_body_header(connection, header);
 }
 
-void Connection::on_frame(Bytes frame) {
+[[gnu::flatten]] void Connection::on_frame(Bytes frame) {
+  if (state == State::kOpen && !engine_.port_.closing) [[likely]] {
+    const auto type = load<FrameType>(frame.data());
+    if (type == FrameType::kRequest) return on_request(frame);
+    if (type == FrameType::kEager && Express::on_eager(engine_, *this, frame)) [[likely]]
+      return;
+  }
+  on_any_frame(frame);
+}
+
+[[gnu::noinline, gnu::flatten]] void Connection::on_request(Bytes frame) {
+  if (!Express::on_request(engine_, *this, frame)) [[unlikely]]
+    on_any_frame(frame);
+}
+
+[[gnu::noinline]] void Connection::on_any_frame(Bytes frame) {
   if (engine_.port_.closing) [[unlikely]]
     return engine_.on_frame_while_closing(*this, frame);
   try {

@@ -56,6 +56,7 @@ class Engine final : public Progressor, ChannelSink, ConnectionEvents, RegionWat
 
  private:
   friend class Connection;
+  friend class Express;
 
   unsigned look_around(bool woken);
   unsigned do_chores();

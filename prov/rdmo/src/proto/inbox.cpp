@@ -201,7 +201,7 @@ void Inbox::receive_many(const ReceivePost& post, size_t minimum) {
   whole.multi = true;
   whole.parts = 0;
   whole.minimum = minimum;
-  receives_.post(whole);
+  receives_.post(whole, false);
   UnexpectedQueue& queue = queue_of(false);
   try {
     for (bool posted = true; posted;) {

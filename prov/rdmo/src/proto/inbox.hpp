@@ -32,7 +32,14 @@ class Inbox : Immovable {
   // True if it stays posted.
   RDMO_INLINE bool receive(const ReceivePost& post) {
     if (!queue_of(post.tagged).empty() && receive_unexpected(post)) return false;
-    receives_.post(make_receive(post));
+    receives_.post(make_receive(post), post.tagged);
+    return true;
+  }
+  // False, with nothing done, unless it can be posted without a search or an allocation.
+  RDMO_INLINE bool post_at_once(const ReceivePost& post) noexcept {
+    if (!queue_of(post.tagged).empty() || !receives_.has_spare()) [[unlikely]]
+      return false;
+    receives_.post(make_receive(post), post.tagged);
     return true;
   }
   // The buffer is released when less than `minimum` is left.
@@ -72,10 +79,10 @@ class Inbox : Immovable {
   UnexpectedQueue& queue_of(bool tagged) noexcept { return queues_[tagged ? 1 : 0]; }
 
   RDMO_INLINE Receive& make_receive(const ReceivePost& post) {
-    Receive& receive = receives_.make();
+    Receive& receive = receives_.make(post.source);
     receive.tag = post.tag;
     receive.ignore = post.ignore;
-    receive.source = PeerRef(post.source);
+
     receive.context = post.context;
     receive.bytes = post.buffers.bytes;
     receive.count = static_cast<uint8_t>(post.buffers.count);

@@ -21,8 +21,7 @@ RDMO_INLINE bool permits(const MappedRegion& region, const Post& post) noexcept 
   // A wider or misaligned element changes under the target's lock, not by a CPU atomic.
   if ((region.rights & rights) != rights || element_bytes > sizeof(uint64_t)) return false;
   return std::all_of(post.pieces, post.pieces + header.pieces, [&](const Piece& piece) {
-    return piece.key == region.key && piece.address >= region.origin &&
-           within(piece.address - region.origin, piece.count * element_bytes, region.length) &&
+    return region.holds(piece, element_bytes) &&
            (address_of(region.at(piece.address)) & (element_bytes - 1)) == 0;
   });
 }
@@ -113,8 +112,7 @@ bool Mapped::apply(Connection& connection, const Post& post) {
     connection.last_mapped = &found->second;
   }
   const MappedRegion& region = *connection.last_mapped;
-  if (connection.local().revocations() != connection.revocations ||
-      connection.state != Connection::State::kOpen || !permits(region, post)) {
+  if (!is_current(connection) || !permits(region, post)) {
     return false;
   }
   if (header.verb == Verb::kWrite && header.pieces == 1) {
@@ -124,10 +122,7 @@ bool Mapped::apply(Connection& connection, const Post& post) {
   } else if (!accumulate(region, post)) {
     return false;
   }
-  // The completion says that the access is over, so no later store of ours may be seen before it.
-  std::atomic_thread_fence(std::memory_order_acq_rel);
-  port_.stats.add(LinkKind::kShm);
-  port_.stats.add(Stat::kDirect);
+  count(port_);
   return true;
 }
 

@@ -30,6 +30,19 @@ class Mapped : Immovable {
   // Anything else, a bad request too, is for the executor.
   [[nodiscard]] bool apply(Connection& connection, const Post& post);
 
+  // May the connection's mappings be used?
+  RDMO_INLINE static bool is_current(const Connection& connection) noexcept {
+    return connection.local().revocations() == connection.revocations &&
+           connection.state == Connection::State::kOpen;
+  }
+  // Between an access and its completion, which says that it is over: no later store of ours may be seen
+  // before it.
+  RDMO_INLINE static void count(Port& port) noexcept {
+    std::atomic_thread_fence(std::memory_order_acq_rel);
+    port.stats.add(Stat::kShm);
+    port.stats.add(Stat::kDirect);
+  }
+
  private:
   static void offer(Port& port, Connection& connection, const Access& access);
 

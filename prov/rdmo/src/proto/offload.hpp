@@ -25,6 +25,10 @@ class Offload {
   // In place of the engine's own queue and counters.
   virtual void announce(const Address& initiator, const Access& access) = 0;
 
+  // Would a write or an append without CQ data have to be diverted or announced? If not, it is just counted.
+  [[nodiscard]] virtual bool watches(const Region& region) const noexcept = 0;
+  virtual void count_unwatched() noexcept = 0;
+
  protected:
   ~Offload() = default;
 };

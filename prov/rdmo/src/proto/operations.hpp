@@ -18,18 +18,21 @@ class Operations : Immovable {
   RDMO_INLINE Op& begin(Peer& peer, const Post& post) {
     if (free_.empty()) [[unlikely]]
       grow();
-    Op& op = *free_.back();
-    free_.pop_back();
-    ++live_;
-    ++peer.active;
-    op.peer = PeerRef(&peer);
+    Op& op = take_spare(peer, post.receipt, post.is_request, post.header.verb);
     op.state = Op::State::kQueued;
-    op.post.receipt = post.receipt;
-    op.post.is_request = post.is_request;
-    op.post.header.verb = post.header.verb;
-    op.result_received = 0;
     op.keep_buffers(post);
     return op;
+  }
+
+  // As begin and launch, where has_spare, for a request that fetches nothing and is never pulled.
+  RDMO_INLINE OpId launch_small(Peer& peer, Connection& connection, Verb verb,
+                                const Receipt& receipt) noexcept {
+    static_assert(kSmallBytes <= kNeverPulledBytes);
+    Op& op = take_spare(peer, receipt, true, verb);
+    op.post.data.bytes = 0;
+    op.post.result.bytes = 0;
+    launch(op, connection, Op::State::kAwaited);
+    return op.id;
   }
 
   // It is in no queue of its peer's, and has gone out on `connection`.
@@ -95,6 +98,19 @@ class Operations : Immovable {
   void on_lost(Connection& connection, Fault fault);
 
  private:
+  RDMO_INLINE Op& take_spare(Peer& peer, const Receipt& receipt, bool is_request, Verb verb) noexcept {
+    Op& op = *free_.back();
+    free_.pop_back();
+    ++live_;
+    ++peer.active;
+    op.peer.start(peer);
+    op.post.receipt = receipt;
+    op.post.is_request = is_request;
+    op.post.header.verb = verb;
+    op.result_received = 0;
+    return op;
+  }
+
   void grow();
   [[gnu::cold]] void postpone(Op& op, Fault fault) noexcept;
   Op* awaiting_result(Connection& connection, const DataHeader& header, size_t length);

@@ -26,7 +26,7 @@ void Outbox::give_up() noexcept {
   channel_->receiver().on_closed(ENOMEM);
 }
 
-void Outbox::enlist() {
+[[gnu::noinline]] void Outbox::enlist() {
   if (listed_ || !channel_) return;
   agenda_.outboxes.push_back(this);
   agenda_.due = true;
@@ -52,6 +52,11 @@ void Outbox::send_last(const ByeFrame& bye) {
       if (owes_replies() || channel_->reserve(sizeof bye) != nullptr) send(bye);
     });
   }
+}
+
+[[gnu::noinline]] void Outbox::first_done(OpId id) {
+  enlist();
+  done_.push_back(id);
 }
 
 void Outbox::send_done() {

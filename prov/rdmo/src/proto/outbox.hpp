@@ -55,7 +55,8 @@ class Outbox : Immovable {
   // Success is reported in batches, at the end of progress.
   RDMO_INLINE void done(OpId id) {
     or_give_up([&]() __attribute__((always_inline)) {
-      if (done_.empty()) enlist();
+      if (done_.empty() || done_.size() == done_.capacity()) [[unlikely]]
+        return first_done(id);
       done_.push_back(id);
     });
   }
@@ -100,6 +101,7 @@ class Outbox : Immovable {
   }
   void enlist();
   unsigned send_what_fits();
+  void first_done(OpId id);  // Of a batch, or of a larger array.
   void send_done();
   void send_in_order(Bytes header, const Buffers& data);
   size_t advance(Stream& stream);

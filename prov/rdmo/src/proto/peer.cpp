@@ -14,7 +14,7 @@ Peer::Peer(PeerTable& owner, const Address& its) : address(its), table(owner) {
   }
 }
 
-void PeerRef::release(PeerCount& peer) noexcept {
+[[gnu::noinline]] void PeerRef::release(PeerCount& peer) noexcept {
   // Its worker may be erased too, but not from within this erase.
   const PeerRef worker = static_cast<Peer&>(peer).forget_worker();
   auto& peers = static_cast<Peer&>(peer).table.peers_;

@@ -85,9 +85,13 @@ class PeerTable final : AddressBook::Watcher, Immovable {
     return first_use(index);
   }
 
+  // Null too if it has not been used yet.
+  [[nodiscard]] RDMO_INLINE Peer* known(fi_addr_t index) const noexcept {
+    return index < by_index_.size() ? static_cast<Peer*>(by_index_[index].identity()) : nullptr;
+  }
   PeerRef with_address(const Address& address);
 
-  fi_addr_t index_of(Peer& peer) const noexcept {
+  [[gnu::noinline]] fi_addr_t index_of(Peer& peer) const noexcept {
     if (std::exchange(peer.index_edition, book_.edition()) != book_.edition())
       peer.index = book_.find(peer.address);
     return peer.index;

@@ -30,6 +30,12 @@ class PeerRef {
       release(*peer_);
   }
 
+  // For one that is empty.
+  void start(PeerCount& peer) noexcept {
+    peer_ = &peer;
+    ++peer.references;
+  }
+
   [[nodiscard]] PeerCount* identity() const noexcept { return peer_; }
   explicit operator bool() const noexcept { return peer_ != nullptr; }
 

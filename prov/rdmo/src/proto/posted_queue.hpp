@@ -11,7 +11,9 @@ namespace rdmo {
 
 // What a match needs comes first, to touch few cache lines.
 struct Receive : Immovable {
-  Receive() noexcept {}  // NOLINT(modernize-use-equals-default): leaves the arrays unwritten.
+  // It leaves most members unwritten.
+
+  explicit Receive(PeerCount* from = nullptr) noexcept : source(from) {}
 
   [[nodiscard]] Pattern pattern() const noexcept { return {tag, ignore, source.identity()}; }
   [[nodiscard]] Buffers buffers() const noexcept { return {list.data(), count, bytes}; }
@@ -47,10 +49,14 @@ class PostedQueue : Immovable {
  public:
   void push(Receive& receive) noexcept { fresh_.push_back(receive); }
 
+  // The oldest, unless some are indexed.
+  [[nodiscard]] RDMO_INLINE Receive* first() noexcept {
+    return indexed_ == 0 && !fresh_.empty() ? &fresh_.front() : nullptr;
+  }
+
   // The oldest that accepts the message. It stays in the queue.
   RDMO_INLINE Receive* find(uint64_t tag, const PeerCount* source) {
-    if (indexed_ == 0 && !fresh_.empty() && fresh_.front().pattern().matches(tag, source))
-      return &fresh_.front();
+    if (Receive* oldest = first(); oldest != nullptr && oldest->pattern().matches(tag, source)) return oldest;
     return search(tag, source);
   }
 

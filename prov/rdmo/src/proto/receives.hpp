@@ -16,12 +16,13 @@ class Receives : Immovable {
 
   [[nodiscard]] size_t room() const noexcept { return kMaxReceives - std::min(count_, kMaxReceives); }
 
-  RDMO_INLINE Receive& make() {
-    Receive& receive = pool_.make();
+  [[nodiscard]] bool has_spare() const noexcept { return pool_.has_spare() && count_ < kMaxReceives; }
+  RDMO_INLINE Receive& make(PeerCount* source = nullptr) {
+    Receive& receive = pool_.make(source);
     ++count_;
     return receive;
   }
-  void post(Receive& receive) noexcept { queue_of(receive.tagged).push(receive); }
+  void post(Receive& receive, bool tagged) noexcept { queue_of(tagged).push(receive); }
 
   // The buffer for a message, if one is posted.
   RDMO_INLINE Receive* match(const Envelope& envelope, const PeerCount* sender) {
@@ -53,6 +54,23 @@ class Receives : Immovable {
     }
     port_.reporter.count(Tally::kReceive, true);
     destroy(receive);
+  }
+  // Matches, fills and completes the oldest receive, if that is all there is to do for a message of up to
+  // kSmallBytes.
+  RDMO_INLINE bool complete_first(const Port& port, const Envelope& envelope, Bytes data,
+                                  Peer& sender) noexcept {
+    const bool tagged = (envelope.header.flags & kTagged) != 0;
+    Receive* receive = tagged ? queues_[1].first() : queues_[0].first();
+    CompletionQueue* queue = port.reporter.receive;
+    if (receive == nullptr || !receive->pattern().matches(envelope.header.tag, &sender) ||
+        data.size() > receive->bytes || receive->count != 1 || receive->multi || !receive->reports ||
+        port.source_errors || !queue->has_room()) [[unlikely]]
+      return false;
+    copy_small(receive->list[0].iov_base, data);
+    queue->push_in_room(entry_for(receive->context, envelope), port.source_of(sender));
+    port.reporter.count(Tally::kReceive, true);
+    destroy(*receive);
+    return true;
   }
   // As complete, in every case.
   void finish(Receive& receive, const Envelope& envelope, Peer& sender, Fault fault) noexcept;

@@ -51,10 +51,7 @@ class Sender : Immovable {
 
  private:
   RDMO_INLINE static void write_header(std::byte* room, FrameType type, const Post& post, OpId id) noexcept {
-    static_assert(offsetof(MessageHeader, flags) == 1 && offsetof(MessageHeader, id) == 4);
-    store(room, static_cast<uint64_t>(type) | uint64_t{post.message_flags} << 8 | uint64_t{id} << 32);
-    store(room + offsetof(MessageHeader, tag), post.tag);
-    store(room + offsetof(MessageHeader, data), post.cq_data);
+    store_header(room, {type, post.message_flags, 0, id, post.tag, post.cq_data});
   }
 
   static size_t head_bytes(const RequestHeader& header) noexcept {

@@ -32,6 +32,7 @@ class UpdateServer : Immovable {
   void divert(Connection& connection, const Access& access, Bytes data);
   void fail_all(Fault fault);
 
+  [[nodiscard]] bool holds_any() const noexcept { return !all_.empty(); }
   // Tries the updates that are first in their lanes, and counts those that got somewhere.
   unsigned pump();
   [[nodiscard]] bool busy() const noexcept { return !ready_.empty(); }

@@ -90,6 +90,14 @@ struct MessageHeader {
 };
 static_assert(sizeof(MessageHeader) == 24, "a ring's stamp, this and 32 bytes of data share a cache line");
 
+// Word by word, so that a header that is in registers stays there.
+RDMO_INLINE void store_header(std::byte* to, const MessageHeader& header) noexcept {
+  static_assert(offsetof(MessageHeader, flags) == 1 && offsetof(MessageHeader, id) == 4);
+  store(to, static_cast<uint64_t>(header.type) | uint64_t{header.flags} << 8 | uint64_t{header.id} << 32);
+  store(to + offsetof(MessageHeader, tag), header.tag);
+  store(to + offsetof(MessageHeader, data), header.data);
+}
+
 // A buffer of the sender's that the receiver may read by CMA or RDMA.
 struct Source {
   uint64_t address;

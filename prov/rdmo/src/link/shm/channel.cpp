@@ -118,7 +118,7 @@ void ShmChannel::sweep() noexcept {
   if (std::exchange(bulk_swept_at_, position) != position || position == bulk_freed_at_) return;
   // Pairs with the release in RingReader::report_now.
   if (peer_.bulk_read.load(std::memory_order_acquire) != position) return;
-  discard_pages(writer_.bulk());
+  discard_pages(writer_.shrink_bulk());
   bulk_freed_at_ = position;
 }
 

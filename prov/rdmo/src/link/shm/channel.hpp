@@ -34,6 +34,13 @@ class ShmChannel final : public Channel, Poller::Handler {
     return true;
   }
 
+  // For those who write a frame by themselves, and then wake the peer.
+  RingWriter& writer() noexcept { return writer_; }
+  RDMO_INLINE void wake_peer() noexcept {
+    if (peer_.rest.load(std::memory_order_relaxed) != kPolls) [[unlikely]]
+      wake_sleeper();
+  }
+
   bool copy_from_peer(MutableBytes to, uint64_t address) override;
 
   void admit() noexcept override {
@@ -58,10 +65,11 @@ class ShmChannel final : public Channel, Poller::Handler {
   void keep_descriptors() noexcept { keeps_descriptors_ = true; }
   Fd take_descriptor();
 
-  [[nodiscard]] bool has_frame() const noexcept { return reader_.peek() != 0; }
+  [[nodiscard]] bool has_frame() noexcept { return reader_.peek() != 0; }
 
   RDMO_INLINE unsigned deliver(unsigned budget) {
     unsigned delivered = 0;
+    writer_.end_burst();
     for (uint64_t length = reader_.peek(); length != 0; length = reader_.peek()) {
       const Bytes frame = reader_.take(length);
       if (frame.empty()) [[unlikely]] {
@@ -69,7 +77,8 @@ class ShmChannel final : public Channel, Poller::Handler {
         return 1;
       }
       receiver().on_frame(frame);
-      if (reader_.report()) wake_peer();
+      if (reader_.report()) [[unlikely]]
+        wake_peer();
       if (++delivered == budget) break;
     }
     return delivered;
@@ -97,10 +106,6 @@ class ShmChannel final : public Channel, Poller::Handler {
     Fd memory;
   };
 
-  RDMO_INLINE void wake_peer() noexcept {
-    if (peer_.rest.load(std::memory_order_relaxed) != kPolls) [[unlikely]]
-      wake_sleeper();
-  }
   void wake_sleeper() noexcept;
   void on_ready(uint32_t epoll_events) override;
   void end(int error);

@@ -15,12 +15,14 @@ inline constexpr uint8_t kLayoutVersion = 1;
 inline constexpr size_t kRingBytes = 16 * kKiB;
 // Larger frames go to the bulk area, whose pages cost nothing until they are used.
 inline constexpr size_t kRingFrameBytes = kKiB;
-inline constexpr size_t kBulkBytes = 256 * kKiB;
+inline constexpr size_t kBulkBytes = kMiB;
+// A writer goes back to the start after this much of it, unless it streams.
+inline constexpr size_t kShortestLap = 128 * kKiB;
 // The reader tells its position after this much.
 inline constexpr size_t kRingReportBytes = kRingBytes / 4;
 inline constexpr size_t kBulkReportBytes = 32 * kKiB;
 static_assert(kRingReportBytes + 3 * (kRingFrameBytes + kCacheLine) <= kRingBytes &&
-                  kBulkReportBytes + 2 * kMaxFrameBytes <= kBulkBytes,
+                  kBulkReportBytes + 2 * kMaxFrameBytes <= kShortestLap,
               "a writer whose reader has caught up has room, even when it must skip to the wrap");
 
 // A record starts on a cache line with a stamp, which is stored last:
@@ -32,13 +34,14 @@ constexpr uint64_t stamp_of(uint64_t position, uint64_t length) noexcept {
   return (position / kCacheLine + 1) << 16 | length;
 }
 
-// Where a bulk frame starts: it never straddles the wrap.
-constexpr uint64_t bulk_start(uint64_t position, size_t length) noexcept {
-  return position % kBulkBytes + length > kBulkBytes ? round_up(position, kBulkBytes) : position;
+constexpr size_t ring_bytes(size_t length) noexcept {
+  return round_up(sizeof(uint64_t) + length, kCacheLine);
 }
 
+// The record of a bulk frame has its offset.
+
 constexpr size_t record_bytes(size_t length) noexcept {
-  return length > kRingFrameBytes ? kCacheLine : round_up(sizeof(uint64_t) + length, kCacheLine);
+  return length > kRingFrameBytes ? kCacheLine : ring_bytes(length);
 }
 
 enum Rest : uint32_t {

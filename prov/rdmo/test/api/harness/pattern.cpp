@@ -14,7 +14,7 @@ constexpr size_t kPatternStarts = 65521;
 
 // Filled before main: ThreadSanitizer does not see the guard of a lazy static in code that it did not
 // instrument.
-const auto pattern_noise = []() noexcept {
+const auto kPatternNoise = []() noexcept {
   std::array<uint8_t, kPatternStarts + kPatternBlock> bytes{};
   // Never zero, so that even one byte differs from untouched memory.
   for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<uint8_t>(1 + mix(i) % 255);
@@ -22,7 +22,7 @@ const auto pattern_noise = []() noexcept {
 }();
 
 const uint8_t* pattern_block(uint64_t seed, size_t offset) {
-  return pattern_noise.data() + mix(mix(seed) + offset) % kPatternStarts;
+  return kPatternNoise.data() + mix(mix(seed) + offset) % kPatternStarts;
 }
 
 testing::AssertionResult first_difference(const uint8_t* actual, const uint8_t* expected, size_t base,

@@ -152,6 +152,36 @@ TEST_IF(on_link("shm"), EverySize, ArrivesWithCmaRefusedToTheTarget) {
   expect_only_streaming(move_every_size(Cma::kAllowed, Cma::kRefused));
 }
 
+// The calls with one buffer take a path of their own for these.
+TEST(SmallSizes, ArriveByTheShortCallsAndTouchNothingElse) {
+  constexpr size_t kGuard = 64;
+  Rig rig;
+  const Log log(rig.target, 4 * kKiB, FI_RDMO_LOG_RING | kFramed);
+  const Region region(rig.target, kKiB);
+  const Remote inside = region.remote() + kGuard;
+  const auto holds_only = [&](size_t len, uint64_t seed) {
+    const bool right = has_pattern(region.data() + kGuard, len, seed) &&
+                       all_bytes(region.data(), kGuard, 0) &&
+                       all_bytes(region.data() + kGuard + len, kGuard, 0);
+    std::memset(region.data(), 0, region.size());
+    return right;
+  };
+  for (size_t len = 0; len <= 260; len += len < 70 ? 1 : scaled(1, 19)) {
+    SCOPED_TRACE(len);
+    const Bytes data = pattern(len, len);
+    POST(fi_trecv(rig.target.ep, region.data() + kGuard, 300, nullptr, FI_ADDR_UNSPEC, len, 0, nullptr));
+    POST(fi_tsenddata(rig.self.ep, data.data(), len, nullptr, ~len, rig.self.peer, len, nullptr));
+    const Completion received = rig.target.rx_ok();
+    EXPECT_TRUE(received.len == len && received.tag == len && received.data == ~len);
+    EXPECT_TRUE(holds_only(len, len));
+    POST(fi_write(rig.self.ep, data.data(), len, nullptr, rig.self.peer, inside.addr, inside.key, nullptr));
+    rig.self.tx_ok(2);
+    EXPECT_TRUE(holds_only(len, len));
+    EXPECT_EQ(rig.self.append(log.remote(), len, len), 0);
+    EXPECT_TRUE(log.take(len, len));
+  }
+}
+
 TEST_IF(on_link("shm"), Cma, FetchesAMessageAndAWriteWithoutTheirSender) {
   Rig rig({.stats = true});
   const Region region(rig.target, 2 * kMiB);

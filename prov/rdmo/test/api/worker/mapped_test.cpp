@@ -66,6 +66,31 @@ TEST_IF(neighbours_map(), MappedMemory, KeepsItsRegionsBoundsAndRights) {
   EXPECT_TRUE(has_pattern(part.data(), 100, 1));
 }
 
+TEST_IF(neighbours_map(), MappedMemory, TheShortCallChecksAsMuch) {
+  Rig rig;
+  const Memory whole(rig.target, Kind::kAllocated, kKiB);
+  Region part(rig.target, whole->data(), 100, kRemoteAccess);
+  const Region readable(rig.target, whole->data(), 100, FI_REMOTE_READ);
+  const Bytes data = pattern(8, 1);
+  const auto write = [&](Remote at) {
+    POST(fi_write(rig.self.ep, data.data(), 8, nullptr, rig.self.peer, at.addr, at.key, nullptr));
+    return rig.self.finish();
+  };
+  const Bytes read(8);
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(rig.self.run(Verb::kRead, read, {{readable.remote(), 8}}), 0);
+  EXPECT_EQ(write(readable.remote() + 50), FI_EACCES);
+  EXPECT_EQ(write(part.remote()), 0);
+  rig.target.paused = true;
+  EXPECT_EQ(write(part.remote() + 8), 0);
+  EXPECT_EQ(write(part.remote() + 16), 0);
+  rig.target.paused = false;
+  EXPECT_EQ(write(part.remote() + 93), FI_EACCES);
+  part.close();
+  EXPECT_EQ(write(part.remote() + 24), FI_EACCES);
+  EXPECT_TRUE(has_pattern(whole->data() + 16, 8, 1));
+  EXPECT_TRUE(all_bytes(whole->data() + 24, 200, 0));
+}
+
 TEST_IF(neighbours_map(), MappedMemory, IsLeftAloneOnceClosedEvenByAnInitiatorThatHasNotHeard) {
   Rig rig;
   const Memory whole(rig.target, Kind::kAllocated, kKiB);

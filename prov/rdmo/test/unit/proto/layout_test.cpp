@@ -191,7 +191,7 @@ TEST(Wire, AddressesAndSharedMemoryKeepTheirLayout) {
   EXPECT_EQ(address.to_string(), "rdmo://" + hex_of(address));
   EXPECT_EQ(sizeof(shm::Side), 256U);
   EXPECT_EQ(offsetof(shm::Layout, rings), 4096U);
-  EXPECT_EQ(sizeof(shm::Layout), 548 * kKiB);
+  EXPECT_EQ(sizeof(shm::Layout), 2084 * kKiB);
   EXPECT_EQ(shm::stamp_of(128, 5), 0x30005U);
 }
 

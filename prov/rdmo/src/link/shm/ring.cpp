@@ -1,0 +1,71 @@
+#include "link/shm/ring.hpp"
+
+#include <algorithm>
+
+namespace rdmo::shm {
+
+namespace {
+
+// A longer frame is a segment of a stream.
+constexpr size_t kLongestExchange = 9 * kKiB;
+
+}  // namespace
+
+bool RingWriter::make_room(size_t bytes) noexcept {
+  // Pairs with the release in report_now: the reader is done with what lies before.
+  // The line after a record must be ours too, since publish may clear its stamp.
+  const uint64_t freed = reader_.ring_read.load(std::memory_order_acquire) + kRingBytes - kCacheLine;
+  const uint64_t to_wrap = kRingBytes - position_ % kRingBytes;
+  const uint64_t skip = bytes > to_wrap ? to_wrap : 0;
+  if (position_ + skip + bytes > freed) return false;
+  // The ring's first line never holds data, so its old stamp can stay.
+  if (skip != 0) stamp_at(ring_, position_).store(stamp_of(position_, kSkip), std::memory_order_release);
+  position_ += skip;
+  limit_ = std::min(freed, round_up(position_ + 1, kRingBytes));
+  return true;
+}
+
+// A frame ends with a cache line, so that data of a round size starts with one, which copies faster.
+std::byte* RingWriter::reserve_bulk(size_t length) noexcept {
+  const size_t bytes = round_up(length, kCacheLine);
+  uint64_t start = bulk_position_;
+  if (start % kBulkBytes + bytes > lap_bytes_) {
+    // A long lap is faster for a stream, as its lines leave the reader's cache before they are written again.
+    const bool streams = start - reader_.bulk_read.load(std::memory_order_relaxed) > kShortestLap / 2;
+    if (streams && lap_bytes_ < kBulkBytes && start % kBulkBytes <= lap_bytes_) {
+      lap_bytes_ *= 2;
+    } else {
+      start = round_up(start, kBulkBytes);
+    }
+  }
+  if (start + bytes > bulk_limit_) {
+    bulk_limit_ = reader_.bulk_read.load(std::memory_order_acquire) + kBulkBytes;
+    if (start + bytes > bulk_limit_) return nullptr;
+  }
+  bulk_reserved_ = start + bytes - round_up(length, sizeof(uint64_t));
+  return bulk_ + bulk_reserved_ % kBulkBytes;
+}
+
+void RingWriter::commit_bulk(size_t length) noexcept {
+  store(room(), bulk_reserved_ % kBulkBytes);
+  const bool answers = !bursting_;
+  publish(length, kCacheLine);
+  bulk_position_ = round_up(bulk_reserved_ + length, kCacheLine);
+  // The next frame of an exchange is likely to be as long, and finds its lines here.
+  if (!answers || length > kLongestExchange) return;
+  const uint64_t next = bulk_position_ % kBulkBytes + length > lap_bytes_ ? 0 : bulk_position_ % kBulkBytes;
+  for (size_t at = 0; at < length; at += kCacheLine) prefetch_to_write(bulk_ + next + at);
+}
+
+Bytes RingReader::take_bulk(uint64_t length) noexcept {
+  if (length <= kRingFrameBytes || length > kMaxFrameBytes) return {};
+  const auto offset = load<uint64_t>(ring_ + position_ % kRingBytes + sizeof(uint64_t));
+  if (offset % sizeof(uint64_t) != 0 || offset > kBulkBytes - length) return {};
+
+  position_ += kCacheLine;
+  bulk_position_ = round_up(bulk_position_ + (offset - bulk_position_) % kBulkBytes + length, kCacheLine);
+  if (bulk_position_ - bulk_reported_ >= kBulkReportBytes) report_at_ = 0;
+  return {bulk_ + offset, length};
+}
+
+}  // namespace rdmo::shm
