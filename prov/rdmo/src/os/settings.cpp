@@ -136,6 +136,8 @@ void Settings::define() noexcept {
          "Bytes that an endpoint may hold for large or waiting appends and atomics (default: 256M)");
   define("timeout", "Seconds until a host that acknowledges nothing counts as dead (default: 30)");
   define("cma", "Read large data straight from a neighbour's memory where allowed (default: yes)");
+  define("stream_above",
+         "Bytes above which a neighbour copies a share of large data, beside CMA (default: 64K)");
   define("worker",
          "The rdmo-worker that executes one-sided requests for this process: unix:NAME or HOST:PORT "
          "(default: none)");
@@ -153,6 +155,7 @@ Settings Settings::read() {
   Variable("staging_limit").read_bytes(settings.staging_limit_bytes);
   Variable("timeout").read(settings.timeout);
   Variable("cma").read(settings.cma);
+  Variable("stream_above").read_bytes(settings.stream_above_bytes);
   Variable("stats").read(settings.stats);
   Variable("worker").read(settings.worker);
   Variable("worker_secret_file").read(settings.worker_secret_file);

@@ -23,6 +23,7 @@ struct Settings {
   size_t staging_limit_bytes = 256 * kMiB;
   std::chrono::seconds timeout{30};
   bool cma = true;
+  size_t stream_above_bytes = 64 * kKiB;
   bool stats = false;
   std::string worker;  // Empty: none.
   std::string worker_secret_file;

@@ -3,8 +3,6 @@
 namespace rdmo {
 namespace {
 
-// Up to this, one CMA call beats asking for a stream.
-constexpr size_t kCopyAtOnceBytes = 128 * kKiB;
 // A copy doubles for as long as the stream stays silent.
 constexpr size_t kFirstCopyBytes = 32 * kKiB;
 constexpr size_t kLargestCopyBytes = 8 * kMiB;
@@ -48,7 +46,7 @@ bool Intakes::pull(Intake& intake) {
     return false;
   }
   if (readable && traits.copies && intake.any_order) {
-    if (intake.sink.bytes > kCopyAtOnceBytes) {
+    if (intake.sink.bytes > port_.settings.stream_above_bytes) {
       intake.copy_bytes_ = kFirstCopyBytes;
       copying_.push_back(intake);
       port_.agenda.due = true;

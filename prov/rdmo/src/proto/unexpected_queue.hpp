@@ -35,7 +35,9 @@ struct Unexpected : Immovable {
   Payload payload;        // Its data, or a rendezvous message's Sources.
   std::array<BucketLinks<Unexpected>, kShapes> links;
 };
-static_assert(sizeof(Unexpected) <= kMessageOverheadBytes / 2, "the other half is for the indexes");
+// An index has up to four slots for each entry.
+static_assert(sizeof(Unexpected) + Unexpected::kShapes * 4 * (sizeof(BucketKey) + sizeof(void*)) <=
+              kMessageOverheadBytes);
 
 // Each shape that is searched for gets an index of the entries that its searches have passed over.
 class UnexpectedQueue : Immovable {

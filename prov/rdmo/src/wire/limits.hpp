@@ -19,6 +19,6 @@ inline constexpr size_t kMaxPieces = 1024;
 // That one endpoint has started and not yet seen end.
 inline constexpr size_t kMaxOperations = 4096;
 // What a message costs in credit beyond its data: the receiver's bookkeeping, if it is unexpected.
-inline constexpr size_t kMessageOverheadBytes = 512;
+inline constexpr size_t kMessageOverheadBytes = 640;
 
 }  // namespace rdmo

@@ -9,6 +9,11 @@ namespace {
 // A longer frame is a segment of a stream.
 constexpr size_t kLongestExchange = 9 * kKiB;
 
+// What all of the process's writers use beyond their shortest laps, so that many peers do not take 1 MiB
+// each.
+constexpr size_t kLongLapsBytes = 16 * kMiB;
+constinit std::atomic<size_t> long_laps_bytes = 0;
+
 }  // namespace
 
 bool RingWriter::make_room(size_t bytes) noexcept {
@@ -31,8 +36,9 @@ std::byte* RingWriter::reserve_bulk(size_t length) noexcept {
   uint64_t start = bulk_position_;
   if (start % kBulkBytes + bytes > lap_bytes_) {
     // A long lap is faster for a stream, as its lines leave the reader's cache before they are written again.
-    const bool streams = start - reader_.bulk_read.load(std::memory_order_relaxed) > kShortestLap / 2;
-    if (streams && lap_bytes_ < kBulkBytes && start % kBulkBytes <= lap_bytes_) {
+    if (bursting_ && lap_bytes_ < kBulkBytes && start % kBulkBytes <= lap_bytes_ &&
+        long_laps_bytes + lap_bytes_ <= kLongLapsBytes) {
+      long_laps_bytes += lap_bytes_;
       lap_bytes_ *= 2;
     } else {
       start = round_up(start, kBulkBytes);
@@ -44,6 +50,11 @@ std::byte* RingWriter::reserve_bulk(size_t length) noexcept {
   }
   bulk_reserved_ = start + bytes - round_up(length, sizeof(uint64_t));
   return bulk_ + bulk_reserved_ % kBulkBytes;
+}
+
+MutableBytes RingWriter::shrink_bulk() noexcept {
+  long_laps_bytes -= std::exchange(lap_bytes_, kShortestLap) - kShortestLap;
+  return {bulk_, kBulkBytes};
 }
 
 void RingWriter::commit_bulk(size_t length) noexcept {

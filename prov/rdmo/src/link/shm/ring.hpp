@@ -1,15 +1,17 @@
 // The two ends of one direction of a shm channel.
 #pragma once
 
+#include "base/list.hpp"
 #include "link/shm/layout.hpp"
 
 namespace rdmo::shm {
 
 // A reader that lies about its position harms only what it reads itself: offsets are taken modulo the sizes.
-class RingWriter {
+class RingWriter : Immovable {
  public:
   RingWriter(Layout& layout, size_t side) noexcept
       : ring_(layout.rings[side].data()), bulk_(layout.bulks[side].data()), reader_(layout.sides[1 - side]) {}
+  ~RingWriter() { shrink_bulk(); }
 
   // For frames of up to kRingFrameBytes: is there room, as far as we know without asking the reader?
   [[nodiscard]] RDMO_INLINE bool has_room(size_t length) const noexcept {
@@ -34,11 +36,8 @@ class RingWriter {
   void end_burst() noexcept { bursting_ = false; }
 
   [[nodiscard]] uint64_t bulk_position() const noexcept { return bulk_position_; }
-  // The pages have been given back.
-  [[nodiscard]] MutableBytes shrink_bulk() noexcept {
-    lap_bytes_ = kShortestLap;
-    return {bulk_, kBulkBytes};
-  }
+  // Returns the bulk area, whose pages the caller gives back.
+  MutableBytes shrink_bulk() noexcept;
 
  private:
   // Further ahead, the reader's own prefetcher takes a line back before we have written it.
