@@ -29,8 +29,8 @@ UNIT_FILES =
 EXTRA_DIST += $(UNIT_FILES)
 unit_files = $(filter $(addprefix $(1)/,$(notdir $(UNIT_FILES))),$(filter %.cpp,$(UNIT_FILES)))
 units/%.cpp: Makefile
-	@$(MKDIR_P) $(@D) && printf '#include "%s"\n' $(call unit_files,$*) >$@.new
-	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
+	@$(MKDIR_P) $(@D) && printf '#include "%s"\n' $(call unit_files,$*) >$@.$$$$ && \
+	  if cmp -s $@.$$$$ $@; then rm $@.$$$$; else mv $@.$$$$ $@; fi
 
 distclean-local:
 	rm -rf units
