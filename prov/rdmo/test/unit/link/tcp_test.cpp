@@ -1,5 +1,5 @@
 // The TCP link on loopback, against itself and against a bare socket that cuts the stream where it likes.
-#include <linux/filter.h>
+#include <netinet/in.h>
 #include <sys/socket.h>
 
 #include "harness.hpp"
@@ -34,9 +34,8 @@ void append_record(Blob& stream, const Blob& frame, const Blob& body = {}) {
 
 // To its peer, the socket's host has then vanished.
 void drop_all_packets(const Fd& socket) {
-  sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
-  const sock_fprog program{1, &drop};
-  if (setsockopt(socket.get(), SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) != 0)
+  constexpr int kLeastTtl = 255;  // They come with 64. A socket filter would need privileges.
+  if (setsockopt(socket.get(), IPPROTO_IP, IP_MINTTL, &kLeastTtl, sizeof kLeastTtl) != 0)
     throw_errno("setsockopt");
 }
 
