@@ -15,8 +15,8 @@ inline constexpr uint8_t kLayoutVersion = 1;
 inline constexpr size_t kRingBytes = 16 * kKiB;
 // Larger frames go to the bulk area, whose pages cost nothing until they are used.
 inline constexpr size_t kRingFrameBytes = kKiB;
-inline constexpr size_t kBulkBytes = kMiB;
-// A writer goes back to the start after this much of it, unless it streams.
+inline constexpr size_t kBulkBytes = 2 * kMiB;
+// A writer goes back to the start after this much of it, unless it keeps busy.
 inline constexpr size_t kShortestLap = 128 * kKiB;
 // The reader tells its position after this much.
 inline constexpr size_t kRingReportBytes = kRingBytes / 4;

@@ -7,9 +7,15 @@ namespace rdmo::shm {
 namespace {
 
 // A longer frame is a segment of a stream.
-constexpr size_t kLongestExchange = 9 * kKiB;
+constexpr size_t kLongestMessage = 9 * kKiB;
+// Left free before a message. The reader's prefetcher runs past the end of a frame, and would take the next
+// one's lines.
+constexpr size_t kGapBytes = 2 * kKiB;
+static_assert(kBulkReportBytes + 2 * (kMaxFrameBytes + kGapBytes) <= kShortestLap);
+// New pages cost a fault each, so an exchange has to last before its lap grows.
+constexpr unsigned kLapsBeforeGrowth = 4;
 
-// What all of the process's writers use beyond their shortest laps, so that many peers do not take 1 MiB
+// What all of the process's writers use beyond their shortest laps, so that many peers do not take 2 MiB
 // each.
 constexpr size_t kLongLapsBytes = 16 * kMiB;
 constinit std::atomic<size_t> long_laps_bytes = 0;
@@ -30,20 +36,22 @@ bool RingWriter::make_room(size_t bytes) noexcept {
   return true;
 }
 
+// A long lap is faster, as its lines leave the reader's cache before they are written again.
+bool RingWriter::lengthen_lap() noexcept {
+  if (lap_bytes_ == kBulkBytes || bulk_position_ % kBulkBytes > lap_bytes_ ||
+      long_laps_bytes + lap_bytes_ > kLongLapsBytes || (!bursting_ && ++laps_ < kLapsBeforeGrowth))
+    return false;
+  long_laps_bytes += lap_bytes_;
+  lap_bytes_ *= 2;
+  laps_ = 0;
+  return true;
+}
+
 // A frame ends with a cache line, so that data of a round size starts with one, which copies faster.
 std::byte* RingWriter::reserve_bulk(size_t length) noexcept {
   const size_t bytes = round_up(length, kCacheLine);
-  uint64_t start = bulk_position_;
-  if (start % kBulkBytes + bytes > lap_bytes_) {
-    // A long lap is faster for a stream, as its lines leave the reader's cache before they are written again.
-    if (bursting_ && lap_bytes_ < kBulkBytes && start % kBulkBytes <= lap_bytes_ &&
-        long_laps_bytes + lap_bytes_ <= kLongLapsBytes) {
-      long_laps_bytes += lap_bytes_;
-      lap_bytes_ *= 2;
-    } else {
-      start = round_up(start, kBulkBytes);
-    }
-  }
+  uint64_t start = bulk_position_ + (length > kLongestMessage ? 0 : kGapBytes);
+  if (start % kBulkBytes + bytes > lap_bytes_ && !lengthen_lap()) start = round_up(start, kBulkBytes);
   if (start + bytes > bulk_limit_) {
     bulk_limit_ = reader_.bulk_read.load(std::memory_order_acquire) + kBulkBytes;
     if (start + bytes > bulk_limit_) return nullptr;
@@ -54,17 +62,18 @@ std::byte* RingWriter::reserve_bulk(size_t length) noexcept {
 
 MutableBytes RingWriter::shrink_bulk() noexcept {
   long_laps_bytes -= std::exchange(lap_bytes_, kShortestLap) - kShortestLap;
+  laps_ = 0;
   return {bulk_, kBulkBytes};
 }
 
 void RingWriter::commit_bulk(size_t length) noexcept {
   store(room(), bulk_reserved_ % kBulkBytes);
-  const bool answers = !bursting_;
   publish(length, kCacheLine);
   bulk_position_ = round_up(bulk_reserved_ + length, kCacheLine);
-  // The next frame of an exchange is likely to be as long, and finds its lines here.
-  if (!answers || length > kLongestExchange) return;
-  const uint64_t next = bulk_position_ % kBulkBytes + length > lap_bytes_ ? 0 : bulk_position_ % kBulkBytes;
+  // The next message is likely to be as long, and finds its lines here.
+  if (length > kLongestMessage) return;
+  uint64_t next = (bulk_position_ + kGapBytes) % kBulkBytes;
+  if (next + length > lap_bytes_) next = 0;
   for (size_t at = 0; at < length; at += kCacheLine) prefetch_to_write(bulk_ + next + at);
 }
 

@@ -68,6 +68,7 @@ class RingWriter : Immovable {
   }
 
   bool make_room(size_t bytes) noexcept;
+  bool lengthen_lap() noexcept;
   std::byte* reserve_bulk(size_t length) noexcept;
   void commit_bulk(size_t length) noexcept;
 
@@ -82,6 +83,7 @@ class RingWriter : Immovable {
   uint64_t bulk_reserved_ = 0;
   uint64_t bulk_limit_ = kBulkBytes;
   size_t lap_bytes_ = kShortestLap;
+  unsigned laps_ = 0;
   const Side& reader_;
 };
 
