@@ -41,7 +41,8 @@ class RingWriter : Immovable {
 
  private:
   // Further ahead, the reader's own prefetcher takes a line back before we have written it.
-  static constexpr size_t kAheadBytes = 3 * kCacheLine;
+  static constexpr size_t kClaimedRecords = 4;
+  static constexpr size_t kLeastClaimedBytes = 6 * kCacheLine;
 
   static size_t line(uint64_t position) noexcept { return position % kRingBytes / kCacheLine; }
 
@@ -58,13 +59,18 @@ class RingWriter : Immovable {
     // Pairs with the acquire in RingReader::peek.
     stamp_at(ring, start).store(stamp_of(start, length), std::memory_order_release);
     position_ = end;
-    // In a burst, stores would otherwise wait for one line after another to come back from the reader.
-    const bool bursting = std::exchange(bursting_, true);
-    if (bursting) prefetch_to_write(ring + (end + kAheadBytes) % kRingBytes);
-    for (uint64_t at = start + kCacheLine; at < end; at += kCacheLine) {
-      holds_data_[line(at)] = true;
-      if (bursting) prefetch_to_write(ring + (at + kAheadBytes) % kRingBytes);
-    }
+    for (uint64_t at = start + kCacheLine; at < end; at += kCacheLine) holds_data_[line(at)] = true;
+    if (std::exchange(bursting_, true) && end + bytes > claimed_) claim(ring, end, bytes);
+  }
+
+  // Stores leave a CPU in order, so in a burst each record would wait for its own line to come back from the
+  // reader. Stores in a row fetch their lines together. A prefetch does not, on CPUs that ignore one for a
+  // line that they share.
+  RDMO_INLINE void claim(std::byte* ring, uint64_t from, size_t record) noexcept {
+    const uint64_t to = std::min(from + std::max(kLeastClaimedBytes, kClaimedRecords * record), limit_);
+    for (uint64_t at = std::max(from, claimed_); at < to; at += kCacheLine)
+      stamp_at(ring, at).store(0, std::memory_order_relaxed);
+    claimed_ = to;
   }
 
   bool make_room(size_t bytes) noexcept;
@@ -73,8 +79,9 @@ class RingWriter : Immovable {
   void commit_bulk(size_t length) noexcept;
 
   uint64_t position_ = 0;
-  uint64_t limit_ =
-      0;  // Records may end here: it is neither past the wrap nor past what the reader has freed.
+  // Records may end here: it is neither past the wrap nor past what the reader has freed.
+  uint64_t limit_ = 0;
+  uint64_t claimed_ = 0;
   std::byte* ring_;
   bool bursting_ = false;
   std::array<bool, kRingBytes / kCacheLine> holds_data_{};
