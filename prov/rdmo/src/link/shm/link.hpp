@@ -38,7 +38,7 @@ class ShmLink final : public Link {
   void retire(ShmChannel& channel) noexcept;
 
  private:
-  static constexpr unsigned kFramesPerTurn = 64;
+  static constexpr unsigned kFramesPerTurn = 32;
 
   // A socket whose memory has not come yet.
   struct Caller final : Poller::Handler {
