@@ -79,6 +79,7 @@ TEST(ShmRing, DeliversWhatWasCommittedAndNothingThatWasOnlyWritten) {
     RingEnds ends;
     std::deque<Bytes> model;
     for (uint64_t step = 0; step < 1500; ++step) {
+      if (dice.chance(30)) ends.writer.end_burst();
       const Bytes frame = noise(any_frame_size(dice), step);
       std::byte* room = ends.writer.reserve(frame.size());
       ASSERT_TRUE(room != nullptr || !model.empty()) << "a reader that has caught up leaves room";
@@ -94,6 +95,26 @@ TEST(ShmRing, DeliversWhatWasCommittedAndNothingThatWasOnlyWritten) {
       model.push_back(frame);
     }
   });
+}
+
+TEST(ShmRing, OnlyAnExchangeThatLastsUsesMoreThanTheShortestLap) {
+  RingEnds ends;
+  const auto reach_of = [&](size_t messages) {
+    size_t reach = 0;
+    for (size_t i = 0; i < messages; ++i) {
+      ends.writer.end_burst();
+      EXPECT_TRUE(ends.write(noise(4 * kKiB, i)));
+      const Bytes frame = ends.reader.take(ends.reader.peek());
+      EXPECT_TRUE(equal(frame, noise(4 * kKiB, i)));
+      reach = std::max<size_t>(reach, frame.data() + frame.size() - ends.layout->bulks[0].data());
+      (void)ends.reader.report();
+    }
+    return reach;
+  };
+  EXPECT_LE(reach_of(60), shm::kShortestLap);
+  EXPECT_GT(reach_of(2000), shm::kBulkBytes / 2);
+  ends.writer.shrink_bulk();
+  EXPECT_LE(reach_of(60), shm::kShortestLap);
 }
 
 TEST(ShmRing, OldDataThatImitatesAStampIsNoFrame) {
@@ -191,7 +212,7 @@ TEST(Wire, AddressesAndSharedMemoryKeepTheirLayout) {
   EXPECT_EQ(address.to_string(), "rdmo://" + hex_of(address));
   EXPECT_EQ(sizeof(shm::Side), 256U);
   EXPECT_EQ(offsetof(shm::Layout, rings), 4096U);
-  EXPECT_EQ(sizeof(shm::Layout), 2084 * kKiB);
+  EXPECT_EQ(sizeof(shm::Layout), 4132 * kKiB);
   EXPECT_EQ(shm::stamp_of(128, 5), 0x30005U);
 }
 
