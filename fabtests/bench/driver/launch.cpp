@@ -18,15 +18,6 @@
 namespace bench {
 namespace {
 
-void pin_to(int cpu) {
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  CPU_SET(cpu, &set);
-  if (sched_setaffinity(0, sizeof set, &set) != 0) {
-    throw std::system_error(errno, std::generic_category(), fmt::format("pinning to CPU {}", cpu));
-  }
-}
-
 std::string own_directory() {
   std::string path(PATH_MAX, '\0');
   if (readlink("/proc/self/exe", path.data(), path.size()) < 0) {
@@ -92,6 +83,15 @@ void allow_many_descriptors() {
 }
 
 }  // namespace
+
+void pin_to(int cpu) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  CPU_SET(cpu, &set);
+  if (sched_setaffinity(0, sizeof set, &set) != 0) {
+    throw std::system_error(errno, std::generic_category(), fmt::format("pinning to CPU {}", cpu));
+  }
+}
 
 uint64_t most_unexpected(const Plan& plan) {
   uint64_t most = 0;

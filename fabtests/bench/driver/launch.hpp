@@ -7,6 +7,8 @@
 
 namespace bench {
 
+void pin_to(int cpu);
+
 // The most that a test of the plan leaves in a queue.
 uint64_t most_unexpected(const Plan& plan);
 

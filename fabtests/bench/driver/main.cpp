@@ -2,6 +2,7 @@
 // rdmo-bench: see rdmo-bench(1).
 #include <fmt/core.h>
 
+#include "crossing.hpp"
 #include "launch.hpp"
 #include "plots.hpp"
 #include "remote.hpp"
@@ -58,7 +59,8 @@ class Session {
     const std::string name =
         fmt::format("{}:{} on {}", entry_of(trial.test).name, format_number(trial), contender.name);
     show_progress(fmt::format("run {} of {}: {}", runs_begun_, runs_planned_, name));
-    const Report report = client_ ? client_->launch(contender, trial) : launch_trial(plan_, contender, trial);
+    const Report report =
+        client_ ? client_->launch(contender, trial) : launch_at_crossing(plan_, contender, trial);
     if (report.status != Status::kOk && report.status != Status::kUnsupported) {
       complain(fmt::format("{}: {}", name, report.reason.str()));
       sound_ = false;

@@ -44,6 +44,8 @@ std::optional<Options> parse_options(int argc, char** argv) {
   app.option_defaults()->take_last();
   app.add_option("-n,--count", options.count, "Operations in a run, in place of --time")->type_name("N");
   app.add_option("--cpus", options.cpus, "Initiator's and target's CPU, or none")->type_name("A,B");
+  app.add_option("--crossing", options.crossing, "Count a run only if a cache line crosses in so many ns")
+      ->type_name("LOW..HIGH");
   app.add_option("--iface", options.interface, "Network interface (lo, or the one towards the other host)")
       ->type_name("NAME");
   app.add_option("--listen", options.listen, "Be the target for one client, on this address of ours")

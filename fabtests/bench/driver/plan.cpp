@@ -70,6 +70,16 @@ std::vector<uint64_t> parse_sizes(Test test, const std::string& text) {
   return sizes;
 }
 
+std::array<double, 2> parse_crossing(const std::string& text, const Plan& plan) {
+  const auto ends = split(text, "..");
+  const uint64_t least = parse_number("--crossing", ends.front(), 0, 1 << 20);
+  const uint64_t most = parse_number("--crossing", ends.back(), 0, 1 << 20);
+  if (ends.size() != 2 || least >= most) refuse("--crossing looks like 30..100, not '{}'", text);
+  if (plan.two_hosts || !plan.cpus || plan.cpus->front() == plan.cpus->back())
+    refuse("--crossing needs two CPUs of one host");
+  return {static_cast<double>(least), static_cast<double>(most)};
+}
+
 Level parse_level(const char* option, const std::string& text) {
   const auto* found = std::find(kLevelNames.begin(), kLevelNames.end(), text);
   if (found == kLevelNames.end()) refuse("{} must be inject, transmit or delivery, not '{}'", option, text);
@@ -221,6 +231,7 @@ Plan make_plan(const Options& options) {
                           within("--deadline", options.deadline_seconds, 0.1, 86400.0);
   plan.cpus = choose_cpus(options.cpus);
   plan.two_hosts = options.listen || options.connect;
+  if (!options.crossing.empty()) plan.crossing_ns = parse_crossing(options.crossing, plan);
   plan.interface = options.interface.empty() && !plan.two_hosts ? "lo" : options.interface;
   if (!plan.interface.empty() && if_nametoindex(plan.interface.c_str()) == 0) {
     refuse("there is no network interface '{}'", plan.interface);

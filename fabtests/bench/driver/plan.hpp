@@ -30,6 +30,7 @@ struct Plan {
   std::vector<Series> series;
   std::optional<std::array<int, 2>> cpus;  // by Role
   std::string interface;                   // between two hosts, empty for that of the control connection
+  std::optional<std::array<double, 2>> crossing_ns;  // least and most
   bool two_hosts = false;
   int runs = 0;
   double deadline_seconds = 0;  // of a whole run

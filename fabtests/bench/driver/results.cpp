@@ -142,6 +142,8 @@ std::string conditions_of(const Plan& plan, const Options& options) {
   std::string place = plan.two_hosts ? "two hosts" : "not pinned";
   if (plan.cpus && !plan.two_hosts)
     place = fmt::format("CPUs {} and {}", plan.cpus->front(), plan.cpus->back());
+  if (plan.crossing_ns)
+    place += fmt::format(" ({:.0f} to {:.0f} ns apart)", plan.crossing_ns->front(), plan.crossing_ns->back());
   return fmt::format(
       "Median of {} x {}, {}, {}, {} buffers.", plan.runs,
       options.count.empty() ? fmt::format("{} s", options.seconds) : options.count + " operations", place,
