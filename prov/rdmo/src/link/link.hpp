@@ -53,9 +53,10 @@ class Channel : Immovable {
   };
 
   struct Traits {
-    bool bodies = false;  // begin_body, write_body
-    bool copies = false;  // copy_from_peer
-    bool rdma = false;    // start, cancel, Link::pin
+    bool bodies = false;   // begin_body, write_body
+    bool copies = false;   // copy_from_peer
+    bool rdma = false;     // start, cancel, Link::pin
+    bool distant = false;  // It has bodies, and a round trip that costs as much as 64 KiB of one.
   };
 
   virtual ~Channel() = default;

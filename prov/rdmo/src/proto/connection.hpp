@@ -84,6 +84,7 @@ class Connection final : public Channel::Receiver, Immovable {
 
   // For a connection on the shm link.
   [[nodiscard]] shm::ShmChannel& local() const noexcept { return static_cast<shm::ShmChannel&>(channel()); }
+  [[nodiscard]] size_t sar_bytes() const noexcept { return traits.distant ? kDistantSarBytes : kSarBytes; }
   // As Channel's. The shm link is called by its own type, so that a small message's path has no call in it.
   RDMO_INLINE std::byte* reserve(size_t bytes) {
     return link_kind == LinkKind::kShm ? local().reserve(bytes) : channel().reserve(bytes);

@@ -106,7 +106,7 @@ void Inbox::on_large(Connection& connection, Bytes frame) {
     return port_.reject(connection, "a short message");
   const bool sar = envelope.header.type == FrameType::kSar;
   Sources sources;
-  const bool sound = sar ? envelope.length <= kSarBytes && frame.size() <= envelope.length
+  const bool sound = sar ? envelope.length <= connection.sar_bytes() && frame.size() <= envelope.length
                          : envelope.length <= kMaxTransferBytes && sources.parse(frame, envelope.length);
   const size_t data_bytes = sar ? envelope.length : 0;
   if (!sound || !Credits::spend(connection, kMessageOverheadBytes + data_bytes)) {

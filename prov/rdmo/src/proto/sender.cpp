@@ -12,7 +12,8 @@ bool wants_ack(const Post& post) { return (post.message_flags & (kAckArrival | k
 bool Sender::message(Connection& connection, Op& op, const Post& post) {
   const size_t bytes = post.data.bytes;
   // Short of credit for SAR, a rendezvous costs the receiver next to nothing.
-  if (bytes > kSarBytes || (bytes > kEagerBytes && kMessageOverheadBytes + bytes > connection.credit)) {
+  if (bytes > connection.sar_bytes() ||
+      (bytes > kEagerBytes && kMessageOverheadBytes + bytes > connection.credit)) {
     return rendezvous(connection, op, post);
   }
   if (bytes > kEagerBytes) return sar(connection, op, post);
@@ -30,7 +31,9 @@ bool Sender::message(Connection& connection, Op& op, const Post& post) {
 
 bool Sender::sar(Connection& connection, Op& op, const Post& post) {
   const size_t bytes = post.data.bytes;
-  const size_t first = std::min(bytes, kSegmentBytes);
+  // A body leaves from the caller's buffer, which saves copying a first segment.
+  const bool as_body = connection.traits.distant && post.data.list->iov_len > kSegmentBytes / 2;
+  const size_t first = as_body ? 0 : std::min(bytes, kSegmentBytes);
   std::byte* room = connection.reserve(kLargeHeaderBytes + first);
   if (room == nullptr) return false;
   write_header(room, FrameType::kSar, post, op.id);

@@ -28,7 +28,7 @@ int reported_error(int error, bool reached) noexcept {
 }  // namespace
 
 TcpChannel::TcpChannel(TcpLink& link, Fd socket, Origin origin)
-    : Channel(link, {.bodies = true}),
+    : Channel(link, {.bodies = true, .distant = true}),
       link_(link),
       socket_(std::move(socket)),
       reader_(link.blocks()),

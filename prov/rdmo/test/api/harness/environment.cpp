@@ -40,9 +40,9 @@ std::vector<size_t> boundary_sizes() {
   // A ring frame holds 1 KiB with its headers, whose size depends on the operation.
   for (size_t size = kKiB - 128; size < kKiB; size += scaled(8, 32))
     sizes.insert(sizes.end(), {size, size + 1});
-  for (const size_t edge : {kKiB, 8 * kKiB, 32 * kKiB, 64 * kKiB})
+  for (const size_t edge : {kKiB, 8 * kKiB, 16 * kKiB, 32 * kKiB, 64 * kKiB})
     sizes.insert(sizes.end(), {edge - 1, edge, edge + 1});
-  sizes.insert(sizes.end(), {256 * kKiB + 3, scaled(64 * kMiB, kMiB)});
+  sizes.insert(sizes.end(), {256 * kKiB, 256 * kKiB + 3, scaled(64 * kMiB, kMiB)});
   return sizes;
 }
 

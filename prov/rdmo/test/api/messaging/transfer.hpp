@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 inline constexpr size_t kTinyBytes = 24;
 inline constexpr size_t kEagerBytes = 4 * kKiB;
 inline constexpr size_t kSegmentedBytes = 40 * kKiB;
-inline constexpr size_t kRendezvousBytes = 100 * kKiB;
+inline constexpr size_t kRendezvousBytes = 260 * kKiB;
 // One size for each way that a message can travel.
 inline constexpr std::array kProtocolSizes{kTinyBytes, kEagerBytes, kSegmentedBytes, kRendezvousBytes};
 

@@ -58,14 +58,14 @@ TEST(Fence, DoesNotHoldOtherPeers) {
 TEST(Fence, WaitsForAMessageWhereAFlushDoesNot) {
   Rig rig;
   const Log log(rig.target, 64, kFramed);
-  Bytes message = pattern(kPulled, 1);
-  POST(fi_send(rig.self.ep, message.data(), kPulled, nullptr, rig.self.peer, &message));
+  Bytes message = pattern(260 * kKiB, 1);  // A rendezvous on every link.
+  POST(fi_send(rig.self.ep, message.data(), message.size(), nullptr, rig.self.peer, &message));
   EXPECT_EQ(rig.self.flush(), 0);
   rig.self.start(Verb::kAppend, {message.data(), 8}, {{log.remote(), 8}}, {.flags = FI_FENCE});
   EXPECT_TRUE(rig.self.quiet());
   EXPECT_EQ(log.tail(), 0U);
-  Bytes received(kPulled);
-  POST(fi_recv(rig.target.ep, received.data(), kPulled, nullptr, FI_ADDR_UNSPEC, nullptr));
+  Bytes received(message.size());
+  POST(fi_recv(rig.target.ep, received.data(), received.size(), nullptr, FI_ADDR_UNSPEC, nullptr));
   EXPECT_EQ(rig.self.tx_ok().op_context, &message);
   rig.self.tx_ok();
   EXPECT_TRUE(log.take(8, 1));
