@@ -372,6 +372,27 @@ TEST_F(Nic, ACoherentOneComparesAndSwaps) {
   EXPECT_EQ(a.stat(Stat::kDirect), 2U);
 }
 
+class Distant : public Connected {
+ protected:
+  Distant() : Connected({.traits = {.bodies = true, .distant = true}}) {}
+};
+
+TEST_F(Distant, ALongerMessageGoesWithoutARendezvous) {
+  Blob room(kDistantSarBytes + 1);
+  const auto takes = [&](size_t bytes, FrameType type) {
+    const size_t before = sent(type);
+    const Ticket& received = b.receive(room);
+    EXPECT_TRUE(run(Call::message(noise(bytes, bytes), 0)).succeeded() && received.succeeded());
+    EXPECT_TRUE(equal(Bytes(room).first(bytes), noise(bytes, bytes)));
+    return sent(type) == before + 1;
+  };
+  // The credit grows with its use.
+  EXPECT_TRUE(takes(kSarBytes + 1, FrameType::kSar));
+  EXPECT_TRUE(takes(2 * kSarBytes, FrameType::kSar));
+  EXPECT_TRUE(takes(kDistantSarBytes, FrameType::kSar));
+  EXPECT_TRUE(takes(kDistantSarBytes + 1, FrameType::kRendezvous));
+}
+
 class Bodies : public Connected {
  protected:
   Bodies() : Connected({.traits = {.bodies = true}, .queue_bytes = 1000}) {}

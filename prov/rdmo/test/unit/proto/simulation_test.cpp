@@ -64,7 +64,8 @@ struct Route {
 
 FakeOptions random_link(Dice& dice) {
   FakeOptions link;
-  link.traits = dice.one_of<Channel::Traits>({{}, {.bodies = true}, {.copies = true}, {.rdma = true}});
+  link.traits = dice.one_of<Channel::Traits>(
+      {{}, {.bodies = true}, {.bodies = true, .distant = true}, {.copies = true}, {.rdma = true}});
   link.coherent_atomics = dice.chance(70);
   link.queue_bytes = dice.one_of<size_t>({2000, 40 * kKiB, kMiB});
   link.delay_percent = dice.one_of({0U, 20U, 60U});
@@ -181,7 +182,8 @@ class Simulation {
     switch (op.deed) {
       case Deed::kSend: {
         const auto acks = dice_.one_of<uint8_t>({0, 0, kAckArrival, kAckMatch});
-        op.needs_match = acks == kAckMatch || op.bytes > kSarBytes;
+        op.needs_match =
+            acks == kAckMatch || op.bytes > (link_.traits.distant ? kDistantSarBytes : kSarBytes);
         return Call::message(op.data = blob_of(data_of(op)), op.serial, kTagged | acks);
       }
       case Deed::kWrite:
