@@ -15,7 +15,7 @@ check_LIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 CLEANFILES =
-EXTRA_DIST = .ci .clang-format .clang-tidy LICENSE README.md autogen.sh debian docs scripts
+EXTRA_DIST = .ci .clang-format .clang-tidy CHANGELOG.md LICENSE README.md autogen.sh debian docs scripts
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = rdmo.pc

@@ -148,7 +148,7 @@ bool FarExecutor::gather_headers(const Access& access) {
                              [](const HeaderCache::Entry* entry) { return HeaderCache::ready(*entry); });
 }
 
-std::optional<Verdict> FarExecutor::plan(const Access& access, Stopped& stopped, uint64_t& asked) {
+std::optional<Verdict> FarExecutor::plan(const Access& access, StoppedLogs& stopped, uint64_t& asked) {
   if (asked == 0) asked = headers_.next_read_number();
   if (!access.fault && !has_room(access)) return std::nullopt;
   std::optional<Verdict> verdict;

@@ -28,7 +28,7 @@ class FarExecutor : Immovable {
   ~FarExecutor() = default;
 
   // As Offload's.
-  std::optional<Verdict> plan(const Access& access, Stopped& stopped, uint64_t& asked);
+  std::optional<Verdict> plan(const Access& access, StoppedLogs& stopped, uint64_t& asked);
   void submit(Client& client, Connection& connection, const Access& access, Bytes data);
 
   // Moves the batches on, and counts what happened.

@@ -27,7 +27,7 @@ bool Proxy::watches(const Region& region) const noexcept {
   return counts_writes_ || is_far(region.base) || lent(&region).counter_id != 0;
 }
 
-std::optional<Verdict> Proxy::plan(const Access& access, Stopped& stopped, uint64_t& asked) {
+std::optional<Verdict> Proxy::plan(const Access& access, StoppedLogs& stopped, uint64_t& asked) {
   return !access.fault && must_wait(access) ? std::nullopt : context_.executor.plan(access, stopped, asked);
 }
 

@@ -28,7 +28,7 @@ class Proxy final : Offload, FarExecutor::Client, Immovable {
 
  private:
   bool diverts(const Access& access) const noexcept override;
-  std::optional<Verdict> plan(const Access& access, Stopped& stopped, uint64_t& asked) override;
+  std::optional<Verdict> plan(const Access& access, StoppedLogs& stopped, uint64_t& asked) override;
   void submit(Connection& connection, const Access& access, Bytes data) override;
   void announce(const Address& initiator, const Access& access) override;
   bool watches(const Region& region) const noexcept override;

@@ -94,6 +94,7 @@ int Endpoint::bind_cq(Cq& cq, uint64_t flags) {
   if ((transmit && transmit_cq_) || (receive && receive_cq_)) return -FI_EINVAL;
   if (transmit) {
     transmit_cq_.start(cq);
+    inject_entry = Receipt::Entry::kOnFailure;
     asked_entry_ = Receipt::Entry::kAlways;
     unasked_entry_ = selective ? Receipt::Entry::kOnFailure : Receipt::Entry::kAlways;
   }

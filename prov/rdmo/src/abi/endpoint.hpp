@@ -38,8 +38,9 @@ class Endpoint : public fid_ep, public Shared {
   // The engine, for Express, unless messages have to keep their place among requests.
   Engine* express_transmit = nullptr;
   Engine* express_receive = nullptr;
-  bool can_receive = false;     // Enabled, and with somewhere to report receives to.
-  bool can_transmit = false;    // Likewise.
+  bool can_receive = false;   // Enabled, and with somewhere to report receives to.
+  bool can_transmit = false;  // Likewise.
+  Receipt::Entry inject_entry = Receipt::Entry::kNone;
   uint64_t transmit_flags = 0;  // For calls without a flags argument.
   uint64_t receive_flags = 0;
   const uint64_t caps;

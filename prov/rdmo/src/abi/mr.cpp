@@ -47,6 +47,7 @@ int mr_control(fid* handle, int command, void* /*argument*/) noexcept {
   auto& mr = object_of<Mr>(handle);
   if (command == FI_REFRESH) {
     const Locked locked(mr.domain->lock);
+    mr.region.backing = {};
     mr.domain->regions.changed(mr.region);
     return guarded([&] {
       if (!mr.domain->delegated.refresh(mr.region)) return -FI_EBUSY;
@@ -90,6 +91,7 @@ int register_region(fid* handle, const iovec* buffers, size_t count, uint64_t ac
     region.realm = auth_key_in(keyed, domain.auth_key).realm();
     region.key = (domain.mr_mode & FI_MR_PROV_KEY) != 0 ? unguessable_key(domain.regions) : key;
     if (region.key == FI_KEY_NOTAVAIL && region.rights != 0) return -FI_EKEYREJECTED;
+    if ((region.rights & kMayWrite) != 0) domain.regions.update_lock().cover({region.base, region.length});
     if (!domain.regions.add(region)) return -FI_ENOKEY;
     made->added = true;
     domain.delegated.add(region);

@@ -9,7 +9,7 @@ namespace rdmo {
 // The direction and class bits say nothing new, but programs pass them.
 inline constexpr uint64_t kTransmitFlags = kTransmitOpFlags | FI_MORE | FI_FENCE | FI_REMOTE_CQ_DATA |
                                            FI_SEND | FI_MSG | FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE;
-// Ours, for the fi_inject* calls: no entry at all, not even for a failure.
+// Ours, for the fi_inject* calls: no entry unless they fail.
 inline constexpr uint64_t kSilent = 1ULL << 62;
 inline constexpr uint64_t kInjectCall = FI_INJECT | kSilent;
 
@@ -40,7 +40,7 @@ inline const void* first_of(void** descriptors, size_t count) noexcept {
 
 RDMO_INLINE Receipt receipt_for(const Endpoint& endpoint, void* context, uint64_t flags, uint64_t entry_flags,
                                 Tally tally) noexcept {
-  return (flags & kSilent) != 0 ? Receipt{context, entry_flags, tally, Receipt::Entry::kNone}
+  return (flags & kSilent) != 0 ? Receipt{context, entry_flags, tally, endpoint.inject_entry}
                                 : endpoint.receipt(context, flags, entry_flags, tally);
 }
 

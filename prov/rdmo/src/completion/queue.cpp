@@ -7,6 +7,7 @@ void CompletionQueue::grow() {
   const size_t entries = ring_ ? 2 * (mask_ + 1) : kFirstEntries;
   Block larger = allocate_block(entries * sizeof(Completion));
   for (size_t i = 0; i < size(); ++i) reinterpret_cast<Completion*>(larger.get())[i] = at(head_ + i);
+  unreserved_ += ring_ ? entries / 2 : entries;
   ring_ = std::move(larger);
   mask_ = entries - 1;
   tail_ -= head_;

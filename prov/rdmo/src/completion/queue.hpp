@@ -34,9 +34,16 @@ class CompletionQueue : Immovable {
 
   // The next push does not throw.
   RDMO_INLINE void make_room() {
-    if (tail_ - head_ > mask_) [[unlikely]]
+    if (!has_room()) [[unlikely]]
       grow();
   }
+
+  // Keeps room for one entry, until release.
+  void reserve() {
+    make_room();
+    --unreserved_;
+  }
+  void release() noexcept { ++unreserved_; }
 
   // A new last entry, for the caller to fill. If this or push_failure throws, the queue is unchanged.
   RDMO_INLINE Completion& push() {
@@ -47,7 +54,7 @@ class CompletionQueue : Immovable {
     return completion;
   }
 
-  [[nodiscard]] bool has_room() const noexcept { return tail_ - head_ <= mask_; }
+  [[nodiscard]] bool has_room() const noexcept { return size() < unreserved_; }
   // As push and a successful entry, where has_room.
   RDMO_INLINE void push_in_room(const fi_cq_tagged_entry& entry, fi_addr_t source) noexcept {
     Completion& completion = at(tail_++);
@@ -87,6 +94,7 @@ class CompletionQueue : Immovable {
 
   Block ring_;
   size_t mask_ = 0;
+  size_t unreserved_ = 0;  // The ring's entries, less those that are reserved.
   size_t head_ = 0;
   size_t tail_ = 0;
   Waiter waiter_;

@@ -3,6 +3,8 @@
 
 #include <array>
 
+#include <rdma/fi_ext_rdmo.h>
+
 #include "base/iov.hpp"
 #include "exec/region.hpp"
 #include "wire/request.hpp"
@@ -50,7 +52,8 @@ class AccessChecker : Immovable {
       if (!window) access.total += bytes;
       // How much of a log is touched is for its header to say.
       const size_t touched = header.is_append() && !window ? 0 : bytes;
-      const Reason reason = locate(piece, touched, window ? uint8_t{kMayWrite} : rights, i);
+      Reason reason = locate(piece, touched, window ? uint8_t{kMayWrite} : rights, i);
+      if (reason == Reason::kNone && !window) reason = populate(header, touched, i);
       extents_[i].iov_len = bytes;
       if (reason != Reason::kNone && !access.fault) access.fault = {reason, i};
     }
@@ -68,6 +71,17 @@ class AccessChecker : Immovable {
     regions_[index] = region;
     extents_[index].iov_base = pointer_at(address_of(region->base) + offset);
     return Reason::kNone;
+  }
+
+  // For an append, the log's header or the pointer word. The executor sees to the records.
+  RDMO_INLINE Reason populate(const RequestHeader& header, size_t bytes, size_t index) noexcept {
+    Region& region = *regions_[index];
+    const auto* at = static_cast<const std::byte*>(extents_[index].iov_base);
+    if (header.is_append()) bytes = std::min(region.room_from(at), sizeof(fi_rdmo_log));
+    if (region.populate({at, bytes}, header.writes())) [[likely]]
+      return Reason::kNone;
+    regions_[index] = nullptr;
+    return Reason::kNoSpace;
   }
 
   RegionTable& table_;

@@ -1,16 +1,13 @@
 // Applies checked requests to the target's memory. A request is applied whole, or changes nothing.
 #pragma once
 
-#include <unordered_set>
 #include <vector>
 
 #include "exec/access.hpp"
 #include "exec/log.hpp"
+#include "exec/stopped_logs.hpp"
 
 namespace rdmo {
-
-// The strict logs in which one initiator's append has failed since it last flushed.
-using Stopped = std::unordered_set<const void*>;
 
 struct Verdict {
   Fault fault;
@@ -40,7 +37,7 @@ class Executor : Immovable {
   explicit Executor(Memory memory = {}) : memory_(memory) {}
 
   // Could the request be applied now? A fault that is final is followed by stop_strict_logs.
-  RDMO_INLINE Verdict plan(const Access& access, const Stopped& stopped) {
+  RDMO_INLINE Verdict plan(const Access& access, const StoppedLogs& stopped) {
     if (access.fault) return {access.fault};
     if (access.header.verb == Verb::kAppend) {
       return access.header.pieces == 1 ? plan_record(access, stopped) : plan_batch(access, stopped);
@@ -48,12 +45,15 @@ class Executor : Immovable {
     return {access.header.verb == Verb::kAppendPointer ? plan_pointer(access) : Fault{}};
   }
 
-  [[gnu::cold]] void stop_strict_logs(const Access& access, Stopped& stopped) {
+  [[gnu::cold]] void stop_strict_logs(const Access& access, StoppedLogs& stopped) noexcept {
     for (size_t i = 0; access.header.verb == Verb::kAppend && i < access.header.pieces; ++i) {
-      if (access.regions[i] == nullptr) continue;
       LogState log;
-      const Reason reason = log.open(memory_, start_of(access, i), room_of(access, i));
-      if (reason == Reason::kNone && log.has(FI_RDMO_LOG_STRICT)) stopped.insert(log.address());
+      if (access.regions[i] == nullptr ||
+          log.open(memory_, start_of(access, i), room_of(access, i)) != Reason::kNone) {
+        stopped.add_all();
+      } else if (log.has(FI_RDMO_LOG_STRICT)) {
+        stopped.add(log.address());
+      }
     }
   }
 
@@ -94,21 +94,30 @@ class Executor : Immovable {
     return access.regions[piece]->room_from(start_of(access, piece));
   }
 
-  RDMO_INLINE Reason open(LogState& log, const Access& access, size_t piece, const Stopped& stopped) {
+  RDMO_INLINE Reason open(LogState& log, const Access& access, size_t piece, const StoppedLogs& stopped) {
     const Reason reason = log.open(memory_, start_of(access, piece), room_of(access, piece));
     if (reason != Reason::kNone || !log.has(FI_RDMO_LOG_STRICT)) return reason;
     return access.header.has(kAfterLoss) || stopped.contains(log.address()) ? Reason::kAfterFailure
                                                                             : Reason::kNone;
   }
 
-  RDMO_INLINE Verdict plan_record(const Access& access, const Stopped& stopped) {
+  RDMO_INLINE static Reason populate(const LogState& log, Region& region) noexcept {
+    if (region.backing.is_memory({region.base, region.length})) [[likely]]
+      return Reason::kNone;
+    const auto [before_wrap, after_wrap] = log.planned();
+    return region.populate(before_wrap, true) && region.populate(after_wrap, true) ? Reason::kNone
+                                                                                   : Reason::kNoSpace;
+  }
+
+  RDMO_INLINE Verdict plan_record(const Access& access, const StoppedLogs& stopped) {
     Reason reason = open(log_, access, 0, stopped);
     if (reason == Reason::kNone) reason = log_.plan(access.total);
+    if (reason == Reason::kNone) reason = populate(log_, *access.regions[0]);
     if (reason == Reason::kLogFull && log_.has(FI_RDMO_LOG_WAIT)) return {{}, log_.address()};
     return {{reason, 0}};
   }
 
-  Verdict plan_batch(const Access& access, const Stopped& stopped) {
+  Verdict plan_batch(const Access& access, const StoppedLogs& stopped) {
     batch_logs_.clear();
     batch_logs_.reserve(access.header.pieces);  // So that they stay in place.
     batch_index_.clear();
@@ -135,6 +144,11 @@ class Executor : Immovable {
         return {{reason, i}};
       }
     }
+    // A log is populated at its first piece, which is where it joined batch_logs_.
+    auto log = batch_logs_.begin();
+    for (uint16_t i = 0; verdict.ok() && log != batch_logs_.end(); ++i) {
+      if (start_of(access, i) == log->address()) verdict.fault = {populate(*log++, *access.regions[i]), i};
+    }
     return verdict;
   }
 
@@ -155,7 +169,7 @@ class Executor : Immovable {
     if (address_of(start_of(access, 0)) % sizeof pointer_ != 0) return {Reason::kMisaligned};
     pointer_ = memory_.load_word(start_of(access, 0));
     const auto piece = static_cast<uint16_t>(access.header.pieces - 1);
-    const Region& region = *access.regions[piece];
+    Region& region = *access.regions[piece];
     const MutableBytes window =
         piece == 1 ? span_of(access.extents[1]) : MutableBytes(region.base, region.length);
     const uint64_t first = region.origin + (address_of(window.data()) - address_of(region.base));
@@ -164,7 +178,7 @@ class Executor : Immovable {
       return {piece == 1 ? Reason::kWindowFull : Reason::kOutsideWindow, piece};
     }
     pointed_at_ = pointer_at(address_of(window.data()) + (pointer_ - first));
-    return {};
+    return region.populate({pointed_at_, access.total}, true) ? Fault{} : Fault{Reason::kNoSpace, piece};
   }
 
   template <class Fill>

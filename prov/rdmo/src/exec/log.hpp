@@ -49,6 +49,12 @@ class LogState {
     return end_ - (has(FI_RDMO_LOG_RING) ? head_ : 0) <= capacity_ ? Reason::kNone : Reason::kLogFull;
   }
 
+  // The memory that the planned records take, up to the wrap and after it.
+  [[nodiscard]] std::array<Bytes, 2> planned() const noexcept {
+    const size_t first = std::min(end_ - tail_, capacity_ - offset(tail_));
+    return {{{data() + offset(tail_), first}, {data(), end_ - tail_ - first}}};
+  }
+
   // Writes the next planned record past the tail, where no consumer looks. `fill(at, bytes)` supplies its
   // data.
   template <TargetMemory Memory, class Fill>

@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "base/flat_map.hpp"
+#include "exec/update_lock.hpp"
+#include "os/backing.hpp"
 #include "wire/fault.hpp"
 
 namespace rdmo {
@@ -23,7 +25,12 @@ struct Region {
   uint64_t realm = 0;      // Unless 0, only endpoints with this AuthKey::realm serve it.
   Counter* counter = nullptr;
   size_t users = 0;  // Pieces of requests under way.
+  Backing backing{};
 
+  // Must succeed before that part is touched.
+  [[nodiscard]] RDMO_INLINE bool populate(Bytes part, bool writes) noexcept {
+    return backing.populate({base, length}, part, writes);
+  }
   [[nodiscard]] bool open_to(uint64_t its_realm) const noexcept { return realm == 0 || realm == its_realm; }
   // The bytes from `at`, which is inside, to the end.
   [[nodiscard]] size_t room_from(const void* at) const noexcept {
@@ -54,6 +61,8 @@ class RegionTable : Immovable {
   void bind(Region& region, Counter& counter) noexcept;
   [[nodiscard]] bool counted() const noexcept { return counted_ != 0; }
   [[nodiscard]] bool has_allocated() const noexcept { return allocated_ != 0; }
+  // Held from the plan of an append or an atomic until it has been applied.
+  UpdateLock& update_lock() noexcept { return update_lock_; }
   uint64_t next_request() noexcept { return ++requests_; }
 
   RDMO_INLINE Region* find(uint64_t key) noexcept {
@@ -71,6 +80,7 @@ class RegionTable : Immovable {
 
  private:
   Region* last_ = nullptr;
+  UpdateLock update_lock_;
   FlatMap<uint64_t, Region> by_key_;
   FlatMap<uint64_t, Region> by_serial_;
   uint64_t serials_ = 0;

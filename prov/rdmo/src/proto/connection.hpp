@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "exec/region.hpp"
+#include "exec/stopped_logs.hpp"
 #include "link/shm/channel.hpp"
 #include "proto/intake.hpp"
 #include "proto/key_check.hpp"
@@ -96,6 +97,7 @@ class Connection final : public Channel::Receiver, Immovable {
   State state = State::kStranger;
   const LinkKind link_kind;
   const Channel::Traits traits;
+  uint64_t serial = 0;  // Counted from 1 in its endpoint, once it is open.
   PeerRef peer;
   size_t credit = kReserveCredit;  // What our messages may still cost the peer.
   Outbox outbox;
@@ -130,7 +132,7 @@ class Connection final : public Channel::Receiver, Immovable {
   bool fed = false;  // Data has come since the intakes last looked.
   // Its appends that wait, by log, and its atomics under null.
   std::unordered_map<const void*, std::list<Update*>> lanes;
-  std::unordered_set<const void*> stopped_logs;
+  StoppedLogs stopped_logs;
   std::unordered_set<uint64_t> keys_told;
   std::unordered_set<uint64_t> keys_offered;
 

@@ -81,8 +81,12 @@ void Delegation::on_route(Connection& connection, const RouteFrame& route) {
 
 void Delegation::on_no_route(Peer& peer, Fault fault) {
   if (Peer* principal = peer.principal) return on_worker_gone(*principal, peer, fault);
-  // The next process on that service may have another worker.
-  if (peer.address.is_named() && peer.route == nullptr) settle(peer, Serving::kUnknown);
+  if (!peer.address.is_named() || peer.route != nullptr) return;
+  // The next process on that service may have another worker. What this one has must end before that begins.
+  if (peer.worker) {
+    for (Connection* connection : peer.worker->connections) port_.close(*connection, ECONNRESET);
+  }
+  settle(peer, Serving::kUnknown);
 }
 
 void Delegation::on_worker_gone(Peer& peer, Peer& worker, Fault fault) {

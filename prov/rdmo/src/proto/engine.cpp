@@ -143,6 +143,7 @@ void Engine::look_for(Peer& peer) {
 }
 
 void Engine::on_open(Connection& connection) {
+  connection.serial = ++opened_;
   delegation_.on_open(connection);
   credits_.open(connection);
 }

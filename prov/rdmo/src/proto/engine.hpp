@@ -82,6 +82,7 @@ class Engine final : public Progressor, ChannelSink, ConnectionEvents, RegionWat
 
   std::vector<Waiter*> sleepers_;  // Those that have armed us, and count on nothing having happened since.
   unsigned busy_rounds_ = 0;
+  uint64_t opened_ = 0;
 
   Port port_;
   Address self_;

@@ -44,7 +44,7 @@ class Express {
                                   Bytes data, const Receipt& receipt) noexcept {
     Port& port = engine.port_;
     Peer* peer = port.peers.known(to);
-    if (peer == nullptr || !peer->clear() || peer->appends_lost) [[unlikely]]
+    if (peer == nullptr || !peer->clear() || peer->appends.has_failed()) [[unlikely]]
       return false;
     Connection* route = peer->request_route();
     if (!is_local(route) || (peer->serving != Serving::kItself && port.ordering != Ordering::kBasic))
@@ -125,10 +125,12 @@ class Express {
     const auto kind = static_cast<uint32_t>(first);
     if (kind == first_word(Verb::kWrite, 0)) {
       // Allocated memory has to be offered.
-      if (data.size() > region->length - offset || region->allocated) [[unlikely]]
+      if (data.size() > region->length - offset || region->allocated ||
+          !region->backing.is_memory({region->base + offset, data.size()})) [[unlikely]]
         return false;
       copy_bytes(region->base + offset, data.data(), data.size());
     } else if ((kind | first_word(Verb::kWrite, kAsAtomic)) != first_word(Verb::kAppend, kAsAtomic) ||
+               !region->backing.is_memory({region->base + offset, region->length - offset}) ||
                !append(engine, connection, region->base + offset, region->length - offset, data)) {
       return false;
     }
@@ -166,7 +168,8 @@ class Express {
                                  Bytes data) noexcept {
     LocalMemory memory;
     LogState log;
-    if (engine.target_.updates().holds_any() || !connection.stopped_logs.empty() ||
+    const Updating updating(engine.port_.regions.update_lock());
+    if (engine.target_.updates().holds_any() || connection.stopped_logs.any() ||
         log.open(memory, at, room) != Reason::kNone || log.plan(data.size()) != Reason::kNone) [[unlikely]]
       return false;
     Executor<LocalMemory>::FromBytes fill(memory, data);

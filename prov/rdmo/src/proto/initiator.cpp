@@ -148,7 +148,7 @@ bool Initiator::start_message(Peer& peer, Op& op, const Post& post) {
 bool Initiator::start_flush(Peer& peer, Op& op, const Post& post) {
   if (peer.requests_in_flight != 0 || !sender_.request(*peer.request_route(), op, post)) return false;
   op.outcome = std::exchange(peer.unreported, {});
-  peer.appends_lost = false;
+  peer.appends.on_flush();
   return true;
 }
 
@@ -160,10 +160,10 @@ void Initiator::fail_waiting(Peer& peer, Fault fault, bool requests_only) {
       Op& op = *next++;
       if (requests_only && !op.post.is_request) continue;
       Fault reported = fault;
-      if (op.post.is_request && op.post.header.is_append()) peer.appends_lost = true;
+      if (op.post.is_request && op.post.header.is_append()) peer.appends.on_lost();
       if (op.post.is_request && op.post.header.verb == Verb::kFlush) {
         if (peer.unreported) reported = std::exchange(peer.unreported, {});
-        peer.appends_lost = false;
+        peer.appends.on_flush();
       }
       --peer.waiting;
       operations_.fail(op, reported);

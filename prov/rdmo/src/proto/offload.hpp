@@ -18,7 +18,7 @@ class Offload {
 
   // As Executor::plan, but empty while it cannot tell. A fault is final, and has stopped the request's strict
   // logs. `asked` is 0 at a request's first call, and ours to keep between them.
-  virtual std::optional<Verdict> plan(const Access& access, Stopped& stopped, uint64_t& asked) = 0;
+  virtual std::optional<Verdict> plan(const Access& access, StoppedLogs& stopped, uint64_t& asked) = 0;
   // Takes over what has just been planned, and answers the initiator once it is visible.
   virtual void submit(Connection& connection, const Access& access, Bytes data) = 0;
 

@@ -68,7 +68,14 @@ unsigned Operations::report_overdue() noexcept {
 
 void Operations::on_fail(Connection& connection, const FailFrame& frame) {
   if (frame.reason == Reason::kNone) return port_.reject(connection, "a failure without a reason");
-  if (Op* op = awaited(connection, frame.id)) fail(*op, {frame.reason, frame.piece});
+  Op* op = awaited(connection, frame.id);
+  if (op == nullptr) return;
+  if (op->post.is_request && op->post.header.is_append()) {
+    AppendStream& appends = op->peer->appends;
+    if (frame.stopped == Stopped::kSome) appends.on_stopped(connection.serial);
+    if (frame.stopped > Stopped::kSome) appends.on_lost();
+  }
+  fail(*op, {frame.reason, frame.piece});
 }
 
 void Operations::on_pull(Connection& connection, const PullFrame& frame) {
@@ -143,7 +150,7 @@ void Operations::on_lost(Connection& connection, Fault fault) {
   for (OpList* list : {&connection.ops, &connection.held}) {
     while (!list->empty()) {
       Op& op = list->front();
-      if (op.post.is_request && op.post.header.is_append()) op.peer->appends_lost = true;
+      if (op.post.is_request && op.post.header.is_append()) op.peer->appends.on_lost();
       fail(op, fault);
     }
   }

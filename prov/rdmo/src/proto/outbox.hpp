@@ -60,7 +60,9 @@ class Outbox : Immovable {
       done_.push_back(id);
     });
   }
-  void fail(OpId id, Fault fault) { send(FailFrame{.reason = fault.reason, .piece = fault.piece, .id = id}); }
+  void fail(OpId id, Fault fault, Stopped stopped = Stopped::kUnknown) {
+    send(FailFrame{.reason = fault.reason, .piece = fault.piece, .id = id, .stopped = stopped});
+  }
 
   // These go now or later, in order, and after every earlier `done`.
   template <Plain T>

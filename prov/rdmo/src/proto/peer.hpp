@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "proto/address_book.hpp"
+#include "proto/append_stream.hpp"
 #include "proto/op.hpp"
 
 namespace rdmo {
@@ -49,8 +50,8 @@ struct Peer : PeerCount, Immovable {
   OpList requests;
   ListHook waiting_hook;
 
-  Fault unreported;           // For the next flush.
-  bool appends_lost = false;  // With a connection, since the last flush.
+  Fault unreported;  // For the next flush.
+  AppendStream appends;
   bool inject_waits = false;  // For the dial, which has nobody else to tell of its failure.
   Fault inject_fault;
 

@@ -3,7 +3,7 @@
 namespace rdmo {
 
 RmaServer::Transfer::Transfer(RmaServer& owner, Connection& from, const Access& request)
-    : server(owner), access(from, request) {
+    : server(owner), access(owner.port_, from, request) {
   connection = &from;
   id = request.header.id;
   from.tasks.push_back(*this);
@@ -12,6 +12,7 @@ RmaServer::Transfer::Transfer(RmaServer& owner, Connection& from, const Access& 
 
 void RmaServer::Transfer::on_taken() {
   const std::unique_ptr<Transfer> self(this);
+  access.release_entry();
   announce(server.port_, *connection, access);
   connection->outbox.done(id);
 }

@@ -54,37 +54,39 @@ bool Sender::sar(Connection& connection, Op& op, const Post& post) {
   return true;
 }
 
-bool Sender::rendezvous(Connection& connection, Op& op, const Post& post) {
-  // Asking for the largest frame first saves pinning for nothing.
-  if (connection.credit < kMessageOverheadBytes ||
-      connection.reserve(kLargeHeaderBytes + Sources::kMax * sizeof(Source)) == nullptr) {
+// A frame of `head` bytes, which `write` fills, and then the sources of the operation's data.
+bool Sender::send_offer(Connection& connection, Op& op, const Post& post, size_t head, auto write) {
+  // The first reservation only saves pinning for a link that is full. It says nothing about another size.
+  if (connection.traits.rdma && connection.reserve(head) == nullptr) return false;
+  const Sources sources = offer(connection, op, post);
+  const size_t frame_bytes = head + sources.bytes().size();
+  std::byte* room = connection.reserve(frame_bytes);
+  if (room == nullptr) {
+    op.pins.clear();
     return false;
   }
-  const Sources sources = offer(connection, op, post);
-  const size_t frame_bytes = kLargeHeaderBytes + sources.bytes().size();
-  std::byte* room = connection.reserve(frame_bytes);
-  write_header(room, FrameType::kRendezvous, post, op.id);
-  store(room + sizeof(MessageHeader), uint64_t{post.data.bytes});
-  copy_bytes(room + kLargeHeaderBytes, sources.bytes().data(), sources.bytes().size());
+  write(room);
+  copy_bytes(room + head, sources.bytes().data(), sources.bytes().size());
   connection.commit(frame_bytes, post.urgency());
-  connection.credit -= kMessageOverheadBytes;
   port_.stats.add(connection.link_kind);
   port_.stats.add(Stat::kRendezvous);
   Operations::launch(op, connection, Op::State::kAwaited);
   return true;
 }
 
+bool Sender::rendezvous(Connection& connection, Op& op, const Post& post) {
+  if (connection.credit < kMessageOverheadBytes) return false;
+  const bool sent = send_offer(connection, op, post, kLargeHeaderBytes, [&](std::byte* room) {
+    write_header(room, FrameType::kRendezvous, post, op.id);
+    store(room + sizeof(MessageHeader), uint64_t{post.data.bytes});
+  });
+  if (sent) connection.credit -= kMessageOverheadBytes;
+  return sent;
+}
+
 bool Sender::offer_request(Connection& connection, Op& op, const Post& post) {
-  if (connection.reserve(head_bytes(post.header) + Sources::kMax * sizeof(Source)) == nullptr) return false;
-  const Sources sources = offer(connection, op, post);
-  const size_t frame_bytes = head_bytes(post.header) + sources.bytes().size();
-  copy_bytes(write_head(connection.reserve(frame_bytes), op, post, kPulled), sources.bytes().data(),
-             sources.bytes().size());
-  connection.commit(frame_bytes, post.urgency());
-  port_.stats.add(connection.link_kind);
-  port_.stats.add(Stat::kRendezvous);
-  Operations::launch(op, connection, Op::State::kAwaited);
-  return true;
+  return send_offer(connection, op, post, head_bytes(post.header),
+                    [&](std::byte* room) { write_head(room, connection, op, post, kPulled); });
 }
 
 // Empty if the peer cannot read the data itself, and so has to pull it.

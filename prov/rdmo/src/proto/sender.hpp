@@ -42,7 +42,7 @@ class Sender : Immovable {
     std::byte* room = connection.reserve(frame_bytes);
     if (room == nullptr) [[unlikely]]
       return false;
-    post.data.gather(write_head(room, op, post, 0));
+    post.data.gather(write_head(room, connection, op, post, 0));
     connection.commit(frame_bytes, post.urgency());
     Operations::launch(op, connection, Op::State::kAwaited);
     port_.stats.add(connection.link_kind);
@@ -59,10 +59,10 @@ class Sender : Immovable {
   }
 
   // All that comes before the data, to which it returns a pointer.
-  RDMO_INLINE static std::byte* write_head(std::byte* room, const Op& op, const Post& post,
-                                           uint8_t flags) noexcept {
+  RDMO_INLINE static std::byte* write_head(std::byte* room, const Connection& connection, const Op& op,
+                                           const Post& post, uint8_t flags) noexcept {
     const RequestHeader& header = post.header;
-    if (op.peer->appends_lost) flags |= kAfterLoss;
+    if (op.peer->appends.must_tell(connection.serial)) flags |= kAfterLoss;
     store(room, RequestHeader{FrameType::kRequest, header.verb, static_cast<uint8_t>(header.flags | flags),
                               header.op, op.id, header.datatype, 0, header.pieces, 0});
     room += sizeof header;
@@ -81,6 +81,7 @@ class Sender : Immovable {
   bool sar(Connection& connection, Op& op, const Post& post);
   bool rendezvous(Connection& connection, Op& op, const Post& post);
   bool offer_request(Connection& connection, Op& op, const Post& post);
+  bool send_offer(Connection& connection, Op& op, const Post& post, size_t head, auto write);
   Sources offer(Connection& connection, Op& op, const Post& post);
 
   Port& port_;

@@ -2,11 +2,13 @@
 
 namespace rdmo {
 
-HeldAccess::HeldAccess(Connection& connection, const Access& access)
+HeldAccess::HeldAccess(Port& port, Connection& connection, const Access& access)
     : Access(access),
       connection_(connection),
+      reserved_in_(access.header.has(kNotify) ? port.reporter.receive : nullptr),
       extent_list_(access.extents, access.extents + access.header.pieces),
       region_list_(access.regions, access.regions + access.header.pieces) {
+  if (reserved_in_ != nullptr) reserved_in_->reserve();
   extents = extent_list_.data();
   regions = region_list_.data();
   for (Region* region : region_list_) {
@@ -16,8 +18,13 @@ HeldAccess::HeldAccess(Connection& connection, const Access& access)
 }
 
 HeldAccess::~HeldAccess() {
+  release_entry();
   forget_all();
   --connection_.pending_requests;
+}
+
+void HeldAccess::release_entry() noexcept {
+  if (reserved_in_ != nullptr) std::exchange(reserved_in_, nullptr)->release();
 }
 
 void HeldAccess::forget_all() noexcept {

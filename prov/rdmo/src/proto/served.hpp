@@ -10,15 +10,18 @@ namespace rdmo {
 // closes.
 class HeldAccess : public Access, Immovable {
  public:
-  HeldAccess(Connection& connection, const Access& access);
+  HeldAccess(Port& port, Connection& connection, const Access& access);
   ~HeldAccess();
 
   // Lets go of the region, and fails the request for `reason`. False if the request does not use it.
   bool forget(const Region& region, Reason reason) noexcept;
   void forget_all() noexcept;
+  // Frees the place that its CQ data has had in the target's queue, for announce to fill at once.
+  void release_entry() noexcept;
 
  private:
   Connection& connection_;
+  CompletionQueue* reserved_in_;
   std::vector<iovec> extent_list_;
   std::vector<Region*> region_list_;
 };

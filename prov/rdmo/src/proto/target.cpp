@@ -13,6 +13,7 @@ void Target::serve_other(Connection& connection, const Access& access, Bytes dat
     return port_.reject(connection, "too many requests at once");
   const bool diverted = port_.offload != nullptr && port_.offload->diverts(access);
   if (port_.refusal != Reason::kNone) {
+    if (header.is_append()) connection.stopped_logs.add_all();
     connection.outbox.fail(header.id, {port_.refusal});
   } else if (header.verb == Verb::kFlush) {
     connection.stopped_logs.clear();

@@ -21,6 +21,7 @@ class Target : Immovable {
     if (!request.parse(frame) || !checker_.check(request, access)) [[unlikely]] {
       return port_.reject(connection, "a malformed request");
     }
+    if (access.header.has(kNotify) && port_.reporter.receive != nullptr) port_.reporter.receive->make_room();
     Mapped::consider(port_, connection, access);
     const bool ours =
         port_.refusal == Reason::kNone && (port_.offload == nullptr || !port_.offload->diverts(access));

@@ -15,10 +15,15 @@ bool any_lane(const Access& access, auto visit) {
   return false;
 }
 
+// The plan has stopped the request's strict logs.
+void refuse(Connection& connection, OpId id, Fault fault) {
+  connection.outbox.fail(id, fault, connection.stopped_logs.any() ? Stopped::kSome : Stopped::kNone);
+}
+
 }  // namespace
 
 Update::Update(UpdateServer& owner, Connection& from, const Access& request)
-    : server(owner), access(from, request) {
+    : server(owner), access(owner.port_, from, request) {
   connection = &from;
   id = request.header.id;
   from.tasks.push_back(*this);
@@ -53,7 +58,7 @@ void UpdateServer::serve_in_turn(Connection& connection, const Access& access, B
     const Verdict verdict = executor_.plan(access, connection.stopped_logs);
     if (verdict.fault) {
       executor_.stop_strict_logs(access, connection.stopped_logs);
-      return connection.outbox.fail(access.header.id, verdict.fault);
+      return refuse(connection, access.header.id, verdict.fault);
     }
     if (verdict.ok()) {
       executor_.apply(access, data, access.header.has(kFetch) ? result_.data() : nullptr);
@@ -67,7 +72,7 @@ void UpdateServer::divert(Connection& connection, const Access& access, Bytes da
   uint64_t asked = 0;
   if (!behind_others(connection, access) && !on_full_log(access)) {
     const std::optional<Verdict> verdict = port_.offload->plan(access, connection.stopped_logs, asked);
-    if (verdict && verdict->fault) return connection.outbox.fail(access.header.id, verdict->fault);
+    if (verdict && verdict->fault) return refuse(connection, access.header.id, verdict->fault);
     if (verdict && verdict->ok()) return port_.offload->submit(connection, access, data);
   }
   Update& update = enqueue(connection, access);
@@ -133,7 +138,7 @@ Instant UpdateServer::next_look() noexcept {
 }
 
 std::optional<Verdict> UpdateServer::plan(Update& update) {
-  Stopped& stopped = update.connection->stopped_logs;
+  StoppedLogs& stopped = update.connection->stopped_logs;
   update.diverted = update.diverted || (port_.offload != nullptr && port_.offload->diverts(update.access));
   if (update.diverted) return port_.offload->plan(update.access, stopped, update.asked);
   const Verdict verdict = executor_.plan(update.access, stopped);
@@ -143,9 +148,10 @@ std::optional<Verdict> UpdateServer::plan(Update& update) {
 
 // False if it has to wait.
 bool UpdateServer::attempt(Update& update) {
+  const Updating updating(port_.regions.update_lock());
   const std::optional<Verdict> verdict = plan(update);
   if (verdict && verdict->fault) {
-    update.connection->outbox.fail(update.id, verdict->fault);
+    refuse(*update.connection, update.id, verdict->fault);
     end(update);
     return true;
   }
@@ -179,6 +185,7 @@ bool UpdateServer::append_by_cma(Update& update) {
     update.sources = {};
     return false;
   }
+  update.access.release_entry();
   acknowledge(*update.connection, access, update.result.span());
   end(update);
   return true;
@@ -210,6 +217,7 @@ void UpdateServer::apply(Update& update) {
   const Access& access = update.access;
   const MutableBytes result = update.result.span();
   executor_.apply(access, update.data.span(), access.header.has(kFetch) ? result.data() : nullptr);
+  update.access.release_entry();
   if (result.size() <= kSegmentBytes) {
     acknowledge(*update.connection, access, result);
     return end(update);

@@ -19,6 +19,7 @@ class UpdateServer : Immovable {
 
   RDMO_INLINE void serve(Connection& connection, const Access& access, Bytes data) {
     const bool simple = all_.empty() && !access.header.has(kFetch);
+    const Updating updating(port_.regions.update_lock());
     if (simple && executor_.plan(access, connection.stopped_logs).ok()) [[likely]] {
       executor_.apply(access, data, nullptr);
       announce(port_, connection, access);

@@ -41,6 +41,8 @@ constexpr std::array kMeanings{
     Meaning{FI_EHOSTUNREACH, false,
             "the target's worker serves its requests, and the address does not name that"},
     Meaning{FI_EREMOTEIO, false, "the worker could not reach the target's memory"},
+    Meaning{FI_ENOSPC, true,
+            "the region's file has no room there: its file system is full, or it is too short"},
 };
 static_assert(kMeanings.size() == static_cast<size_t>(Reason::kCount));
 

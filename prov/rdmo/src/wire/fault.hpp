@@ -34,6 +34,7 @@ enum class Reason : uint8_t {
   kNoDescriptors,
   kServedByWorker,
   kTargetMemory,
+  kNoSpace,
   kCount,
 };
 

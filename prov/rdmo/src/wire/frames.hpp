@@ -134,11 +134,16 @@ struct DoneHeader {
   std::array<uint8_t, 3> unused{};
 };
 
+// Which of the initiator's strict logs the executor holds stopped, after an append has failed.
+enum class Stopped : uint8_t { kNone, kSome, kUnknown };
+
 struct FailFrame {
   FrameType type = FrameType::kFail;
   Reason reason = Reason::kNone;
   uint16_t piece = 0;
   OpId id = 0;
+  Stopped stopped = Stopped::kUnknown;
+  std::array<uint8_t, 3> unused{};
 };
 
 // kKeyQuery: may my NIC use this region? kKeyRevoke: it, or your mapping, may no more.

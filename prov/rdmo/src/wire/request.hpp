@@ -15,7 +15,7 @@ enum RequestFlags : uint8_t {
   kUniform = 4,     // All pieces have the first one's key and count, so the others are an address alone.
   kPulled = 8,      // Sources, or none, stand in place of the data.
   kAsAtomic = 16,   // It was posted by fi_atomic*, which the target's completion shows.
-  kAfterLoss = 32,  // Appends were lost with a connection since the initiator last flushed.
+  kAfterLoss = 32,  // Since the initiator's last flush, an append has failed on another connection.
 };
 
 // As fi_rma_iov and fi_rma_ioc.

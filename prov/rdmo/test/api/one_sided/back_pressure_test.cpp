@@ -190,6 +190,7 @@ TEST(StrictLog, TheFlushNamesTheCauseAndNotACancellation) {
   const Log log(rig.target, 128, kFramedRing | FI_RDMO_LOG_STRICT);
   for (const size_t len : {8, 200, 9, 10}) rig.self.inject_append(log.remote(), len, 0);
   EXPECT_EQ(rig.self.flush(), FI_EMSGSIZE);
+  EXPECT_EQ(rig.self.inject_errors, (std::vector{FI_EMSGSIZE, FI_ECANCELED, FI_ECANCELED}));
   EXPECT_TRUE(log.take(8, 0));
   EXPECT_TRUE(log.drained());
 }

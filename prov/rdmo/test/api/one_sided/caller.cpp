@@ -100,7 +100,9 @@ void Caller::inject_append(Remote log, size_t len, uint64_t seed, Where where) {
 
 int Caller::flush(Where where) {
   post([&] { return fi_rdmo_flush(node_.ep, peer, this); }, where);
-  const int error = finish(where);
+  inject_errors.clear();
+  int error = finish(where);
+  for (; error != 0 && last.op_context == nullptr; error = finish(where)) inject_errors.push_back(error);
   if (last.op_context != this) fail("another completion came where the flush's was due", where);
   return error;
 }

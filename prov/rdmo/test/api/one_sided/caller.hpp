@@ -60,6 +60,7 @@ class Caller {
   // By the header's functions. The record is pattern(len, seed).
   int append(Remote log, size_t len, uint64_t seed, Where where = Where::current());
   void inject_append(Remote log, size_t len, uint64_t seed, Where where = Where::current());
+  // Moves the error entries of earlier injects to `inject_errors`.
   int flush(Where where = Where::current());
 
   // Does no completion come in kQuietTime?
@@ -67,6 +68,7 @@ class Caller {
 
   const fi_addr_t peer;
   Completion last{};
+  std::vector<int> inject_errors;
 
  private:
   ssize_t call(Verb verb, Local local, const Pieces& pieces, const Extra& extra);

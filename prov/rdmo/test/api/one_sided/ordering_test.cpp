@@ -157,6 +157,7 @@ TEST(Flush, ReportsTheFirstFailureAmongInjectsOnce) {
   rig.self.inject_append(log.remote(), 8, 4);
   wait_until([&] { return fi_cntr_readerr(rig.self.tx_counter) == 2; });
   EXPECT_EQ(rig.self.flush(), FI_EMSGSIZE);
+  EXPECT_EQ(rig.self.inject_errors, (std::vector{FI_EMSGSIZE, FI_EACCES}));
   EXPECT_EQ(rig.self.flush(), 0);
   EXPECT_TRUE(log.take(8, 1));
   EXPECT_TRUE(log.take(8, 4));

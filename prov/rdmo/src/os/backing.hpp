@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// Touching a hole in a mapped file raises SIGBUS if its file system is full. This asks the kernel first.
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "base/bytes.hpp"
+
+namespace rdmo {
+
+// What lies behind one range of memory. Finding its files costs as much as a hundred requests for pages, so
+// all of it is taken for a file until it has been used that much.
+class Backing {
+ public:
+  // Is `part` known to lie in no mapped file?
+  [[nodiscard]] RDMO_INLINE bool is_memory(Bytes part) const noexcept {
+    const uint64_t start = address_of(part.data());
+    return start >= files_end_ || start + part.size() <= files_start_;
+  }
+
+  // Gives `part` of `whole` its pages. False if a file has no room for them, or ends before them.
+  [[nodiscard]] RDMO_INLINE bool populate(Bytes whole, Bytes part, bool writes) noexcept {
+    return is_memory(part) || populate_file(whole, part, writes);
+  }
+
+ private:
+  using RecentPages = std::array<uint64_t, 256>;
+
+  [[gnu::cold]] bool populate_file(Bytes whole, Bytes part, bool writes) noexcept;
+  void find_files(Bytes whole) noexcept;
+
+  // From the first mapped file to the end of the last.
+  uint64_t files_start_ = 0;
+  uint64_t files_end_ = UINT64_MAX;
+  bool searched_ = false;
+  size_t populated_pages_ = 0;
+  // Pages that were populated for writing, so that a run of appends asks once for each.
+  std::unique_ptr<RecentPages> recent_;
+};
+
+}  // namespace rdmo
