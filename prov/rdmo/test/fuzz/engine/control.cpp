@@ -195,7 +195,9 @@ enum class TargetAction : uint8_t { kProve, kFrame, kRelay, kToggleReading, kCou
 // A worker touches nothing before its proof, and afterwards only what it was lent.
 class TargetRig final : ControlEnd {
  public:
-  explicit TargetRig(Step scene) : ControlEnd(0, scene.flag() ? 2000 : kMiB) {
+  explicit TargetRig(Step scene) : TargetRig(scene.below(3)) {}
+  // A long queue, a short one, or the rings.
+  explicit TargetRig(size_t link) : ControlEnd(link == 2 ? kOnRings : 0, link == 1 ? 2000 : kMiB) {
     for (const Region& region : estate_.regions)
       session_.lent[region.key] = {{region.base, region.length}, (region.rights & kMayWrite) != 0, nullptr};
     session_.mailboxes[1];
@@ -247,7 +249,7 @@ Blob padded_frame(const Parts&... parts) {
 // It attaches, and lends the regions of `keys` for one endpoint.
 Script attached(const std::vector<uint8_t>& keys, bool pinned) {
   const Estate estate;
-  Script seed(true, choice(pinned ? 3 : 0), false, false);
+  Script seed(true, choice(pinned ? 3 : kOnRings), false, false);
   seed.then(WorkerAction::kProve)
       .then(WorkerAction::kCommand,
             padded_frame(control::OpenEndpoint{
@@ -308,7 +310,7 @@ void add_target_seeds(Seeds& seeds) {
   const Estate estate;
   for (const Region& region : estate.regions) {
     for (const uint32_t length : {8, 96}) {
-      Script& seed = seeds.emplace_back(false).then(TargetAction::kProve);
+      Script& seed = seeds.emplace_back(false, choice(length == 8 ? 0 : 2)).then(TargetAction::kProve);
       for (const size_t address : {region.length - length, region.length - length + 1}) {
         control::Relay relay{.type = Type::kLoad, .length = length, .region = region.key, .address = address};
         seed.then(TargetAction::kRelay, padded_frame(relay));

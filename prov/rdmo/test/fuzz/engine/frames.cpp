@@ -220,7 +220,7 @@ void add_sample_seeds(Seeds& seeds) {
       send_all(served, frames);
       Pending buffers;
       (void)sample(which, buffers);
-      if (traits % 2 == 0) continue;  // Answers differ only with bodies and RDMA.
+      if (traits == 0 || traits == 2) continue;  // Answers differ only with bodies, RDMA and rings.
       for (const std::vector<Blob>& answer : answers_to(0, buffers)) {
         Script& asking =
             send_all(seeds.emplace_back(scene), {credit}).then(FrameAction::kPost, choice(which));
@@ -241,6 +241,16 @@ void add_edge_seeds(Seeds& seeds) {
       for (const size_t address : {region.length - 8, region.length - 7})
         send_all(seed, {frame_of(header, Piece{address, 8, region.key}, filler(header.data_bytes(8)))});
     }
+  }
+}
+
+// The peer stops reading until the ring is full, and it then wraps.
+void add_full_ring_seeds(Seeds& seeds) {
+  for (const size_t which : {1, 13}) {
+    Script& seed = send_all(seeds.emplace_back(choice(kOnRings)), {frame_of(CreditFrame{.bytes = kMiB})});
+    seed.then(FrameAction::kToggleReading);
+    for (size_t i = 0; i < 80; ++i) seed.then(FrameAction::kPost, choice(i % 8 == 7 ? 7 : which));
+    seed.then(FrameAction::kToggleReading);
   }
 }
 
@@ -280,6 +290,7 @@ Seeds frames_seeds() {
   Seeds seeds;
   add_sample_seeds(seeds);
   add_edge_seeds(seeds);
+  add_full_ring_seeds(seeds);
   add_other_seeds(seeds);
   return seeds;
 }

@@ -30,8 +30,10 @@ Address address_for(size_t index, bool named) {
 
 // An engine, and the outlet that stands in for the other one on its network.
 struct Side {
-  Side(size_t index, bool named, std::optional<uint8_t> key)
-      : node(fake_opener({&network}), index), outlet(network, Node::address_of(1 - index)) {
+  Side(size_t index, bool named, bool rings, std::optional<uint8_t> key)
+      : network({.rings = rings}),
+        node(fake_opener({&network}), index),
+        outlet(network, Node::address_of(1 - index)) {
     node.address = address_for(index, named);
     if (key) node.auth_key = AuthKey::of(bytes_of(*key));
     other = named ? node.book.insert(address_for(1 - index, true)) : 1 - index;
@@ -49,9 +51,10 @@ class TapRig {
  public:
   explicit TapRig(Step scene) : keys_(scene.action<Keys>()) {
     const bool named = scene.flag();
+    const bool rings = scene.flag();
     for (const uint8_t i : {0, 1}) {
       const bool keyed = keys_ != Keys::kNone && (keys_ != Keys::kOnlyFirst || i == 0);
-      sides_.emplace_back(i, named,
+      sides_.emplace_back(i, named, rings,
                           keyed ? std::optional(choice(keys_ == Keys::kSame ? 0 : 1 + i)) : std::nullopt);
     }
   }
@@ -215,8 +218,8 @@ void run_handshake(Step scene, Steps steps) {
 Seeds handshake_seeds() {
   Seeds seeds;
   for (size_t keys = 0; keys < static_cast<size_t>(Keys::kCount); ++keys) {
-    for (const bool named : {false, true}) {
-      const Script scene(choice(keys), named);
+    for (const auto& [named, rings] : {std::pair{false, false}, {false, true}, {true, false}}) {
+      const Script scene(choice(keys), named, rings);
       // Both dial at once, and frames pass one at a time.
       Script& stepwise = seeds.emplace_back(scene).then(TapAction::kPost, false).then(TapAction::kPost, true);
       for (size_t i = 0; i < 12; ++i) stepwise.then(TapAction::kPass, choice(i % 4));

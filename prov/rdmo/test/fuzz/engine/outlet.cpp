@@ -53,10 +53,11 @@ void Outlet::on_accepted(std::unique_ptr<Channel> channel) {
 
 FakeOptions link_for(size_t traits, size_t queue_bytes) {
   constexpr std::array<Channel::Traits, kTraits> kAll{
-      {{}, {.bodies = true}, {.copies = true}, {.rdma = true}}};
+      {{}, {.bodies = true}, {.copies = true}, {.rdma = true}, {.copies = true}}};
   return {.traits = kAll[traits],
           .coherent_atomics = true,
           .queue_bytes = queue_bytes,
+          .rings = traits == kOnRings,
           .refuse_job_percent = 100,
           .refuse_copy_percent = 100};
 }

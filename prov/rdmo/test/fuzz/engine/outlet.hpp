@@ -64,7 +64,8 @@ class Outlet final : ChannelSink, Immovable {
 
 // The addresses and keys that a script makes up mean nothing, so the NIC and CMA refuse them all.
 FakeOptions link_for(size_t traits, size_t queue_bytes = kMiB);
-inline constexpr size_t kTraits = 4;
+inline constexpr size_t kTraits = 5;
+inline constexpr size_t kOnRings = 4;  // The traits of the shm link, and its rings.
 
 // With the usual time-out, but no lingering: the clock would never end that.
 void open_node(Node& node);

@@ -4,6 +4,7 @@
 
 #include "exec/region.hpp"
 #include "os/error.hpp"
+#include "shm_rings.hpp"
 
 namespace rdmo::test {
 namespace {
@@ -56,15 +57,17 @@ class FakeChannel final : public Channel {
     require(bytes != 0 && bytes <= kMaxFrameBytes, "a frame of a size that no link carries");
     room_ = {};
     if (body_left_ != 0 || space() < bytes) return nullptr;
+    ring_room_ = rings ? rings->writer.reserve(bytes) : nullptr;
+    if (rings && ring_room_ == nullptr) return nullptr;
     room_.assign(bytes, std::byte{0xa5});
-    return room_.data();
+    return rings ? ring_room_ : room_.data();
   }
 
   bool commit(size_t bytes, Urgency urgency) override {
     hold(bytes);
     const bool may_hold = urgency == Urgency::kHold || (urgency == Urgency::kBurst && in_burst_);
     in_burst_ = true;
-    if (!may_hold) release();
+    if (!may_hold || rings) release();
     stalled_ = network_.delays() && network_.delays();
     const bool left = held_.empty();
     owes_drained_ = owes_drained_ || !left;
@@ -129,6 +132,8 @@ class FakeChannel final : public Channel {
       stalled_ = false;
       ++work;
     }
+    if (rings) rings->writer.end_burst();
+    if (rings && network_.dice_.chance(2)) rings->sweep();
     for (; !inbox_.empty() && !network_.delays(); ++work) deliver();
     for (; has_jobs() && !network_.delays(); ++work) advance_a_job();
     if (owes_drained_ && held_.empty()) {
@@ -156,6 +161,7 @@ class FakeChannel final : public Channel {
 
   const NetAddress place;
   FakeChannel* other = nullptr;
+  std::optional<ShmRings> rings;
   bool accepted = true;  // It has an owner.
   int error = 0;
 
@@ -170,6 +176,7 @@ class FakeChannel final : public Channel {
 
   [[nodiscard]] size_t space() const {
     if (error != 0 || stalled_ || network_.options.full) return 0;
+    if (rings) return kMaxFrameBytes;
     const size_t used = held_bytes_ + other->inbox_bytes_;
     const size_t limit = network_.options.queue_bytes;
     return used == 0 ? std::max(limit, kMaxFrameBytes) : limit - std::min(limit, used);
@@ -177,6 +184,10 @@ class FakeChannel final : public Channel {
 
   void hold(size_t bytes) {
     require(bytes != 0 && bytes == room_.size(), "a commit that differs from its reservation");
+    if (rings) {
+      std::memcpy(room_.data(), ring_room_, bytes);
+      rings->writer.commit(bytes);
+    }
     ++network_.sent_[static_cast<size_t>(room_.front())];
     held_bytes_ += bytes;
     held_.push_back({std::exchange(room_, {})});
@@ -192,6 +203,7 @@ class FakeChannel final : public Channel {
     const Parcel parcel = std::move(inbox_.front());
     inbox_.pop_front();
     inbox_bytes_ -= parcel.bytes.size();
+    if (rings) return deliver_from_ring(parcel.bytes);
     if (parcel.body_left == 0) return receiver().on_frame(parcel.bytes);
     for (size_t done = 0; done < parcel.bytes.size();) {
       const MutableBytes to = receiver().body_space(parcel.body_left - done);
@@ -201,6 +213,15 @@ class FakeChannel final : public Channel {
       done += bytes;
       receiver().on_body(bytes);
     }
+  }
+
+  void deliver_from_ring(Bytes committed) {
+    const Bytes frame = rings->take();
+    require(
+        frame.size() == committed.size() && std::memcmp(frame.data(), committed.data(), frame.size()) == 0,
+        "the ring gave another frame than was committed");
+    receiver().on_frame(frame);
+    (void)rings->reader.report();
   }
 
   void advance_a_job() {
@@ -243,6 +264,7 @@ class FakeChannel final : public Channel {
 
   FakeNetwork& network_;
   std::vector<std::byte> room_;
+  std::byte* ring_room_ = nullptr;
   std::deque<Parcel> held_;
   std::deque<Parcel> inbox_;
   size_t held_bytes_ = 0;
@@ -282,6 +304,11 @@ class FakeLink final : public Link {
     far.accepted = false;
     far.other = near.get();
     near->other = &far;
+    if (network_.options.rings) {
+      const Fd memory = ShmRings::make_memory();
+      near->rings.emplace(memory, 0);
+      far.rings.emplace(memory, 1);
+    }
     return near;
   }
 
@@ -324,6 +351,7 @@ class FakeLink final : public Link {
 
 FakeNetwork::FakeNetwork(const FakeOptions& chosen, uint64_t seed) : options(chosen), dice_(seed) {
   require(options.kind != LinkKind::kShm, "only the real shm link may be of that kind");
+  require(!options.rings || !options.traits.bodies, "a ring carries no body");
 }
 
 std::unique_ptr<Link> FakeNetwork::open(const LinkContext& context, const Address& self) {

@@ -10,12 +10,15 @@
 
 namespace rdmo::test {
 
-// All but `kind` and `traits` may be changed at any time.
+// All but `kind`, `traits` and `rings` may be changed at any time.
 struct FakeOptions {
   LinkKind kind = LinkKind::kTcp;  // Never kShm, which the engine takes for the real one.
   Channel::Traits traits{};
   bool coherent_atomics = false;
   size_t queue_bytes = kMiB;  // Each way. An empty queue takes a frame of any size.
+  // Frames cross the shm link's rings, which decide what fits in place of `queue_bytes`. None is held, and
+  // there are no bodies.
+  bool rings = false;
 
   // That a frame, a part of a body, a job, an accept or an end waits for a later round; and that a channel
   // turns full for a while.

@@ -1,4 +1,5 @@
 // A few endpoints under seeded traffic and faults, held against what the operations promise.
+#include "link/shm/layout.hpp"
 #include "node.hpp"
 #include "seeds.hpp"
 
@@ -8,12 +9,22 @@ namespace {
 constexpr uint64_t kSlotsKey = 1;
 constexpr uint64_t kWordsKey = 2;
 constexpr uint64_t kLogKey = 3;  // And the next.
-constexpr size_t kSlotsBytes = 768 * kKiB;
+constexpr size_t kSlotsBytes = 2 * kMiB;
 constexpr size_t kWords = 4500;  // For each initiator. More than a frame holds.
 constexpr size_t kLongestRecord = 70 * kKiB;
 constexpr size_t kMaxNodes = 4;
 
+constexpr std::byte kClosedByte{0x5c};
+
 enum class Deed : uint8_t { kSend, kWrite, kRead, kAdd, kAppend, kFlush };
+
+// What the operations of a burst have in common.
+struct Shape {
+  Deed deed;
+  size_t bytes;
+  size_t pieces = 1;  // Of a write or a read.
+  bool even = false;  // They are of one length, which shortens the frame.
+};
 
 // An operation, and what the model needs to judge it. Its data is noise salted with its serial.
 struct Posted {
@@ -73,9 +84,16 @@ FakeOptions random_link(Dice& dice) {
   return link;
 }
 
+FakeOptions random_rings(Dice& dice) {
+  FakeOptions link{.traits = {.copies = dice.chance(70)}, .rings = true};
+  link.delay_percent = dice.one_of({0U, 20U, 60U});
+  link.refuse_copy_percent = dice.one_of({0U, 0U, 25U});
+  return link;
+}
+
 class Simulation {
  public:
-  explicit Simulation(Dice& dice) : dice_(dice), link_(random_link(dice)), world_(link_, dice.word()) {
+  Simulation(Dice& dice, const FakeOptions& link) : dice_(dice), link_(link), world_(link_, dice.word()) {
     for (size_t count = dice_.between(2, kMaxNodes); count != 0; --count) add_node();
   }
 
@@ -92,7 +110,8 @@ class Simulation {
         for (size_t rounds = dice_.between(1, 3); rounds != 0; --rounds) any_node().progress();
       }
       judge_ended();
-      if (dice_.chance(30)) post(node, any_node().index);
+      if (dice_.chance(30)) post(node, any_node().index, any_shape());
+      if (dice_.chance(1)) burst(node, any_node().index);
     }
     drain();
     if (testing::Test::HasFailure()) return;
@@ -125,22 +144,42 @@ class Simulation {
     return dice_.chance(50) ? dice_.between(boundary - 1, boundary + 1) : dice_.below(boundary * 3 / 2);
   }
 
-  // ---- Posting
+  // Half are such that the request's frame is about as long as a ring takes, where it changes its place.
+  size_t any_pieces(bool even) {
+    if (dice_.chance(50)) return dice_.between(2, dice_.one_of({size_t{8}, size_t{200}, kMaxPieces}));
+    return dice_.between(shm::kRingFrameBytes - 256, shm::kRingFrameBytes + 64) /
+           (even ? sizeof(uint64_t) : sizeof(Piece));
+  }
 
-  void post(Node& node, fi_addr_t to) {
+  Shape any_shape() {
     const Deed deed =
         dice_.one_of({Deed::kSend, Deed::kSend, Deed::kSend, Deed::kWrite, Deed::kWrite, Deed::kRead,
                       Deed::kAdd, Deed::kAdd, Deed::kAppend, Deed::kAppend, Deed::kFlush});
-    Posted& op = make(deed, node.index, to, any_size());
+    const bool even = dice_.chance(50);
+    return {deed, any_size(), dice_.chance(50) ? any_pieces(even) : 1, even};
+  }
+
+  // ---- Posting
+
+  // Nobody makes progress meanwhile, so the link fills.
+  void burst(Node& node, fi_addr_t to) {
+    const Shape shape = any_shape();
+    for (size_t count = dice_.between(10, 70); count != 0; --count) post(node, to, shape);
+  }
+
+  void post(Node& node, fi_addr_t to, const Shape& shape) {
+    const Deed deed = shape.deed;
+    Posted& op = make(deed, node.index, to, shape.bytes);
+    if (shape.even && shape.bytes >= shape.pieces) op.bytes -= op.bytes % shape.pieces;
     if (deed == Deed::kWrite || deed == Deed::kRead) take_slot(op);
     const bool read_back = deed == Deed::kWrite && dice_.chance(40);
-    if (!start(op, false) || !read_back) return;
+    if (!start(op, shape, false) || !read_back) return;
     // A read sees the write before it, by the endpoint's order or else by a fence.
     Posted& read = make(Deed::kRead, node.index, to, op.bytes);
     read.offset = op.offset;
     read.salt = op.salt;
     read.region_closed = op.region_closed;
-    start(read, node.ordering == Ordering::kBasic);
+    start(read, any_shape(), node.ordering == Ordering::kBasic);
   }
 
   Posted& make(Deed deed, fi_addr_t from, fi_addr_t to, size_t bytes) {
@@ -160,8 +199,9 @@ class Simulation {
   MutableBytes slot_of(const Posted& op) { return hosts_[op.to].slots->bytes().subspan(op.offset, op.bytes); }
   static Bytes data_of(const Posted& op) { return noise(op.bytes, op.salt); }
 
-  bool start(Posted& op, bool fence) {
+  bool start(Posted& op, const Shape& shape, bool fence) {
     Call call = call_for(op);
+    if (op.deed == Deed::kWrite || op.deed == Deed::kRead) cut_into_pieces(call, shape);
     split(call.data);
     split(call.result);
     call.post.fence = op.fence = fence || dice_.chance(7);
@@ -187,9 +227,9 @@ class Simulation {
         return Call::message(op.data = blob_of(data_of(op)), op.serial, kTagged | acks);
       }
       case Deed::kWrite:
-        return in_pieces(Call::write(op.data = blob_of(data_of(op)), op.offset, kSlotsKey));
+        return Call::write(op.data = blob_of(data_of(op)), op.offset, kSlotsKey);
       case Deed::kRead:
-        return in_pieces(Call::read(op.result = blob_of(noise(op.bytes, 0)), op.offset, kSlotsKey));
+        return Call::read(op.result = blob_of(noise(op.bytes, 0)), op.offset, kSlotsKey);
       case Deed::kAdd: {
         // Only the first word counts. The others are there to take the long way.
         const size_t bytes = 8 * dice_.one_of<size_t>({1, 1, 1, 1, 100, kWords});
@@ -225,13 +265,16 @@ class Simulation {
     }
   }
 
-  Call in_pieces(Call call) {
-    for (size_t more = dice_.one_of<size_t>({0, 0, 0, 1, 6}); more != 0; --more) {
+  void cut_into_pieces(Call& call, const Shape& shape) {
+    const uint64_t total = call.pieces.front().count;
+    const bool even = shape.even && shape.pieces > 1 && total % shape.pieces == 0;
+    if (even) call.post.header.flags |= kUniform;
+    for (size_t left = shape.pieces; left > 1; --left) {
       const Piece last = call.pieces.back();
-      const uint64_t first = call.pieces.back().count = dice_.below(last.count + 1);
+      const uint64_t first = even ? last.count / left : dice_.below(2 * last.count / left + 1);
+      call.pieces.back().count = first;
       call.pieces.push_back({last.address + first, last.count - first, last.key});
     }
-    return call;
   }
 
   // The caller has its buffer back: a late access reads rubbish, or trips a sanitiser.
@@ -315,7 +358,7 @@ class Simulation {
     mark_closed(node, {Deed::kWrite, Deed::kRead});
     node.regions.remove(slots->region);
     EXPECT_EQ(slots->region.users, 0U);
-    std::memcpy(slots->region.base, noise(kSlotsBytes, 0).data(), kSlotsBytes);
+    std::memset(slots->region.base, static_cast<int>(kClosedByte), kSlotsBytes);
     closed_.push_back(std::exchange(slots, nullptr));
   }
 
@@ -437,7 +480,10 @@ class Simulation {
       const auto sum = load<uint64_t>(hosts_[op.to].words->region.base + op.from * kWords * 8);
       EXPECT_TRUE(sum >= route_of(op).adds_done && sum <= route_of(op).adds);
     }
-    for (const Area* area : closed_) EXPECT_TRUE(equal(area->bytes(), noise(kSlotsBytes, 0)));
+    for (const Area* area : closed_) {
+      const Bytes bytes = area->bytes();
+      EXPECT_TRUE(bytes[0] == kClosedByte && equal(bytes.first(kSlotsBytes - 1), bytes.subspan(1)));
+    }
     for (const Node& node : world_.nodes) {
       EXPECT_EQ(node.engine->operations().room(), kMaxOperations);
       EXPECT_EQ(node.engine->inbox().receives().room(), kMaxReceives);
@@ -455,7 +501,11 @@ class Simulation {
 };
 
 TEST(Simulation, EveryOperationEndsOnceInOrderAndWithItsData) {
-  for_each_seed(100, [](Dice& dice) { Simulation(dice).run(); });
+  for_each_seed(100, [](Dice& dice) { Simulation(dice, random_link(dice)).run(); });
+}
+
+TEST(Simulation, HoldsOnTheShmRings) {
+  for_each_seed(100, [](Dice& dice) { Simulation(dice, random_rings(dice)).run(); });
 }
 
 }  // namespace
