@@ -147,6 +147,36 @@ TEST(Scatter, LocalAndRemotePiecesNeedNotLineUp) {
   }
 }
 
+// The requests fill the ring. Some piece counts put a frame just below the length that goes to the bulk area,
+// where it does not fit although a longer one would.
+TEST_IF(on_link("shm"), Scatter, LargeOnesOfEveryPieceCountWaitForATargetThatDoesNotPoll) {
+  constexpr size_t kScatters = 40;
+  constexpr size_t kSlotBytes = 34 * kKiB;
+  Rig rig;
+  const Region region(rig.target, kScatters * kSlotBytes);
+  ASSERT_EQ(rig.self.flush(), 0);
+  const Bytes noise = pattern(region.size() + kKiB, 1);
+  for (size_t count = 20; count <= 160; ++count) {
+    for (const bool even : {true, false}) {
+      SCOPED_TRACE(testing::Message() << count << (even ? " even" : " uneven") << " pieces");
+      const uint8_t* data = &noise[2 * count + (even ? 1 : 0)];
+      size_t total = 0;
+      rig.target.paused = true;
+      for (size_t slot = 0; slot < region.size(); slot += kSlotBytes) {
+        Pieces pieces;
+        for (total = 0; pieces.size() < count; total += pieces.back().len)
+          pieces.push_back(
+              {region.remote() + slot + total, 32 * kKiB / count + 1 + (even ? 0 : pieces.size() % 3)});
+        rig.self.start(Verb::kWrite, {data + slot, total}, pieces);
+      }
+      rig.target.paused = false;
+      for (size_t i = 0; i < kScatters; ++i) ASSERT_EQ(rig.self.finish(), 0);
+      for (size_t slot = 0; slot < region.size(); slot += kSlotBytes)
+        ASSERT_TRUE(same_bytes(region.data() + slot, data + slot, total));
+    }
+  }
+}
+
 TEST(Scatter, RefusesMorePiecesThanItAdvertises) {
   Rig rig;
   const size_t limit = rig.self.info->tx_attr->rma_iov_limit;
