@@ -76,13 +76,13 @@ void Attachment::connect(const WorkerPlace& place) {
   throw Error(error, std::generic_category().message(error));
 }
 
+// The links outlive the session. Their timers and listeners still make fd() readable until they are served.
 unsigned Attachment::progress(bool urgent) {
-  if (session_->channel() == nullptr) return 0;
   const bool woken = urgent || !sleepers_.empty();
   unsigned work = links_.look_around(coarse_now(), woken, false) + links_.progress();
   if (!agenda_.outboxes.empty()) work += Outbox::pump_all(agenda_);
   links_.flush();
-  if (!session_->alive()) {
+  if (!session_->alive() && session_->channel() != nullptr) {
     if (attached_)
       log_warn("the worker at %s has gone: one-sided requests are executed in this process",
                settings_.worker.c_str());
@@ -235,7 +235,6 @@ Attachment::Collected Attachment::collect(uint64_t endpoint, Mailbox& mail) {
 
 void Attachment::arm(Waiter& waiter) {
   const Lock lock(mutex_);
-  if (session_->channel() == nullptr) return;
   if (std::ranges::find(sleepers_, &waiter) == sleepers_.end()) sleepers_.push_back(&waiter);
   links_.arm(kNever);
 }

@@ -181,6 +181,27 @@ TEST_IF(once_only(), WorkerOnANetwork, RelaysThroughATargetThatHasTheSecretWhate
   EXPECT_EQ(counts.at("cma_bytes") + counts.at("rdma_bytes"), 0U);
 }
 
+TEST_IF(once_only(), WorkerOnANetwork, ItsDeathLetsASleepingTargetSleepOn) {
+  constexpr double kIdleShare = 0.05;
+  NetworkWorker worker;
+  Peer target([&](Channel& parent) {
+    // The link's timer, which is set while the worker lives, rings after an eighth of the time-out.
+    Node node(worker.daemon.attaching({.settings = {{"FI_RDMO_TIMEOUT", "2"}}, .wait = FI_WAIT_UNSPEC}));
+    parent.send(node.address());
+    check(fi_recv(node.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, nullptr));
+    fi_cq_tagged_entry entry{};
+    EXPECT_EQ(fi_cq_sread(node.rx_cq, &entry, 1, nullptr, 50'000), 1);
+    EXPECT_FALSE(has_worker(node));
+  });
+  Initiator self(target.receive<Address>(), {.settings = over_loopback()});
+  messaging::await_sleep(target.pid());
+  worker.daemon.kill();
+  progress_for(std::chrono::milliseconds(400));
+  EXPECT_LT(messaging::cpu_share(target.pid(), kIdleShare), kIdleShare);
+  POST(fi_send(self.ep, nullptr, 0, nullptr, self.peer, nullptr));
+  self.tx_ok();
+}
+
 TEST_IF(once_only(), WorkerOnANetwork, RefusesAWrongOrMissingSecret) {
   NetworkWorker worker;
   const MemoryFile wrong(std::string(kSecret) + "!");
