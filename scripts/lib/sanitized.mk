@@ -1,5 +1,5 @@
-# Builds librdmo-fi.so, rdmo-worker and rdmo-fuzz in the directory $(SANITIZER), which is asan or tsan. Read it after
-# the Makefile, in a build directory.
+# Builds the plugin, the UCX module, the worker and the test programs in the directory $(SANITIZER), which is asan or
+# tsan. Read it after the Makefile, in a build directory.
 
 # The fuzzers' objects serve the asan lane too, so that the core is compiled once, and shown to be clean under Clang.
 asan_cxx = clang++-16
@@ -16,11 +16,18 @@ sanitized_abi = $(call sanitized,$(nodist_prov_rdmo_librdmo_fi_la_SOURCES))
 sanitized_worker = $(call sanitized,$(nodist_prov_rdmo_worker_libworker_la_SOURCES))
 sanitized_main = $(call sanitized,$(prov_rdmo_worker_rdmo_worker_SOURCES))
 sanitized_fuzz = $(call sanitized,units/prov/rdmo/test/fuzz.cpp units/prov/rdmo/test/fuzz/engine.cpp)
-sanitized_objects = $(sanitized_core) $(sanitized_abi) $(sanitized_worker) $(sanitized_main) $(sanitized_fuzz)
+sanitized_ucx = $(call sanitized,$(nodist_prov_rdmo_librdmo_ucx_la_SOURCES))
+sanitized_unit = $(call sanitized,$(filter %.cpp,$(prov_rdmo_test_unit_unit_test_SOURCES) \
+  $(nodist_prov_rdmo_test_unit_unit_test_SOURCES)))
+sanitized_objects = $(sanitized_core) $(sanitized_abi) $(sanitized_worker) $(sanitized_main) $(sanitized_fuzz) \
+  $(sanitized_ucx) $(sanitized_unit)
 sanitized_link = $(AM_V_CXXLD)$($(SANITIZER)_cxx) -pthread $^ $(prov_rdmo_libcore_la_LIBADD) -o $@
 
 $(SANITIZER)/librdmo-fi.so: $(sanitized_core) $(sanitized_abi)
 	$(sanitized_link) $($(SANITIZER)_link) -shared -Wl,-z,nodelete
+
+$(SANITIZER)/librdmo-ucx.so: $(sanitized_ucx)
+	$(sanitized_link) $(UCX_LIBS) $($(SANITIZER)_link) -shared
 
 $(SANITIZER)/rdmo-worker: $(sanitized_core) $(sanitized_worker) $(sanitized_main)
 	$(sanitized_link) $($(SANITIZER)_link)
@@ -29,6 +36,13 @@ $(SANITIZER)/rdmo-worker: $(sanitized_core) $(sanitized_worker) $(sanitized_main
 $(SANITIZER)/api-test: $(prov_rdmo_test_api_api_test_OBJECTS)
 	@mkdir -p $(@D)
 	$(AM_V_CXXLD)$($(SANITIZER)_cxx) -pthread $^ $(prov_rdmo_test_api_api_test_LDADD) $($(SANITIZER)_link) -o $@
+
+asan/unit-test: $(sanitized_core) $(sanitized_worker) $(sanitized_unit)
+	$(sanitized_link) $(GTEST_LIBS) $(asan_link)
+
+# The tests are instrumented too, since they compile the product's inline functions. Optimising them takes too long.
+$(sanitized_unit): asan_compile += -fno-sanitize=fuzzer-no-link -O0 $(GTEST_CFLAGS)
+$(sanitized_ucx): asan_compile += $(UCX_CFLAGS)
 
 asan/rdmo-fuzz: $(sanitized_core) $(sanitized_abi) $(sanitized_worker) $(sanitized_fuzz)
 	$(sanitized_link) -fsanitize=address,undefined,fuzzer -Wl,--wrap=clock_gettime,--wrap=getrandom

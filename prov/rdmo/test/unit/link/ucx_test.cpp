@@ -36,8 +36,9 @@ class UcxTest : public testing::Test {
     const char* named = has_nics() ? secure_getenv(variable) : nullptr;
     const std::string iface = named != nullptr ? named : "lo";
     host.address.target = local_address(iface, AF_INET);
-    const auto built = std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../../.libs";
-    auto context = ucx::load_context(iface, host.address.target, {built});
+    // A sanitized build has the module beside this program.
+    const auto here = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+    auto context = ucx::load_context(iface, host.address.target, {here, here / "../../.libs"});
     auto port = std::make_shared<tcp::Port>(host.poller, host.address.target, host.settings.timeout);
     // No peer dies here, so the put and get that UCX emulates over TCP will do.
     host.link = std::make_unique<ucx::UcxLink>(host.context(), std::move(port), std::move(context), true);

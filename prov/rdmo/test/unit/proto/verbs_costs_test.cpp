@@ -43,6 +43,7 @@ class VerbsCosts : public testing::Test {
   }
 
   ~VerbsCosts() override {
+    fabric_.on_post = nullptr;  // The second node to close still posts, and `note` looks at both.
     for (Node* node : {&near_, &far_}) node->settings.timeout = {};
   }
 
