@@ -1,12 +1,18 @@
+// SPDX-License-Identifier: BSD-2-Clause
 #include "worker/batch.hpp"
 
-#include "exec/atomics.hpp"
 #include "wire/atomic_types.hpp"
 
 namespace rdmo::worker {
 
-void Batch::use(const LentRegion& region) {
-  if (std::exchange(last_region_, &region) != &region) regions_.insert(&region);
+void Batch::begin_request(const void* initiator) noexcept {
+  initiator_ = initiator;
+  request_start_ = steps_.size();
+}
+
+Step& Batch::add(Step::Kind kind, Place place, size_t bytes) {
+  bytes_ += bytes;
+  return steps_.emplace_back(Step{.kind = kind, .initiator = initiator_, .place = place, .bytes = bytes});
 }
 
 size_t Batch::keep(const std::byte* data, size_t bytes) {
@@ -14,141 +20,128 @@ size_t Batch::keep(const std::byte* data, size_t bytes) {
   return data_.size() - bytes;
 }
 
-void Batch::write(uint64_t at, Bytes data) {
+void Batch::store(Step::Kind kind, Place place, Bytes data) {
   if (data.empty()) return;
-  bytes_ += data.size();
   const size_t offset = keep(data.data(), data.size());
-  Step* last = steps_.empty() ? nullptr : &steps_.back();
-  if (last != nullptr && last->kind == Step::Kind::kWrite && last->at + last->bytes == at) {
+  Step* last = steps_.size() > request_start_ ? &steps_.back() : nullptr;
+  if (last != nullptr && kind == Step::Kind::kRecord && last->kind == kind &&
+      last->place.region == place.region && last->place.at + last->bytes == place.at) {
     last->bytes += data.size();
+    bytes_ += data.size();
   } else {
-    steps_.push_back({Step::Kind::kWrite, 0, 0, at, data.size(), offset, nullptr});
+    add(kind, place, data.size()).value_offset = offset;
   }
 }
 
-void Batch::read(uint64_t at, MutableBytes to) {
-  if (to.empty()) return;
-  bytes_ += to.size();
-  steps_.push_back({Step::Kind::kRead, 0, 0, at, to.size(), 0, to.data()});
+void Batch::publish(Place place, uint64_t value) {
+  add(Step::Kind::kPublish, place, sizeof value).word = value;
 }
 
-void Batch::atomic(unsigned datatype, unsigned op, uint64_t at, const std::byte* operand,
+void Batch::read(Place place, MutableBytes to) {
+  if (to.empty()) return;
+  const bool follows = steps_.size() > request_start_;
+  Step& step = add(Step::Kind::kRead, place, to.size());
+  step.result = to.data();
+  step.ordered = follows;
+}
+
+void Batch::atomic(unsigned datatype, unsigned op, Place place, const std::byte* operand,
                    const std::byte* compare, std::byte* old, size_t count) {
   const size_t bytes = count * datatype_size(datatype);
-  if (op == FI_ATOMIC_READ || bytes == 0) return read(at, {old, bytes});
-  bytes_ += bytes;
-  const size_t offset = keep(operand, bytes);
+  if (bytes == 0) return;
+  Step& step = add(op == FI_ATOMIC_READ ? Step::Kind::kAtomicRead : Step::Kind::kAtomic, place, bytes);
+  step.datatype = static_cast<uint8_t>(datatype);
+  step.op = static_cast<uint8_t>(op);
+  step.result = old;
+  step.ordered = old != nullptr;
+  if (op == FI_ATOMIC_READ) return;
+  step.value_offset = data_.size();
+  data_.resize(data_.size() + bytes);
+  keep(operand, bytes);
   if (compare != nullptr) keep(compare, bytes);
-  steps_.push_back({Step::Kind::kAtomic, static_cast<uint8_t>(datatype), static_cast<uint8_t>(op), at, bytes,
-                    offset, old});
 }
 
-std::vector<Batch::Range> Batch::merged(std::vector<Range> ranges) {
-  std::ranges::sort(ranges, {}, &Range::at);
-  size_t kept = 0;
-  for (const Range& range : ranges) {
-    Range* last = kept != 0 ? &ranges[kept - 1] : nullptr;
-    if (last != nullptr && range.at <= last->at + last->bytes) {
-      last->bytes = std::max<size_t>(last->bytes, range.at + range.bytes - last->at);
-    } else {
-      ranges[kept++] = range;
-    }
+size_t Batch::end_request() {
+  for (const Step& step : std::span(steps_).subspan(request_start_)) {
+    if (!step.writes()) continue;
+    const uint64_t last = (step.place.at + step.bytes - 1) / kPageBytes;
+    for (uint64_t page = step.place.at / kPageBytes; page <= last; ++page)
+      written_pages_.set(page % kPageBits);
   }
-  ranges.erase(ranges.begin() + static_cast<ptrdiff_t>(kept), ranges.end());
-  return ranges;
-}
-
-std::byte* Batch::image_of(uint64_t at) noexcept {
-  const Range& segment = *std::prev(std::ranges::upper_bound(segments_, at, {}, &Range::at));
-  return image_.span().data() + segment.image_offset + (at - segment.at);
-}
-
-// Merged ranges may span neighbouring regions, and each has its own key.
-void Batch::add_moves(uint64_t at, MutableBytes local) {
-  const auto holds = [&](const LentRegion* region) {
-    return at - address_of(region->base) < region->length &&
-           (!transfer_.writes || (region->rights & kMayWrite) != 0);
-  };
-  while (!local.empty()) {
-    // Every byte was checked against one of them.
-    if (!holds(last_region_)) last_region_ = *std::ranges::find_if(regions_, holds);
-    const size_t bytes = std::min(local.size(), last_region_->room_from(pointer_at(at)));
-    transfer_.moves.push_back({last_region_, at & ~kFarBit, local.first(bytes)});
-    at += bytes;
-    local = local.subspan(bytes);
+  if (may_find_file_full()) {
+    sealed_ = true;
+    steps_[request_start_].starts_round = true;
+    probe_request();
+    steps_[request_start_].starts_round = true;
   }
+  return steps_.size();
 }
 
-void Batch::start_reading() {
-  std::vector<Range> touched;
-  std::vector<Range> needed;
-  for (const Step& step : steps_) {
-    touched.push_back({step.at, step.bytes});
-    if (step.kind != Step::Kind::kWrite) needed.push_back(touched.back());
+// Nothing is planned until the request has ended, so its pages can count as populated from now on.
+bool Batch::may_find_file_full() {
+  bool found = false;
+  for (Step& step : std::span(steps_).subspan(request_start_)) {
+    step.in_hole = step.place.region->file.note_access(step.place.at & ~kFarBit, step.bytes, step.writes());
+    found = found || step.in_hole;
   }
-  segments_ = merged(std::move(touched));
-  size_t total = 0;
-  for (Range& segment : segments_) segment.image_offset = std::exchange(total, total + segment.bytes);
-  if (!image_.resize(total)) throw std::bad_alloc();
-  for (const Range& range : merged(std::move(needed))) add_moves(range.at, {image_of(range.at), range.bytes});
+  return found;
 }
 
-// An element that stays as it was is not written, so a failed compare cannot undo a store of the target's
-// own.
-void Batch::play_atomic(const Step& step, std::vector<Range>& changed) {
-  std::byte* image = image_of(step.at);
-  const size_t size = datatype_size(step.datatype);
-  const std::byte* operands = &data_[step.data_offset];
-  for (size_t at = 0; at < step.bytes; at += size) {
-    std::array<std::byte, 32> before{};
-    apply_atomic(step.datatype, step.op, image + at, operands + at,
-                 step.op >= FI_CSWAP ? operands + step.bytes + at : nullptr, before.data(), 1);
-    if (step.result != nullptr) std::memcpy(step.result + at, before.data(), size);
-    if (std::memcmp(before.data(), image + at, size) == 0) continue;
-    if (!changed.empty() && changed.back().at + changed.back().bytes == step.at + at) {
-      changed.back().bytes += size;
-    } else {
-      changed.push_back({step.at + at, size});
-    }
+// A write or an atomic changes nothing if it fails, so one byte of each of its pages is rewritten first.
+// Nobody looks at a record that is not published.
+void Batch::probe_request() {
+  std::vector<Step> probes;
+  for (const Step& step : std::span(steps_).subspan(request_start_)) {
+    if (!step.in_hole || (step.kind != Step::Kind::kWrite && step.kind != Step::Kind::kAtomic)) continue;
+    for (uint64_t at = step.place.at; at < step.place.at + step.bytes; at = round_up(at + 1, kPageBytes))
+      probes.push_back({.kind = Step::Kind::kProbe, .place = {step.place.region, at}, .bytes = 1});
   }
+  steps_.insert(steps_.begin() + static_cast<ptrdiff_t>(request_start_), probes.begin(), probes.end());
 }
 
-void Batch::start_writing() {
-  std::vector<Range> changed;
-  for (const Step& step : steps_) {
-    if (step.kind == Step::Kind::kAtomic) {
-      play_atomic(step, changed);
-    } else if (step.kind == Step::Kind::kRead) {
-      std::memcpy(step.result, image_of(step.at), step.bytes);
-    } else {
-      std::memcpy(image_of(step.at), &data_[step.data_offset], step.bytes);
-      changed.push_back({step.at, step.bytes});
-    }
+void Batch::drop_request() noexcept {
+  steps_.resize(request_start_);
+  sealed_ = dropped_ = true;
+}
+
+bool Batch::may_write(uint64_t at, size_t bytes) const noexcept {
+  return written_pages_[at / kPageBytes % kPageBits] ||
+         written_pages_[(at + bytes - 1) / kPageBytes % kPageBits];
+}
+
+void Batch::next_transfer() {
+  transfer_.reset(state_ == State::kReading);
+  if (transfer_.writes) {
+    state_ = State::kWriting;
+    return play_round(round_, data_, transfer_.moves);
   }
-  transfer_.writes = true;
-  for (const Range& range : merged(std::move(changed)))
-    add_moves(range.at, {image_of(range.at), range.bytes});
-}
-
-void Batch::start_publishing() {
-  for (auto& [at, value] : words_) add_moves(at, {reinterpret_cast<std::byte*>(&value), sizeof value});
+  applied_ += std::exchange(round_, {}).size();
+  for (; applied_ != steps_.size() && !is_far(pointer_at(steps_[applied_].place.at)); ++applied_)
+    play_mapped(steps_[applied_], data_);
+  if (applied_ == steps_.size()) {
+    state_ = State::kEnded;
+    if (dropped_) transfer_.fail(Reason::kNoMemory);
+  } else {
+    state_ = State::kReading;
+    round_ = plan_round(std::span(steps_).subspan(applied_), data_, transfer_.moves);
+  }
 }
 
 bool Batch::advance(FarMemory& memory) noexcept {
-  const State before = state_;
-  while (state_ < State::kCommitted && transfer_.done()) {
-    state_ = transfer_.failed ? State::kFailed : static_cast<State>(static_cast<int>(state_) + 1);
-    transfer_.moves.clear();
+  bool moved = false;
+  for (; !ended() && transfer_.done(); moved = true) {
+    if (transfer_.failed()) {
+      state_ = State::kEnded;
+      continue;
+    }
     try {
-      if (state_ == State::kReading) start_reading();
-      if (state_ == State::kWriting) start_writing();
-      if (state_ == State::kPublishing) start_publishing();
+      next_transfer();
       if (!transfer_.moves.empty()) memory.start(transfer_);
     } catch (const std::bad_alloc&) {
-      transfer_.failed = true;
+      transfer_.fail(Reason::kNoMemory);
     }
   }
-  return state_ != before;
+  return moved;
 }
 
 }  // namespace rdmo::worker

@@ -1,70 +1,68 @@
-// A run of requests' accesses to far memory, recorded so that few transfers carry them out.
+// SPDX-License-Identifier: BSD-2-Clause
+// The accesses of many requests to far memory, in the order in which the executor made them.
 //
-// It reads what its gathers and atomics need, plays all its steps in order on a local image, writes back what
-// they changed, and only then writes the tails.
+// They are carried out in rounds. A round is one transfer that reads and then one that writes, so it ends
+// before a read that must not pass one of its writes.
 #pragma once
 
-#include <unordered_map>
-#include <unordered_set>
+#include <bitset>
 
-#include "worker/far_memory.hpp"
+#include "worker/round.hpp"
 
 namespace rdmo::worker {
 
 class Batch : Immovable {
  public:
-  // Addresses are far pointers. Data is copied, and `to` and `old` stay in place until the batch has ended.
-  void use(const LentRegion& region);
-  void write(uint64_t at, Bytes data);
-  void read(uint64_t at, MutableBytes to);
-  void atomic(unsigned datatype, unsigned op, uint64_t at, const std::byte* operand, const std::byte* compare,
+  // The steps that follow are one request's. Its accesses keep their order with others of that `initiator`.
+  void begin_request(const void* initiator) noexcept;
+  // Data is copied, and `to` and `old` stay in place until the batch has ended.
+  void write(Place place, Bytes data) { store(Step::Kind::kWrite, place, data); }
+  void write_record(Place place, Bytes data) { store(Step::Kind::kRecord, place, data); }
+  void publish(Place place, uint64_t value);
+  void read(Place place, MutableBytes to);
+  void atomic(unsigned datatype, unsigned op, Place place, const std::byte* operand, const std::byte* compare,
               std::byte* old, size_t count);
-  void publish(uint64_t at, uint64_t value) { words_[at] = value; }
+  // Returns the mark that has_applied takes. The batch is sealed if the request may find a file full.
+  size_t end_request();
+  // The request could not be recorded whole. It fails, and the batch is sealed.
+  void drop_request() noexcept;
 
+  // Its last request may well fail, which fails no other. Nothing may be planned behind that.
+  [[nodiscard]] bool sealed() const noexcept { return sealed_; }
   [[nodiscard]] size_t bytes() const noexcept { return bytes_; }
-  void abort() noexcept { transfer_.failed = true; }
+  // True if it writes there, and now and then if it does not.
+  [[nodiscard]] bool may_write(uint64_t at, size_t bytes) const noexcept;
+  // Before it has begun.
+  void abort(Reason reason) noexcept { transfer_.fail(reason); }
 
-  enum class State : uint8_t { kRecording, kReading, kWriting, kPublishing, kCommitted, kFailed };
-  [[nodiscard]] State state() const noexcept { return state_; }
   // Goes as far as the transfers allow. False if that was nowhere.
   bool advance(FarMemory& memory) noexcept;
+  [[nodiscard]] bool ended() const noexcept { return state_ == State::kEnded; }
+  [[nodiscard]] bool has_applied(size_t mark) const noexcept { return mark <= applied_; }
+  [[nodiscard]] Reason failure() const noexcept { return transfer_.failure; }
 
  private:
-  struct Range {
-    uint64_t at;
-    size_t bytes;
-    size_t image_offset = 0;
-  };
+  enum class State : uint8_t { kRecording, kReading, kWriting, kEnded };
+  static constexpr size_t kPageBits = 16384;
 
-  struct Step {
-    enum class Kind : uint8_t { kWrite, kRead, kAtomic };
-    Kind kind;
-    uint8_t datatype;
-    uint8_t op;
-    uint64_t at;
-    size_t bytes;
-    size_t data_offset;
-    std::byte* result;
-  };
-
-  static std::vector<Range> merged(std::vector<Range> ranges);
+  Step& add(Step::Kind kind, Place place, size_t bytes);
+  void store(Step::Kind kind, Place place, Bytes data);
   size_t keep(const std::byte* data, size_t bytes);
-  void start_reading();
-  void start_writing();
-  void start_publishing();
-  void play_atomic(const Step& step, std::vector<Range>& changed);
-  [[nodiscard]] std::byte* image_of(uint64_t at) noexcept;
-  void add_moves(uint64_t at, MutableBytes local);
+  [[nodiscard]] bool may_find_file_full();
+  void probe_request();
+  void next_transfer();
 
   State state_ = State::kRecording;
+  bool sealed_ = false;
+  bool dropped_ = false;
   size_t bytes_ = 0;
   std::vector<Step> steps_;
   std::vector<std::byte> data_;
-  std::unordered_map<uint64_t, uint64_t> words_;
-  std::unordered_set<const LentRegion*> regions_;
-  const LentRegion* last_region_ = nullptr;
-  std::vector<Range> segments_;
-  Payload image_;
+  std::bitset<kPageBits> written_pages_;  // By page number, modulo its size.
+  const void* initiator_ = nullptr;
+  size_t request_start_ = 0;
+  size_t applied_ = 0;  // The steps before the round.
+  std::span<Step> round_;
   Transfer transfer_;
 };
 

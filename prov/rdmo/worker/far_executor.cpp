@@ -11,6 +11,14 @@ constexpr Instant kLongestPause = std::chrono::milliseconds(10);
 // What a request costs a batch beyond its data.
 constexpr size_t kTicketBytes = 512;
 
+constexpr uint8_t kAwaitedSweeps = 2;
+
+// Does the request have a piece in far memory, or else in mapped memory?
+bool has_piece(const Access& access, bool far) noexcept {
+  return std::any_of(access.regions, access.regions + access.header.pieces,
+                     [&](const Region* region) { return region != nullptr && is_far(region->base) == far; });
+}
+
 // The bytes of an append's piece that the executor will load, or 0 if it will refuse the piece unread.
 size_t header_bytes(const Access& access, size_t piece) {
   const Region* region = access.regions[piece];
@@ -36,7 +44,8 @@ class FarExecutor::Ticket final : Task, Stream {
         access_(access),
         regions_(access.regions, access.regions + access.header.pieces) {
     if (!result_.resize(access.result_bytes())) throw std::bad_alloc();
-    access_.extents = nullptr;
+    if (access.header.verb == Verb::kAppend) logs_.assign(access.extents, access.extents + regions_.size());
+    access_.extents = logs_.data();
     access_.regions = regions_.data();
     owner_.result_bytes_ += result_.span().size();
     connection.tasks.push_back(*this);
@@ -50,14 +59,20 @@ class FarExecutor::Ticket final : Task, Stream {
 
   MutableBytes result() noexcept { return result_.span(); }
 
-  void end(bool applied) {
+  // Of its steps in its batch.
+  size_t mark = SIZE_MAX;
+
+  void end(Reason failure) noexcept {
+    const bool applied = failure == Reason::kNone;
+    for (size_t i = 0; !applied && i < regions_.size(); ++i) lent(regions_[i]).file.forget();
     std::unique_ptr<Ticket> self(this);
     std::exchange(client_, nullptr)->on_ended(initiator_, access_, applied);
     if (connection_ == nullptr) return;
     const OpId id = access_.header.id;
     buffer_ = {result().data(), result().size()};
     if (!applied) {
-      connection_->outbox.fail(id, {Reason::kTargetMemory});
+      owner_.executor_.stop_strict_logs(access_, connection_->stopped_logs);
+      refuse(*connection_, id, {failure});
     } else if (buffer_.iov_len == 0) {
       connection_->outbox.done(id);
     } else if (buffer_.iov_len <= kSegmentBytes) {
@@ -93,6 +108,7 @@ class FarExecutor::Ticket final : Task, Stream {
   const Address initiator_;
   Access access_;
   std::vector<Region*> regions_;
+  std::vector<iovec> logs_;
   Payload result_;
   iovec buffer_{};
 };
@@ -102,27 +118,40 @@ uint64_t FarExecutor::Recorder::load_word(std::byte* at) const noexcept {
 }
 
 void FarExecutor::Recorder::publish_word(std::byte* at, uint64_t value) const {
-  if (!is_far(at)) return LocalMemory::publish_word(at, value);
-  owner->open_->batch.publish(address_of(at), value);
-  owner->headers_.store(address_of(at), value, owner->open_->number);
+  if (owner->recording_ == nullptr) return LocalMemory::publish_word(at, value);
+  owner->open_->batch.publish(owner->place_of(at, sizeof value), value);
+  if (is_far(at)) owner->headers_.store(address_of(at), value, owner->open_->number);
 }
 
 void FarExecutor::Recorder::write(std::byte* at, Bytes bytes) const {
-  is_far(at) ? owner->open_->batch.write(address_of(at), bytes) : LocalMemory::write(at, bytes);
+  if (owner->recording_ == nullptr) return LocalMemory::write(at, bytes);
+  if (bytes.empty()) return;
+  const Place place = owner->place_of(at, bytes.size());
+  Batch& batch = owner->open_->batch;
+  owner->recording_->header.is_append() ? batch.write_record(place, bytes) : batch.write(place, bytes);
+  owner->headers_.spoil(place.at, bytes.size(), owner->open_->number);
 }
 
 void FarExecutor::Recorder::atomic(unsigned datatype, unsigned op, std::byte* at, const std::byte* operand,
                                    const std::byte* compare, std::byte* old, size_t count) const {
-  if (!is_far(at)) return LocalMemory::atomic(datatype, op, at, operand, compare, old, count);
-  owner->open_->batch.atomic(datatype, op, address_of(at), operand, compare, old, count);
+  if (owner->recording_ == nullptr)
+    return LocalMemory::atomic(datatype, op, at, operand, compare, old, count);
+  const size_t bytes = count * datatype_size(datatype);
+  owner->open_->batch.atomic(datatype, op, owner->place_of(at, bytes), operand, compare, old, count);
+  if (op != FI_ATOMIC_READ) owner->headers_.spoil(address_of(at), bytes, owner->open_->number);
+}
+
+// Every access was checked against one of the request's regions, and most follow the order of its pieces.
+Place FarExecutor::place_of(const std::byte* at, size_t bytes) noexcept {
+  for (;; piece_ = (piece_ + 1) % recording_->header.pieces) {
+    const Region* region = recording_->regions[piece_];
+    if (within(address_of(at) - address_of(region->base), bytes, region->length))
+      return {&lent(region), address_of(at)};
+  }
 }
 
 FarExecutor::FarExecutor(FarMemory& memory, size_t limit_bytes, Counts& counts)
-    : memory_(memory),
-      limit_bytes_(limit_bytes),
-      counts_(counts),
-      headers_(memory, counts),
-      open_(std::make_unique<Run>()) {
+    : memory_(memory), limit_bytes_(limit_bytes), counts_(counts), headers_(memory, counts) {
   open_->number = 1;
 }
 
@@ -135,32 +164,64 @@ bool FarExecutor::has_room(const Access& access) const noexcept {
          result_bytes_ + access.result_bytes() <= limit_bytes_;
 }
 
-// False while a header is being read. Only this request's logs are paused by that.
+bool FarExecutor::holds_back(const Connection& connection) const noexcept {
+  if (connection.pending_requests == 0) return !passed(mixed_batch_);
+  return !passed(mixed_batch_) || open_->initiators.contains(&connection) ||
+         (in_flight_ != nullptr && in_flight_->initiators.contains(&connection));
+}
+
+bool FarExecutor::may_take(const Connection& connection, const Access& access) noexcept {
+  if (!has_room(access)) return false;
+  if (!has_piece(access, true)) return !holds_back(connection);
+  if (open_->batch.sealed() || (in_flight_ != nullptr && in_flight_->batch.sealed())) return false;
+  if (!passed(mixed_batch_) && has_piece(access, false)) return false;
+  return access.header.is_append() || !access.header.writes() ||
+         std::none_of(access.extents, access.extents + access.header.pieces, [&](const iovec& extent) {
+           return headers_.is_awaited(address_of(extent.iov_base), extent.iov_len);
+         });
+}
+
+uint64_t FarExecutor::last_write_to(uint64_t at, size_t bytes) const noexcept {
+  if (open_->batch.may_write(at, bytes)) return open_->number;
+  return in_flight_ != nullptr && in_flight_->batch.may_write(at, bytes) ? in_flight_->number : 0;
+}
+
+// False while a header is being read.
 bool FarExecutor::gather_headers(const Access& access) {
   planned_.clear();
   for (size_t i = 0; access.header.is_append() && i < access.header.records(); ++i) {
     if (const size_t bytes = header_bytes(access, i)) {
-      planned_.push_back(
-          &headers_.get(lent(access.regions[i]), address_of(access.extents[i].iov_base), bytes));
+      const uint64_t at = address_of(access.extents[i].iov_base);
+      planned_.push_back(&headers_.get(lent(access.regions[i]), at, bytes, last_write_to(at, bytes)));
     }
   }
   return std::ranges::all_of(planned_,
                              [](const HeaderCache::Entry* entry) { return HeaderCache::ready(*entry); });
 }
 
-std::optional<Verdict> FarExecutor::plan(const Access& access, StoppedLogs& stopped, uint64_t& asked) {
+void FarExecutor::prefetch(const Access& access) {
+  (void)gather_headers(access);
+  for (HeaderCache::Entry* entry : planned_) entry->wanted = true;
+}
+
+std::optional<Verdict> FarExecutor::plan(Connection& connection, const Access& access, uint64_t& asked) {
   if (asked == 0) asked = headers_.next_read_number();
-  if (!access.fault && !has_room(access)) return std::nullopt;
+  if (!access.fault && !may_take(connection, access)) return std::nullopt;
+  StoppedLogs& stopped = connection.stopped_logs;
   std::optional<Verdict> verdict;
   if (gather_headers(access)) {
-    const bool unreadable =
-        std::ranges::any_of(planned_, [](const HeaderCache::Entry* entry) { return entry->read.failed; });
+    const auto unread =
+        std::ranges::find_if(planned_, [](const HeaderCache::Entry* entry) { return entry->read.failed(); });
     verdict =
-        judge(access, unreadable ? Verdict{{Reason::kTargetMemory}} : executor_.plan(access, stopped), asked);
+        judge(access,
+              unread != planned_.end() ? Verdict{{(*unread)->read.failure}} : executor_.plan(access, stopped),
+              asked);
   }
   if (verdict && verdict->fault) executor_.stop_strict_logs(access, stopped);
-  for (HeaderCache::Entry* entry : planned_)
+  for (HeaderCache::Entry* entry : planned_) {
     entry->wanted = entry->wanted || !verdict || verdict->full_log != nullptr;
+    entry->awaited = verdict ? 0 : kAwaitedSweeps;
+  }
   return verdict;
 }
 
@@ -188,8 +249,8 @@ void FarExecutor::execute(const Access& access, Bytes data, MutableBytes result)
   if (access.header.verb != Verb::kRead)
     return executor_.apply(access, data, access.header.has(kFetch) ? result.data() : nullptr);
   for (const iovec& extent : std::span(access.extents, access.header.pieces)) {
-    if (is_far(extent.iov_base)) {
-      open_->batch.read(address_of(extent.iov_base), result.first(extent.iov_len));
+    if (recording_ != nullptr) {
+      open_->batch.read(place_of(span_of(extent).data(), extent.iov_len), result.first(extent.iov_len));
     } else {
       copy_bytes(result.data(), extent.iov_base, extent.iov_len);
     }
@@ -199,42 +260,55 @@ void FarExecutor::execute(const Access& access, Bytes data, MutableBytes result)
 
 void FarExecutor::submit(Client& client, Connection& connection, const Access& access, Bytes data) {
   auto made = std::make_unique<Ticket>(*this, client, connection, access);
+  if (!has_piece(access, true)) {
+    client.on_submitted(access);
+    execute(access, data, made->result());
+    return made.release()->end(Reason::kNone);
+  }
+  open_->initiators.insert(&connection);
   open_->tickets.push_back(made.get());
   Ticket& ticket = *made.release();
+  client.on_submitted(access);
+  if (has_piece(access, false)) mixed_batch_ = open_->number;
+  recording_ = &access;
+  piece_ = 0;
+  open_->batch.begin_request(&connection);
   try {
-    for (const Region* region : std::span(access.regions, access.header.pieces)) {
-      if (is_far(region->base)) open_->batch.use(lent(region));
-    }
     execute(access, data, ticket.result());
+    ticket.mark = open_->batch.end_request();
   } catch (const std::bad_alloc&) {
-    open_->batch.abort();  // It holds half a request.
+    open_->batch.drop_request();
   }
+  recording_ = nullptr;
 }
 
-unsigned FarExecutor::pump() {
+unsigned FarExecutor::pump() noexcept {
   unsigned work = 0;
-  if (!in_flight_ && !open_->tickets.empty()) {
-    in_flight_ = std::exchange(open_, std::make_unique<Run>());
-    open_->number = in_flight_->number + 1;
+  if (in_flight_ == nullptr && !open_->tickets.empty()) {
+    const uint64_t next = open_->number + 1;
+    in_flight_ = std::exchange(open_, &runs_[next % 2].emplace());
+    open_->number = next;
     ++counts_.batches;
   }
-  if (in_flight_ && in_flight_->batch.advance(memory_)) {
+  if (in_flight_ != nullptr && in_flight_->batch.advance(memory_)) {
     ++work;
-    if (in_flight_->batch.state() >= Batch::State::kCommitted) end(*std::exchange(in_flight_, nullptr));
+    if (in_flight_->batch.ended()) end(*std::exchange(in_flight_, nullptr));
   }
   headers_.sweep(ended_);
   return work;
 }
 
-void FarExecutor::end(Run& run) {
-  const bool applied = run.batch.state() == Batch::State::kCommitted;
+void FarExecutor::end(Run& run) noexcept {
+  const Reason failure = run.batch.failure();
   ended_ = run.number;
-  if (!applied) {
+  if (failure != Reason::kNone) {
     // The open batch was planned on tails that never reached the target.
-    if (!open_->tickets.empty()) open_->batch.abort();
+    if (!open_->tickets.empty()) open_->batch.abort(failure);
     headers_.spoil_all();
   }
-  for (Ticket* ticket : run.tickets) ticket->end(applied);
+  for (Ticket* ticket : run.tickets)
+    ticket->end(run.batch.has_applied(ticket->mark) ? Reason::kNone : failure);
+  runs_[run.number % 2].reset();
 }
 
 }  // namespace rdmo::worker

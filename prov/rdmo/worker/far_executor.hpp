@@ -5,6 +5,8 @@
 // answered when it ends.
 #pragma once
 
+#include <unordered_set>
+
 #include "proto/connection.hpp"
 #include "proto/offload.hpp"
 #include "worker/batch.hpp"
@@ -17,7 +19,8 @@ class FarExecutor : Immovable {
   // Hears how each submitted request ended, whether or not its initiator is still there.
   class Client {
    public:
-    virtual void on_ended(const Address& initiator, const Access& access, bool applied) = 0;
+    virtual void on_submitted(const Access& access) noexcept = 0;
+    virtual void on_ended(const Address& initiator, const Access& access, bool applied) noexcept = 0;
 
    protected:
     ~Client() = default;
@@ -28,11 +31,15 @@ class FarExecutor : Immovable {
   ~FarExecutor() = default;
 
   // As Offload's.
-  std::optional<Verdict> plan(const Access& access, StoppedLogs& stopped, uint64_t& asked);
+  std::optional<Verdict> plan(Connection& connection, const Access& access, uint64_t& asked);
+  void prefetch(const Access& access);
   void submit(Client& client, Connection& connection, const Access& access, Bytes data);
 
+  // Must a request to mapped memory wait, because earlier ones are still in a batch?
+  [[nodiscard]] bool holds_back(const Connection& connection) const noexcept;
+
   // Moves the batches on, and counts what happened.
-  unsigned pump();
+  unsigned pump() noexcept;
 
   // A mark of all that has been submitted so far, and whether that has ended.
   [[nodiscard]] uint64_t mark() const noexcept {
@@ -42,18 +49,22 @@ class FarExecutor : Immovable {
   [[nodiscard]] bool reads_from(const LentRegion* region) const noexcept {
     return headers_.reads_from(region);
   }
-  [[nodiscard]] bool idle() const noexcept { return passed(mark()) && !reads_from(nullptr); }
+  [[nodiscard]] bool has_batches() const noexcept { return !passed(mark()); }
+  [[nodiscard]] bool idle() const noexcept { return !has_batches() && !reads_from(nullptr); }
 
  private:
   class Ticket;
 
   struct Run {
+    Run() noexcept {}  // NOLINT(modernize-use-equals-default): std::optional needs it before the class ends.
+
     uint64_t number = 0;
     Batch batch;
     std::vector<Ticket*> tickets;
+    std::unordered_set<const Connection*> initiators;
   };
 
-  // The executor's view of memory. A mapped region's part of a request is done on the spot.
+  // The executor's view of memory. A request to mapped memory alone is done on the spot.
   struct Recorder {
     uint64_t load_word(std::byte* at) const noexcept;
     void publish_word(std::byte* at, uint64_t value) const;
@@ -65,10 +76,13 @@ class FarExecutor : Immovable {
   };
 
   [[nodiscard]] bool has_room(const Access& access) const noexcept;
+  [[nodiscard]] bool may_take(const Connection& connection, const Access& access) noexcept;
+  [[nodiscard]] uint64_t last_write_to(uint64_t at, size_t bytes) const noexcept;
   [[nodiscard]] bool gather_headers(const Access& access);
   std::optional<Verdict> judge(const Access& access, Verdict verdict, uint64_t& asked);
   void execute(const Access& access, Bytes data, MutableBytes result);
-  void end(Run& run);
+  [[nodiscard]] Place place_of(const std::byte* at, size_t bytes) noexcept;
+  void end(Run& run) noexcept;
 
   FarMemory& memory_;
   const size_t limit_bytes_;
@@ -76,9 +90,15 @@ class FarExecutor : Immovable {
   HeaderCache headers_;
   std::vector<HeaderCache::Entry*> planned_;  // The headers of the request in hand.
   Executor<Recorder> executor_{Recorder{this}};
-  std::unique_ptr<Run> open_;
-  std::unique_ptr<Run> in_flight_;
+  const Access* recording_ = nullptr;  // The request in hand, unless it is done on the spot.
+  size_t piece_ = 0;                   // The last one of it that was touched.
+  // Two take turns, so that no batch needs memory in order to begin or end.
+  std::array<std::optional<Run>, 2> runs_;
+  Run* open_ = &runs_[1].emplace();
+  Run* in_flight_ = nullptr;
   uint64_t ended_ = 0;
+  // The last batch with steps in mapped memory, which nobody else may touch meanwhile.
+  uint64_t mixed_batch_ = 0;
   size_t result_bytes_ = 0;
 };
 

@@ -6,6 +6,7 @@
 #include "exec/region.hpp"
 #include "os/shared_memory.hpp"
 #include "wire/control.hpp"
+#include "worker/file_pages.hpp"
 
 namespace rdmo::worker {
 
@@ -17,38 +18,55 @@ inline bool is_far(const void* pointer) noexcept { return (address_of(pointer) &
 
 // Every region in a worker's tables is one of these.
 struct LentRegion : Region {
+  // Its memory is the allocator's, or not in this process at all.
+  LentRegion() { backing = Backing::without_files(); }
+
   uint64_t id = 0;
   control::Way way = control::Way::kRelay;
   uint64_t remote_key = 0;
   uint64_t counter_id = 0;
   std::shared_ptr<const SharedMapping> mapping;
+  mutable FilePages file;
 };
 
 inline const LentRegion& lent(const Region* region) noexcept {
   return *static_cast<const LentRegion*>(region);
 }
 
-// Reads, or writes. Its moves do not overlap, and happen in any order.
+// Reads, or writes. Writes become visible in their order, and none is made after one that has failed.
 struct Transfer {
   struct Move {
     const LentRegion* region;
     uint64_t address;  // The target's.
     MutableBytes local;
+    bool ordered = false;  // A read that must not pass those before it.
   };
 
   [[nodiscard]] bool done() const noexcept { return pending == 0; }
+  [[nodiscard]] bool failed() const noexcept { return failure != Reason::kNone; }
+  void fail(Reason reason) noexcept {
+    if (!failed()) failure = reason;
+  }
+  void reset(bool for_writes) noexcept {
+    writes = for_writes;
+    moves.clear();
+    failure = Reason::kNone;
+  }
 
   bool writes = false;
   std::vector<Move> moves;
+  Reason failure = Reason::kNone;
+  // The rest is for FarMemory.
   size_t pending = 0;
-  bool failed = false;
+  size_t next_move = 0;
+  size_t first_refused = SIZE_MAX;  // Of the moves that were given to the NIC.
 };
 
 class FarMemory {
  public:
   // The transfer stays in place until it is done, which may be at once, and comes even if the target goes.
   // A write that is done is visible at the target before any that starts later.
-  virtual void start(Transfer& transfer) = 0;
+  virtual void start(Transfer& transfer) noexcept = 0;
 
  protected:
   ~FarMemory() = default;

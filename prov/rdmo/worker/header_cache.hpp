@@ -19,12 +19,12 @@ class HeaderCache : Immovable {
 
   struct Entry {
     std::array<uint64_t, kLogBytes / sizeof(uint64_t)> words{};
-    size_t bytes = 0;
     Transfer read;
     uint64_t read_number = 0;
-    uint64_t last_batch = 0;  // That moves its tail.
+    uint64_t last_batch = 0;  // That writes to it.
     bool stale = false;       // It is read again, once that batch has ended.
     bool wanted = false;      // Since the last sweep, by a request that waits.
+    uint8_t awaited = 0;      // For this many more sweeps, an append counts as waiting for its read.
     // While its log is full.
     Instant next_read = kNever;
     Instant pause{};
@@ -32,8 +32,8 @@ class HeaderCache : Immovable {
 
   HeaderCache(FarMemory& memory, Counts& counts) : memory_(memory), counts_(counts) {}
 
-  // The entry, which is being read if it is not ready.
-  Entry& get(const LentRegion& region, uint64_t at, size_t bytes);
+  // The entry, which is being read if it is not ready. No batch after `last_write` has written there so far.
+  Entry& get(const LentRegion& region, uint64_t at, size_t bytes, uint64_t last_write);
   [[nodiscard]] static bool ready(const Entry& entry) noexcept { return entry.read.done() && !entry.stale; }
   // The number of the next read.
   [[nodiscard]] uint64_t next_read_number() const noexcept { return reads_ + 1; }
@@ -41,6 +41,10 @@ class HeaderCache : Immovable {
   // 0 unless an entry holds that word.
   [[nodiscard]] uint64_t load(uint64_t at) noexcept;
   void store(uint64_t at, uint64_t value, uint64_t batch) noexcept;
+  // That batch changes these bytes in another way.
+  void spoil(uint64_t at, size_t bytes, uint64_t batch) noexcept;
+  // Does an append wait for a read of these bytes? Writes there would put that off again and again.
+  [[nodiscard]] bool is_awaited(uint64_t at, size_t bytes) noexcept;
 
   // Batches up to that number have ended. Drops the entries that nothing needs.
   void sweep(uint64_t ended_batch);
@@ -48,13 +52,15 @@ class HeaderCache : Immovable {
   [[nodiscard]] bool reads_from(const LentRegion* region) const noexcept;
 
  private:
-  uint64_t* find(uint64_t at, Entry*& entry) noexcept;
+  // Calls `visit(address, entry)` for each entry that holds any of these bytes.
+  void for_overlapping(uint64_t at, size_t bytes, auto visit) noexcept;
 
   FarMemory& memory_;
   Counts& counts_;
   uint64_t reads_ = 0;
   uint64_t ended_batch_ = 0;
-  std::map<uint64_t, Entry, std::greater<>> entries_;
+  // By address and size. A pointer word may lie in a header, so they can overlap.
+  std::map<std::pair<uint64_t, size_t>, Entry> entries_;
 };
 
 }  // namespace rdmo::worker

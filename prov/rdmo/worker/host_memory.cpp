@@ -7,79 +7,119 @@ namespace {
 
 constexpr size_t kRelayWindow = 256;
 
-void end_move(Transfer& transfer, bool succeeded) noexcept {
-  transfer.failed = transfer.failed || !succeeded;
-  --transfer.pending;
+// The end of the moves, from the next on, whose regions have one way.
+size_t end_of_way(const Transfer& transfer) noexcept {
+  const control::Way way = transfer.moves[transfer.next_move].region->way;
+  size_t end = transfer.next_move;
+  while (end != transfer.moves.size() && transfer.moves[end].region->way == way) ++end;
+  return end;
 }
 
 }  // namespace
 
-void HostMemory::start(Transfer& transfer) {
-  if (to_target_.channel() == nullptr) {
-    transfer.failed = true;
-    return;
+void HostMemory::start(Transfer& transfer) noexcept {
+  transfer.next_move = 0;
+  transfer.first_refused = SIZE_MAX;
+  advance(transfer);
+}
+
+// Two ways keep no order between them, so one begins when the other has ended.
+void HostMemory::advance(Transfer& transfer) noexcept {
+  if (to_target_.channel() == nullptr) transfer.fail(Reason::kTargetMemory);
+  try {
+    if (transfer.done() && !transfer.failed() && transfer.first_refused != SIZE_MAX)
+      relay(transfer, std::exchange(transfer.next_move, std::exchange(transfer.first_refused, SIZE_MAX)));
+    while (transfer.done() && !transfer.failed() && transfer.next_move != transfer.moves.size()) {
+      const control::Way way = transfer.moves[transfer.next_move].region->way;
+      if (way == control::Way::kCma) {
+        copy(transfer);
+      } else if (way == control::Way::kRdma) {
+        start_jobs(transfer);
+      } else {
+        relay(transfer, end_of_way(transfer));
+      }
+    }
+  } catch (const std::bad_alloc&) {
+    transfer.fail(Reason::kNoMemory);
+  } catch (const std::exception&) {
+    transfer.fail(Reason::kTargetMemory);
   }
+  send_relays();
+}
+
+// The kernel's copies are plain loads and stores on this CPU. It takes and drops a move's pages by atomics
+// that keep the moves apart. On Arm nothing but these fences would keep a record's stores behind the load of
+// the head that made room for it.
+void HostMemory::copy(Transfer& transfer) {
   local_.clear();
   remote_.clear();
-  for (const Transfer::Move& move : transfer.moves) {
-    if (move.region->way == control::Way::kCma) {
-      local_.push_back({move.local.data(), move.local.size()});
-      remote_.push_back({pointer_at(move.address), move.local.size()});
-      counts_.cma_bytes += move.local.size();
-    } else if (move.region->way == control::Way::kRdma) {
-      start_job(transfer, move);
-    } else {
-      relay(transfer, move);
-    }
+  bool in_file = false;
+  for (const size_t end = end_of_way(transfer); transfer.next_move != end; ++transfer.next_move) {
+    const Transfer::Move& move = transfer.moves[transfer.next_move];
+    local_.push_back({move.local.data(), move.local.size()});
+    remote_.push_back({pointer_at(move.address), move.local.size()});
+    counts_.cma_bytes += move.local.size();
+    in_file = in_file || move.region->file.overlaps(move.address, move.local.size());
   }
-  if (!local_.empty()) copy(transfer);
-}
-
-// The kernel's copies are plain loads and stores on this CPU. On Arm nothing else would keep a tail behind
-// its data, or a record's stores behind the load of the head that made room for it.
-void HostMemory::copy(Transfer& transfer) {
   auto& target = static_cast<shm::ShmChannel&>(*to_target_.channel());
+  errno = 0;
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (!target.copy_many(transfer.writes, local_, remote_)) transfer.failed = true;
+  // In a file, EFAULT stands for the SIGBUS that the target would get.
+  if (!target.copy_many(transfer.writes, local_, remote_))
+    transfer.fail(in_file && errno == EFAULT ? Reason::kNoSpace : Reason::kTargetMemory);
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
-void HostMemory::start_job(Transfer& transfer, const Transfer::Move& move) {
-  Job& job = jobs_.emplace_front(*this, transfer, move);
-  job.place = jobs_.begin();
-  job.kind = transfer.writes ? RdmaJob::Kind::kWrite : RdmaJob::Kind::kRead;
-  job.local = move.local;
-  job.remote_address = move.address;
-  job.remote_key = move.region->remote_key;
-  ++transfer.pending;
-  to_target_.channel()->start(job);
+void HostMemory::start_jobs(Transfer& transfer) {
+  Channel& channel = *to_target_.channel();
+  for (; transfer.next_move != transfer.moves.size(); ++transfer.next_move) {
+    const Transfer::Move& move = transfer.moves[transfer.next_move];
+    const bool must_wait = transfer.writes ? channel.link().kind() != LinkKind::kVerbs : move.ordered;
+    if (move.region->way != control::Way::kRdma || (must_wait && !transfer.done())) return;
+    std::list<Job> made;
+    Job& job = made.emplace_front(*this, transfer);
+    job.place = made.begin();
+    job.kind = transfer.writes ? RdmaJob::Kind::kWrite : RdmaJob::Kind::kRead;
+    job.follows = transfer.writes && !transfer.done();
+    job.local = move.local;
+    job.remote_address = move.address;
+    job.remote_key = move.region->remote_key;
+    channel.start(job);
+    jobs_.splice(jobs_.begin(), made);
+    ++transfer.pending;
+  }
 }
 
 void HostMemory::Job::on_end(End end) {
+  HostMemory& memory = owner;
+  Transfer& whole = transfer;
   if (end == End::kDone) {
-    owner.counts_.rdma_bytes += local.size();
+    memory.counts_.rdma_bytes += local.size();
   } else {
-    owner.relay(transfer, move);
+    whole.first_refused = std::min(whole.first_refused, move);
   }
-  end_move(transfer, true);
-  owner.jobs_.erase(place);
+  memory.jobs_.erase(place);
+  --whole.pending;
+  memory.advance(whole);
 }
 
-void HostMemory::relay(Transfer& transfer, const Transfer::Move& move) {
-  for (size_t at = 0; at < move.local.size(); at += kSegmentBytes) {
-    relayed_.push_back({&transfer,
-                        {move.region, move.address + at,
-                         move.local.subspan(at, std::min(kSegmentBytes, move.local.size() - at))}});
-    ++transfer.pending;
+void HostMemory::relay(Transfer& transfer, size_t end) {
+  for (; transfer.next_move != end; ++transfer.next_move) {
+    const Transfer::Move& move = transfer.moves[transfer.next_move];
+    for (size_t at = 0; at < move.local.size(); at += kSegmentBytes) {
+      const MutableBytes part = move.local.subspan(at, std::min(kSegmentBytes, move.local.size() - at));
+      relayed_.push_back({&transfer, {move.region, move.address + at, part}, !transfer.done()});
+      ++transfer.pending;
+    }
+    counts_.relay_bytes += move.local.size();
   }
-  counts_.relay_bytes += move.local.size();
-  send_relays();
 }
 
 void HostMemory::send_relays() {
   for (; relays_sent_ < std::min(relayed_.size(), kRelayWindow); ++relays_sent_) {
-    const auto& [transfer, move] = relayed_[relays_sent_];
+    const auto& [transfer, move, follows] = relayed_[relays_sent_];
     const control::Relay header{.type = transfer->writes ? control::Type::kStore : control::Type::kLoad,
+                                .follows = static_cast<uint8_t>(follows),
                                 .length = static_cast<uint32_t>(move.local.size()),
                                 .region = move.region->id,
                                 .address = move.address};
@@ -91,20 +131,26 @@ void HostMemory::send_relays() {
 bool HostMemory::on_relayed(Bytes frame) {
   control::Relay answer{};
   if (relays_sent_ == 0 || !take(frame, answer)) return false;
-  const auto [transfer, move] = relayed_.front();
+  Transfer& transfer = *relayed_.front().transfer;
+  const MutableBytes local = relayed_.front().move.local;
   const bool allowed = answer.length != 0;
-  if (frame.size() != (allowed && !transfer->writes ? move.local.size() : 0)) return false;
-  copy_bytes(move.local.data(), frame.data(), frame.size());
+  if (frame.size() != (allowed && !transfer.writes ? local.size() : 0)) return false;
+  copy_bytes(local.data(), frame.data(), frame.size());
   relayed_.pop_front();
   --relays_sent_;
-  end_move(*transfer, allowed);
-  send_relays();
+  if (!allowed) transfer.fail(answer.no_space != 0 ? Reason::kNoSpace : Reason::kTargetMemory);
+  --transfer.pending;
+  advance(transfer);
   return true;
 }
 
 void HostMemory::on_lost() noexcept {
-  for (Job& job : jobs_) end_move(job.transfer, false);
-  for (const Relayed& each : relayed_) end_move(*each.transfer, false);
+  const auto fail = [](Transfer& transfer) {
+    transfer.fail(Reason::kTargetMemory);
+    --transfer.pending;
+  };
+  for (Job& job : jobs_) fail(job.transfer);
+  for (const Relayed& each : relayed_) fail(*each.transfer);
   jobs_.clear();
   relayed_.clear();
   relays_sent_ = 0;

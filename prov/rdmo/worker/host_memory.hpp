@@ -14,7 +14,7 @@ class HostMemory final : public FarMemory, Immovable {
  public:
   HostMemory(Outbox& to_target, Counts& counts) : to_target_(to_target), counts_(counts) {}
 
-  void start(Transfer& transfer) override;
+  void start(Transfer& transfer) noexcept override;
 
   // False if it answers nothing that we asked.
   [[nodiscard]] bool on_relayed(Bytes frame);
@@ -23,24 +23,26 @@ class HostMemory final : public FarMemory, Immovable {
 
  private:
   struct Job final : RdmaJob {
-    Job(HostMemory& memory, Transfer& whole, const Transfer::Move& part)
-        : owner(memory), transfer(whole), move(part) {}
+    Job(HostMemory& memory, Transfer& whole) : owner(memory), transfer(whole), move(whole.next_move) {}
     void on_end(End end) override;
 
     HostMemory& owner;
     Transfer& transfer;
-    Transfer::Move move;
+    size_t move;
     std::list<Job>::iterator place;
   };
 
   struct Relayed {
     Transfer* transfer;
     Transfer::Move move;
+    bool follows;
   };
 
+  void advance(Transfer& transfer) noexcept;
+  // Each starts as many of the next moves as its way keeps in order.
   void copy(Transfer& transfer);
-  void start_job(Transfer& transfer, const Transfer::Move& move);
-  void relay(Transfer& transfer, const Transfer::Move& move);
+  void start_jobs(Transfer& transfer);
+  void relay(Transfer& transfer, size_t end);
   void send_relays();
 
   Outbox& to_target_;

@@ -18,25 +18,31 @@ Proxy::Proxy(Context context, const control::OpenEndpoint& command, Settings set
                .realm = command.realm},
               opener, self) {}
 
-bool Proxy::diverts(const Access& access) const noexcept {
+bool Proxy::diverts(const Connection& connection, const Access& access) const noexcept {
   const auto far = [](const Region* region) { return region != nullptr && is_far(region->base); };
-  return std::any_of(access.regions, access.regions + access.header.pieces, far) || must_wait(access);
+  return std::any_of(access.regions, access.regions + access.header.pieces, far) || must_wait(access) ||
+         context_.executor.holds_back(connection);
 }
 
 bool Proxy::watches(const Region& region) const noexcept {
-  return counts_writes_ || is_far(region.base) || lent(&region).counter_id != 0;
+  return counts_writes_ || is_far(region.base) || lent(&region).counter_id != 0 || delayed_ != 0 ||
+         context_.executor.has_batches();
 }
 
-std::optional<Verdict> Proxy::plan(const Access& access, StoppedLogs& stopped, uint64_t& asked) {
-  return !access.fault && must_wait(access) ? std::nullopt : context_.executor.plan(access, stopped, asked);
+std::optional<Verdict> Proxy::plan(Connection& connection, const Access& access, uint64_t& asked) {
+  return !access.fault && must_wait(access) ? std::nullopt
+                                            : context_.executor.plan(connection, access, asked);
 }
 
 void Proxy::submit(Connection& connection, const Access& access, Bytes data) {
   context_.executor.submit(*this, connection, access, data);
+}
+
+void Proxy::on_submitted(const Access& access) noexcept {
   if (access.header.has(kNotify)) ++promised_;
 }
 
-void Proxy::on_ended(const Address& initiator, const Access& access, bool applied) {
+void Proxy::on_ended(const Address& initiator, const Access& access, bool applied) noexcept {
   if (access.header.has(kNotify)) --promised_;
   if (applied) announce(initiator, access);
 }

@@ -27,13 +27,16 @@ class Proxy final : Offload, FarExecutor::Client, Immovable {
   unsigned pump();
 
  private:
-  bool diverts(const Access& access) const noexcept override;
-  std::optional<Verdict> plan(const Access& access, StoppedLogs& stopped, uint64_t& asked) override;
+  bool diverts(const Connection& connection, const Access& access) const noexcept override;
+  std::optional<Verdict> plan(Connection& connection, const Access& access, uint64_t& asked) override;
+  void prefetch(const Access& access) override { context_.executor.prefetch(access); }
   void submit(Connection& connection, const Access& access, Bytes data) override;
   void announce(const Address& initiator, const Access& access) override;
   bool watches(const Region& region) const noexcept override;
   void count_unwatched() noexcept override { ++context_.counts.requests; }
-  void on_ended(const Address& initiator, const Access& access, bool applied) override;
+  void count_delayed(int change) noexcept override { delayed_ += change; }
+  void on_submitted(const Access& access) noexcept override;
+  void on_ended(const Address& initiator, const Access& access, bool applied) noexcept override;
 
   [[nodiscard]] bool must_wait(const Access& access) const noexcept {
     return access.header.has(kNotify) && completions_.size() + promised_ >= credit_;
@@ -47,6 +50,7 @@ class Proxy final : Offload, FarExecutor::Client, Immovable {
   // The target's queue is bounded: a request with CQ data is applied only when its notice has a place there.
   size_t credit_ = control::kNoticeWindow;
   size_t promised_ = 0;
+  int delayed_ = 0;
   std::deque<control::CompletionNotice> completions_;
   std::unordered_map<uint64_t, uint64_t> tallies_;  // These add up while the target is not reading.
   std::vector<uint64_t> counted_;

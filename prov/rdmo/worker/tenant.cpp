@@ -120,6 +120,8 @@ control::Way Tenant::add_region(const control::Register& command, shm::ShmChanne
     // CMA goes to the process that the kernel says is at the other end, and to no other.
     if (neighbour != nullptr && neighbour->can_copy()) region.way = control::Way::kCma;
     if (command.pinned != 0 && to_target_.channel()->traits().rdma) region.way = control::Way::kRdma;
+    // Pinned memory has all of its pages.
+    if (region.way != control::Way::kRdma) region.file = {command.files_start, command.files_end};
   }
   RegionTable& table = *regions_.emplace(command.region, std::move(held)).first->second.table;
   if (table.add(region)) return region.way;

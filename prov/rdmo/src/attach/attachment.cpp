@@ -190,6 +190,8 @@ void Attachment::lend(uint64_t domain, uint64_t id, const Region& region) {
     Session::Lent& lent = session_->lent[id];
     lent = {{region.base, region.length}, (region.rights & kMayWrite) != 0, nullptr};
     offer(frame, lent);
+    if (frame.allocation == 0)
+      std::tie(frame.files_start, frame.files_end) = lent.backing.files_in(lent.memory);
     const std::optional<control::Answer> answer = command(lock, frame);
     if (answer && answer->error != 0)
       throw Error(answer->error, "the worker could not take another region; its log says why");

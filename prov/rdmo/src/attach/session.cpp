@@ -79,10 +79,14 @@ bool Session::on_relay(Bytes frame) {
   const bool stores = relay.type == Type::kStore;
   if (frame.size() != (stores ? relay.length : 0)) return false;
   const auto found = lent.find(relay.region);
-  const bool allowed = found != lent.end() && (found->second.writable || !stores) &&
-                       within(relay.address - address_of(found->second.memory.data()), relay.length,
-                              found->second.memory.size());
+  const bool in_bounds = found != lent.end() && (found->second.writable || !stores) &&
+                         within(relay.address - address_of(found->second.memory.data()), relay.length,
+                                found->second.memory.size());
   std::byte* at = pointer_at(relay.address);
+  const bool wanted = in_bounds && (relay.follows == 0 || !refused_last_relay_);
+  const bool allowed =
+      wanted && found->second.backing.populate(found->second.memory, {at, relay.length}, stores);
+  refused_last_relay_ = !allowed;
   const bool by_words = (relay.address | relay.length) % sizeof(uint64_t) == 0;
   if (allowed && stores && by_words && relay.length == sizeof(uint64_t)) {
     LocalMemory::publish_word(at, load<uint64_t>(frame.data()));
@@ -97,7 +101,9 @@ bool Session::on_relay(Bytes frame) {
       words[i] = LocalMemory::load_word(at + i * sizeof(uint64_t));
     loaded.iov_base = words.data();
   }
-  outbox().send(bytes_of(control::Relay{.type = Type::kRelayed, .length = allowed ? relay.length : 0}),
+  outbox().send(bytes_of(control::Relay{.type = Type::kRelayed,
+                                        .no_space = static_cast<uint8_t>(wanted && !allowed),
+                                        .length = allowed ? relay.length : 0}),
                 {&loaded, 1, loaded.iov_len});
   return true;
 }

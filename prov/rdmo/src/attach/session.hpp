@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "os/backing.hpp"
 #include "proto/control_channel.hpp"
 #include "wire/keys.hpp"
 
@@ -23,6 +24,7 @@ class Session final : public ControlChannel {
     MutableBytes memory;
     bool writable = false;
     std::unique_ptr<Pin> pin;
+    Backing backing{};
   };
 
   Session(LinkSet& links, Agenda& agenda, std::unique_ptr<Channel> channel, const SharedSecret& secret);
@@ -52,6 +54,7 @@ class Session final : public ControlChannel {
   const SharedSecret& secret_;
   const control::Nonce nonce_;
   bool trusted_ = false;
+  bool refused_last_relay_ = false;
 };
 
 }  // namespace rdmo

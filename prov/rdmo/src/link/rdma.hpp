@@ -45,6 +45,9 @@ class RdmaJob {
   virtual void on_end(End end) = 0;
 
   Kind kind = Kind::kRead;
+  // For a write on verbs, where one queue pair carries all jobs: it lands after the one that was started just
+  // before it, and is refused untouched if that one is refused.
+  bool follows = false;
   MutableBytes local;  // Not empty. For an atomic: 8 bytes for the old value, or empty to drop it.
   Pin* pin = nullptr;  // Covers `local`. Without one the link copies, or registers for this job alone.
   uint64_t remote_address = 0;

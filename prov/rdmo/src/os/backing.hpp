@@ -13,6 +13,18 @@ namespace rdmo {
 // all of it is taken for a file until it has been used that much.
 class Backing {
  public:
+  static Backing without_files() noexcept {
+    Backing backing;
+    backing.files_end_ = 0;
+    return backing;
+  }
+
+  // The addresses from the first mapped file in `whole` to the end of the last. All, if that cannot be told.
+  [[nodiscard]] std::pair<uint64_t, uint64_t> files_in(Bytes whole) noexcept {
+    if (!searched_) find_files(whole);
+    return {files_start_, files_end_};
+  }
+
   // Is `part` known to lie in no mapped file?
   [[nodiscard]] RDMO_INLINE bool is_memory(Bytes part) const noexcept {
     const uint64_t start = address_of(part.data());

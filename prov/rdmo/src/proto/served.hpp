@@ -47,6 +47,11 @@ RDMO_INLINE void announce(Port& port, Connection& connection, const Access& acce
   }
 }
 
+// Fails a request whose strict logs have been stopped.
+inline void refuse(Connection& connection, OpId id, Fault fault) {
+  connection.outbox.fail(id, fault, connection.stopped_logs.any() ? Stopped::kSome : Stopped::kNone);
+}
+
 // A result that fits a frame, and with it Done.
 inline void reply(Connection& connection, OpId id, const Buffers& result) {
   connection.outbox.send(bytes_of(DataHeader{FrameType::kData, kReply | kLast, 0, id, 0}), result);

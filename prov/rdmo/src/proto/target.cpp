@@ -11,7 +11,7 @@ void Target::serve_other(Connection& connection, const Access& access, Bytes dat
   if (!sound) return port_.reject(connection, "a request whose data and pieces differ");
   if (connection.pending_requests >= kMaxOperations)
     return port_.reject(connection, "too many requests at once");
-  const bool diverted = port_.offload != nullptr && port_.offload->diverts(access);
+  const bool diverted = updates_.diverts(connection, access);
   if (port_.refusal != Reason::kNone) {
     if (header.is_append()) connection.stopped_logs.add_all();
     connection.outbox.fail(header.id, {port_.refusal});

@@ -23,8 +23,7 @@ class Target : Immovable {
     }
     if (access.header.has(kNotify) && port_.reporter.receive != nullptr) port_.reporter.receive->make_room();
     Mapped::consider(port_, connection, access);
-    const bool ours =
-        port_.refusal == Reason::kNone && (port_.offload == nullptr || !port_.offload->diverts(access));
+    const bool ours = port_.refusal == Reason::kNone && !updates_.diverts(connection, access);
     if (ours && !access.header.has(kPulled) && request.data.size() == access.data_bytes() &&
         connection.pending_requests < kMaxOperations) [[likely]] {
       const Verb verb = access.header.verb;

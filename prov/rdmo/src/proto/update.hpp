@@ -19,6 +19,8 @@ struct Update final : Intake, Stream, Task {
   HeldAccess access;
   ListHook all_hook;
   bool diverted = false;  // To Port::offload, which takes writes and reads too.
+  // Port::offload has had no verdict yet for it, or for a request before it. Its one lane is the arrivals.
+  bool arriving = false;
   uint64_t asked = 0;
 
   // Its place in each of its connection's lanes, and in how many it is not yet the first.

@@ -6,6 +6,8 @@ namespace {
 constexpr Instant kFirstLook = std::chrono::microseconds(100);
 constexpr Instant kLongestLook = std::chrono::milliseconds(10);
 
+constexpr size_t kPrefetchedArrivals = 64;
+
 // Calls `visit` with each lane of a request, some perhaps more than once, until it returns true.
 bool any_lane(const Access& access, auto visit) {
   if (!access.header.is_append()) return access.header.verb == Verb::kAtomic && visit(nullptr);
@@ -13,11 +15,6 @@ bool any_lane(const Access& access, auto visit) {
     if (access.regions[i] != nullptr && visit(access.extents[i].iov_base)) return true;
   }
   return false;
-}
-
-// The plan has stopped the request's strict logs.
-void refuse(Connection& connection, OpId id, Fault fault) {
-  connection.outbox.fail(id, fault, connection.stopped_logs.any() ? Stopped::kSome : Stopped::kNone);
 }
 
 }  // namespace
@@ -70,12 +67,14 @@ void UpdateServer::serve_in_turn(Connection& connection, const Access& access, B
 
 void UpdateServer::divert(Connection& connection, const Access& access, Bytes data) {
   uint64_t asked = 0;
-  if (!behind_others(connection, access) && !on_full_log(access)) {
-    const std::optional<Verdict> verdict = port_.offload->plan(access, connection.stopped_logs, asked);
+  bool arriving = has_arrivals(connection);
+  if (!arriving && !behind_others(connection, access) && !on_full_log(access)) {
+    const std::optional<Verdict> verdict = port_.offload->plan(connection, access, asked);
+    arriving = !verdict;
     if (verdict && verdict->fault) return refuse(connection, access.header.id, verdict->fault);
     if (verdict && verdict->ok()) return port_.offload->submit(connection, access, data);
   }
-  Update& update = enqueue(connection, access);
+  Update& update = enqueue(connection, access, arriving);
   update.diverted = true;
   update.asked = asked;
   staging_.keep(update, data);
@@ -83,23 +82,63 @@ void UpdateServer::divert(Connection& connection, const Access& access, Bytes da
 
 void UpdateServer::offer(Connection& connection, const Access& access, const Sources& sources,
                          bool diverted) {
-  Update& update = enqueue(connection, access);
+  Update& update = enqueue(connection, access, has_arrivals(connection));
   update.sources = sources;
   update.diverted = diverted;
 }
 
-Update& UpdateServer::enqueue(Connection& connection, const Access& access) {
+Update& UpdateServer::enqueue(Connection& connection, const Access& access, bool arriving) {
   auto& update = *new Update(*this, connection, access);
   all_.push_back(update);
-  any_lane(access, [&](const void* key) {
-    std::list<Update*>& lane = connection.lanes[key];
-    if (!lane.empty() && lane.back() == &update) return false;
-    if (!lane.empty()) ++update.lanes_ahead;
-    update.places.push_back({key, lane.insert(lane.end(), &update)});
-    return false;
-  });
-  if (update.lanes_ahead == 0) make_ready(update);
+  update.arriving = arriving;
+  join_lanes(update);
   return update;
+}
+
+void UpdateServer::join_lanes(Update& update) {
+  const auto join = [&](const void* key) {
+    std::list<Update*>& lane = update.connection->lanes[key];
+    if (!lane.empty() && lane.back() == &update) return false;
+    std::list<Update*> place{&update};
+    update.places.push_back({key, place.begin()});
+    if (!lane.empty()) ++update.lanes_ahead;
+    if (lane.empty() && key == this) port_.offload->count_delayed(1);
+    lane.splice(lane.end(), place);
+    return false;
+  };
+  update.arriving ? join(this) : any_lane(update.access, join);
+  if (update.lanes_ahead == 0) make_ready(update);
+}
+
+void UpdateServer::leave_lanes(Update& update) noexcept {
+  auto& lanes = update.connection->lanes;
+  for (const Update::Place& place : update.places) {
+    const auto lane = lanes.find(place.lane);
+    const bool was_first = place.at == lane->second.begin();
+    lane->second.erase(place.at);
+    if (lane->second.empty()) {
+      lanes.erase(lane);
+      if (place.lane == this) port_.offload->count_delayed(-1);
+    } else if (was_first && --lane->second.front()->lanes_ahead == 0) {
+      make_ready(*lane->second.front());
+    }
+  }
+  update.places.clear();
+}
+
+// The first of the arrivals has to wait as it would at the target, where others may pass it.
+void UpdateServer::arrive(Update& update) {
+  update.arriving = false;
+  update.ready_hook.unlink();
+  leave_lanes(update);
+  join_lanes(update);
+}
+
+void UpdateServer::prefetch_behind(const Update& update) {
+  const std::list<Update*>& arrivals = update.connection->lanes.at(this);
+  size_t count = 0;
+  for (auto next = arrivals.begin(); next != arrivals.end() && count != kPrefetchedArrivals; ++next, ++count)
+    port_.offload->prefetch((*next)->access);
 }
 
 void UpdateServer::make_ready(Update& update) noexcept {
@@ -139,8 +178,9 @@ Instant UpdateServer::next_look() noexcept {
 
 std::optional<Verdict> UpdateServer::plan(Update& update) {
   StoppedLogs& stopped = update.connection->stopped_logs;
-  update.diverted = update.diverted || (port_.offload != nullptr && port_.offload->diverts(update.access));
-  if (update.diverted) return port_.offload->plan(update.access, stopped, update.asked);
+  update.diverted = update.diverted ||
+                    (port_.offload != nullptr && port_.offload->diverts(*update.connection, update.access));
+  if (update.diverted) return port_.offload->plan(*update.connection, update.access, update.asked);
   const Verdict verdict = executor_.plan(update.access, stopped);
   if (verdict.fault) executor_.stop_strict_logs(update.access, stopped);
   return verdict;
@@ -149,14 +189,24 @@ std::optional<Verdict> UpdateServer::plan(Update& update) {
 // False if it has to wait.
 bool UpdateServer::attempt(Update& update) {
   const Updating updating(port_.regions.update_lock());
+  if (update.arriving &&
+      (update.access.header.has(kPulled) || behind_others(*update.connection, update.access))) {
+    arrive(update);
+    return true;
+  }
   const std::optional<Verdict> verdict = plan(update);
+  if (update.arriving && !verdict) prefetch_behind(update);
   if (verdict && verdict->fault) {
     refuse(*update.connection, update.id, verdict->fault);
     end(update);
     return true;
   }
   if (verdict && verdict->full_log != nullptr) full_logs_.set(verdict->full_log, &update);
-  if (!verdict || on_full_log(update.access)) return false;
+  if (!verdict) return false;
+  if (on_full_log(update.access)) {
+    if (update.arriving) arrive(update);
+    return false;
+  }
   if (update.diverted) {
     if (!update.has_data) return fetch(update);
     port_.offload->submit(*update.connection, update.access, update.data.span());
@@ -258,16 +308,7 @@ void UpdateServer::end(Update& update) noexcept {
   Connection& connection = *update.connection;
   staging_.drop(update);
   connection.outbox.cancel(update);
-  for (const Update::Place& place : update.places) {
-    const auto lane = connection.lanes.find(place.lane);
-    const bool was_first = place.at == lane->second.begin();
-    lane->second.erase(place.at);
-    if (lane->second.empty()) {
-      connection.lanes.erase(lane);
-    } else if (was_first && --lane->second.front()->lanes_ahead == 0) {
-      make_ready(*lane->second.front());
-    }
-  }
+  leave_lanes(update);
 }
 
 // Each fails in its turn, so that a batch cancels only later appends to its other logs.

@@ -3,6 +3,9 @@
 // One that has to wait, for its data or for room in its log, holds up only its connection's later ones in the
 // same lane: that log, or the atomics. Nothing is reserved in a log until the record can be written to its
 // end.
+//
+// A worker must not let a request be passed where the target would have run it on arrival. So while it cannot
+// judge one, that and the connection's later ones stand in a lane of arrivals, and then arrive anew in turn.
 #pragma once
 
 #include "proto/staging.hpp"
@@ -29,6 +32,11 @@ class UpdateServer : Immovable {
   }
   // Its data has to be fetched.
   void offer(Connection& connection, const Access& access, const Sources& sources, bool diverted);
+  // Is it for Port::offload to execute?
+  [[nodiscard]] RDMO_INLINE bool diverts(const Connection& connection, const Access& access) const noexcept {
+    return port_.offload != nullptr &&
+           (has_arrivals(connection) || port_.offload->diverts(connection, access));
+  }
   // As serve, for any request that Port::offload has to execute.
   void divert(Connection& connection, const Access& access, Bytes data);
   void fail_all(Fault fault);
@@ -49,7 +57,14 @@ class UpdateServer : Immovable {
   void serve_in_turn(Connection& connection, const Access& access, Bytes data);
   [[nodiscard]] bool behind_others(const Connection& connection, const Access& access) const noexcept;
   [[nodiscard]] bool on_full_log(const Access& access) const noexcept;
-  Update& enqueue(Connection& connection, const Access& access);
+  [[nodiscard]] bool has_arrivals(const Connection& connection) const noexcept {
+    return !connection.lanes.empty() && connection.lanes.contains(this);
+  }
+  Update& enqueue(Connection& connection, const Access& access, bool arriving = false);
+  void join_lanes(Update& update);
+  void leave_lanes(Update& update) noexcept;
+  void arrive(Update& update);
+  void prefetch_behind(const Update& update);
   void make_ready(Update& update) noexcept;
   std::optional<Verdict> plan(Update& update);
   [[nodiscard]] bool attempt(Update& update);

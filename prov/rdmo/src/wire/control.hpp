@@ -89,6 +89,9 @@ struct Register {
   uint64_t allocation_address = 0;
   uint64_t allocation_bytes = 0;
   uint64_t realm = 0;
+  // Outside these addresses it lies in no mapped file.
+  uint64_t files_start = 0;
+  uint64_t files_end = 0;
 };
 
 // kCloseEndpoint, kRevoke, kCount (`value` is a counter to bind to the region) and kNoticeCredit, which has
@@ -128,7 +131,9 @@ struct TallyNotice {
 // order: kRelayed, with `length` 0 if it was refused, and a load's data.
 struct Relay {
   Type type;
-  std::array<uint8_t, 3> unused{};
+  uint8_t follows = 0;   // It is to be refused if the one before it was.
+  uint8_t no_space = 0;  // It was refused because a file has no room there.
+  uint8_t unused = 0;
   uint32_t length = 0;
   uint64_t region = 0;
   uint64_t address = 0;

@@ -84,7 +84,9 @@ bool JobQueue::post_waiting() noexcept {
     Entry& entry = waiting_.front();
     if (!may_post(*entry.job)) return pair_->in_flight() != 0;
     const bool untouched = entry.posted_bytes == 0;
-    if ((!untouched || prepare(entry)) && post_piece(entry)) {
+    const bool orphaned = entry.job->follows && refused_last_;
+    refused_last_ = orphaned || (untouched && !prepare(entry)) || !post_piece(entry);
+    if (!refused_last_) {
       if (entry.posted_bytes == length_of(*entry.job))
         posted_.splice(posted_.end(), waiting_, waiting_.begin());
     } else if (untouched) {
@@ -190,6 +192,7 @@ bool JobQueue::post_piece(Entry& entry) noexcept {
 void JobQueue::abandon_pair() noexcept {
   pair_.reset();
   connected_ = false;
+  refused_last_ = true;
   while (!posted_.empty()) move(posted_, posted_.begin(), doomed_, End::kRefused);
   if (!waiting_.empty() && waiting_.front().posted_bytes != 0) {
     move(waiting_, waiting_.begin(), doomed_, End::kRefused);

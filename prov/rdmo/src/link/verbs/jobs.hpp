@@ -68,6 +68,7 @@ class JobQueue final : Pair::Client {
   bool connected_ = false;
   bool peer_has_atomics_ = false;
   bool posting_atomics_ = false;
+  bool refused_last_ = false;  // The job before the first that waits.
 };
 
 }  // namespace rdmo::verbs

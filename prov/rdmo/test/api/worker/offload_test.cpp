@@ -4,6 +4,7 @@
 #include "one_sided/log.hpp"
 #include "worker/daemon.hpp"
 #include "worker/memory.hpp"
+#include "worker/ways.hpp"
 
 namespace rdmo::test::worker {
 namespace {
@@ -146,8 +147,6 @@ TEST(WorkerOnTheHost, ServesAStoppedTargetsAllocatedMemoryByMappingIt) {
   EXPECT_EQ(counts.at("cma_bytes"), 0U);
   EXPECT_EQ(counts.at("rdma_bytes"), 0U);
 }
-
-bool has_two_rdma_devices() { return on_nic() && std::getenv("RDMO_TEST_PEER_IFACE") != nullptr; }
 
 // The worker is on this process's device, and the target and the initiator are on the other.
 void serve_across_devices(Kind kind) {

@@ -264,7 +264,7 @@ TEST(FarExecutor, ARunOfAppendsReadsItsHeaderOnce) {
   });
 }
 
-TEST(FarExecutor, AHeaderThatIsBeingReadPausesOnlyItsLog) {
+TEST(FarExecutor, AHeaderThatIsBeingReadPausesOnlyItsInitiator) {
   with_rigs([](Rig& rig) {
     const FarArea& slow = rig.lend_log(1, 4096, 0);
     rig.lend_log(2, 4096, 0);
@@ -272,10 +272,13 @@ TEST(FarExecutor, AHeaderThatIsBeingReadPausesOnlyItsLog) {
       return address == address_of(slow.log());
     };
     Ticket& paused = rig.post(Call::append(record_of(8), 1));
-    EXPECT_EQ(rig.run(Call::append(record_of(8), 2)), kFine);
-    EXPECT_TRUE(paused.waits());
+    Ticket& behind = rig.post(Call::append(record_of(8), 2));
+    EXPECT_EQ(rig.end_of(rig.second.post(Rig::kProxy, Call::append(record_of(8), 2))), kFine);
+    rig.run_a_while();
+    EXPECT_TRUE(paused.waits() && behind.waits());
     rig.memory.stalls = nullptr;
     EXPECT_EQ(rig.end_of(paused), kFine);
+    EXPECT_EQ(rig.end_of(behind), kFine);
   });
 }
 
@@ -317,6 +320,80 @@ TEST(FarExecutor, AtomicsOnOneWordAreAtomicAndInOrder) {
     for (size_t i = 2; i < old.size(); ++i) EXPECT_LT(old[i - 2], old[i]);
     std::ranges::sort(old);
     EXPECT_EQ(std::ranges::adjacent_find(old), old.end());
+  });
+}
+
+// Requests from a seed on a few words, of which the first is a pointer word, and what the target makes of
+// them.
+class Script {
+ public:
+  static constexpr size_t kWords = 8;
+  static constexpr size_t kRequests = 60;
+  using Words = std::array<uint64_t, kWords>;
+
+  explicit Script(Rig& rig) : rig_(rig), area_(rig.lend(1, 4096)) {
+    area_.set_word(words_[0] = sizeof(Words));
+    states.push_back(words_);
+    for (size_t i = 0; i < kRequests; ++i) {
+      post(operands_[i], fetched[i], expected[i]);
+      if (rig.dice.chance(10)) rig.round();
+    }
+  }
+
+  [[nodiscard]] Words visible() const { return load<Words>(area_.bytes().data()); }
+
+  std::vector<Words> states;  // After each store.
+  std::array<uint64_t, kRequests> fetched{};
+  std::array<uint64_t, kRequests> expected{};
+
+ private:
+  void set(size_t word, uint64_t value) {
+    words_[word] = value;
+    states.push_back(words_);
+  }
+
+  void post(std::array<uint64_t, 3>& values, uint64_t& result, uint64_t& due) {
+    for (uint64_t& value : values) value = sizeof(Words) + rig_.dice.below(1000);
+    const MutableBytes to = std::as_writable_bytes(std::span(&result, 1));
+    const size_t word = rig_.dice.below(kWords);
+    const size_t kind = rig_.dice.below(5);
+    due = kind < 4 ? words_[kind == 3 ? 0 : word] : 0;
+    if (kind == 0) {
+      rig_.post(Call::read(to, 8 * word, 1));
+    } else if (kind <= 2) {
+      const bool adds = kind == 1 && word != 0;
+      rig_.post(Call::atomic(adds ? FI_SUM : FI_ATOMIC_WRITE, bytes_of(values[0]), to, 8 * word, 1));
+      set(word, values[0] + (adds ? words_[word] : 0));
+    } else if (kind == 3) {
+      due = 0;
+      rig_.post(to_pointer(bytes_of(values[0]), 0, 1));
+      set(0, words_[0] + 8);
+    } else {
+      std::vector<Piece> pieces;
+      for (const uint64_t value : values) {
+        pieces.push_back({8 * rig_.dice.below(kWords), 8, 1});
+        set(pieces.back().address / 8, value);
+      }
+      rig_.post(with_pieces(Call::write(bytes_of(values), 0, 1), pieces));
+    }
+  }
+
+  Rig& rig_;
+  const FarArea& area_;
+  Words words_{};
+  std::array<std::array<uint64_t, 3>, kRequests> operands_{};
+};
+
+TEST(FarExecutor, TheTargetSeesOnlyStatesThatItWouldHaveGoneThroughItself) {
+  for_each_seed(50, [](Dice& dice) {
+    Rig rig(dice.word());
+    const Script script(rig);
+    auto reached = script.states.begin();
+    rig.memory.observer = [&] { reached = std::find(reached, script.states.end(), script.visible()); };
+    EXPECT_EQ(rig.run(Call::flush()), kFine);
+    EXPECT_TRUE(reached != script.states.end());
+    EXPECT_EQ(script.visible(), script.states.back());
+    EXPECT_EQ(script.fetched, script.expected);
   });
 }
 

@@ -13,7 +13,7 @@ class SlowMemory final : public worker::FarMemory {
  public:
   explicit SlowMemory(uint64_t seed) : dice_(seed) {}
 
-  void start(worker::Transfer& transfer) override {
+  void start(worker::Transfer& transfer) noexcept override {
     for (const worker::Transfer::Move& move : transfer.moves) {
       const worker::LentRegion& region = *move.region;
       EXPECT_TRUE(within((move.address | worker::kFarBit) - address_of(region.base), move.local.size(),
@@ -30,13 +30,13 @@ class SlowMemory final : public worker::FarMemory {
   // Makes one move, or part of one, or none.
   bool step() {
     if (moves_.empty() || dice_.chance(100 - speed_percent)) return false;
-    const auto chosen = moves_.begin() + static_cast<ptrdiff_t>(dice_.below(moves_.size()));
+    auto chosen = moves_.begin() + static_cast<ptrdiff_t>(dice_.below(moves_.size()));
+    if (const worker::Transfer* whole = chosen->first; whole->writes || chosen->second.ordered)
+      chosen = std::ranges::find(moves_, whole, &Queued::first);
     auto& [transfer, move] = *chosen;
     if (stalls && stalls(*transfer, move.address)) return false;
-    if (fails && fails(*transfer, move.address)) {
-      transfer->failed = true;
-      move.local = {};
-    }
+    if (fails && fails(*transfer, move.address)) transfer->fail(Reason::kTargetMemory);
+    if (transfer->failed()) move.local = {};
     // The end of a long move may land before its start.
     const size_t from = move.local.size() > worker::HeaderCache::kLogBytes && dice_.chance(50)
                             ? dice_.below(move.local.size())
@@ -61,8 +61,10 @@ class SlowMemory final : public worker::FarMemory {
   std::function<void()> observer;  // The target's CPU, which looks after every move.
 
  private:
+  using Queued = std::pair<worker::Transfer*, worker::Transfer::Move>;
+
   Dice dice_;
-  std::vector<std::pair<worker::Transfer*, worker::Transfer::Move>> moves_;
+  std::vector<Queued> moves_;
 };
 
 struct FarArea {
