@@ -10,7 +10,9 @@ constexpr size_t kPrefetchedArrivals = 64;
 
 // Calls `visit` with each lane of a request, some perhaps more than once, until it returns true.
 bool any_lane(const Access& access, auto visit) {
-  if (!access.header.is_append()) return access.header.verb == Verb::kAtomic && visit(nullptr);
+  // A pointer append is an atomic on its word, and never waits for room.
+  const Verb verb = access.header.verb;
+  if (verb != Verb::kAppend) return (verb == Verb::kAtomic || verb == Verb::kAppendPointer) && visit(nullptr);
   for (size_t i = 0; i < access.header.records(); ++i) {
     if (access.regions[i] != nullptr && visit(access.extents[i].iov_base)) return true;
   }

@@ -57,6 +57,24 @@ TEST(PointerAppend, TakesAtMostTwoPieces) {
   EXPECT_TRUE(before.unchanged());
 }
 
+TEST(PointerAppend, APulledOneIsNotPassedByAnAtomicOnItsWord) {
+  constexpr uint64_t kGap = 1000;
+  Rig rig;
+  const Region region(rig.target, kMiB);
+  *region.as<uint64_t>() = region.remote().addr + 8;
+  const Bytes record = pattern(kPulled, 1);
+  uint64_t fetched = 0;
+  ASSERT_EQ(rig.self.flush(), 0);
+  rig.target.paused = true;
+  rig.self.start(Verb::kAppendPtr, record, {{region.remote(), kPulled}});
+  rig.self.start(Verb::kAdd, {&kGap, sizeof kGap}, {{region.remote(), sizeof kGap}},
+                 {.fetched = {&fetched, 1}});
+  rig.target.paused = false;
+  rig.self.tx_ok(2);
+  EXPECT_EQ(fetched, region.remote().addr + 8 + kPulled);
+  EXPECT_TRUE(has_pattern(region.data() + 8, kPulled, 1));
+}
+
 uint64_t load_word(const Region& region) { return __atomic_load_n(region.as<uint64_t>(), __ATOMIC_ACQUIRE); }
 
 // The scenario of DOCA's RDMO sample. The target learns of each step by polling its memory.
