@@ -20,8 +20,7 @@ std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context
     if (kind == LinkKind::kTcp) links.push_back(std::make_unique<tcp::TcpLink>(context, shared_port()));
     if (kind == LinkKind::kUcx) {
       auto library = ucx::load_context(context.settings.iface, where);
-      links.push_back(std::make_unique<ucx::UcxLink>(context, shared_port(), std::move(library),
-                                                     ucx::has_nic(context.settings.iface, where)));
+      links.push_back(std::make_unique<ucx::UcxLink>(context, shared_port(), std::move(library)));
     }
 #if RDMO_HAVE_VERBS
     if (kind != LinkKind::kVerbs) continue;

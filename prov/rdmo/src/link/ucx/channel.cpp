@@ -55,7 +55,8 @@ bool UcxChannel::commit(size_t /*bytes*/, Urgency /*urgency*/) {
 
 uint64_t UcxChannel::share(const Pin& pin) {
   const auto& ours = static_cast<const UcxPin&>(pin);
-  if (state_ == State::kOpen && ours.note_shared(id_)) {
+  // A job with a key that its side was never sent is refused there, and its data goes by frames.
+  if (state_ == State::kOpen && route_->is_one_sided() && ours.note_shared(id_)) {
     ++shared_count_;
     guard([&] { messages_.notify(MessageKind::kKey, bytes_of(ours.notice()), ours.packed_key()); });
   }
@@ -147,7 +148,8 @@ bool UcxChannel::deliver(MessageKind kind, Bytes payload) {
   } else if (kind == MessageKind::kRevoke && payload.size() == sizeof(uint64_t)) {
     jobs_.forget(load<uint64_t>(payload.data()));
   } else if (KeyNotice notice{}; kind == MessageKind::kKey && take(payload, notice) && !payload.empty()) {
-    if (Endpoint* way = endpoint()) jobs_.learn(notice, way->unpack(payload));
+    if (Endpoint* way = endpoint(); way != nullptr && route_->is_one_sided())
+      jobs_.learn(notice, way->unpack(payload));
   } else {
     return false;
   }

@@ -28,7 +28,12 @@ UcxPin::~UcxPin() {
 }
 
 Route::Route(UcxLink& link, Bytes address)
-    : link_(link), address_(address.begin(), address.end()), endpoint_(link.worker().connect(address)) {}
+    : link_(link),
+      address_(address.begin(), address.end()),
+      endpoint_(link.worker().connect(address)),
+      one_sided_(link.emulate_ || endpoint_->has_rdma()) {
+  link.one_sided_ = link.one_sided_ || one_sided_;
+}
 
 Route::~Route() {
   // A route that failed may have been replaced.
@@ -42,13 +47,14 @@ void Route::close() noexcept {
 }
 
 UcxLink::UcxLink(const LinkContext& context, std::shared_ptr<tcp::Port> port, std::shared_ptr<Context> ucx,
-                 bool one_sided)
+                 bool emulate)
     : poller_(context.poller),
       sink_(context.sink),
       alarm_(poller_),
       ucx_(std::move(ucx)),
       control_({context.settings, poller_, *this}, std::move(port), LinkKind::kUcx),
-      one_sided_(one_sided) {}
+      one_sided_(emulate),
+      emulate_(emulate) {}
 
 // UCX warns of a worker that is destroyed before its closed endpoints have given back their operations.
 UcxLink::~UcxLink() {

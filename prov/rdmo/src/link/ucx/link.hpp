@@ -19,20 +19,23 @@ class Route : Immovable {
   [[nodiscard]] Endpoint* endpoint() const noexcept {
     return endpoint_ && !endpoint_->has_failed() ? endpoint_.get() : nullptr;
   }
+  // May the peer be given memory to put to or get from, and we use the peer's?
+  [[nodiscard]] bool is_one_sided() const noexcept { return one_sided_; }
   void close() noexcept;
 
  private:
   UcxLink& link_;
   std::vector<std::byte> address_;
   std::unique_ptr<Endpoint> endpoint_;
+  const bool one_sided_;
 };
 
 class UcxLink final : public Link, ChannelSink, Poller::Handler, Worker::Client {
  public:
-  // Without `one_sided`, peers get no memory to put to or get from. Set it only with a NIC: UCX emulates a
-  // get over TCP, and aborts the process that answers one whose sender has died.
+  // Only a route with RDMA is one-sided, unless a test sets `emulate`: where UCX emulates a get, it aborts
+  // the process that answers one whose sender has died.
   UcxLink(const LinkContext& context, std::shared_ptr<tcp::Port> port, std::shared_ptr<Context> ucx,
-          bool one_sided);
+          bool emulate = false);
   ~UcxLink() override;
 
   [[nodiscard]] LinkKind kind() const noexcept override { return LinkKind::kUcx; }
@@ -94,7 +97,8 @@ class UcxLink final : public Link, ChannelSink, Poller::Handler, Worker::Client 
   bool armed_ = false;  // Work that UCX does not announce has to ring the alarm.
   bool polling_ = false;
   bool explained_ = false;
-  const bool one_sided_;
+  bool one_sided_ = false;  // Some route has been.
+  const bool emulate_;
 };
 
 }  // namespace rdmo::ucx

@@ -7,8 +7,6 @@
 #include <array>
 #include <cerrno>
 #include <climits>
-#include <cstdlib>
-#include <filesystem>
 
 #include "os/error.hpp"
 #if RDMO_HAVE_VERBS
@@ -63,17 +61,6 @@ std::vector<std::string> module_directories() {
 std::shared_ptr<Context> load_context(const std::string& iface, const NetAddress& bound,
                                       const std::vector<std::string>& directories) {
   return load_module(directories).open(devices_for(iface, bound));
-}
-
-bool has_nic(const std::string& iface, const NetAddress& bound) {
-  const char* transports = secure_getenv("UCX_TLS");
-  if (transports != nullptr && std::string_view(transports) == "tcp") return false;
-  const char* chosen = secure_getenv("UCX_NET_DEVICES");
-  const std::string devices = chosen != nullptr ? chosen : devices_for(iface, bound);
-  // UCX names an RDMA device with its port, as in mlx5_0:1.
-  if (!devices.empty() && devices != "all") return devices.find(':') != std::string::npos;
-  std::error_code absent;
-  return !std::filesystem::is_empty("/sys/class/infiniband", absent) && !absent;
 }
 
 }  // namespace rdmo::ucx

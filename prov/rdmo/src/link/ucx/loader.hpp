@@ -16,7 +16,4 @@ std::vector<std::string> module_directories();
 std::shared_ptr<Context> load_context(const std::string& iface, const NetAddress& bound,
                                       const std::vector<std::string>& directories = module_directories());
 
-// Does that context have an RDMA device to use?
-bool has_nic(const std::string& iface, const NetAddress& bound);
-
 }  // namespace rdmo::ucx

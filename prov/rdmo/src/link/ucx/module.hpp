@@ -41,6 +41,8 @@ class Endpoint : Immovable {
 
   // Null if UCX cannot use it.
   [[nodiscard]] virtual std::unique_ptr<RemoteKey> unpack(Bytes packed_key) = 0;
+  // Do the transports that UCX has chosen put and get by RDMA? If not, it emulates them by messages.
+  [[nodiscard]] virtual bool has_rdma() const = 0;
   [[nodiscard]] virtual bool has_failed() const noexcept = 0;
 };
 
@@ -88,6 +90,6 @@ struct Module {
 };
 
 // The module's one symbol, a Module. Its number changes whenever this file's types do.
-inline constexpr const char* kModuleSymbol = "rdmo_ucx_module_1";
+inline constexpr const char* kModuleSymbol = "rdmo_ucx_module_2";
 
 }  // namespace rdmo::ucx

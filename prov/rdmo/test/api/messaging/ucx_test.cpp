@@ -59,5 +59,26 @@ TEST_IF(on_link("ucx") && std::getenv("RDMO_TEST_PEER_IFACE") != nullptr, Ucx,
   sender.join();
 }
 
+// The list of devices has one that looks like an RDMA device, as it would on a host that has one.
+TEST_IF(on_link("ucx") && !on_nic(), Ucx, GetsNothingOverTcpHoweverThatWasChosen) {
+  for (const char* transports : {"tcp,self", "^ib,sm,self"}) {
+    const ScopedSettings settings(
+        {{"UCX_TLS", transports}, {"UCX_NET_DEVICES", "lo,absent:1"}, {"UCX_LOG_LEVEL", "error"}});
+    Peer sender([](Channel& channel) {
+      Side self(channel);
+      Buffer out(kRendezvousBytes, 1);
+      post_tsend(self, self.peer, out);
+      self.tx_ok();
+    });
+    Side self(sender, {.stats = true});
+    Buffer in(kRendezvousBytes);
+    post_trecv(self, in);
+    self.rx_ok();
+    EXPECT_TRUE(in.holds(kRendezvousBytes, 1));
+    sender.join();
+    EXPECT_EQ(self.close_for_stats().at("rdma_bytes"), 0U) << transports;
+  }
+}
+
 }  // namespace
 }  // namespace rdmo::test::messaging

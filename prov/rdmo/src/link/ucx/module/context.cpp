@@ -135,4 +135,4 @@ std::shared_ptr<Context> open_context(const std::string& devices) {
 }  // namespace rdmo::ucx
 
 // NOLINTNEXTLINE(readability-identifier-naming): a C symbol.
-extern "C" [[gnu::visibility("default")]] const rdmo::ucx::Module rdmo_ucx_module_1{rdmo::ucx::open_context};
+extern "C" [[gnu::visibility("default")]] const rdmo::ucx::Module rdmo_ucx_module_2{rdmo::ucx::open_context};

@@ -1,6 +1,9 @@
 // UCP's workers and endpoints.
 #include "link/ucx/module/worker.hpp"
 
+#include <cstdio>
+#include <cstdlib>
+#include <sstream>
 #include <vector>
 
 namespace rdmo::ucx {
@@ -39,6 +42,20 @@ void close_by_force(ucp_ep_h endpoint) {
   parameters.flags = UCP_EP_CLOSE_FLAG_FORCE;
   if (void* request = ucp_ep_close_nbx(endpoint, &parameters); UCS_PTR_IS_PTR(request))
     ucp_request_free(request);
+}
+
+// UCX 1.13 tells an endpoint's transports only as text, with a line for each lane that ends in its uses:
+//   #   lane[0]:  0:rc_verbs/mlx5_0:1.0 md[0]  -> md[0]/ib/sysdev[255] rma_bw#0 am am_bw#0
+std::string describe(ucp_ep_h endpoint) {
+  char* text = nullptr;
+  size_t bytes = 0;
+  FILE* stream = open_memstream(&text, &bytes);
+  if (stream == nullptr) throw std::bad_alloc();
+  ucp_ep_print_info(endpoint, stream);
+  const bool whole = std::fclose(stream) == 0;
+  const Handle<void, std::free> owned(text);
+  if (!whole || text == nullptr) throw std::bad_alloc();
+  return {text, bytes};
 }
 
 class UcpEndpoint final : public Endpoint {
@@ -88,6 +105,18 @@ class UcpEndpoint final : public Endpoint {
     ucp_rkey_h key = nullptr;
     if (ucp_ep_rkey_unpack(endpoint_.get(), packed_key.data(), &key) != UCS_OK) return nullptr;
     return std::make_unique<UcpKey>(key);
+  }
+
+  [[nodiscard]] bool has_rdma() const override {
+    bool found = false;
+    std::istringstream lines(describe(endpoint_.get()));
+    for (std::string line; std::getline(lines, line);) {
+      const auto has = [&](const char* part) { return line.find(part) != std::string::npos; };
+      if (!has(" lane[")) continue;
+      if (has(":tcp/") && (has(" rma") || has(" am"))) return false;
+      found = found || has(" rma");
+    }
+    return found;
   }
 
   [[nodiscard]] bool has_failed() const noexcept override { return failed_; }
