@@ -37,8 +37,13 @@ class Pins : Immovable {
     Slot peers;
   };
 
+  Slots& slots_of(const Link& link, const Region& region) {
+    return cache_[region.serial][static_cast<size_t>(link.kind())];
+  }
+
   const RegionTable& regions_;
-  std::unordered_map<uint64_t, Slots> cache_;
+  // By the region's serial. A pin means something only to the link that made it.
+  std::unordered_map<uint64_t, std::array<Slots, kLinkKinds>> cache_;
 };
 
 }  // namespace rdmo

@@ -80,5 +80,51 @@ TEST_IF(on_link("ucx") && !on_nic(), Ucx, GetsNothingOverTcpHoweverThatWasChosen
   }
 }
 
+// Sends its registered buffer to each of two peers, and has it back from each.
+void exchange_with_both(Channel& by_ucx, Channel& by_verbs) {
+  Node hub({.settings = {{"FI_RDMO_LINKS", "ucx,verbs,tcp"}}, .stats = true});
+  const Region buffer(hub, kRendezvousBytes);
+  for (Channel* channel : {&by_ucx, &by_verbs}) {
+    const fi_addr_t peer = hub.meet(*channel);
+    fill_pattern(buffer.data(), buffer.size(), 1);
+    POST(fi_send(hub.ep, buffer.data(), buffer.size(), buffer.desc(), peer, nullptr));
+    hub.tx_ok();
+    POST(fi_recv(hub.ep, buffer.data(), buffer.size(), buffer.desc(), peer, nullptr));
+    hub.rx_ok();
+    EXPECT_TRUE(has_pattern(buffer.data(), buffer.size(), 2));
+    channel->barrier();
+  }
+  const Stats stats = hub.close_for_stats();
+  EXPECT_TRUE(stats.at("ucx") > 0 && stats.at("verbs") > 0);
+  EXPECT_EQ(stats.at("rdma_bytes"), 2 * kRendezvousBytes);
+}
+
+void answer_hub(Channel& hub, const char* link) {
+  Side self(hub, {.settings = {{"FI_RDMO_LINKS", link}}, .stats = true});
+  Bytes data(kRendezvousBytes);
+  POST(fi_recv(self.ep, data.data(), data.size(), nullptr, self.peer, nullptr));
+  self.rx_ok();
+  EXPECT_TRUE(has_pattern(data.data(), data.size(), 1));
+  data = pattern(data.size(), 2);
+  POST(fi_send(self.ep, data.data(), data.size(), nullptr, self.peer, nullptr));
+  self.tx_ok();
+  self.barrier();
+  EXPECT_EQ(self.close_for_stats().at("rdma_bytes"), kRendezvousBytes) << link;
+}
+
+TEST_IF(on_link("verbs") && std::getenv("RDMO_TEST_PEER_IFACE") != nullptr, Ucx,
+        AndVerbsEachPinABufferForThemselves) {
+  // On Soft-RoCE, UCX's check of a datagram's destination drops every one.
+  const ScopedSettings settings({{"UCX_TLS", "rc_v,ud_v"}, {"UCX_UD_VERBS_ETH_DGID_CHECK", "n"}});
+  // UCX is never unloaded, so it stays out of this process.
+  Peer([iface = std::string(std::getenv("FI_RDMO_IFACE"))](Channel& /*parent*/) {
+    unsetenv("UCX_NET_DEVICES");
+    Peer by_ucx([](Channel& hub) { answer_hub(hub, "ucx"); });
+    Peer by_verbs([](Channel& hub) { answer_hub(hub, "verbs"); });
+    const ScopedSettings here({{"FI_RDMO_IFACE", iface}});
+    exchange_with_both(by_ucx, by_verbs);
+  }).join();
+}
+
 }  // namespace
 }  // namespace rdmo::test::messaging
