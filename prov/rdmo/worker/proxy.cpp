@@ -35,16 +35,25 @@ std::optional<Verdict> Proxy::plan(Connection& connection, const Access& access,
 }
 
 void Proxy::submit(Connection& connection, const Access& access, Bytes data) {
+  // Once the request has been applied it is too late to find no memory for its counts.
+  find_counters(access);
+  for (const uint64_t counter : counted_) tallies_.try_emplace(counter);
   context_.executor.submit(*this, connection, access, data);
 }
 
 void Proxy::on_submitted(const Access& access) noexcept {
   if (access.header.has(kNotify)) ++promised_;
+  ++submitted_;
 }
 
 void Proxy::on_ended(const Address& initiator, const Access& access, bool applied) noexcept {
   if (access.header.has(kNotify)) --promised_;
-  if (applied) announce(initiator, access);
+  --submitted_;
+  try {
+    if (applied) announce(initiator, access);
+  } catch (const std::bad_alloc&) {
+    context_.to_target.give_up();  // Only for a counter that was bound since the request was submitted.
+  }
 }
 
 // The notices leave before the initiator's answer, so a target that hears from the initiator finds them
@@ -53,26 +62,29 @@ void Proxy::announce(const Address& initiator, const Access& access) {
   ++context_.counts.requests;
   const RequestHeader& header = access.header;
   if (header.has(kNotify)) {
+    // Large writes to mapped memory take no place while their data comes.
+    if (completions_.size() + promised_ >= completions_.capacity())
+      completions_.set_capacity(2 * completions_.capacity());
     completions_.push_back({.endpoint = id_,
                             .flags = notification_flags(header),
                             .length = access.total,
                             .data = access.cq_data,
                             .initiator = initiator});
   }
-  if (header.has(kFetch) ? counts_reads_ : counts_writes_)
-    ++tallies_[header.has(kFetch) ? control::kRemoteReads : control::kRemoteWrites];
-  if (header.writes()) count_regions(access);
-  if (!completions_.empty() || !tallies_.empty()) pump();
+  find_counters(access);
+  for (const uint64_t counter : counted_) ++tallies_[counter];
+  if (!completions_.empty() || !counted_.empty()) pump();
 }
 
-// Once on each counter, however many pieces or regions share it.
-void Proxy::count_regions(const Access& access) {
+// Each once, however many pieces or regions share it.
+void Proxy::find_counters(const Access& access) {
+  const RequestHeader& header = access.header;
   counted_.clear();
-  for (const Region* region : std::span(access.regions, access.header.pieces)) {
+  if (header.has(kFetch) ? counts_reads_ : counts_writes_)
+    counted_.push_back(header.has(kFetch) ? control::kRemoteReads : control::kRemoteWrites);
+  for (const Region* region : std::span(access.regions, header.writes() ? header.pieces : 0)) {
     const uint64_t counter = lent(region).counter_id;
-    if (counter == 0 || std::ranges::find(counted_, counter) != counted_.end()) continue;
-    counted_.push_back(counter);
-    ++tallies_[counter];
+    if (counter != 0 && std::ranges::find(counted_, counter) == counted_.end()) counted_.push_back(counter);
   }
 }
 
@@ -89,10 +101,13 @@ unsigned Proxy::pump() {
     target.send(completions_.front());
     completions_.pop_front();
   }
-  for (; !tallies_.empty() && !target.owes_replies(); ++sent) {
-    const auto [counter, count] = *tallies_.begin();
-    target.send(control::TallyNotice{.endpoint = id_, .counter = counter, .count = count});
-    tallies_.erase(tallies_.begin());
+  for (auto next = tallies_.begin(); next != tallies_.end() && !target.owes_replies();) {
+    if (next->second != 0) {
+      target.send(control::TallyNotice{
+          .endpoint = id_, .counter = next->first, .count = std::exchange(next->second, 0)});
+      ++sent;
+    }
+    next = submitted_ == 0 ? tallies_.erase(next) : std::next(next);
   }
   return sent;
 }

@@ -2,6 +2,8 @@
 // an initiator can name no region but that endpoint's domain's.
 #pragma once
 
+#include <boost/circular_buffer.hpp>
+
 #include "proto/engine.hpp"
 #include "worker/far_executor.hpp"
 
@@ -41,7 +43,7 @@ class Proxy final : Offload, FarExecutor::Client, Immovable {
   [[nodiscard]] bool must_wait(const Access& access) const noexcept {
     return access.header.has(kNotify) && completions_.size() + promised_ >= credit_;
   }
-  void count_regions(const Access& access);
+  void find_counters(const Access& access);
 
   const Context context_;
   const uint64_t id_;
@@ -50,10 +52,12 @@ class Proxy final : Offload, FarExecutor::Client, Immovable {
   // The target's queue is bounded: a request with CQ data is applied only when its notice has a place there.
   size_t credit_ = control::kNoticeWindow;
   size_t promised_ = 0;
+  size_t submitted_ = 0;  // While there are any, tallies_ keeps the entries that they will need.
   int delayed_ = 0;
-  std::deque<control::CompletionNotice> completions_;
+  // It has its room from the start, so that no notice is lost for want of memory.
+  boost::circular_buffer<control::CompletionNotice> completions_{control::kNoticeWindow};
   std::unordered_map<uint64_t, uint64_t> tallies_;  // These add up while the target is not reading.
-  std::vector<uint64_t> counted_;
+  std::vector<uint64_t> counted_;                   // What find_counters has found.
   const Settings settings_;
   AddressBook book_;
   Engine engine_;
