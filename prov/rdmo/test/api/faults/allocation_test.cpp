@@ -205,6 +205,40 @@ void carry_traffic_while_starved(Famine& famine) {
   couple.recover();
 }
 
+// The target's queue has as many unread entries as it starts with, so it has to grow for the next.
+void notify_while_starved(Famine& famine, Verb verb, size_t bytes) {
+  constexpr size_t kFirstEntries = 256;
+  Rig rig({.wait = FI_WAIT_FD});
+  const Region word(rig.target, sizeof(uint64_t));
+  const Log log(rig.target, bytes, 0);
+  const Remote at = log.remote() + (verb == Verb::kWrite ? sizeof(fi_rdmo_log) : 0);
+  const Bytes data = pattern(bytes, 1);
+  constexpr uint64_t kFlags = FI_COMPLETION | FI_REMOTE_CQ_DATA;
+  for (size_t i = 0; i < kFirstEntries; ++i)
+    rig.self.start(Verb::kWrite, {data.data(), word.size()}, {{word.remote(), word.size()}},
+                   {.flags = kFlags});
+  rig.self.tx_ok(kFirstEntries);
+  rig.target.paused = true;
+  rig.self.start(verb, data, {{at, bytes}}, {.flags = kFlags, .cq_data = 7});
+  std::optional<Completion> outcome;
+  wait_until([&] {
+    famine([&] { return fi_cq_read(rig.target.tx_cq, nullptr, 0); });
+    return (outcome = poll_cq(rig.self.tx_cq)).has_value();
+  });
+  rig.target.rx_ok(kFirstEntries);
+  const bool applied = verb == Verb::kWrite ? has_pattern(log.get() + 1, bytes, 1) : log.tail() != 0;
+  const std::optional<Completion> notice = poll_cq(rig.target.rx_cq);
+  EXPECT_TRUE(applied || outcome.value_or(Completion{}).err != 0);
+  EXPECT_EQ(notice && notice->data == 7, applied);
+}
+
+TEST_IF(on_own_link() && !with_worker(), FailedAllocation, DropsNoCqDataOfARequestThatWasApplied) {
+  for (const Verb verb : {Verb::kWrite, Verb::kAppend}) {
+    for (const size_t bytes : {size_t{64}, 4 * kPulled})
+      starve_each(1, 1, [&](Famine& famine) { notify_while_starved(famine, verb, bytes); });
+  }
+}
+
 // RDMO_TEST_STRIDE=1 leaves none out.
 size_t starving_stride() {
   const char* setting = std::getenv("RDMO_TEST_STRIDE");

@@ -201,5 +201,22 @@ TEST_F(BadInput, ABadOrStaleKeyFailsAloneAmongOperationsInFlight) {
   EXPECT_EQ(log.tail(), kRounds * framed_size(8));
 }
 
+TEST(Inject, WithABadKeyHasAnErrorEntry) {
+  for (const bool selective : {false, true}) {
+    Rig rig({.selective = selective});
+    const Region region(rig.target, sizeof(uint64_t));
+    const uint64_t word = 1;
+    for (const Remote at : {region.remote(), wrong_key(region.remote())})
+      POST(fi_inject_write(rig.self.ep, &word, sizeof word, rig.self.peer, at.addr, at.key));
+    POST(fi_rdmo_flush(rig.self.ep, rig.self.peer, &rig));
+    EXPECT_EQ(rig.self.finish(), FI_EACCES);
+    ASSERT_EQ(rig.self.last.op_context, nullptr);
+    EXPECT_EQ(rig.self.last.flags, FI_RMA | FI_WRITE);
+    EXPECT_EQ(rig.self.finish(), FI_EACCES);
+    EXPECT_EQ(rig.self.last.op_context, &rig);
+    EXPECT_EQ(*region.as<uint64_t>(), word);
+  }
+}
+
 }  // namespace
 }  // namespace rdmo::test
