@@ -131,8 +131,9 @@ RDMO_INLINE ssize_t plain_one(fid_ep* ep, const void* buffer, size_t count, void
   const Endpoint& endpoint = endpoint_of(ep);
   if (load<unsigned>(&where.op) == kOpAppend && load<unsigned>(&where.datatype) == FI_UINT8 &&
       request_express<Verb::kAppend>(
-          endpoint, where.peer, kAsAtomic, where.address, where.key, buffer, count,
-          receipt_for(endpoint, context, flags, FI_ATOMIC | FI_WRITE, Tally::kWrite))) [[likely]] {
+          endpoint, where.peer, kAsAtomic | request_flags(flags & FI_INJECT), where.address, where.key,
+          buffer, count, receipt_for(endpoint, context, flags, FI_ATOMIC | FI_WRITE, Tally::kWrite)))
+      [[likely]] {
     return 0;
   }
   const fi_ioc local{const_cast<void*>(buffer), count};

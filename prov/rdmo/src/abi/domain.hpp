@@ -45,7 +45,8 @@ class Domain : public fid_domain, public Shared {
 
 int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** domain, void* context) noexcept;
 
-// fi_close, for an object that has a `domain`, may have users, and may have to be released first.
+// fi_close, for an object that has a `domain`, may have users, and may have to be released first. If it
+// has work to finish, the outcome of that is the result.
 template <class Object>
 int close_in_domain(fid* handle) noexcept {
   auto& object = object_of<Object>(handle);
@@ -57,8 +58,10 @@ int close_in_domain(fid* handle) noexcept {
   if constexpr (requires { object.release(); }) {
     if (const int error = object.release()) return error;
   }
+  int result = 0;
+  if constexpr (requires { object.finish(); }) result = object.finish();
   delete &object;
-  return 0;
+  return result;
 }
 
 }  // namespace rdmo

@@ -146,6 +146,7 @@ int Endpoint::enable() {
                             .book = av_->book,
                             .reporter = reporter,
                             .ordering = ordering_,
+                            .fences = (caps & FI_FENCE) != 0,
                             .sources = (caps & FI_SOURCE) != 0,
                             .source_errors = (caps & FI_SOURCE_ERR) != 0,
                             .auth_key = auth_key_};

@@ -23,6 +23,8 @@ class Endpoint : public fid_ep, public Shared {
   int enable();
   [[nodiscard]] bool has_worker();
   int set_op_flags(uint64_t flags) noexcept;
+  // Before it is destroyed.
+  int finish() noexcept { return !engine || engine->close() ? 0 : -FI_ETIMEDOUT; }
 
   // What an operation with these flags owes its caller.
   [[nodiscard]] Receipt receipt(void* context, uint64_t flags, uint64_t entry_flags,

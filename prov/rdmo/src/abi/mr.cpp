@@ -2,6 +2,7 @@
 
 #include "abi/cntr.hpp"
 #include "os/allocator.hpp"
+#include "os/log.hpp"
 #include "os/random.hpp"
 
 namespace rdmo {
@@ -15,6 +16,13 @@ struct Mr : fid_mr, Shared {
   }
 
   int release() noexcept {
+    if (region.allocated) {
+      domain->regions.changed(region);
+      if (!domain->regions.mappers().wait_until_outside(region.key, now() + domain->settings.timeout)) {
+        log_warn("a region stays open: a neighbour has stopped in the midst of an access to it");
+        return -FI_EBUSY;
+      }
+    }
     return guarded([&] { return domain->delegated.remove(region) ? 0 : -FI_EBUSY; });
   }
 

@@ -50,6 +50,11 @@ RDMO_INLINE bool is_express(const Endpoint& endpoint, const void* buffer, size_t
   return endpoint.express_transmit != nullptr && length <= kSmallBytes && (buffer != nullptr || length == 0);
 }
 
+// The RequestFlags that a call's flags bring.
+constexpr uint8_t request_flags(uint64_t flags) noexcept {
+  return ((flags & FI_INJECT) != 0 ? kInjected : 0) | ((flags & FI_REMOTE_CQ_DATA) != 0 ? kNotify : 0);
+}
+
 // A write or an append of one buffer, without CQ data or a fence.
 template <Verb Kind>
 RDMO_INLINE bool request_express(const Endpoint& endpoint, fi_addr_t to, uint8_t flags, uint64_t address,
@@ -121,8 +126,8 @@ RDMO_INLINE ssize_t post_request(Endpoint& endpoint, Post& post, fi_addr_t desti
   if (post.data.bytes != header.data_bytes(total) || !result_fits) [[unlikely]]
     return -FI_EINVAL;
   if (uniform) header.flags |= kUniform;
-  if ((flags & FI_REMOTE_CQ_DATA) != 0) header.flags |= kNotify;
   post.inject = post.inject && header.writes();
+  header.flags |= request_flags(post.inject ? flags : flags & ~FI_INJECT);
   post.is_request = true;
   post.pieces = pieces;
   post.result.bytes = result_bytes;

@@ -37,7 +37,7 @@ RDMO_INLINE ssize_t transfer_one(fid_ep* ep, const void* buffer, size_t length, 
                                  uint64_t flags) noexcept {
   const Endpoint& endpoint = endpoint_of(ep);
   if (Kind == Verb::kWrite && (flags & FI_REMOTE_CQ_DATA) == 0 &&
-      request_express<Verb::kWrite>(endpoint, peer, 0, address, key, buffer, length,
+      request_express<Verb::kWrite>(endpoint, peer, request_flags(flags), address, key, buffer, length,
                                     receipt_for(endpoint, context, flags, FI_RMA | FI_WRITE, Tally::kWrite)))
       [[likely]] {
     return 0;

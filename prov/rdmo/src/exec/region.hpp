@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/flat_map.hpp"
+#include "exec/mappers.hpp"
 #include "exec/update_lock.hpp"
 #include "os/backing.hpp"
 #include "wire/fault.hpp"
@@ -63,6 +64,7 @@ class RegionTable : Immovable {
   [[nodiscard]] bool has_allocated() const noexcept { return allocated_ != 0; }
   // Held from the plan of an append or an atomic until it has been applied.
   UpdateLock& update_lock() noexcept { return update_lock_; }
+  Mappers& mappers() noexcept { return mappers_; }
   uint64_t next_request() noexcept { return ++requests_; }
 
   RDMO_INLINE Region* find(uint64_t key) noexcept {
@@ -88,6 +90,7 @@ class RegionTable : Immovable {
   size_t allocated_ = 0;
   uint64_t requests_ = 0;
   std::vector<RegionWatcher*> watchers_;
+  Mappers mappers_;
 };
 
 // Is [offset, offset + bytes) within [0, length)? No sum is formed, so nothing wraps.

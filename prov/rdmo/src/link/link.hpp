@@ -25,6 +25,13 @@ enum class Urgency : uint8_t {
   kHold,   // By the link's next flush.
 };
 
+// How far frames are known to have got.
+enum class Delivery : uint8_t {
+  kUnderWay,
+  kAtHost,  // The peer's memory, kernel or NIC has them, and needs us no more.
+  kRead,    // The peer's endpoint has had them.
+};
+
 // One reliable, ordered, two-way connection. No call on it calls the receiver, or blocks.
 //
 // Its owner may destroy it at any time, except while the link is calling any receiver, sink or job. The peer
@@ -57,6 +64,7 @@ class Channel : Immovable {
     bool copies = false;   // copy_from_peer
     bool rdma = false;     // start, cancel, Link::pin
     bool distant = false;  // It has bodies, and a round trip that costs as much as 64 KiB of one.
+    bool resets = false;   // If a frame reaches our host after we exit, what has not passed on is lost.
   };
 
   virtual ~Channel() = default;
@@ -93,6 +101,16 @@ class Channel : Immovable {
 
   // True while something that was committed would be lost by closing. An endpoint lingers on it, for a while.
   [[nodiscard]] virtual bool unsent() const noexcept { return false; }
+
+  // With Traits::resets: has every frame left this host, and would a further one of `bytes` do so at once?
+  [[nodiscard]] virtual bool passes_on(size_t /*bytes*/) noexcept { return true; }
+
+  // From now on, `delivery` speaks of all the frames that have been committed so far.
+  virtual void mark() noexcept = 0;
+  // kRead is only sure to show after on_closed.
+  [[nodiscard]] virtual Delivery delivery() const noexcept = 0;
+  // We are about to destroy the channel, and have ignored frames. The peer must not take them for kRead.
+  virtual void abort() noexcept = 0;
 
   [[nodiscard]] Link& link() const noexcept { return link_; }
   [[nodiscard]] const Traits& traits() const noexcept { return traits_; }

@@ -54,6 +54,7 @@ class LinkSet : Immovable {
   unsigned tick(Instant now);
   // Also makes fd() readable by `deadline`.
   void arm(Instant deadline);
+  void ring_by(Instant deadline) noexcept { alarm_.ring_by(deadline); }
   [[nodiscard]] int fd() const noexcept { return poller_.fd(); }
 
  private:

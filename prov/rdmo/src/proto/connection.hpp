@@ -11,6 +11,7 @@
 #include "proto/intake.hpp"
 #include "proto/key_check.hpp"
 #include "proto/peer.hpp"
+#include "proto/send_window.hpp"
 #include "proto/unexpected_queue.hpp"
 
 namespace rdmo {
@@ -18,14 +19,15 @@ namespace rdmo {
 class Engine;
 struct Update;
 
-// Enough for two eager messages. Each side starts with this much credit.
-inline constexpr size_t kReserveCredit = 2 * (kEagerBytes + kMessageOverheadBytes);
-
 // What we let the peer's messages cost us.
 struct Allowance {
+  // Of the latest message that has come: see PositionFrame.
+  [[nodiscard]] uint64_t position() const noexcept { return granted - credit; }
+
   size_t credit = kReserveCredit;  // Granted, and not yet seen spent.
-  size_t low = 0;                  // Below this it is topped up.
-  size_t held = 0;                 // For its unexpected messages.
+  uint64_t granted = kReserveCredit;
+  size_t needed = 0;  // By its latest query.
+  size_t held = 0;    // For its unexpected messages.
   size_t window = 0;
   size_t booked = 0;
 };
@@ -35,6 +37,8 @@ class Task : Immovable {
  public:
   // The connection is lost, and its channel gone. This ends the task.
   virtual void abandon(Fault fault) = 0;
+  // As abandon, on a connection that stays for its injects' sake. The task may take its time to end.
+  virtual void wind_down(Fault fault) { abandon(fault); }
 
   ListHook task_hook;
 
@@ -73,6 +77,7 @@ class Connection final : public Channel::Receiver, Immovable {
     kStranger,  // It has not.
     kGreeted,   // It has, and we have not answered.
     kClosed,    // Frames are ignored, and the connection map is about to end it.
+    kDeparted,  // The peer has gone, and so has the channel. Its injects have yet to be applied.
   };
 
   Connection(Engine& engine, Agenda& agenda, std::unique_ptr<Channel> channel)
@@ -93,17 +98,30 @@ class Connection final : public Channel::Receiver, Immovable {
   RDMO_INLINE bool commit(size_t bytes, Urgency urgency) {
     return link_kind == LinkKind::kShm ? local().commit(bytes, urgency) : channel().commit(bytes, urgency);
   }
+  RDMO_INLINE void mark() const noexcept { link_kind == LinkKind::kShm ? local().mark() : channel().mark(); }
+
+  // If we sent `bytes` more and exited, could an answer that we have asked for destroy some of what we sent?
+  [[nodiscard]] RDMO_INLINE bool is_exposed(size_t bytes) const noexcept {
+    return traits.resets && (!ops.empty() || window.awaits_frames() || awaits_route) &&
+           !channel().passes_on(bytes);
+  }
 
   State state = State::kStranger;
   const LinkKind link_kind;
   const Channel::Traits traits;
   uint64_t serial = 0;  // Counted from 1 in its endpoint, once it is open.
   PeerRef peer;
-  size_t credit = kReserveCredit;  // What our messages may still cost the peer.
+  SendWindow window;
+  uint64_t fence_position = 0;  // Our messages up to here precede a fence.
   Outbox outbox;
   Allowance allowance;
   ListHook starved_hook;
   ListHook leaving_hook;
+  ListHook confirm_hook;
+  uint64_t confirmed = 0;       // The position in our latest kSeen.
+  size_t receives_filling = 0;  // With large messages of the peer's.
+  bool awaits_route = false;
+  bool owes_route = false;
 
   // The connection map's.
   ListHook state_hook;
@@ -118,7 +136,10 @@ class Connection final : public Channel::Receiver, Immovable {
 
   // Our operations.
   OpList ops;
+  OpList sending;
   OpList held;
+  OpList exposed;
+  ListHook exposed_hook;
   std::unordered_map<uint64_t, RemoteRegion> remote_regions;
   std::unordered_map<uint64_t, MappedRegion> mapped;
   const MappedRegion* last_mapped = nullptr;
@@ -127,6 +148,7 @@ class Connection final : public Channel::Receiver, Immovable {
   // The peer's.
   List<Task, &Task::task_hook> tasks;
   size_t pending_requests = 0;
+  size_t pending_injects = 0;
   List<Unexpected, &Unexpected::connection_hook> unexpected;
   FlatMap<OpId, Intake> intakes;
   bool fed = false;  // Data has come since the intakes last looked.
@@ -135,6 +157,7 @@ class Connection final : public Channel::Receiver, Immovable {
   StoppedLogs stopped_logs;
   std::unordered_set<uint64_t> keys_told;
   std::unordered_set<uint64_t> keys_offered;
+  bool is_mapper = false;  // RegionTable::mappers knows the peer.
 
   // Where the link's current body goes: one of these, or nowhere.
   Intake* body_intake = nullptr;

@@ -12,6 +12,8 @@ using State = Connection::State;
 
 // Past this the oldest is dropped.
 constexpr size_t kMaxStrangers = 4096;
+// That peers who have gone may leave waiting.
+constexpr size_t kMaxDepartedRequests = 65536;
 constexpr Instant kEagerPeriod = std::chrono::milliseconds(100);
 // For a dead incarnation's connection to deliver its last frames and end by itself.
 constexpr Instant kRestartGrace = std::chrono::milliseconds(200);
@@ -19,6 +21,10 @@ constexpr Instant kRestartGrace = std::chrono::milliseconds(200);
 Connection* first_in_state(const Peer& peer, State state) {
   const auto found = std::ranges::find(peer.connections, state, &Connection::state);
   return found != peer.connections.end() ? *found : nullptr;
+}
+
+void abandon_tasks(Connection& connection, Fault fault) {
+  while (!connection.tasks.empty()) connection.tasks.front().abandon(fault);
 }
 
 }  // namespace
@@ -178,6 +184,11 @@ void ConnectionMap::open(Connection& connection) {
     peer.route = &connection;
     port_.stats.add(Stat::kConnections);
   }
+  // A peer that comes back has been told that its injects failed, and they must not land behind later ones.
+  for (auto next = departed_.begin(); next != departed_.end();) {
+    Connection& departed = *next++;
+    if (departed.incarnation == connection.incarnation) port_.close(departed, ECONNRESET);
+  }
   peer.lost = false;
   peer.inject_waits = false;
   peer.inject_fault = {};
@@ -186,6 +197,10 @@ void ConnectionMap::open(Connection& connection) {
 
 unsigned ConnectionMap::settle() {
   unsigned work = 0;
+  for (auto next = departed_.begin(); next != departed_.end();) {
+    Connection& departed = *next++;
+    if (departed.tasks.empty()) port_.close(departed, ECONNRESET);
+  }
   do {
     for (; !port_.closed.empty(); ++work) end(port_.closed.front());
     for (auto next = greeted_.begin(); next != greeted_.end();) {
@@ -206,24 +221,60 @@ Instant ConnectionMap::deadline() const noexcept {
 }
 
 void ConnectionMap::end(Connection& connection) {
-  const std::unique_ptr<Connection> owned(&connection);
+  std::unique_ptr<Connection> owned(&connection);
+  const Fault fault = Fault::of_connection(connection.error);
+  if (connection.outbox.channel() == nullptr) return abandon_tasks(connection, fault);
   if (connection.error == ENOMEM)
     log_warn("a %s connection was dropped: out of memory", name_of(connection.link_kind));
-  Link& link = connection.channel().link();
+  Channel& channel = connection.channel();
+  const bool arrived =
+      !connection.window.has_unconfirmed() || (!connection.said_bye && channel.delivery() == Delivery::kRead);
+  // Without a Bye, a clean end would tell the peer that we have had all its messages. None go to a worker.
+  if (connection.was_open && !connection.outbox.has_sent_last() && !connection.said_bye &&
+      port_.offload == nullptr)
+    channel.abort();
+  Link& link = channel.link();
   connection.outbox.close();
   port_.links.count_channel(link, -1);
   if (!connection.peer) {
     --stranger_count_;
     return;
   }
+  if (keep_departed(connection, fault))
+    (void)owned.release();  // NOLINT(bugprone-unused-return-value): all_ has it.
   Peer& peer = *connection.peer;
   std::erase(peer.connections, &connection);
   const bool was_route = peer.route == &connection;
   const bool was_dial = peer.dial == &connection;
   if (was_route) peer.route = first_in_state(peer, State::kOpen);
   if (was_dial) peer.dial = nullptr;
+  if (connection.was_open) events_.on_lost(connection, fault, arrived);
+  reroute(connection, was_route, was_dial);
+}
+
+bool ConnectionMap::keep_departed(Connection& connection, Fault fault) {
+  bool keeps = connection.pending_injects != 0 && !port_.closing && connection.error != EPROTO;
+  if (keeps) {
+    size_t requests = connection.pending_requests;
+    for (const Connection& departed : departed_) requests += departed.pending_requests;
+    keeps = requests <= kMaxDepartedRequests;
+    if (!keeps)
+      log_warn("%zu injects of a peer that has gone were dropped: too many wait", connection.pending_injects);
+  }
+  if (!keeps) {
+    abandon_tasks(connection, fault);
+    return false;
+  }
+  for (auto next = connection.tasks.begin(); next != connection.tasks.end();) (next++)->wind_down(fault);
+  connection.state = State::kDeparted;
+  connection.state_hook.unlink();
+  departed_.push_back(connection);
+  return true;
+}
+
+void ConnectionMap::reroute(Connection& connection, bool was_route, bool was_dial) {
+  Peer& peer = *connection.peer;
   Fault fault = Fault::of_connection(connection.error);
-  if (connection.was_open) events_.on_lost(connection, fault);
   if (was_route) {
     peer.lost = peer.route == nullptr && !connection.said_bye;
   } else {

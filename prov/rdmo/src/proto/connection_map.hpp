@@ -11,8 +11,8 @@ namespace rdmo {
 class ConnectionEvents {
  public:
   virtual void on_open(Connection& connection) = 0;
-  // It was open. Its channel is gone.
-  virtual void on_lost(Connection& connection, Fault fault) = 0;
+  // It was open. Its channel is gone. `arrived`: the peer is known to have had all of our messages.
+  virtual void on_lost(Connection& connection, Fault fault, bool arrived) = 0;
   // What waits to be sent to it has to fail. With Peer::lost, so has what waits to hear from it.
   virtual void on_no_route(Peer& peer, Fault fault) = 0;
 
@@ -35,7 +35,9 @@ class ConnectionMap : Immovable {
 
   // Ends the closed connections and answers Hellos. Not from within a link's call.
   unsigned settle();
-  [[nodiscard]] bool unsettled() const noexcept { return !port_.closed.empty() || !greeted_.empty(); }
+  [[nodiscard]] bool unsettled() const noexcept {
+    return !port_.closed.empty() || !greeted_.empty() || !departed_.empty();
+  }
   // Is a handshake under way, and young enough to be worth a system call in every round?
   [[nodiscard]] bool shaking_hands(Instant now) const noexcept {
     return now < eager_until_ && !(dialled_.empty() && strangers_.empty());
@@ -57,6 +59,9 @@ class ConnectionMap : Immovable {
   bool answer(Connection& connection);
   void open(Connection& connection);
   void end(Connection& connection);
+  // False if its tasks have been abandoned instead.
+  bool keep_departed(Connection& connection, Fault fault);
+  void reroute(Connection& connection, bool was_route, bool was_dial);
 
   Port& port_;
   Engine& engine_;
@@ -68,6 +73,7 @@ class ConnectionMap : Immovable {
   StateList strangers_;
   size_t stranger_count_ = 0;
   StateList greeted_;
+  StateList departed_;
   List<Connection, &Connection::all_hook> all_;  // Owned.
 };
 

@@ -5,7 +5,6 @@
 namespace rdmo {
 namespace {
 
-constexpr size_t kLargestCost = kReserveCredit / 2;  // Of an eager message; a sender with less may be stuck.
 constexpr size_t kFirstWindow = 256 * kKiB;
 constexpr size_t kLargestWindow = 2 * kMiB;
 
@@ -13,14 +12,40 @@ constexpr size_t kLargestWindow = 2 * kMiB;
 
 void Credits::open(Connection& connection) {
   ++connections_;
-  top_up(connection);
+  resize(connection.allowance,
+         std::min(kFirstWindow, port_.settings.unexpected_limit_bytes / 16 / connections_));
+  answer(connection);
 }
 
 void Credits::close(Connection& connection) {
   --connections_;
   connection.starved_hook.unlink();
+  windows_ -= connection.allowance.window;
   booked_ -= connection.allowance.booked - connection.allowance.held;
   feed_starved();
+}
+
+void Credits::on_query(Connection& connection, size_t needed) {
+  if (needed > kLargestEagerCost || connection.starved_hook.is_linked())
+    return port_.reject(connection, "a query for credit that no sender needs");
+  Allowance& allowance = connection.allowance;
+  allowance.needed = needed;
+  // A peer keeps its window while it is idle, so all windows together leave half of the limit to messages.
+  const size_t half = port_.settings.unexpected_limit_bytes / 2;
+  const size_t free = half - std::min(half, windows_ - allowance.window);
+  resize(allowance, std::min({2 * allowance.window, half / 2 / connections_, free / 8, kLargestWindow}));
+  if (answer(connection)) return;
+  starved_.push_back(connection);
+  if (std::exchange(warned_, true)) return;
+  log_warn(
+      "unexpected messages have reached FI_RDMO_UNEXPECTED_LIMIT (%zu bytes): senders wait until receives "
+      "drain them",
+      port_.settings.unexpected_limit_bytes);
+}
+
+void Credits::resize(Allowance& allowance, size_t window) noexcept {
+  windows_ -= std::exchange(allowance.window, std::max(window, kReserveCredit));
+  windows_ += allowance.window;
 }
 
 void Credits::book(Allowance& allowance) noexcept {
@@ -29,33 +54,23 @@ void Credits::book(Allowance& allowance) noexcept {
   booked_ += allowance.booked;
 }
 
-bool Credits::top_up(Connection& connection) {
+bool Credits::answer(Connection& connection) {
   Allowance& allowance = connection.allowance;
   const size_t limit = port_.settings.unexpected_limit_bytes;
-  // Credit that idle peers sit on must not crowd out messages, and an eighth is kept for new peers' reserves.
-  const size_t share = std::clamp(limit / 4 / connections_, kReserveCredit, kLargestWindow);
-  allowance.window = std::min(std::max(2 * allowance.window, kFirstWindow), share);
-  allowance.low = allowance.window / 2;
+  // An eighth is kept for new peers' reserves.
   const size_t others = booked_ - allowance.booked + limit / 8;
   const size_t ours = std::max(limit - std::min(limit, others), kReserveCredit);
-  const size_t credit = std::min(allowance.window, ours - std::min(ours, allowance.held));
-  const bool worth_a_frame = credit >= allowance.credit + kLargestCost ||
-                             (credit > allowance.credit && allowance.credit < kLargestCost);
-  if (worth_a_frame) {
-    connection.outbox.send(CreditFrame{.bytes = static_cast<uint32_t>(credit - allowance.credit)});
-    allowance.credit = credit;
+  const size_t credit =
+      std::max(allowance.credit, std::min(allowance.window, ours - std::min(ours, allowance.held)));
+  const bool enough = credit >= allowance.needed;
+  if (enough) {
+    const size_t grant = credit - std::exchange(allowance.credit, credit);
+    allowance.granted += grant;
+    connection.starved_hook.unlink();
+    connection.outbox.send(CreditFrame{.bytes = static_cast<uint32_t>(grant)});
   }
   book(allowance);
-  connection.starved_hook.unlink();
-  if (allowance.credit >= allowance.low) return true;
-  starved_.push_back(connection);
-  if (allowance.credit < kLargestCost && !std::exchange(warned_, true)) {
-    log_warn(
-        "unexpected messages have reached FI_RDMO_UNEXPECTED_LIMIT (%zu bytes): senders wait until receives "
-        "drain them",
-        limit);
-  }
-  return false;
+  return enough;
 }
 
 void Credits::release(Connection* connection, size_t cost) {
@@ -64,13 +79,13 @@ void Credits::release(Connection* connection, size_t cost) {
   } else {
     connection->allowance.held -= cost;
     book(connection->allowance);
-    if (connection->starved_hook.is_linked()) top_up(*connection);
+    if (connection->starved_hook.is_linked()) answer(*connection);
   }
   feed_starved();
 }
 
 void Credits::feed_starved() {
-  while (!starved_.empty() && !port_.closing && top_up(starved_.front())) {
+  while (!starved_.empty() && !port_.closing && answer(starved_.front())) {
   }
 }
 

@@ -33,13 +33,31 @@ Fault Delegation::reach(Peer& peer) {
 void Delegation::tell(const RouteFrame& route) {
   route_ = route;
   for (Connection& connection : connections_.all()) {
-    if (connection.state == Connection::State::kOpen) connection.outbox.send(route);
+    // A peer may have exited while its kernel still holds its messages. None go to a worker.
+    const bool harmless = !connection.traits.resets || connection.owes_route || port_.offload != nullptr;
+    if (connection.state == Connection::State::kOpen && harmless) send_route(connection);
   }
+}
+
+void Delegation::send_route(Connection& connection) {
+  connection.owes_route = false;
+  connection.outbox.send(*route_);
+}
+
+void Delegation::on_greeted(Connection& connection) {
+  const bool must_ask = connection.traits.resets && connection.peer->serving == Serving::kOrphaned;
+  if (must_ask && !std::exchange(connection.awaits_route, true))
+    connection.outbox.send(QueryFrame{FrameType::kRouteQuery});
+}
+
+void Delegation::on_query(Connection& connection) {
+  connection.owes_route = true;
+  if (route_ && route_->worker == NetAddress{}) send_route(connection);
 }
 
 void Delegation::on_open(Connection& connection) {
   connection.peer->reached = true;
-  if (route_) connection.outbox.send(*route_);
+  if (route_) send_route(connection);
 }
 
 void Delegation::settle(Peer& peer, Serving serving) {
@@ -55,11 +73,13 @@ void Delegation::orphan(Peer& peer) {
   if (std::exchange(peer.serving, Serving::kOrphaned) == Serving::kOrphaned) return;
   peer.orphaned_until = now() + port_.settings.timeout;
   orphans_.push_back(peer);
+  if (peer.route != nullptr && peer.route->window.has_first_credit()) on_greeted(*peer.route);
   port_.agenda.due = true;
 }
 
 void Delegation::on_route(Connection& connection, const RouteFrame& route) {
   Peer& peer = *connection.peer;
+  connection.awaits_route = false;
   const bool none = route.worker == NetAddress{};
   if (Peer* principal = peer.principal) {
     // The worker is draining. It exits once we have had our answers and hung up.

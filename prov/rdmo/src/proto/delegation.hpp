@@ -23,6 +23,9 @@ class Delegation : Immovable {
   void tell(const RouteFrame& route);
 
   void on_open(Connection& connection);
+  // The peer has sent all that it sends when a connection opens.
+  static void on_greeted(Connection& connection);
+  void on_query(Connection& connection);
   void on_route(Connection& connection, const RouteFrame& route);
   void on_no_route(Peer& peer, Fault fault);
 
@@ -35,6 +38,7 @@ class Delegation : Immovable {
  private:
   void on_worker_gone(Peer& peer, Peer& worker, Fault fault);
   void orphan(Peer& peer);
+  void send_route(Connection& connection);
   void settle(Peer& peer, Serving serving);
 
   Port& port_;

@@ -35,7 +35,11 @@ Direct::Way Direct::try_start(Connection& connection, Op& op, const Post& post) 
   if (connection.remote_regions.size() > kMaxKeys) connection.remote_regions.clear();
   const auto [found, is_new] = connection.remote_regions.try_emplace(piece.key);
   RemoteRegion& known = found->second;
-  if (is_new) connection.outbox.send(KeyFrame{.type = FrameType::kKeyQuery, .key = piece.key});
+  if (is_new) {
+    // From here on each message asks for itself, so a fence needs no progress of the peer's.
+    if (port_.fences) connection.window.query_seen(connection.outbox);
+    connection.outbox.send(KeyFrame{.type = FrameType::kKeyQuery, .key = piece.key});
+  }
   // A large transfer takes a round trip before its data moves anyway.
   if (!known.answered) return bytes > kSegmentBytes ? Way::kNotYet : Way::kByFrames;
   const KeyReplyFrame& region = known.reply;

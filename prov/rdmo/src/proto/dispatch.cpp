@@ -2,12 +2,6 @@
 #include "proto/express.hpp"
 
 namespace rdmo {
-namespace {
-
-// Far more than any window, so that a sum cannot wrap.
-constexpr size_t kMaxCredit = size_t{1} << 32;
-
-}  // namespace
 
 RDMO_INLINE void Engine::on_frame(Connection& connection, Bytes frame) {
   if (connection.state != Connection::State::kOpen) [[unlikely]]
@@ -43,8 +37,16 @@ void Engine::on_control(Connection& connection, FrameType type, Bytes frame) {
       return on_data(connection, frame);
     case FrameType::kCredit:
       return with(CreditFrame{}, [&](const CreditFrame& grant) {
-        connection.credit = std::min(connection.credit + grant.bytes, kMaxCredit);
+        if (!connection.window.has_first_credit()) Delegation::on_greeted(connection);
+        connection.window.on_credit(grant.bytes);
       });
+    case FrameType::kCreditQuery:
+      return with(CreditFrame{},
+                  [&](const CreditFrame& query) { credits_.on_query(connection, query.bytes); });
+    case FrameType::kSeenQuery:
+      return with(QueryFrame{type}, [&](const QueryFrame&) { confirmations_.on_query(connection); });
+    case FrameType::kRouteQuery:
+      return with(QueryFrame{type}, [&](const QueryFrame&) { delegation_.on_query(connection); });
     case FrameType::kPull:
       return with(PullFrame{}, [&](const PullFrame& pull) { operations_.on_pull(connection, pull); });
     case FrameType::kFail:
@@ -63,9 +65,15 @@ void Engine::on_control(Connection& connection, FrameType type, Bytes frame) {
       return with(MapFrame{}, [&](const MapFrame& offer) { mapped_.on_offer(connection, offer); });
     case FrameType::kRoute:
       return with(RouteFrame{}, [&](const RouteFrame& route) { delegation_.on_route(connection, route); });
+    case FrameType::kSeen:
     case FrameType::kBye:
-      connection.said_bye = true;
-      return port_.close(connection, ECONNRESET);
+      return with(PositionFrame{type}, [&](const PositionFrame& seen) {
+        if (!connection.window.on_seen(seen.position))
+          return port_.reject(connection, "it confirms messages that were not sent");
+        if (type != FrameType::kBye) return;
+        connection.said_bye = true;
+        port_.close(connection, ECONNRESET);
+      });
     default:
       return port_.reject(connection, "a frame of an unknown type");
   }

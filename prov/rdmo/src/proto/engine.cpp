@@ -8,9 +8,16 @@ namespace rdmo {
 namespace {
 
 constexpr unsigned kBusyRoundsPerLook = 32;
-// No event says that there is memory again.
-constexpr Instant kOverdueLook = std::chrono::milliseconds(10);
-constexpr Instant kLongestLinger = std::chrono::seconds(5);
+// For Agenda::polls.
+constexpr Instant kPollPeriod = std::chrono::milliseconds(10);
+// For replies. Their operations fail at the peer, so nothing is lost in silence.
+constexpr Instant kLongestReplyLinger = std::chrono::seconds(5);
+
+// Would closing now lose a send or an inject that is complete?
+bool owes_sends(const Connection& connection) noexcept {
+  return connection.state == Connection::State::kOpen && connection.channel().unsent() &&
+         connection.channel().delivery() == Delivery::kUnderWay;
+}
 
 class Round {
  public:
@@ -31,35 +38,53 @@ Engine::Engine(const PortOptions& options, const LinkOpener& opener, Address& se
   port_.regions.watch(*this);
 }
 
-Engine::~Engine() {
+bool Engine::close() noexcept {
+  if (port_.closing) return true;
   port_.regions.forget(*this);
+  bool delivered =
+      !port_.peers.any_of([](const Peer& peer) { return peer.doubt.reason == Reason::kTimedOut; });
   port_.closing = true;
   try {
-    linger();
+    delivered = linger() && delivered;
     for (Connection& connection : connections_.all()) port_.close(connection, ECONNRESET);
     connections_.settle();
     if (port_.settings.stats) port_.stats.print();
   } catch (const std::exception& error) {
     log_warn("closing an endpoint: %s", error.what());
   }
+  if (!delivered)
+    log_warn(
+        "an endpoint has closed, and completed sends may be lost: a peer did not take them within "
+        "FI_RDMO_TIMEOUT");
+  return delivered;
 }
 
 // The peers are owed our answers to what we have applied, and the sends that we have called complete.
-void Engine::linger() {
+bool Engine::linger() {
   for (Connection& connection : connections_.all()) {
     if (connection.state != Connection::State::kOpen) port_.close(connection, ECONNRESET);
   }
   connections_.settle();
-  for (Connection& connection : connections_.all()) connection.outbox.send_last(ByeFrame{});
+  for (Connection& connection : connections_.all())
+    connection.outbox.send_last({.type = FrameType::kBye, .position = connection.allowance.position()});
   // A worker has others to serve, and has waited before it closes an engine.
-  const Instant deadline = port_.offload != nullptr
-                               ? Instant()
-                               : now() + std::min<Instant>(kLongestLinger, port_.settings.timeout);
-  for (port_.links.flush(); owes_peers() && now() < deadline; port_.links.flush()) {
+  const Instant limit = port_.offload != nullptr ? Instant() : port_.settings.timeout;
+  const Instant began = now();
+  const auto waits = [&] {
+    const Instant waited = now() - began;
+    return waited < limit &&
+           (waited < kLongestReplyLinger ? owes_peers()
+                                         : std::ranges::any_of(connections_.all(), owes_sends));
+  };
+  for (port_.links.flush(); waits(); port_.links.flush()) {
     const unsigned work = port_.links.dispatch() + port_.links.tick(now()) + port_.links.progress() +
                           Outbox::pump_all(port_.agenda);
     if (work == 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
+  return std::ranges::none_of(connections_.all(), [](const Connection& connection) {
+    return owes_sends(connection) ||
+           (connection.error == ETIMEDOUT && connection.channel().delivery() == Delivery::kUnderWay);
+  });
 }
 
 bool Engine::owes_peers() noexcept {
@@ -113,10 +138,15 @@ unsigned Engine::do_chores() {
   if (delegation_.busy()) work += delegation_.pump();
   if (intakes_.busy()) work += intakes_.pump();
   if (updates.busy()) work += updates.pump();
+  if (confirmations_.busy()) work += confirmations_.pump();
+  if (operations_.has_exposed()) work += operations_.release_exposed();
   if (!port_.waiting.empty()) work += initiator_.pump();
   work += Outbox::pump_all(port_.agenda);
   port_.agenda.due = connections_.unsettled() || delegation_.busy() || intakes_.busy() || updates.busy() ||
-                     !port_.waiting.empty() || !port_.agenda.outboxes.empty() || has_overdue();
+                     !port_.waiting.empty() || !port_.agenda.outboxes.empty() || has_overdue() ||
+                     confirmations_.busy() || operations_.has_exposed();
+  // No event says that there is memory again.
+  if (has_overdue()) port_.agenda.polls = true;
   return work;
 }
 
@@ -127,9 +157,10 @@ void Engine::send_owed() {
 
 bool Engine::arm(Waiter& waiter) {
   if (std::ranges::find(sleepers_, &waiter) == sleepers_.end()) sleepers_.push_back(&waiter);
-  port_.links.arm(std::min({target_.updates().next_look(), connections_.deadline(), delegation_.deadline(),
-                            has_overdue() ? now() + kOverdueLook : kNever}));
-  return progress() == 0;
+  port_.links.arm(std::min({target_.updates().next_look(), connections_.deadline(), delegation_.deadline()}));
+  const bool idle = progress() == 0;
+  if (std::exchange(port_.agenda.polls, false)) port_.links.ring_by(now() + kPollPeriod);
+  return idle;
 }
 
 void Engine::wake_sleepers() noexcept {
@@ -148,9 +179,8 @@ void Engine::on_open(Connection& connection) {
   credits_.open(connection);
 }
 
-void Engine::on_lost(Connection& connection, Fault fault) {
-  operations_.on_lost(connection, fault);
-  while (!connection.tasks.empty()) connection.tasks.front().abandon(fault);
+void Engine::on_lost(Connection& connection, Fault fault, bool arrived) {
+  operations_.on_lost(connection, fault, arrived);
   inbox_.on_lost(connection, fault);
   credits_.close(connection);
   mapped_.on_lost(connection);

@@ -12,8 +12,10 @@ class Engine final : public Progressor, ChannelSink, ConnectionEvents, RegionWat
  public:
   // `self` gets its port and links.
   Engine(const PortOptions& options, const LinkOpener& opener, Address& self);
-  // Gives what is still to be sent a moment to leave. Operations that have not ended are dropped.
-  ~Engine();
+  ~Engine() { (void)close(); }
+  // Waits for the sends that we have called complete to reach their peers' hosts, and drops the operations
+  // that have not ended. False if a peer's silence has cost some of those sends.
+  [[nodiscard]] bool close() noexcept;
 
   Port& port() noexcept { return port_; }
   Initiator& initiator() noexcept { return initiator_; }
@@ -63,7 +65,7 @@ class Engine final : public Progressor, ChannelSink, ConnectionEvents, RegionWat
   bool has_overdue() noexcept { return operations_.has_overdue() || inbox_.receives().has_overdue(); }
   void send_owed();
   void wake_sleepers() noexcept;
-  void linger();
+  [[nodiscard]] bool linger();
 
   void on_frame(Connection& connection, Bytes frame);
   void on_other(Connection& connection, FrameType type, Bytes frame);
@@ -75,7 +77,7 @@ class Engine final : public Progressor, ChannelSink, ConnectionEvents, RegionWat
     connections_.on_accepted(std::move(channel));
   }
   void on_open(Connection& connection) override;
-  void on_lost(Connection& connection, Fault fault) override;
+  void on_lost(Connection& connection, Fault fault, bool arrived) override;
   void on_no_route(Peer& peer, Fault fault) override;
   void on_closing(const Region& region) noexcept override;
   void on_changed(const Region& region) noexcept override;
@@ -88,13 +90,14 @@ class Engine final : public Progressor, ChannelSink, ConnectionEvents, RegionWat
   Address self_;
   Operations operations_{port_};
   Credits credits_{port_};
+  Confirmations confirmations_{port_};
   Intakes intakes_{port_};
   Direct direct_{port_};
   Mapped mapped_{port_};
   ConnectionMap connections_{port_, *this, *this, self_};
   Delegation delegation_{port_, connections_, initiator_};
   Initiator initiator_{port_, operations_, direct_, mapped_, connections_, delegation_};
-  Inbox inbox_{port_, credits_, intakes_};
+  Inbox inbox_{port_, credits_, confirmations_, intakes_};
   Target target_{port_, intakes_};
 };
 

@@ -21,15 +21,16 @@ class Express {
     shm::ShmChannel& channel = route.local();
     const size_t cost = kMessageOverheadBytes + data.size();
     const size_t frame_bytes = sizeof header + data.size();
-    if (cost > route.credit || !channel.writer().has_room(frame_bytes) || !port.reporter.has_room(receipt))
-        [[unlikely]]
+    if (!route.window.covers(cost) || !channel.writer().has_room(frame_bytes) ||
+        !port.reporter.has_room(receipt)) [[unlikely]]
       return false;
 
     std::byte* room = channel.writer().room();
     store_header(room, header);
     copy_small(room + sizeof header, data);
     channel.writer().commit_small(frame_bytes);
-    route.credit -= cost;
+    channel.mark();
+    route.window.spend(cost);
     port.stats.add(Stat::kShm);
     port.stats.add(Stat::kEager);
     port.stats.add((header.flags & kTagged) != 0 ? Stat::kTaggedSend : Stat::kSend);
@@ -96,8 +97,8 @@ class Express {
                                load<uint64_t>(&frame[offsetof(MessageHeader, data)])};
     const size_t cost = kMessageOverheadBytes + length;
     Port& port = engine.port_;
-    if ((header.flags & (kAckArrival | kAckMatch)) != 0 ||
-        cost + connection.allowance.low > connection.allowance.credit ||
+    if ((header.flags & (kAckArrival | kAckMatch | kQueriesSeen)) != 0 ||
+        cost > connection.allowance.credit ||
         !engine.inbox_.receives().complete_first(port, {header, length}, frame.last(length),
                                                  *connection.peer)) [[unlikely]] {
       return false;
@@ -122,7 +123,7 @@ class Express {
     if (piece.address < region->origin || offset > region->length) [[unlikely]]
       return false;
 
-    const auto kind = static_cast<uint32_t>(first);
+    const auto kind = static_cast<uint32_t>(first) & ~(uint32_t{kInjected} << 16);
     if (kind == first_word(Verb::kWrite, 0)) {
       // Allocated memory has to be offered.
       if (data.size() > region->length - offset || region->allocated ||
@@ -182,11 +183,11 @@ class Express {
   RDMO_INLINE static bool write_mapped(Port& port, const Connection& route, const Piece& piece, Bytes data,
                                        const Receipt& receipt) noexcept {
     const MappedRegion* region = route.last_mapped;
-    if (region == nullptr || route.peer->requests_in_flight != 0 || !Mapped::is_current(route) ||
-        (region->rights & kMayWrite) == 0 || !region->holds(piece, 1) || !port.reporter.has_room(receipt))
+    if (region == nullptr || route.peer->requests_in_flight != 0 || (region->rights & kMayWrite) == 0 ||
+        !region->holds(piece, 1) || !port.reporter.has_room(receipt) || !Mapped::begin_access(route, *region))
       return false;
     copy_small(region->at(piece.address), data);
-    Mapped::count(port);
+    Mapped::end_access(port, route);
     port.stats.add(Stat::kWrite);
     port.reporter.succeed_in_room(receipt);
     return true;

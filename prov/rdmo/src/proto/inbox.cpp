@@ -4,24 +4,29 @@ namespace rdmo {
 
 // A SAR or rendezvous message on its way into a receive, or a SAR message into an unexpected one. It owns
 // itself.
-class Inbox::Delivery final : public Intake, public Task {
+class Inbox::Arrival final : public Intake, public Task {
  public:
-  static Delivery& into(Inbox& inbox, Connection& connection, const Envelope& envelope, Receive& receive) {
-    auto& delivery = *new Delivery(inbox, connection, envelope);
-    delivery.receive_ = &receive;
-    delivery.sink = receive.buffers();
-    delivery.sink.bytes = std::min<size_t>(receive.bytes, envelope.length);
-    delivery.descriptor = receive.descriptor;
-    return delivery;
+  static Arrival& into(Inbox& inbox, Connection& connection, const Envelope& envelope, Receive& receive) {
+    auto& arrival = *new Arrival(inbox, connection, envelope);
+    arrival.receive_ = &receive;
+    ++connection.receives_filling;
+    arrival.sink = receive.buffers();
+    arrival.sink.bytes = std::min<size_t>(receive.bytes, envelope.length);
+    arrival.descriptor = receive.descriptor;
+    return arrival;
   }
 
-  static Delivery& into(Inbox& inbox, Unexpected& message) {
-    auto& delivery = *new Delivery(inbox, *message.connection, message.envelope);
-    delivery.message_ = &message;
-    delivery.buffer_ = {message.payload.span().data(), message.payload.span().size()};
-    delivery.sink = {&delivery.buffer_, 1, delivery.buffer_.iov_len};
+  static Arrival& into(Inbox& inbox, Unexpected& message) {
+    auto& arrival = *new Arrival(inbox, *message.connection, message.envelope);
+    arrival.message_ = &message;
+    arrival.buffer_ = {message.payload.span().data(), message.payload.span().size()};
+    arrival.sink = {&arrival.buffer_, 1, arrival.buffer_.iov_len};
     message.arriving = true;
-    return delivery;
+    return arrival;
+  }
+
+  ~Arrival() {
+    if (receive_ != nullptr) --connection->receives_filling;
   }
 
   void expect(Bytes first) {
@@ -35,7 +40,7 @@ class Inbox::Delivery final : public Intake, public Task {
   }
 
   void on_taken() override {
-    const std::unique_ptr<Delivery> self(this);
+    const std::unique_ptr<Arrival> self(this);
     const uint8_t acks = message_ != nullptr ? kAckArrival : kAckArrival | kAckMatch;
     if (envelope_.header.type == FrameType::kRendezvous || (envelope_.header.flags & acks) != 0)
       connection->outbox.done(id);
@@ -44,7 +49,7 @@ class Inbox::Delivery final : public Intake, public Task {
   }
 
   void abandon(Fault fault) override {
-    const std::unique_ptr<Delivery> self(this);
+    const std::unique_ptr<Arrival> self(this);
     inbox_.intakes_.cancel(*this);
     if (message_ == nullptr) return inbox_.receives_.finish(*receive_, envelope_, *connection->peer, fault);
     message_->broken = fault;
@@ -53,7 +58,7 @@ class Inbox::Delivery final : public Intake, public Task {
   }
 
  private:
-  Delivery(Inbox& inbox, Connection& from, const Envelope& envelope) : inbox_(inbox), envelope_(envelope) {
+  Arrival(Inbox& inbox, Connection& from, const Envelope& envelope) : inbox_(inbox), envelope_(envelope) {
     connection = &from;
     id = envelope.header.id;
     from.tasks.push_back(*this);
@@ -117,26 +122,26 @@ void Inbox::on_large(Connection& connection, Bytes frame) {
     deliver(connection, envelope, *receive, sar ? frame : sources.bytes());
   } else if (sar) {
     Unexpected& message = keep(connection, envelope, data_bytes, data_bytes);
-    message.broken = {Reason::kNoMemory};  // Unless its delivery can be made.
-    Delivery& delivery = Delivery::into(*this, message);
+    message.broken = {Reason::kNoMemory};  // Unless its arrival can be made.
+    Arrival& arrival = Arrival::into(*this, message);
     message.broken = {};
-    delivery.expect(frame);
+    arrival.expect(frame);
   } else {
     Unexpected& message = keep(connection, envelope, 0, sources.bytes().size());
     copy_bytes(message.payload.span().data(), sources.bytes().data(), sources.bytes().size());
   }
   port_.stats.add(Stat::kReceived);
-  credits_.settle(connection);
+  if ((envelope.header.flags & kQueriesSeen) != 0) confirmations_.on_query(connection);
 }
 
 // `rest` is a SAR message's first segment, or a rendezvous message's sources.
 void Inbox::deliver(Connection& connection, const Envelope& envelope, Receive& receive, Bytes rest) {
-  Delivery* delivery = nullptr;
+  Arrival* arrival = nullptr;
   try {
-    delivery = &Delivery::into(*this, connection, envelope, receive);
-    envelope.header.type == FrameType::kSar ? delivery->expect(rest) : delivery->pull(rest);
+    arrival = &Arrival::into(*this, connection, envelope, receive);
+    envelope.header.type == FrameType::kSar ? arrival->expect(rest) : arrival->pull(rest);
   } catch (const std::bad_alloc&) {
-    if (delivery == nullptr) receives_.finish(receive, envelope, *connection.peer, {Reason::kNoMemory});
+    if (arrival == nullptr) receives_.finish(receive, envelope, *connection.peer, {Reason::kNoMemory});
     connection.outbox.give_up();
   }
 }

@@ -1,6 +1,7 @@
 // The receiving side of messages: it brings each one together with a receive, whichever comes first.
 #pragma once
 
+#include "proto/confirmations.hpp"
 #include "proto/credits.hpp"
 #include "proto/intakes.hpp"
 #include "proto/receives.hpp"
@@ -23,8 +24,8 @@ struct ReceivePost {
 
 class Inbox : Immovable {
  public:
-  Inbox(Port& port, Credits& credits, Intakes& intakes)
-      : port_(port), credits_(credits), intakes_(intakes), receives_(port) {}
+  Inbox(Port& port, Credits& credits, Confirmations& confirmations, Intakes& intakes)
+      : port_(port), credits_(credits), confirmations_(confirmations), intakes_(intakes), receives_(port) {}
   ~Inbox();
 
   Receives& receives() noexcept { return receives_; }
@@ -67,14 +68,14 @@ class Inbox : Immovable {
       keep_eager(connection, envelope, frame);
     }
     port_.stats.add(Stat::kReceived);
-    credits_.settle(connection);
+    if ((envelope.header.flags & kQueriesSeen) != 0) confirmations_.on_query(connection);
   }
   // kSar and kRendezvous.
   void on_large(Connection& connection, Bytes frame);
   void on_lost(Connection& connection, Fault fault);
 
  private:
-  class Delivery;
+  class Arrival;
 
   UnexpectedQueue& queue_of(bool tagged) noexcept { return queues_[tagged ? 1 : 0]; }
 
@@ -104,6 +105,7 @@ class Inbox : Immovable {
 
   Port& port_;
   Credits& credits_;
+  Confirmations& confirmations_;
   Intakes& intakes_;
   Receives receives_;
   std::array<UnexpectedQueue, 2> queues_;

@@ -24,7 +24,7 @@ int Initiator::submit(Peer& peer, const Post& post) {
     operations_.retire(op);
     throw;
   }
-  if (!peer.fenced.empty() || (post.fence && peer.active > 1)) {
+  if (!peer.fenced.empty() || post.fence) {
     op.state = Op::State::kFenced;
     --peer.active;
     peer.fenced.push_back(op);
@@ -32,7 +32,9 @@ int Initiator::submit(Peer& peer, const Post& post) {
     queue_for(peer, post).push_back(op);
   }
   ++peer.waiting;
-  if (const Fault fault = reach(peer, post)) {
+  if (peer.doubt) {
+    fail_waiting(peer, peer.doubt);
+  } else if (const Fault fault = reach(peer, post)) {
     // Messages go on if it is only the worker that we cannot dial.
     fail_waiting(peer, fault, peer.route != nullptr || peer.dial != nullptr);
   } else {
@@ -44,6 +46,11 @@ int Initiator::submit(Peer& peer, const Post& post) {
 
 // An inject never waits in a queue: its caller has no completion to keep it calling us.
 int Initiator::inject(Peer& peer, const Post& post) {
+  if (peer.doubt) {
+    if (post.is_request && post.header.is_append()) peer.appends.on_lost();
+    peer.inject_fault = {};
+    return -std::exchange(peer.doubt, {}).fi_errno();
+  }
   if (route_for(peer, post) == nullptr) {
     Fault fault = std::exchange(peer.inject_fault, {});
     if (!fault) fault = reach(peer, post);
@@ -55,6 +62,7 @@ int Initiator::inject(Peer& peer, const Post& post) {
   OpList& queue = queue_for(peer, post);
   const bool barred = &queue == &peer.requests && peer.barrier != nullptr;
   if (barred || !queue.empty() || !peer.fenced.empty() || (post.fence && peer.active != 0)) return -FI_EAGAIN;
+  if (post.fence) pass_fence(peer);
   Op& op = operations_.begin(peer, post);
   if (start(peer, op, post)) return 0;
   operations_.retire(op);
@@ -78,6 +86,7 @@ unsigned Initiator::pump(Peer& peer) {
     released = false;
     while (!peer.fenced.empty() && (peer.active == 0 || !peer.fenced.front().post.fence)) {
       Op& op = peer.fenced.front();
+      if (op.post.fence) pass_fence(peer);
       op.hook.unlink();
       op.state = Op::State::kQueued;
       ++peer.active;
@@ -104,6 +113,29 @@ unsigned Initiator::pump(Peer& peer, OpList& queue) {
   return work;
 }
 
+void Initiator::pass_fence(Peer& peer) {
+  if (peer.route == nullptr || !has_bypass(peer) || !peer.route->window.has_unconfirmed()) return;
+  peer.route->fence_position = peer.route->window.position();
+  peer.awaits_seen = true;
+}
+
+bool Initiator::awaits_seen(Peer& peer) {
+  if (!peer.awaits_seen) return false;
+  Connection* route = peer.route;
+  if (route == nullptr) {
+    peer.awaits_seen = false;
+  } else if (port_.ordering == Ordering::kAll) {
+    peer.awaits_seen = route->window.awaits_seen();
+  } else {
+    // Behind a fence no message is half received, so one that has been read is in its place.
+    peer.awaits_seen =
+        route->window.is_unconfirmed(route->fence_position) && route->channel().delivery() != Delivery::kRead;
+    if (peer.awaits_seen && !route->window.awaits_seen()) route->window.query_seen(route->outbox);
+    if (peer.awaits_seen && route->link_kind == LinkKind::kShm) port_.agenda.polls = true;
+  }
+  return peer.awaits_seen;
+}
+
 bool Initiator::start(Peer& peer, Op& op, const Post& post) {
   Connection* route = route_for(peer, post);
   if (route == nullptr) return false;
@@ -119,8 +151,13 @@ bool Initiator::start(Peer& peer, Op& op, const Post& post) {
 
 bool Initiator::start_by_kind(Peer& peer, Op& op, const Post& post) {
   if (!post.is_request) return start_message(peer, op, post);
+  if (awaits_seen(peer)) return false;
   Connection& connection = *peer.request_route();
   if (post.header.verb == Verb::kFlush) return start_flush(peer, op, post);
+  if (!connection.mapped.empty() && mapped_.apply(connection, post)) {
+    operations_.succeed(op);
+    return true;
+  }
   if (connection.traits.rdma) {
     const Direct::Way way = direct_.try_start(connection, op, post);
     if (way != Direct::Way::kByFrames) return way == Direct::Way::kStarted;
@@ -132,15 +169,14 @@ bool Initiator::start_by_kind(Peer& peer, Op& op, const Post& post) {
   return true;
 }
 
-// A larger message may have to wait for its receive, so nothing can wait for it.
 bool Initiator::start_message(Peer& peer, Op& op, const Post& post) {
-  if (!crosses_routes(peer) || post.data.bytes > kEagerBytes || (post.message_flags & kAckMatch) != 0) {
-    return sender_.message(*peer.route, op, post);
-  }
-  Post acknowledged = post;
-  acknowledged.message_flags |= kAckArrival;
-  if (!sender_.message(*peer.route, op, acknowledged)) return false;
-  peer.barrier = &op;
+  Connection& route = *peer.route;
+  if (!queries_seen(peer, post)) return sender_.message(route, op, post);
+  Post querying = post;
+  querying.message_flags |= kQueriesSeen;
+  if (!sender_.message(route, op, querying)) return false;
+  route.window.on_query_sent();
+  if (port_.ordering == Ordering::kAll) peer.awaits_seen = true;
   return true;
 }
 
@@ -166,6 +202,7 @@ void Initiator::fail_waiting(Peer& peer, Fault fault, bool requests_only) {
         peer.appends.on_flush();
       }
       --peer.waiting;
+      if (!requests_only) peer.doubt = {};  // This error tells the caller.
       operations_.fail(op, reported);
     }
   }

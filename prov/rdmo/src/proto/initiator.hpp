@@ -29,24 +29,29 @@ class Initiator : Immovable {
   RDMO_INLINE int send(Peer& peer, const Post& post) {
     const bool plain = !post.fence && post.data.bytes <= kEagerBytes &&
                        (post.message_flags & (kAckArrival | kAckMatch)) == 0;
-    if (plain && peer.route != nullptr && peer.clear() && operations_.has_spare() && !crosses_routes(peer))
-        [[likely]] {
-      const Sender::Sent sent = sender_.eager(*peer.route, post, 0);
-      if (sent == Sender::Sent::kLeft) [[likely]] {
-        return report_at_once(peer, post);
-      }
-      if (sent == Sender::Sent::kHeld) {
-        Operations::launch(operations_.begin(peer, post), *peer.route, Op::State::kHeld);
-        return 0;
-      }
+    Connection* route = peer.route;
+    if (!plain || route == nullptr || !peer.clear() || !operations_.has_spare() ||
+        !route->window.covers(Sender::cost_of(post)) || queries_seen(peer, post)) [[unlikely]]
+      return submit(peer, post);
+    const Sender::Sent sent = sender_.eager(*route, post, 0);
+    if (sent == Sender::Sent::kNo) [[unlikely]]
+      return submit(peer, post);
+    route->window.spend(Sender::cost_of(post));
+    if (sent == Sender::Sent::kLeft && (post.inject || !route->is_exposed(0))) [[likely]] {
+      route->mark();
+      return report_at_once(peer, post);
     }
-    return submit(peer, post);
+    Op& op = operations_.begin(peer, post);
+    Operations::launch(op, *route, Op::State::kSending);
+    operations_.on_streamed(op, sent == Sender::Sent::kLeft);
+    return 0;
   }
 
   RDMO_INLINE int request(Peer& peer, const Post& post) {
     const bool plain = !post.fence && post.header.verb != Verb::kFlush && port_.ordering == Ordering::kBasic;
     Connection* route = peer.request_route();
-    if (route != nullptr && !route->mapped.empty() && operations_.has_spare() && mapped_.apply(*route, post))
+    if (route != nullptr && !route->mapped.empty() && operations_.has_spare() && !post.fence &&
+        peer.clear() && mapped_.apply(*route, post))
       return report_at_once(peer, post);
     if (plain && route != nullptr && peer.clear() && !route->traits.rdma && operations_.room() != 0)
         [[likely]] {
@@ -80,10 +85,22 @@ class Initiator : Immovable {
     return 0;
   }
 
-  // Must its messages keep their place among requests that go elsewhere?
-  [[nodiscard]] bool crosses_routes(const Peer& peer) const noexcept {
-    return port_.ordering == Ordering::kAll && peer.serving != Serving::kItself;
+  // Could a request reach the peer's memory other than behind our messages? The peer has a route.
+  static bool has_bypass(const Peer& peer) noexcept {
+    return peer.serving != Serving::kItself || !peer.route->remote_regions.empty() ||
+           !peer.route->mapped.empty();
   }
+  // Should the peer confirm this message as it takes it? It may make no more progress afterwards, and the
+  // requests behind a fence may need none. The shm link shows what the peer has read without being asked.
+  [[nodiscard]] bool queries_seen(const Peer& peer, const Post& post) const noexcept {
+    if (port_.ordering == Ordering::kAll) return has_bypass(peer) || post.data.bytes > kEagerBytes;
+    return port_.fences && peer.route->link_kind != LinkKind::kShm && has_bypass(peer);
+  }
+  // All operations before a fence have completed.
+  static void pass_fence(Peer& peer);
+  // Has the peer yet to confirm messages that requests must not overtake?
+  [[nodiscard]] bool awaits_seen(Peer& peer);
+
   static Connection* route_for(const Peer& peer, const Post& post) noexcept {
     return post.is_request ? peer.request_route() : peer.route;
   }

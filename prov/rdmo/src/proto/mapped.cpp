@@ -35,11 +35,15 @@ RDMO_INLINE bool permits(const MappedRegion& region, const Post& post) noexcept 
   }
 }
 
-// False unless the operands, the compare operands and the results are each one buffer.
-[[gnu::noinline]] bool accumulate(const MappedRegion& region, const Post& post) noexcept {
+// Are the operands, the compare operands and the results each one buffer?
+bool has_plain_operands(const Post& post) noexcept {
   const RequestHeader& header = post.header;
   const size_t inputs = (header.writes() ? 1 : 0) + (header.compares() ? 1 : 0);
-  if (post.data.count != inputs || post.result.count != (header.has(kFetch) ? 1 : 0)) return false;
+  return post.data.count == inputs && post.result.count == (header.has(kFetch) ? 1 : 0);
+}
+
+[[gnu::noinline]] void accumulate(const MappedRegion& region, const Post& post) noexcept {
+  const RequestHeader& header = post.header;
   size_t at = 0;
   const auto part = [&](const Buffers& buffers, size_t index) {
     return index < buffers.count ? span_of(buffers.list[index]).data() + at : nullptr;
@@ -49,8 +53,21 @@ RDMO_INLINE bool permits(const MappedRegion& region, const Post& post) noexcept 
                  part(post.result, 0), piece.count);
     at += piece.count * header.element_bytes();
   }
-  return true;
 }
+
+class NeighbourMapper final : public Mapper {
+ public:
+  explicit NeighbourMapper(std::shared_ptr<const shm::Neighbour> neighbour)
+      : neighbour_(std::move(neighbour)) {}
+
+  [[nodiscard]] bool is_accessing(uint64_t key) const noexcept override {
+    return neighbour_->is_accessing(key);
+  }
+  [[nodiscard]] bool has_left() const noexcept override { return neighbour_->has_left(); }
+
+ private:
+  std::shared_ptr<const shm::Neighbour> neighbour_;
+};
 
 }  // namespace
 
@@ -64,7 +81,11 @@ void Mapped::offer(Port& port, Connection& connection, const Access& access) {
   // The descriptor gives all of the allocation, so it goes only to those who could trace us anyway.
   const auto allocation = allocation_holding({region->base, region->length});
   shm::ShmChannel& channel = connection.local();
-  if (!allocation || !channel.same_user() || !channel.pass_descriptor(allocation->memory)) return;
+  if (!allocation || !channel.same_user()) return;
+  if (!connection.is_mapper)
+    port.regions.mappers().add(std::make_unique<NeighbourMapper>(channel.neighbour()));
+  connection.is_mapper = true;
+  if (!channel.pass_descriptor(allocation->memory)) return;
   connection.outbox.send(MapFrame{.rights = rights,
                                   .key = region->key,
                                   .origin = region->origin,
@@ -100,10 +121,8 @@ void Mapped::on_revoke(Connection& connection, uint64_t key) noexcept {
 
 bool Mapped::apply(Connection& connection, const Post& post) {
   const RequestHeader& header = post.header;
-  const Peer& peer = *connection.peer;
   if (header.verb > Verb::kAtomic || header.pieces == 0 || header.has(kNotify) ||
-      port_.ordering == Ordering::kAll || !peer.clear() ||
-      (post.fence ? peer.active : peer.requests_in_flight) != 0) {
+      port_.ordering == Ordering::kAll || connection.peer->requests_in_flight != 0) {
     return false;
   }
   if (connection.last_mapped == nullptr || connection.last_mapped->key != post.pieces->key) [[unlikely]] {
@@ -112,17 +131,18 @@ bool Mapped::apply(Connection& connection, const Post& post) {
     connection.last_mapped = &found->second;
   }
   const MappedRegion& region = *connection.last_mapped;
-  if (!is_current(connection) || !permits(region, post)) {
+  if (!permits(region, post) || (header.verb == Verb::kAtomic && !has_plain_operands(post)) ||
+      !begin_access(connection, region)) {
     return false;
   }
   if (header.verb == Verb::kWrite && header.pieces == 1) {
     post.data.gather(region.at(post.pieces->address));
   } else if (header.verb != Verb::kAtomic) {
     copy_pieces(region, post);
-  } else if (!accumulate(region, post)) {
-    return false;
+  } else {
+    accumulate(region, post);
   }
-  count(port_);
+  end_access(port_, connection);
   return true;
 }
 

@@ -25,20 +25,25 @@ class Mapped : Immovable {
   // The initiator's side.
   void on_offer(Connection& connection, const MapFrame& offer);
   void on_revoke(Connection& connection, uint64_t key) noexcept;
-  void on_lost(const Connection& connection) noexcept { count_ -= connection.mapped.size(); }
-  // Applies the request, if all of it lies in one mapped region and nothing has to come first.
+  void on_lost(Connection& connection) noexcept {
+    count_ -= connection.mapped.size();
+    connection.mapped.clear();
+    connection.last_mapped = nullptr;
+    connection.keys_offered.clear();
+  }
+  // Applies a request that may start, if all of it lies in one mapped region and none is in flight.
   // Anything else, a bad request too, is for the executor.
   [[nodiscard]] bool apply(Connection& connection, const Post& post);
 
-  // May the connection's mappings be used?
-  RDMO_INLINE static bool is_current(const Connection& connection) noexcept {
-    return connection.local().revocations() == connection.revocations &&
-           connection.state == Connection::State::kOpen;
+  // False if the mapping may not be used. Otherwise the region stays open until end_access.
+  RDMO_INLINE static bool begin_access(const Connection& connection, const MappedRegion& region) noexcept {
+    return connection.state == Connection::State::kOpen &&
+           connection.local().begin_access(region.key, connection.revocations);
   }
-  // Between an access and its completion, which says that it is over: no later store of ours may be seen
-  // before it.
-  RDMO_INLINE static void count(Port& port) noexcept {
+  // Before the completion, which says that the access is over: no later store of ours may be seen before it.
+  RDMO_INLINE static void end_access(Port& port, const Connection& connection) noexcept {
     std::atomic_thread_fence(std::memory_order_acq_rel);
+    connection.local().end_access();
     port.stats.add(Stat::kShm);
     port.stats.add(Stat::kDirect);
   }

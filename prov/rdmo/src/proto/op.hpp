@@ -17,8 +17,9 @@ struct Op final : Stream, RdmaJob, Immovable {
     kFenced,   // In Peer::fenced.
     kQueued,   // In Peer::messages or Peer::requests.
     kAwaited,  // In Connection::ops, until the peer says Done or Fail.
-    kSending,  // In Connection::ops, until its data has been streamed.
+    kSending,  // In Connection::sending, until its data has been streamed.
     kHeld,     // In Connection::held, until the link has drained.
+    kExposed,  // In Connection::exposed, until our exit could no longer lose it.
     kDirect,   // In Connection::ops, and with the NIC.
   };
 

@@ -119,10 +119,39 @@ MutableBytes Operations::body_space(Op& op, size_t left) noexcept {
 
 void Operations::on_streamed(Op& op, bool left) {
   if (op.state != Op::State::kSending) return;
-  if (left) return succeed(op);
+  Connection& connection = *op.connection;
+  connection.mark();
   op.hook.unlink();
   op.state = Op::State::kHeld;
-  op.connection->held.push_back(op);
+  OpList one;
+  (left ? one : connection.held).push_back(op);
+  on_left(connection, one);
+}
+
+void Operations::on_left(Connection& connection, OpList& sends) {
+  if (sends.empty()) return;
+  if (!connection.is_exposed(0)) {
+    while (!sends.empty()) succeed(sends.front());
+    return;
+  }
+  for (Op& op : sends) op.state = Op::State::kExposed;
+  connection.exposed.splice(connection.exposed.end(), sends);
+  if (!connection.exposed_hook.is_linked()) exposed_.push_back(connection);
+  port_.agenda.due = true;
+}
+
+unsigned Operations::release_exposed() {
+  unsigned work = 0;
+  for (auto next = exposed_.begin(); next != exposed_.end();) {
+    Connection& connection = *next++;
+    if (connection.is_exposed(0)) {
+      port_.agenda.polls = true;
+      continue;
+    }
+    connection.exposed_hook.unlink();
+    for (; !connection.exposed.empty(); ++work) succeed(connection.exposed.front());
+  }
+  return work;
 }
 
 void Operations::on_direct_end(Op& op, RdmaJob::End end) {
@@ -142,14 +171,17 @@ void Operations::on_direct_end(Op& op, RdmaJob::End end) {
   port_.remind_of(peer);
 }
 
-void Operations::on_drained(Connection& connection) {
-  while (!connection.held.empty()) succeed(connection.held.front());
-}
+void Operations::on_drained(Connection& connection) { on_left(connection, connection.held); }
 
-void Operations::on_lost(Connection& connection, Fault fault) {
-  for (OpList* list : {&connection.ops, &connection.held}) {
+void Operations::on_lost(Connection& connection, Fault fault, bool arrived) {
+  connection.exposed_hook.unlink();
+  while (arrived && !port_.closing && !connection.exposed.empty()) succeed(connection.exposed.front());
+  Peer& peer = *connection.peer;
+  if (!arrived) peer.doubt = fault;
+  for (OpList* list : {&connection.ops, &connection.exposed, &connection.held, &connection.sending}) {
     while (!list->empty()) {
       Op& op = list->front();
+      peer.doubt = {};  // This error tells the caller.
       if (op.post.is_request && op.post.header.is_append()) op.peer->appends.on_lost();
       fail(op, fault);
     }

@@ -39,9 +39,15 @@ class Operations : Immovable {
   RDMO_INLINE static void launch(Op& op, Connection& connection, Op::State state) noexcept {
     op.connection = &connection;
     op.state = state;
-    (state == Op::State::kHeld ? connection.held : connection.ops).push_back(op);
+    (state == Op::State::kSending ? connection.sending : connection.ops).push_back(op);
     if (op.post.is_request) ++op.peer->requests_in_flight;
   }
+
+  // A send that waits for no answer has been committed whole; `left` is as from Channel::commit.
+  void on_streamed(Op& op, bool left);
+  [[nodiscard]] bool has_exposed() const noexcept { return !exposed_.empty(); }
+  // Completes the sends that are exposed no longer.
+  unsigned release_exposed();
 
   // If the completion queue is full and cannot grow, the operation keeps its outcome until report_overdue.
   RDMO_INLINE void succeed(Op& op) noexcept {
@@ -92,10 +98,10 @@ class Operations : Immovable {
   static MutableBytes body_space(Op& op, size_t left) noexcept;
 
   // The link's news.
-  void on_streamed(Op& op, bool left);
   void on_direct_end(Op& op, RdmaJob::End end);
   void on_drained(Connection& connection);
-  void on_lost(Connection& connection, Fault fault);
+  // `arrived`: the peer is known to have had all of our messages.
+  void on_lost(Connection& connection, Fault fault, bool arrived);
 
  private:
   RDMO_INLINE Op& take_spare(Peer& peer, const Receipt& receipt, bool is_request, Verb verb) noexcept {
@@ -112,6 +118,7 @@ class Operations : Immovable {
   }
 
   void grow();
+  void on_left(Connection& connection, OpList& sends);
   [[gnu::cold]] void postpone(Op& op, Fault fault) noexcept;
   Op* awaiting_result(Connection& connection, const DataHeader& header, size_t length);
 
@@ -139,6 +146,7 @@ class Operations : Immovable {
   size_t live_ = 0;
   std::vector<std::unique_ptr<Op>> by_id_;
   OpList overdue_;
+  List<Connection, &Connection::exposed_hook> exposed_;
 };
 
 }  // namespace rdmo

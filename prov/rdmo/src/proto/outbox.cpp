@@ -41,7 +41,7 @@ void Outbox::send(Bytes header, const Buffers& data) {
   });
 }
 
-void Outbox::send_last(const ByeFrame& bye) {
+void Outbox::send_last(const PositionFrame& bye) {
   streams_.clear();
   // Zeros must not pass for the rest of a body, so nothing can follow one that is under way.
   if (std::exchange(body_left_, 0) != 0) {
@@ -49,7 +49,8 @@ void Outbox::send_last(const ByeFrame& bye) {
     deferred_.clear();
   } else {
     or_give_up([&] {
-      if (owes_replies() || channel_->reserve(sizeof bye) != nullptr) send(bye);
+      ended_ = owes_replies() || channel_->reserve(sizeof bye) != nullptr;
+      if (ended_) send(bye);
     });
   }
 }

@@ -17,6 +17,7 @@ class Outbox;
 struct Agenda {
   bool due = false;          // Somebody has a chore.
   bool in_progress = false;  // Frames may be held, since the links are flushed at its end.
+  bool polls = false;        // Somebody waits for what no event announces, so a sleeper has to come back.
   std::vector<Outbox*> outboxes;
 };
 
@@ -72,7 +73,8 @@ class Outbox : Immovable {
   void send(Bytes header, const Buffers& data);
 
   // Drops the streams. The frame follows the replies that are owed, but is not worth waiting for by itself.
-  void send_last(const ByeFrame& bye);
+  void send_last(const PositionFrame& bye);
+  [[nodiscard]] bool has_sent_last() const noexcept { return ended_ && !given_up_ && deferred_.empty(); }
 
   // Sends `data` from `offset` to `end`, in frames with these DataFlags. A stream under way starts again.
   void start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, uint64_t offset, uint64_t end);
@@ -114,6 +116,7 @@ class Outbox : Immovable {
   Agenda& agenda_;
   bool listed_ = false;
   bool given_up_ = false;
+  bool ended_ = false;
   std::list<std::vector<std::byte>> deferred_;
   List<Stream, &Stream::stream_hook> streams_;
   // The body that the link is waiting for. If its stream is cancelled, zeros take the place of the rest.

@@ -23,7 +23,9 @@ struct Peer : PeerCount, Immovable {
   Peer(PeerTable& owner, const Address& its);
 
   // Nothing that was posted earlier stands in a new operation's way.
-  [[nodiscard]] bool clear() const noexcept { return waiting == 0 && barrier == nullptr; }
+  [[nodiscard]] bool clear() const noexcept {
+    return waiting == 0 && barrier == nullptr && !doubt && !awaits_seen;
+  }
 
   // Null until it is open.
   [[nodiscard]] Connection* request_route() const noexcept {
@@ -38,6 +40,10 @@ struct Peer : PeerCount, Immovable {
   }
 
   Serving serving = Serving::kItself;
+  // Requests wait until the peer has confirmed messages that they could overtake.
+  bool awaits_seen = false;
+  // Completed sends may have been lost with a connection, and the caller has not been told.
+  Fault doubt;
 
   Connection* route = nullptr;  // Open. Our operations take it.
   size_t waiting = 0;           // Operations in the three queues.
@@ -91,6 +97,9 @@ class PeerTable final : AddressBook::Watcher, Immovable {
     return index < by_index_.size() ? static_cast<Peer*>(by_index_[index].identity()) : nullptr;
   }
   PeerRef with_address(const Address& address);
+  [[nodiscard]] bool any_of(auto test) const {
+    return std::ranges::any_of(peers_, [&](const auto& entry) { return test(entry.second); });
+  }
 
   [[gnu::noinline]] fi_addr_t index_of(Peer& peer) const noexcept {
     if (std::exchange(peer.index_edition, book_.edition()) != book_.edition())

@@ -25,6 +25,7 @@ struct PortOptions {
   AddressBook& book;
   Reporter reporter;
   Ordering ordering = Ordering::kBasic;
+  bool fences = false;         // FI_FENCE
   bool sources = false;        // FI_SOURCE
   bool source_errors = false;  // FI_SOURCE_ERR
   // Tells it from an earlier endpoint at its address, and settles which of two dials wins.

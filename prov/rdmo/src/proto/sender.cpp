@@ -7,25 +7,27 @@ constexpr size_t kLargeHeaderBytes = sizeof(MessageHeader) + sizeof(uint64_t);
 
 bool wants_ack(const Post& post) { return (post.message_flags & (kAckArrival | kAckMatch)) != 0; }
 
+void spend(Connection& connection, const Post& post) {
+  SendWindow& window = connection.window;
+  wants_ack(post) ? window.spend_awaited(Sender::cost_of(post)) : window.spend(Sender::cost_of(post));
+}
+
 }  // namespace
 
 bool Sender::message(Connection& connection, Op& op, const Post& post) {
   const size_t bytes = post.data.bytes;
   // Short of credit for SAR, a rendezvous costs the receiver next to nothing.
   if (bytes > connection.sar_bytes() ||
-      (bytes > kEagerBytes && kMessageOverheadBytes + bytes > connection.credit)) {
+      (bytes > kEagerBytes && !connection.window.can_afford(cost_of(post), kMessageOverheadBytes, connection.outbox))) {
     return rendezvous(connection, op, post);
   }
   if (bytes > kEagerBytes) return sar(connection, op, post);
+  if (!connection.window.can_afford(cost_of(post), cost_of(post), connection.outbox)) return false;
   const Sent sent = eager(connection, post, op.id);
   if (sent == Sent::kNo) return false;
-  if (wants_ack(post)) {
-    Operations::launch(op, connection, Op::State::kAwaited);
-  } else if (sent == Sent::kHeld) {
-    Operations::launch(op, connection, Op::State::kHeld);
-  } else {
-    operations_.succeed(op);
-  }
+  spend(connection, post);
+  Operations::launch(op, connection, wants_ack(post) ? Op::State::kAwaited : Op::State::kSending);
+  operations_.on_streamed(op, sent == Sent::kLeft);
   return true;
 }
 
@@ -41,7 +43,7 @@ bool Sender::sar(Connection& connection, Op& op, const Post& post) {
   Cursor(post.data.list).read(room + kLargeHeaderBytes, first);
   const bool left =
       connection.commit(kLargeHeaderBytes + first, first == bytes ? post.urgency() : Urgency::kHold);
-  connection.credit -= kMessageOverheadBytes + bytes;
+  spend(connection, post);
   port_.stats.add(connection.link_kind);
   port_.stats.add(Stat::kSar);
   Operations::launch(op, connection, wants_ack(post) ? Op::State::kAwaited : Op::State::kSending);
@@ -75,12 +77,12 @@ bool Sender::send_offer(Connection& connection, Op& op, const Post& post, size_t
 }
 
 bool Sender::rendezvous(Connection& connection, Op& op, const Post& post) {
-  if (connection.credit < kMessageOverheadBytes) return false;
+  if (!connection.window.can_afford(kMessageOverheadBytes, kMessageOverheadBytes, connection.outbox)) return false;
   const bool sent = send_offer(connection, op, post, kLargeHeaderBytes, [&](std::byte* room) {
     write_header(room, FrameType::kRendezvous, post, op.id);
     store(room + sizeof(MessageHeader), uint64_t{post.data.bytes});
   });
-  if (sent) connection.credit -= kMessageOverheadBytes;
+  if (sent) connection.window.spend_awaited(kMessageOverheadBytes);
   return sent;
 }
 

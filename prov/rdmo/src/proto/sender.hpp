@@ -12,16 +12,17 @@ class Sender : Immovable {
 
   enum class Sent : uint8_t { kNo, kHeld, kLeft };
 
+  static size_t cost_of(const Post& post) noexcept { return kMessageOverheadBytes + post.data.bytes; }
+
+  // The window covers it, and the caller spends that.
   RDMO_INLINE Sent eager(Connection& connection, const Post& post, OpId id) {
-    const size_t cost = kMessageOverheadBytes + post.data.bytes;
     const size_t frame_bytes = sizeof(MessageHeader) + post.data.bytes;
-    std::byte* room = cost <= connection.credit ? connection.reserve(frame_bytes) : nullptr;
+    std::byte* room = may_send(connection, post, frame_bytes) ? connection.reserve(frame_bytes) : nullptr;
     if (room == nullptr) [[unlikely]]
       return Sent::kNo;
     write_header(room, FrameType::kEager, post, id);
     post.data.gather(room + sizeof(MessageHeader));
     const bool left = connection.commit(frame_bytes, post.urgency());
-    connection.credit -= cost;
     port_.stats.add(connection.link_kind);
     port_.stats.add(Stat::kEager);
     return left ? Sent::kLeft : Sent::kHeld;
@@ -39,17 +40,24 @@ class Sender : Immovable {
     if (!carries_data(post)) [[unlikely]]
       return offer_request(connection, op, post);
     const size_t frame_bytes = head_bytes(post.header) + post.data.bytes;
-    std::byte* room = connection.reserve(frame_bytes);
+    std::byte* room = may_send(connection, post, frame_bytes) ? connection.reserve(frame_bytes) : nullptr;
     if (room == nullptr) [[unlikely]]
       return false;
     post.data.gather(write_head(room, connection, op, post, 0));
     connection.commit(frame_bytes, post.urgency());
+    if (post.inject) connection.mark();
     Operations::launch(op, connection, Op::State::kAwaited);
     port_.stats.add(connection.link_kind);
     return true;
   }
 
  private:
+  // An inject is complete on return, so it cannot wait afterwards as other sends do.
+  RDMO_INLINE static bool may_send(const Connection& connection, const Post& post,
+                                   size_t frame_bytes) noexcept {
+    return !post.inject || !connection.is_exposed(frame_bytes);
+  }
+
   RDMO_INLINE static void write_header(std::byte* room, FrameType type, const Post& post, OpId id) noexcept {
     store_header(room, {type, post.message_flags, 0, id, post.tag, post.cq_data});
   }

@@ -10,10 +10,12 @@ class UpdateServer;
 // It owns itself.
 struct Update final : Intake, Stream, Task {
   Update(UpdateServer& owner, Connection& from, const Access& request);
+  ~Update();
 
   void on_taken() override;
   void on_streamed(bool left) override;
   void abandon(Fault fault) override;
+  void wind_down(Fault fault) override;
 
   UpdateServer& server;
   HeldAccess access;

@@ -26,6 +26,11 @@ Update::Update(UpdateServer& owner, Connection& from, const Access& request)
   connection = &from;
   id = request.header.id;
   from.tasks.push_back(*this);
+  if (access.header.has(kInjected)) ++from.pending_injects;
+}
+
+Update::~Update() {
+  if (access.header.has(kInjected)) --connection->pending_injects;
 }
 
 void Update::on_taken() {
@@ -39,6 +44,15 @@ void Update::on_streamed(bool /*left*/) {
 }
 
 void Update::abandon(Fault /*fault*/) { server.end(*this); }
+
+// Any but an inject fails in its turn, so that no later inject leaves a gap in a strict log.
+void Update::wind_down(Fault fault) {
+  if (access.header.has(kInjected) && has_data) return;
+  if (!access.header.is_append()) return abandon(fault);
+  server.staging_.drop(*this);
+  access.fault = fault;
+  if (lanes_ahead == 0) server.make_ready(*this);
+}
 
 // ---- Arrival
 
@@ -162,7 +176,7 @@ unsigned UpdateServer::pump() {
     waiting.push_back(update);
     Connection& connection = *update.connection;
     try {
-      if (connection.state == Connection::State::kOpen && attempt(update)) ++work;
+      if (connection.state != Connection::State::kClosed && attempt(update)) ++work;
     } catch (const std::bad_alloc&) {
       connection.outbox.give_up();
     }

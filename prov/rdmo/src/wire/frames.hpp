@@ -31,6 +31,10 @@ enum class FrameType : uint8_t {
   kChallenge,
   kProof,
   kMap,
+  kCreditQuery,
+  kSeenQuery,
+  kSeen,
+  kRouteQuery,
 };
 
 // Names an operation to the endpoint that started it.
@@ -60,22 +64,34 @@ struct WelcomeFrame {
   uint64_t incarnation = 0;
 };
 
-// The endpoint is closing, and has not died.
-struct ByeFrame {
-  FrameType type = FrameType::kBye;
+// A message's position is the credit that it and all earlier ones on its connection have cost.
+// kSeen: the messages up to there are in their receives, or are unexpected.
+// kBye: they have arrived, and no later one will. The endpoint is closing, and has not died.
+struct PositionFrame {
+  FrameType type;
+  std::array<uint8_t, 7> unused{};
+  uint64_t position = 0;
 };
 
+// kCredit: grants that much, once when the connection opens and then once for each kCreditQuery.
+// kCreditQuery: asks for more. The answer waits until the sender has that much in all.
 struct CreditFrame {
   FrameType type = FrameType::kCredit;
   std::array<uint8_t, 3> unused{};
   uint32_t bytes = 0;
 };
 
+// kSeenQuery: asks for kSeen. kRouteQuery: asks for kRoute, once the receiver has no worker.
+struct QueryFrame {
+  FrameType type;
+};
+
 enum MessageFlags : uint8_t {
   kTagged = 1,
   kHasData = 2,
-  kAckArrival = 4,  // Done, once the receiver has all of it.
-  kAckMatch = 8,    // Done, once a receive has all of it.
+  kAckArrival = 4,    // Done, once the receiver has all of it.
+  kAckMatch = 8,      // Done, once a receive has all of it.
+  kQueriesSeen = 16,  // As if a kSeenQuery followed.
 };
 
 // kEager: then the data. kSar: the length and the first segment; kData brings the rest unasked.

@@ -21,5 +21,8 @@ inline constexpr size_t kMaxPieces = 1024;
 inline constexpr size_t kMaxOperations = 4096;
 // What a message costs in credit beyond its data: the receiver's bookkeeping, if it is unexpected.
 inline constexpr size_t kMessageOverheadBytes = 640;
+inline constexpr size_t kLargestEagerCost = kEagerBytes + kMessageOverheadBytes;
+// Each side of a connection starts with this much credit.
+inline constexpr size_t kReserveCredit = 2 * kLargestEagerCost;
 
 }  // namespace rdmo

@@ -16,6 +16,7 @@ enum RequestFlags : uint8_t {
   kPulled = 8,      // Sources, or none, stand in place of the data.
   kAsAtomic = 16,   // It was posted by fi_atomic*, which the target's completion shows.
   kAfterLoss = 32,  // Since the initiator's last flush, an append has failed on another connection.
+  kInjected = 64,   // The initiator does not wait for it, so it is applied even if the initiator has gone.
 };
 
 // As fi_rma_iov and fi_rma_ioc.

@@ -10,7 +10,7 @@ namespace rdmo::shm {
 
 ShmChannel::ShmChannel(ShmLink& link, const LinkContext& context, Role role, Fd socket, const Fd& memory)
     : Channel(link, {.copies = context.settings.cma}),
-      mapping_(memory, sizeof(Layout)),
+      mapping_(std::make_unique<SharedMapping>(memory, sizeof(Layout))),
       reader_(layout(), role),
       self_(layout().sides[role]),
       peer_(layout().sides[1 - role]),
@@ -29,6 +29,13 @@ ShmChannel::~ShmChannel() {
   cookie_ = 0;
   announce_revocation();
   std::atomic_thread_fence(std::memory_order_seq_cst);
+  watch_.stop();
+  if (neighbour_) neighbour_->on_channel_end(mapping_, socket_);
+}
+
+std::shared_ptr<const Neighbour> ShmChannel::neighbour() {
+  if (!neighbour_) neighbour_ = std::make_shared<Neighbour>(peer_, socket_);
+  return neighbour_;
 }
 
 void ShmChannel::begin() {

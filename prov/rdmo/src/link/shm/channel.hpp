@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "link/shm/neighbour.hpp"
 #include "link/shm/ring.hpp"
 #include "link/shm/socket.hpp"
 #include "os/shared_memory.hpp"
@@ -48,11 +49,33 @@ class ShmChannel final : public Channel, Poller::Handler {
     keeps_descriptors_ = keeps_descriptors_ || same_user();
   }
 
+  RDMO_INLINE void mark() noexcept override { writer_.mark(); }
+  [[nodiscard]] Delivery delivery() const noexcept override {
+    return writer_.is_mark_read() ? Delivery::kRead : Delivery::kAtHost;
+  }
+  void abort() noexcept override { self_.ring_delivered.store(0, std::memory_order_relaxed); }
+
   // Tells the peer, ahead of any frame, to leave our memory alone until it has read one more revocation.
   void announce_revocation() noexcept { self_.revocations.fetch_add(1, std::memory_order_seq_cst); }
-  [[nodiscard]] uint64_t revocations() const noexcept {
-    return peer_.revocations.load(std::memory_order_acquire);
+  // Who may be accessing the memory that we let the peer map. Throws.
+  std::shared_ptr<const Neighbour> neighbour();
+
+  // These enclose an access to a region of the peer's by our mapping. It must not begin if the peer is dead,
+  // or has announced more revocations than we have `read`.
+  [[nodiscard]] RDMO_INLINE bool begin_access(uint64_t key, uint64_t read) noexcept {
+    // Nothing else shows a death to a caller who has made no progress for a while.
+    if (const Instant time = coarse_now(); time != alive_at_) [[unlikely]] {
+      if (has_hung_up(socket_)) return false;
+      alive_at_ = time;
+    }
+    // Either the peer sees the key, or we see its revocation.
+    self_.accessed_key.exchange(~key, std::memory_order_seq_cst);
+    if (peer_.revocations.load(std::memory_order_seq_cst) == read) [[likely]]
+      return true;
+    end_access();
+    return false;
   }
+  RDMO_INLINE void end_access() noexcept { self_.accessed_key.store(0, std::memory_order_release); }
 
   [[nodiscard]] bool same_user() const noexcept { return is_our_user(socket_); }
   // For a worker and its target.
@@ -81,6 +104,7 @@ class ShmChannel final : public Channel, Poller::Handler {
         wake_peer();
       if (++delivered == budget) break;
     }
+    if (delivered != 0) reader_.confirm();
     return delivered;
   }
 
@@ -110,9 +134,9 @@ class ShmChannel final : public Channel, Poller::Handler {
   void on_ready(uint32_t epoll_events) override;
   void end(int error);
   ssize_t read_bells();
-  [[nodiscard]] Layout& layout() const noexcept { return *reinterpret_cast<Layout*>(mapping_.data()); }
+  [[nodiscard]] Layout& layout() const noexcept { return *reinterpret_cast<Layout*>(mapping_->data()); }
 
-  SharedMapping mapping_;
+  std::unique_ptr<SharedMapping> mapping_;
   RingReader reader_;
   Side& self_;
   Side& peer_;
@@ -123,6 +147,8 @@ class ShmChannel final : public Channel, Poller::Handler {
   Poller::Watch watch_;
   std::unique_ptr<Dialling> dialling_;
   std::vector<Fd> descriptors_;
+  std::shared_ptr<Neighbour> neighbour_;
+  Instant alive_at_{};
   // Our position in the bulk area.
   uint64_t bulk_swept_at_ = 0;
   uint64_t bulk_freed_at_ = 0;

@@ -10,7 +10,7 @@
 
 namespace rdmo::shm {
 
-inline constexpr uint8_t kLayoutVersion = 1;
+inline constexpr uint8_t kLayoutVersion = 2;
 
 inline constexpr size_t kRingBytes = 16 * kKiB;
 // Larger frames go to the bulk area, whose pages cost nothing until they are used.
@@ -60,6 +60,10 @@ struct Side {
   std::atomic<uint64_t> cookie;
   // How often it has withdrawn memory that the other side maps.
   std::atomic<uint64_t> revocations;
+  // The other side reads the rest seldom, so a store to it is cheap.
+  alignas(128) std::atomic<uint64_t> ring_delivered;  // As ring_read, but exact.
+  std::atomic<uint64_t>
+      accessed_key;  // Inverted, while it reads or writes that region by its mapping; else 0.
 };
 
 // Index 0 is written by the side that dialled.

@@ -35,6 +35,12 @@ class RingWriter : Immovable {
   // The peer has sent something, so our next frame may be an answer, not one of a burst.
   void end_burst() noexcept { bursting_ = false; }
 
+  // As Channel's.
+  RDMO_INLINE void mark() noexcept { mark_ = position_; }
+  [[nodiscard]] bool is_mark_read() const noexcept {
+    return reader_.ring_delivered.load(std::memory_order_acquire) >= mark_;
+  }
+
   [[nodiscard]] uint64_t bulk_position() const noexcept { return bulk_position_; }
   // Returns the bulk area, whose pages the caller gives back.
   MutableBytes shrink_bulk() noexcept;
@@ -82,6 +88,7 @@ class RingWriter : Immovable {
   // Records may end here: it is neither past the wrap nor past what the reader has freed.
   uint64_t limit_ = 0;
   uint64_t claimed_ = 0;
+  uint64_t mark_ = 0;
   std::byte* ring_;
   bool bursting_ = false;
   std::array<bool, kRingBytes / kCacheLine> holds_data_{};
@@ -129,6 +136,9 @@ class RingReader {
     report_now();
     return true;
   }
+
+  // Every frame that was taken has been handled. Pairs with the acquire in RingWriter::is_mark_read.
+  RDMO_INLINE void confirm() noexcept { self_.ring_delivered.store(position_, std::memory_order_release); }
 
   [[nodiscard]] bool owes_bulk() const noexcept { return bulk_position_ != bulk_reported_; }
 

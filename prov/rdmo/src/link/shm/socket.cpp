@@ -1,5 +1,6 @@
 #include "link/shm/socket.hpp"
 
+#include <poll.h>
 #include <sodium/crypto_generichash.h>
 #include <sodium/utils.h>
 #include <unistd.h>
@@ -119,6 +120,11 @@ bool is_our_user(const Fd& socket) noexcept { return credentials_of(socket).uid 
 
 pid_t neighbour_pid(const Fd& socket) noexcept {
   return is_our_user(socket) ? credentials_of(socket).pid : 0;
+}
+
+bool has_hung_up(const Fd& socket) noexcept {
+  pollfd watched{socket.get(), POLLRDHUP, 0};
+  return poll(&watched, 1, 0) == 1;
 }
 
 }  // namespace rdmo::shm

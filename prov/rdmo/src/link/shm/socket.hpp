@@ -42,4 +42,7 @@ ssize_t receive_byte(const Fd& socket, std::optional<Fd>& passed);
 // The process at the other end, if it is our user's and we can name it; else 0.
 pid_t neighbour_pid(const Fd& socket) noexcept;
 
+// Has the other end closed, or shut down its sending?
+bool has_hung_up(const Fd& socket) noexcept;
+
 }  // namespace rdmo::shm

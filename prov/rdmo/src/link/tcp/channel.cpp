@@ -9,6 +9,9 @@
 namespace rdmo::tcp {
 namespace {
 
+// The peer's kernel may narrow a window that small packets fill, so we trust it only so far.
+constexpr size_t kMostHeadroomBytes = 16 * kKiB;
+
 // The kernel reports a host's silence as the last ICMP error that it saw, if there was one.
 int reported_error(int error, bool reached) noexcept {
   switch (error) {
@@ -28,7 +31,7 @@ int reported_error(int error, bool reached) noexcept {
 }  // namespace
 
 TcpChannel::TcpChannel(TcpLink& link, Fd socket, Origin origin)
-    : Channel(link, {.bodies = true, .distant = true}),
+    : Channel(link, {.bodies = true, .distant = true, .resets = true}),
       link_(link),
       socket_(std::move(socket)),
       reader_(link.blocks()),
@@ -84,6 +87,35 @@ bool TcpChannel::unsent() const noexcept {
   if (!is_connected()) return false;
   // What the kernel holds is lost too, if the peer sends to us after we have closed.
   return !outbox_.empty() || (in_flight_ && has_unacknowledged(socket_));
+}
+
+bool TcpChannel::passes_on(size_t bytes) noexcept {
+  const size_t needed = bytes == 0 ? 0 : record_bytes(bytes);
+  const auto fits = [&] {
+    return headroom_ && needed <= headroom_->bytes && (needed == 0 || headroom_->packets != 0);
+  };
+  push();
+  if (state_ != State::kOpen || body_left_ != 0) return false;
+  if (fits()) return true;
+  headroom_ = headroom_of(socket_);
+  if (headroom_) headroom_->bytes = std::min(headroom_->bytes, kMostHeadroomBytes);
+  return fits();
+}
+
+bool TcpChannel::is_mark_acknowledged() const noexcept {
+  return mark_ == 0 || mark_ + unacknowledged_bytes(socket_) <= written_;
+}
+
+Delivery TcpChannel::delivery() const noexcept {
+  if (!is_connected()) return last_delivery_;
+  return is_mark_acknowledged() ? Delivery::kAtHost : Delivery::kUnderWay;
+}
+
+void TcpChannel::abort() noexcept {
+  if (!is_connected()) return;
+  push();
+  reset_on_close(socket_);
+  set_state(State::kBroken);
 }
 
 bool TcpChannel::receive() {
@@ -159,6 +191,12 @@ size_t TcpChannel::transmit(Bytes body) noexcept {
   const size_t of_held = std::min(sent, held.size());
   outbox_.consume(of_held);
   outbox_.settle();
+  written_ += sent;
+  if (headroom_ && sent <= std::min(headroom_->bytes, kKiB) && headroom_->packets != 0) {
+    headroom_ = {headroom_->bytes - sent, headroom_->packets - 1};
+  } else {
+    headroom_.reset();
+  }
   in_flight_ = true;
   link_.note_traffic();
   if (sent < held.size() + body.size()) set_state(State::kBlocked);
@@ -174,12 +212,16 @@ void TcpChannel::set_state(State state) noexcept {
 
 void TcpChannel::break_off(int error) noexcept {
   error_ = error;
+  last_delivery_ = delivery();
   set_state(State::kBroken);
   outbox_.clear();
   shutdown(socket_.get(), SHUT_RDWR);
 }
 
 void TcpChannel::close(int error) {
+  last_delivery_ = delivery();
+  if (is_connected() && last_delivery_ == Delivery::kAtHost && has_ended_cleanly(socket_))
+    last_delivery_ = Delivery::kRead;
   watch_.stop();
   set_state(State::kClosed);
   link_.remove(*this);

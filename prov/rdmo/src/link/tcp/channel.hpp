@@ -2,6 +2,7 @@
 #pragma once
 
 #include "link/tcp/reader.hpp"
+#include "link/tcp/socket.hpp"
 
 namespace rdmo::tcp {
 
@@ -20,6 +21,10 @@ class TcpChannel final : public Channel, Poller::Handler {
   size_t write_body(Bytes data) override;
   void admit() noexcept override { socket_.trust(); }
   [[nodiscard]] bool unsent() const noexcept override;
+  [[nodiscard]] bool passes_on(size_t bytes) noexcept override;
+  void mark() noexcept override { mark_ = written_ + outbox_.data().size(); }
+  [[nodiscard]] Delivery delivery() const noexcept override;
+  void abort() noexcept override;
 
   // While reserve gives null because it is connecting: asks for on_drained when that is over.
   void drain_when_connected() noexcept { owes_drained_ = true; }
@@ -51,6 +56,7 @@ class TcpChannel final : public Channel, Poller::Handler {
   [[nodiscard]] bool is_connected() const noexcept {
     return state_ == State::kOpen || state_ == State::kBlocked;
   }
+  [[nodiscard]] bool is_mark_acknowledged() const noexcept;
   void on_ready(uint32_t epoll_events) override;
   void greet() noexcept;
   void append_record(size_t frame_bytes, size_t body_bytes);
@@ -66,6 +72,11 @@ class TcpChannel final : public Channel, Poller::Handler {
   Buffer outbox_;
   size_t body_left_ = 0;
   uint64_t burst_ = 0;  // The link's burst in which we last committed.
+  // Bytes of records and bodies, counted since the channel began.
+  uint64_t written_ = 0;  // The kernel has taken them.
+  uint64_t mark_ = 0;
+  Delivery last_delivery_ = Delivery::kUnderWay;  // Once it is no longer connected.
+  std::optional<Headroom> headroom_;              // What we last saw, less what we have written since.
   int error_ = 0;
   State state_ = State::kOpen;
   bool reached_;  // We know that an endpoint has taken the connection.

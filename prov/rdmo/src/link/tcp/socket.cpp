@@ -1,8 +1,8 @@
 #include "link/tcp/socket.hpp"
 
 #include <linux/sockios.h>
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -16,7 +16,16 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr int kTcpRtoMaxMs = 44;  // TCP_RTO_MAX_MS, since Linux 6.15.
+constexpr int kTcpRtoMaxMs = 44;      // TCP_RTO_MAX_MS, since Linux 6.15.
+constexpr uint8_t kTcpCloseWait = 8;  // TCP_CLOSE_WAIT, whose header clashes with the kernel's.
+
+// Zeros for what the kernel does not say.
+tcp_info info_of(const Fd& socket) noexcept {
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length);
+  return info;
+}
 
 void set_option(const Fd& socket, int level, int name, int64_t value) noexcept {
   const int narrow = static_cast<int>(std::min<int64_t>(value, INT32_MAX));
@@ -110,15 +119,31 @@ bool discard_input(const Fd& socket) noexcept {
   return result > 0 || result == -EAGAIN;
 }
 
-bool has_unacknowledged(const Fd& socket) noexcept {
+size_t unacknowledged_bytes(const Fd& socket) noexcept {
   int bytes = 0;
-  return ioctl(socket.get(), SIOCOUTQ, &bytes) == 0 && bytes > 0;
+  ioctl(socket.get(), SIOCOUTQ, &bytes);
+  return static_cast<size_t>(std::max(bytes, 0));
+}
+
+bool has_ended_cleanly(const Fd& socket) noexcept { return info_of(socket).tcpi_state == kTcpCloseWait; }
+
+void reset_on_close(const Fd& socket) noexcept {
+  const linger none{.l_onoff = 1, .l_linger = 0};
+  setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &none, sizeof none);
+}
+
+std::optional<Headroom> headroom_of(const Fd& socket) noexcept {
+  const size_t in_flight = unacknowledged_bytes(socket);
+  const tcp_info info = info_of(socket);
+  if (info.tcpi_notsent_bytes != 0) return std::nullopt;
+  const auto left = [](size_t limit, size_t used) { return limit - std::min(limit, used); };
+  const Headroom room{left(info.tcpi_snd_wnd, in_flight), left(info.tcpi_snd_cwnd, info.tcpi_unacked)};
+  // Only a probe reopens a window whose update was lost, and the kernel probes only for data that waits.
+  return in_flight != 0 ? room : Headroom{std::max(room.bytes, kKiB), std::max<size_t>(room.packets, 1)};
 }
 
 bool is_silent(const Fd& socket, std::chrono::seconds timeout) noexcept {
-  tcp_info info{};
-  socklen_t length = sizeof info;
-  if (getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &length) != 0) return false;
+  const tcp_info info = info_of(socket);
   // The last answer may be old because we have not asked since. An answer clears both counts, and the latest
   // question may still be on its way.
   const bool unanswered = info.tcpi_retransmits >= 2 || info.tcpi_probes >= 3;

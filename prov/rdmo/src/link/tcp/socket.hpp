@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <chrono>
+#include <optional>
 
 #include "base/bytes.hpp"
 #include "os/fd.hpp"
@@ -25,8 +26,22 @@ ssize_t receive_some(const Fd& socket, MutableBytes to) noexcept;
 // Drops what has arrived, since closing on unread input sends a reset, which discards our own unsent data.
 // False once the connection has ended.
 bool discard_input(const Fd& socket) noexcept;
-// Has the peer's kernel yet to acknowledge something that we sent?
-bool has_unacknowledged(const Fd& socket) noexcept;
+// What we have sent and the peer's kernel has yet to acknowledge, in bytes.
+size_t unacknowledged_bytes(const Fd& socket) noexcept;
+inline bool has_unacknowledged(const Fd& socket) noexcept { return unacknowledged_bytes(socket) != 0; }
+// Has the peer closed, with no reset? Then it had read all that its kernel had acknowledged.
+bool has_ended_cleanly(const Fd& socket) noexcept;
+// Makes closing send a reset.
+void reset_on_close(const Fd& socket) noexcept;
+
+// What the kernel would put on the wire at once.
+struct Headroom {
+  size_t bytes = 0;
+  size_t packets = 0;
+};
+// Empty if it is holding something back already.
+std::optional<Headroom> headroom_of(const Fd& socket) noexcept;
+
 // Has the peer's kernel left our packets unanswered for `timeout`? Keepalive tells that only of an idle
 // connection.
 bool is_silent(const Fd& socket, std::chrono::seconds timeout) noexcept;

@@ -78,6 +78,16 @@ void UcxChannel::start(RdmaJob& job) {
 
 bool UcxChannel::unsent() const noexcept { return state_ == State::kOpen && !messages_.have_left(); }
 
+Delivery UcxChannel::delivery() const noexcept {
+  if (!messages_.is_mark_acknowledged()) return Delivery::kUnderWay;
+  return ended_cleanly_ ? Delivery::kRead : Delivery::kAtHost;
+}
+
+void UcxChannel::on_closed(int error) {
+  ended_cleanly_ = control_->delivery() == Delivery::kRead;
+  end(State::kEnding, error);
+}
+
 void UcxChannel::introduce() noexcept {
   guard([&] {
     if (control_->reserve(sizeof(Offer)) != nullptr) return send_offer();

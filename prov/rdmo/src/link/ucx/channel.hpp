@@ -26,6 +26,11 @@ class UcxChannel final : public Channel, Channel::Receiver, Messages::Owner {
     if (control_) control_->admit();
   }
   [[nodiscard]] bool unsent() const noexcept override;
+  void mark() noexcept override { messages_.mark(); }
+  [[nodiscard]] Delivery delivery() const noexcept override;
+  void abort() noexcept override {
+    if (control_) control_->abort();
+  }
 
   // The rest is for the link and its pins.
 
@@ -52,7 +57,7 @@ class UcxChannel final : public Channel, Channel::Receiver, Messages::Owner {
 
   // The control channel's.
   void on_frame(Bytes frame) override;
-  void on_closed(int error) override { end(State::kEnding, error); }
+  void on_closed(int error) override;
   void on_drained() override;
   MutableBytes body_space(size_t /*left*/) override { return {}; }
   void on_body(size_t /*bytes*/) override { end(State::kFailed, EPROTO); }
@@ -83,6 +88,7 @@ class UcxChannel final : public Channel, Channel::Receiver, Messages::Owner {
   int error_ = 0;
   State state_ = State::kSettingUp;
   bool offered_ = false;
+  bool ended_cleanly_ = false;  // The peer has closed the control socket, and has not aborted it.
   bool owes_drained_ = false;
   uint32_t id_;
 };

@@ -77,6 +77,7 @@ bool Messages::receive(const MessageHeader& header, Bytes payload) {
 bool Messages::take_acknowledgement(uint64_t received) noexcept {
   if (received > sent_) return false;
   if (sent_ - received >= unacknowledged_.size()) return true;
+  acknowledged_ = received;
   for (; unacknowledged_.size() > sent_ - received; unacknowledged_.pop_front())
     unacknowledged_bytes_ -= unacknowledged_.front()->bytes().size();
   owner_.attend();

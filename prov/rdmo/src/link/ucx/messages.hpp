@@ -37,6 +37,8 @@ class Messages : Immovable {
   // Would everything arrive without any more progress here?
   [[nodiscard]] bool have_left() const noexcept;
   [[nodiscard]] bool have_failed() const noexcept;
+  void mark() noexcept { mark_ = sent_; }
+  [[nodiscard]] bool is_mark_acknowledged() const noexcept { return mark_ <= acknowledged_; }
   // Repeats what is unacknowledged, as far as `control` takes it.
   void spill(Channel& control);
   void clear() noexcept;
@@ -62,6 +64,8 @@ class Messages : Immovable {
   std::deque<Loan> unacknowledged_;
   size_t unacknowledged_bytes_ = 0;
   uint64_t sent_ = 0;
+  uint64_t acknowledged_ = 0;
+  uint64_t mark_ = 0;
   mutable bool perhaps_busy_ = false;  // UCX may still have one of them, or have failed to send it.
 
   std::map<uint64_t, Early> early_;

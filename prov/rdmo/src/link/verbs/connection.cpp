@@ -60,6 +60,19 @@ class Connection::Handle final : public Channel {
     return connection_.frames_->has_unacknowledged();
   }
 
+  void mark() noexcept override {
+    if (connection_.frames_) connection_.frames_->mark();
+  }
+
+  [[nodiscard]] Delivery delivery() const noexcept override {
+    if (!connection_.frames_ || !connection_.frames_->is_mark_acknowledged()) return Delivery::kUnderWay;
+    return connection_.ended_cleanly_ ? Delivery::kRead : Delivery::kAtHost;
+  }
+
+  void abort() noexcept override {
+    if (connection_.control_) connection_.control_->abort();
+  }
+
  private:
   [[nodiscard]] bool is_open() const noexcept { return connection_.state_ == State::kOpen; }
 
@@ -151,6 +164,11 @@ void Connection::on_frame(Bytes frame) {
                        (frame.size() == sizeof(Renewal) && take_renewal(load<Renewal>(frame.data())));
     if (!sound) fail(EPROTO);
   });
+}
+
+void Connection::on_closed(int error) {
+  ended_cleanly_ = control_->delivery() == Delivery::kRead;
+  fail(error);
 }
 
 void Connection::on_drained() {

@@ -49,7 +49,7 @@ class Connection final : Supervisor, Channel::Receiver, Immovable {
 
   // The control channel's.
   void on_frame(Bytes frame) override;
-  void on_closed(int error) override { fail(error); }
+  void on_closed(int error) override;
   void on_drained() override;
   MutableBytes body_space(size_t /*left*/) override { return {}; }
   void on_body(size_t /*bytes*/) override { fail(EPROTO); }
@@ -84,7 +84,8 @@ class Connection final : Supervisor, Channel::Receiver, Immovable {
   State state_ = State::kAwaitingOffer;
   Origin origin_;
   bool offered_ = false;
-  bool trusted_;  // The peer may use keys.
+  bool ended_cleanly_ = false;  // The peer has closed the control channel, and has not aborted it.
+  bool trusted_;                // The peer may use keys.
   bool sent_since_tick_ = false;
 };
 

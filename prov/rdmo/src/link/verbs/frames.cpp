@@ -94,6 +94,7 @@ void FramePipe::on_completion(ibv_wc_status status) {
     return;
   }
   if (pair_.has_ended(last_frame_end_)) unacknowledged_ = false;
+  if (pair_.has_ended(mark_)) mark_acknowledged_ = true;
   if (grant_is_due()) supervisor_.attend();
 }
 

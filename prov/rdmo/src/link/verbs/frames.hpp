@@ -32,6 +32,11 @@ class FramePipe final : Pair::Client {
   void keep_alive() noexcept;
 
   [[nodiscard]] bool has_unacknowledged() const noexcept { return unacknowledged_ && state_ == State::kOpen; }
+  void mark() noexcept {
+    mark_ = last_frame_end_;
+    mark_acknowledged_ = !unacknowledged_;
+  }
+  [[nodiscard]] bool is_mark_acknowledged() const noexcept { return mark_acknowledged_; }
   // Has the device said that it takes no more receive buffers for this pair?
   [[nodiscard]] bool is_quiet() const noexcept { return quiet_; }
 
@@ -62,7 +67,9 @@ class FramePipe final : Pair::Client {
   uint32_t unsignalled_ = 0;
   uint32_t reclaimed_ = 0;       // Requests whose slots have been given back.
   uint32_t last_frame_end_ = 0;  // Requests posted, up to the latest frame.
+  uint32_t mark_ = 0;            // Likewise, up to the marked frame.
   State state_ = State::kUnheard;
+  bool mark_acknowledged_ = true;
   bool unacknowledged_ = false;
   bool must_greet_ = false;
   bool empty_writes_ = false;

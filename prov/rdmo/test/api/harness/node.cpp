@@ -186,6 +186,11 @@ void Node::close_endpoint() {
   ep = nullptr;
 }
 
+int Node::try_close_endpoint() {
+  ep = nullptr;
+  return fi_close(&ep_.release()->fid);
+}
+
 Stats Node::close_for_stats() {
   const std::string text = capture_stderr([this] { close_endpoint(); });
   const std::string_view prefix = "rdmo stats: ";

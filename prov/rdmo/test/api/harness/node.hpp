@@ -100,6 +100,8 @@ class Node {
   Completion rx_ok(size_t count = 1, Where where = Where::current());
 
   void close_endpoint();
+  // Returns what fi_close does.
+  int try_close_endpoint();
   Stats close_for_stats();
 
   static void progress_all();

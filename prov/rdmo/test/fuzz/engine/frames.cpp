@@ -257,7 +257,9 @@ void add_full_ring_seeds(Seeds& seeds) {
 void add_other_seeds(Seeds& seeds) {
   for (const Blob& frame :
        {frame_of(KeyFrame{FrameType::kKeyQuery}), frame_of(KeyFrame{FrameType::kKeyRevoke}),
-        frame_of(MapFrame{}), frame_of(RouteFrame{}), frame_of(ByeFrame{})}) {
+        frame_of(MapFrame{}), frame_of(RouteFrame{}), frame_of(PositionFrame{FrameType::kBye}),
+ frame_of(PositionFrame{FrameType::kSeen}), frame_of(CreditFrame{.type = FrameType::kCreditQuery, .bytes = 700}),
+ frame_of(QueryFrame{FrameType::kSeenQuery}), frame_of(QueryFrame{FrameType::kRouteQuery})}) {
     send_all(seeds.emplace_back(choice(3)), {frame}).then(FrameAction::kToggleRegion, kPlainKey);
   }
   const Blob large = frame_of(MessageHeader{FrameType::kRendezvous, kTagged, 0, 0, 0, 0}, uint64_t{kMiB},

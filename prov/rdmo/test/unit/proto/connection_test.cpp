@@ -272,6 +272,7 @@ class BrokenPeer : public testing::Test {
 
 TEST_F(BrokenPeer, AFrameOfOneByteCostsItsConnectionAlone) {
   for (unsigned type = 0; type < 256; type += type < 32 ? 1 : 37) {
+    if (FrameType(type) == FrameType::kSeenQuery || FrameType(type) == FrameType::kRouteQuery) continue;
     SCOPED_TRACE(type);
     expect_dropped("one byte", frame_of(static_cast<uint8_t>(type)));
   }

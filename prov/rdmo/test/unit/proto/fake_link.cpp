@@ -49,6 +49,7 @@ class FakeChannel final : public Channel {
   ~FakeChannel() override {
     std::erase(network_.channels_, this);
     if (other == nullptr) return;
+    other->last_delivery_ = other->delivery() == Delivery::kRead && aborted_ ? Delivery::kAtHost : other->delivery();
     other->other = nullptr;
     if (other->error == 0) other->error = accepted ? ECONNRESET : ECONNREFUSED;
   }
@@ -88,6 +89,7 @@ class FakeChannel final : public Channel {
     if (network_.delays()) bytes = network_.dice_.between(1, bytes);
     held_.push_back({{data.data(), data.data() + bytes}, body_left_});
     held_bytes_ += bytes;
+    ++committed_;
     release();
     body_left_ -= bytes;
     return bytes;
@@ -119,6 +121,14 @@ class FakeChannel final : public Channel {
   }
 
   [[nodiscard]] bool unsent() const noexcept override { return error == 0 && !held_.empty(); }
+
+  void mark() noexcept override { mark_ = committed_; }
+  [[nodiscard]] Delivery delivery() const noexcept override {
+    if (other == nullptr) return mark_ == 0 ? Delivery::kRead : last_delivery_;
+    if (other->delivered_ >= mark_ && error == 0) return Delivery::kRead;
+    return committed_ - held_.size() >= mark_ ? Delivery::kAtHost : Delivery::kUnderWay;
+  }
+  void abort() noexcept override { aborted_ = true; }
 
   void flush() {
     in_burst_ = false;
@@ -191,6 +201,7 @@ class FakeChannel final : public Channel {
     ++network_.sent_[static_cast<size_t>(room_.front())];
     held_bytes_ += bytes;
     held_.push_back({std::exchange(room_, {})});
+    ++committed_;
   }
 
   void release() {
@@ -203,6 +214,7 @@ class FakeChannel final : public Channel {
     const Parcel parcel = std::move(inbox_.front());
     inbox_.pop_front();
     inbox_bytes_ -= parcel.bytes.size();
+    ++delivered_;
     if (rings) return deliver_from_ring(parcel.bytes);
     if (parcel.body_left == 0) return receiver().on_frame(parcel.bytes);
     for (size_t done = 0; done < parcel.bytes.size();) {
@@ -271,6 +283,12 @@ class FakeChannel final : public Channel {
   size_t inbox_bytes_ = 0;
   size_t body_left_ = 0;
   std::vector<Job> jobs_;
+  // In parcels.
+  size_t committed_ = 0;
+  size_t delivered_ = 0;
+  size_t mark_ = 0;
+  Delivery last_delivery_ = Delivery::kUnderWay;  // When the other end went.
+  bool aborted_ = false;
   bool stalled_;
   bool in_burst_ = false;
   bool owes_drained_ = false;

@@ -182,7 +182,7 @@ TEST(Wire, FramesKeepTheirLayout) {
   EXPECT_EQ(hex_of(HelloFrame{.incarnation = 7, .secret = {9}, .sender = {}}).substr(0, 72),
             "0100010000000000070000000000000009000000000000000000000000000000726401ff");
   EXPECT_EQ(hex_of(WelcomeFrame{.incarnation = 7}), "02000000000000000700000000000000");
-  EXPECT_EQ(hex_of(ByeFrame{}), "03");
+  EXPECT_EQ(hex_of(PositionFrame{.type = FrameType::kBye, .position = 7}), "03000000000000000700000000000000");
   EXPECT_EQ(hex_of(CreditFrame{.bytes = 7}), "0400000007000000");
   EXPECT_EQ(hex_of(MessageHeader{FrameType::kEager, kTagged | kAckMatch, 0, 2, 3, 4}),
             "050900000200000003000000000000000400000000000000");
@@ -210,7 +210,7 @@ TEST(Wire, AddressesAndSharedMemoryKeepTheirLayout) {
   EXPECT_EQ(hex_of(address), "72640105aa" + std::string(30, '0') + "0201" + std::string(36, '0') + "bb" +
                                  std::string(30, '0'));
   EXPECT_EQ(address.to_string(), "rdmo://" + hex_of(address));
-  EXPECT_EQ(sizeof(shm::Side), 256U);
+  EXPECT_EQ(sizeof(shm::Side), 384U);
   EXPECT_EQ(offsetof(shm::Layout, rings), 4096U);
   EXPECT_EQ(sizeof(shm::Layout), 4132 * kKiB);
   EXPECT_EQ(shm::stamp_of(128, 5), 0x30005U);

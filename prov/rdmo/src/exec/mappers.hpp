@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// The processes that have mapped a domain's regions. A region cannot close while one of them is inside it.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "os/clock.hpp"
+
+namespace rdmo {
+
+class Mapper {
+ public:
+  virtual ~Mapper() = default;
+
+  [[nodiscard]] virtual bool is_accessing(uint64_t key) const noexcept = 0;
+  // It will never access a region again.
+  [[nodiscard]] virtual bool has_left() const noexcept = 0;
+};
+
+class Mappers {
+ public:
+  void add(std::unique_ptr<Mapper> mapper);
+  // For a region whose mappings have been revoked. False if an access is still under way at the deadline.
+  [[nodiscard]] bool wait_until_outside(uint64_t key, Instant deadline) noexcept;
+
+ private:
+  void forget_departed() noexcept;
+
+  std::vector<std::unique_ptr<Mapper>> mappers_;
+};
+
+}  // namespace rdmo

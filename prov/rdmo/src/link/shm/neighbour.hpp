@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// Tells whether the process at the other end of a channel is in the midst of an access to our memory.
+#pragma once
+
+#include <memory>
+
+#include "link/shm/layout.hpp"
+#include "os/shared_memory.hpp"
+
+namespace rdmo::shm {
+
+// It may outlive its channel, as an access may.
+class Neighbour : Immovable {
+ public:
+  Neighbour(const Side& side, const Fd& socket) noexcept : side_(&side), socket_(&socket) {}
+
+  // Once a revocation has been announced, false is final.
+  [[nodiscard]] bool is_accessing(uint64_t key) const noexcept { return accessed() == ~key; }
+  // The channel has ended, and so has the last access.
+  [[nodiscard]] bool has_left() const noexcept { return socket_ == &kept_socket_ && accessed() == 0; }
+
+  // The channel has announced its last revocation. Takes over what it needs of the channel's.
+  void on_channel_end(std::unique_ptr<SharedMapping>& mapping, Fd& socket) noexcept;
+
+ private:
+  // Side::accessed_key, or 0 if the neighbour is dead.
+  [[nodiscard]] uint64_t accessed() const noexcept;
+
+  const Side* side_;
+  const Fd* socket_;
+  std::unique_ptr<SharedMapping> kept_mapping_;
+  Fd kept_socket_;
+};
+
+}  // namespace rdmo::shm

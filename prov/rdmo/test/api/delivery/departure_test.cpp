@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// A completed send or inject arrives, although its sender closes or exits while the receiver is busy.
+#include <unistd.h>
+
+#include <list>
+#include <thread>
+
+#include "messaging/transfer.hpp"
+#include "one_sided/caller.hpp"
+#include "one_sided/log.hpp"
+
+namespace rdmo::test::messaging {
+namespace {
+
+struct Departure {
+  size_t earlier = 0;  // Small messages, which move the point at which credit runs low.
+  size_t count = 200;
+  size_t bytes = 4 * kKiB;
+  bool reads_first = false;  // So that an answer comes back.
+  bool closes = false;
+  std::chrono::milliseconds busy = 300ms;
+};
+
+void send_and_leave(Channel& parent, const Departure& plan) {
+  Side self(parent);
+  const auto word = parent.receive<Remote>();
+  for (size_t i = 0; i <= plan.earlier; ++i) send_one(self, self.peer);
+  parent.barrier();
+  parent.await();
+  uint64_t result = 0;
+  if (plan.reads_first) POST(fi_read(self.ep, &result, 8, nullptr, self.peer, word.addr, word.key, &result));
+  Buffers out;
+  for (size_t i = 0; i < plan.count; ++i) {
+    Buffer& buffer = out.emplace_back(plan.bytes, i);
+    if (plan.bytes <= self.info->tx_attr->inject_size) {
+      POST(fi_inject(self.ep, buffer.data(), plan.bytes, self.peer));
+      continue;
+    }
+    post_send(self, self.peer, buffer);
+    while (self.tx_ok().op_context != &buffer) {
+    }
+  }
+  if (!plan.closes) _exit(0);
+}
+
+void check_departure(const Departure& plan) {
+  Peer sender([&](Channel& parent) { send_and_leave(parent, plan); });
+  Side self(sender);
+  const Region word(self, 8);
+  sender.send(word.remote());
+  for (size_t i = 0; i <= plan.earlier; ++i) receive_one(self);
+  Buffers in;
+  for (size_t i = 0; i < plan.count; ++i) post_recv(self, in.emplace_back(plan.bytes));
+  sender.barrier();
+  sender.notify();
+  std::this_thread::sleep_for(plan.busy);
+  self.rx_ok(plan.count);
+  for (size_t i = 0; i < plan.count; ++i) ASSERT_TRUE(in[i].holds(plan.bytes, i));
+}
+
+TEST_IF(on_link("tcp"), Departure, ACloseWaitsForAReceiverThatIsBusyForLong) {
+  check_departure({.earlier = 3600, .closes = true, .busy = 6500ms});
+}
+
+bool exit_keeps_sends() { return on_link("tcp") || on_link("shm"); }
+
+TEST_IF(exit_keeps_sends(), Departure, AnExitLosesNothingWhereverCreditRunsLow) {
+  for (const size_t earlier : {3600, 3000, 2200, 0}) check_departure({.earlier = earlier});
+}
+
+TEST_IF(exit_keeps_sends(), Departure, AnExitLosesNothingToTheAnswerOfARequest) {
+  check_departure({.earlier = 3000, .count = 170, .reads_first = true});
+  check_departure({.earlier = 3000, .count = 900, .bytes = 250, .reads_first = true});
+}
+
+// Together they send more than the receiver's NIC has buffers for.
+TEST_IF(on_link("verbs"), Departure, SendersThatCloseWaitForAReceiverThatComputes) {
+  constexpr size_t kSenders = 5;
+  constexpr size_t kEach = 60;
+  std::list<Peer> senders;
+  for (size_t i = 0; i < kSenders; ++i) {
+    senders.emplace_back([](Channel& parent) {
+      Side self(parent);
+      send_one(self, self.peer);
+      parent.await();
+      Buffer out(8, 1);
+      for (size_t n = 0; n < kEach; ++n) post_send(self, self.peer, out);
+      self.tx_ok(kEach);
+    });
+  }
+  Node self;
+  for (Peer& sender : senders) {
+    self.meet(sender);
+    receive_one(self);
+  }
+  Buffers in;
+  for (size_t i = 0; i < kSenders * kEach; ++i) post_recv(self, in.emplace_back(8));
+  for (Peer& sender : senders) sender.notify();
+  std::this_thread::sleep_for(8s);
+  self.rx_ok(in.size());
+}
+
+TEST_IF(on_link("tcp"), Departure, ACloseThatGivesUpSaysSo) {
+  Duo duo({.settings = {{"FI_RDMO_TIMEOUT", "1"}}});
+  for (int i = 0; i < 3000; ++i) duo.deliver();
+  duo.receiver.paused = true;
+  Buffer out(kEagerBytes, 1);
+  // More than the receiver's kernel takes, and too little to ask for credit.
+  for (int i = 0; i < 150; ++i) {
+    post_send(duo.sender, duo.to, out);
+    duo.sender.tx_ok();
+  }
+  EXPECT_EQ(duo.sender.try_close_endpoint(), -FI_ETIMEDOUT);
+}
+
+TEST(Departure, InjectedAppendsThatWaitForRoomOutliveTheirSender) {
+  constexpr size_t kRecords = 40;
+  constexpr size_t kLength = 100;
+  Rig rig;
+  const Log log(rig.target, 512, kWaitingRing | FI_RDMO_LOG_STRICT);
+  ASSERT_EQ(rig.self.append(log.remote(), kLength, 0), 0);
+  for (size_t i = 1; i < kRecords; ++i) rig.self.inject_append(log.remote(), kLength, i);
+  progress_for(kChance);
+  rig.self.close_endpoint();
+  progress_for(5 * kChance);
+  for (size_t i = 0; i < kRecords; ++i) {
+    wait_until([&] { return !log.drained(); });
+    ASSERT_TRUE(log.take(kLength, i));
+  }
+}
+
+}  // namespace
+}  // namespace rdmo::test::messaging
