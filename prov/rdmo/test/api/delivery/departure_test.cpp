@@ -59,13 +59,13 @@ void check_departure(const Departure& plan) {
 }
 
 TEST_IF(on_link("tcp"), Departure, ACloseWaitsForAReceiverThatIsBusyForLong) {
-  check_departure({.earlier = 3600, .closes = true, .busy = 6500ms});
+  check_departure({.earlier = 4300, .closes = true, .busy = 6500ms});
 }
 
 bool exit_keeps_sends() { return on_link("tcp") || on_link("shm"); }
 
 TEST_IF(exit_keeps_sends(), Departure, AnExitLosesNothingWhereverCreditRunsLow) {
-  for (const size_t earlier : {3600, 3000, 2200, 0}) check_departure({.earlier = earlier});
+  for (const size_t earlier : {4300, 3000, 1300, 0}) check_departure({.earlier = earlier});
 }
 
 TEST_IF(exit_keeps_sends(), Departure, AnExitLosesNothingToTheAnswerOfARequest) {
