@@ -1,8 +1,9 @@
 # shellcheck shell=bash
 # Running the fuzzers of prov/rdmo/test/fuzz, once build/asan/rdmo-fuzz is built.
 
+# The names come from the program's own table, so that a new fuzzer cannot be left out.
 # shellcheck disable=SC2034
-readonly FUZZ_TARGETS=(address control frames handshake log records)
+mapfile -t FUZZ_TARGETS < <(grep -oP '\{"\K\w+(?=",)' prov/rdmo/test/fuzz/main.cpp)
 
 # run_fuzzer TARGET CORPUS [LIBFUZZER_OPTION]...: prints one line, or else the failure.
 run_fuzzer() {

@@ -16,14 +16,15 @@
 
 namespace rdmo::test {
 
-bool register_if(bool condition, const char* suite, const char* name, void (*body)(),
+bool register_if(bool applies, const char* condition, const char* suite, const char* name, void (*body)(),
                  Where where = Where::current());
 
 }  // namespace rdmo::test
 
-// As TEST, but the test exists only if `condition` holds when the program starts.
-#define TEST_IF(condition, Suite, Name)                                           \
-  void Suite##_##Name##_body();                                                   \
-  [[maybe_unused]] const bool Suite##_##Name##_exists =                           \
-      ::rdmo::test::register_if(condition, #Suite, #Name, Suite##_##Name##_body); \
+// As TEST, but the test is skipped unless `condition` holds when the program starts. Some lane has to meet
+// it.
+#define TEST_IF(condition, Suite, Name)                                                       \
+  void Suite##_##Name##_body();                                                               \
+  [[maybe_unused]] const bool Suite##_##Name##_exists =                                       \
+      ::rdmo::test::register_if(condition, #condition, #Suite, #Name, Suite##_##Name##_body); \
   void Suite##_##Name##_body()

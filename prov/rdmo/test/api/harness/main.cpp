@@ -27,21 +27,27 @@ class Watchdog : public testing::EmptyTestEventListener {
 
 class FunctionTest : public testing::Test {
  public:
-  explicit FunctionTest(void (*body)()) : body_(body) {}
-  void TestBody() override { body_(); }
+  FunctionTest(void (*body)(), const char* unmet_condition)
+      : body_(body), unmet_condition_(unmet_condition) {}
+  void TestBody() override {
+    if (unmet_condition_ != nullptr) GTEST_SKIP() << "needs " << unmet_condition_;
+    body_();
+  }
 
  private:
   void (*body_)();
+  const char* unmet_condition_;
 };
 
 }  // namespace
 
-bool register_if(bool condition, const char* suite, const char* name, void (*body)(), Where where) {
+bool register_if(bool applies, const char* condition, const char* suite, const char* name, void (*body)(),
+                 Where where) {
   // The factory's type is that of TEST, so that one suite can hold both kinds.
-  if (condition)
-    testing::RegisterTest(suite, name, nullptr, nullptr, where.file_name(), static_cast<int>(where.line()),
-                          [body]() -> testing::Test* { return new FunctionTest(body); });
-  return condition;
+  testing::RegisterTest(
+      suite, name, nullptr, nullptr, where.file_name(), static_cast<int>(where.line()),
+      [=]() -> testing::Test* { return new FunctionTest(body, applies ? nullptr : condition); });
+  return applies;
 }
 
 }  // namespace rdmo::test

@@ -11,18 +11,15 @@ class Verbs : public VerbsTest, public testing::WithParamInterface<std::string> 
  protected:
   void SetUp() override {
     const bool real = GetParam() == "real";
-    open(a_, real ? secure_getenv("FI_RDMO_IFACE") : nullptr);
-    open(b_, real ? secure_getenv("RDMO_TEST_PEER_IFACE") : nullptr);
+    const char* near = real ? secure_getenv("FI_RDMO_IFACE") : nullptr;
+    const char* far = real ? secure_getenv("RDMO_TEST_PEER_IFACE") : nullptr;
+    if (real && (near == nullptr || far == nullptr)) GTEST_SKIP() << "needs two RDMA devices";
+    open(a_, near);
+    open(b_, far);
   }
 };
 
-std::vector<std::string> devices() {
-  if (secure_getenv("FI_RDMO_IFACE") == nullptr || secure_getenv("RDMO_TEST_PEER_IFACE") == nullptr)
-    return {"fake"};
-  return {"fake", "real"};
-}
-
-INSTANTIATE_TEST_SUITE_P(Device, Verbs, testing::ValuesIn(devices()),
+INSTANTIATE_TEST_SUITE_P(Device, Verbs, testing::Values("fake", "real"),
                          [](const auto& it) { return it.param; });
 
 TEST_P(Verbs, FramesFlowBothWaysAtOnce) {
