@@ -2,11 +2,8 @@
 // Regions in a mapped file that has no room, served by the target and by each way of a worker's.
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/mount.h>
-#include <unistd.h>
 
-#include <fstream>
-
+#include "faults/namespaces.hpp"
 #include "one_sided/log.hpp"
 #include "worker/ways.hpp"
 
@@ -33,15 +30,8 @@ class SmallDisk {
 
  private:
   static void hold(Channel& parent) {
-    const std::string user = std::to_string(geteuid());
-    const std::string group = std::to_string(getegid());
     const std::string size = "size=" + std::to_string(kDiskBytes);
-    parent.send(unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0 &&
-                (std::ofstream("/proc/self/setgroups") << "deny" << std::flush) &&
-                (std::ofstream("/proc/self/gid_map") << "0 " + group + " 1" << std::flush) &&
-                (std::ofstream("/proc/self/uid_map") << "0 " + user + " 1" << std::flush) &&
-                mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0 &&
-                mount("tmpfs", "/dev/shm", "tmpfs", 0, size.c_str()) == 0);
+    parent.send(enter_namespaces(CLONE_NEWNS) && mount("tmpfs", "/dev/shm", "tmpfs", 0, size.c_str()) == 0);
     parent.sleep_until_ready();
   }
 

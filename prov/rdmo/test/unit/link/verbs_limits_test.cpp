@@ -162,6 +162,31 @@ TEST_F(VerbsLimits, AFailedPostOfAJobRefusesIt) {
   }
 }
 
+TEST_F(VerbsLimits, AWriteThatFollowsARefusedOneIsRefusedUntouched) {
+  const Ends ends = open_and_connect();
+  Blob remote(64);
+  Blob local = pattern(remote.size(), 1);
+  const auto pin = b_.link->pin(remote, kAnyAccess);
+  // The first key is refused at the far end, and the second before it is posted.
+  for (const uint64_t key : {kUnknownKey, uint64_t{1} << 40}) {
+    Job first(Kind::kWrite, local, remote.data(), key);
+    ends.near.channel->start(first);
+    // More than the queue pair takes at once.
+    std::deque<Job> followers;
+    for (int i = 0; i < 100; ++i) {
+      followers.emplace_back(Kind::kWrite, local, remote.data(), pin->remote_key()).follows = true;
+      ends.near.channel->start(followers.back());
+    }
+    until([&] {
+      return first.end && std::ranges::all_of(followers, [](const Job& job) { return job.end.has_value(); });
+    });
+    for (const Job& job : followers) EXPECT_EQ(job.end, End::kRefused);
+    EXPECT_TRUE(same(remote, Blob(remote.size())));
+  }
+  Job alone(Kind::kWrite, local, remote.data(), pin->remote_key());
+  EXPECT_EQ(finish(ends.near, alone), End::kDone);
+}
+
 TEST_F(VerbsLimits, AnUnsignalledTailIsClosedByAnEmptyWriteOrElseAGrant) {
   const Ends ends = open_and_connect();
   for (const bool refuses : {false, true}) {

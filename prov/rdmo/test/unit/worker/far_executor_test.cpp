@@ -397,6 +397,22 @@ TEST(FarExecutor, TheTargetSeesOnlyStatesThatItWouldHaveGoneThroughItself) {
   });
 }
 
+TEST(FarExecutor, WritesToAHeaderCannotKeepAnAppendWaiting) {
+  with_rigs([](Rig& rig) {
+    rig.lend_log(1, 4096, 0);
+    const uint64_t head = 0;
+    Ticket* append = nullptr;
+    for (size_t round = 0; round < 400 && (append == nullptr || append->waits()); ++round) {
+      for (int i = 0; i < 4; ++i)
+        rig.second.post(Rig::kProxy, Call::write(bytes_of(head), offsetof(fi_rdmo_log, head), 1));
+      if (round == 50) append = &rig.post(Call::append(record_of(8), 1));
+      rig.round();
+    }
+    EXPECT_TRUE(append->succeeded());
+    EXPECT_EQ(rig.end_of(rig.second.post(Rig::kProxy, Call::flush())), kFine);
+  });
+}
+
 TEST(FarExecutor, AFailedCompareWritesNothingBack) {
   with_rigs([](Rig& rig) {
     const FarArea& area = rig.lend(1, 64);
