@@ -4,46 +4,33 @@
 
 #include "os/error.hpp"
 #include "os/log.hpp"
-#include "os/random.hpp"
 
 namespace rdmo::worker {
 
 using control::Type;
 
 Client::Client(Premises& premises, LinkSet& links, Agenda& agenda, std::unique_ptr<Channel> channel)
-    : ControlChannel(links, agenda, std::move(channel)),
-      premises_(premises),
-      nonce_(random_value<control::Nonce>()) {}
+    : ControlChannel(links, agenda, std::move(channel)), premises_(premises) {}
 
 // The channel's jobs point into the tenant.
 Client::~Client() { hang_up(); }
 
 bool Client::on_handshake(Bytes frame) {
-  using Prover = SharedSecret::Prover;
-  const SharedSecret& secret = premises_.options.secret;
-  control::Handshake theirs{};
-  if (!parse_whole(frame, theirs)) return false;
-  if (stage_ == Stage::kNew && theirs.type == Type::kHello) {
-    // Even to another version, which then sees ours and can say so.
-    targets_nonce_ = theirs.nonce;
-    outbox().send(control::Handshake{.type = Type::kChallenge,
-                                     .has_secret = secret.present(),
-                                     .nonce = nonce_,
-                                     .proof = secret.prove(Prover::kWorker, targets_nonce_, nonce_)});
-    stage_ = Stage::kChallenged;
-    return true;
-  }
-  if (stage_ != Stage::kChallenged || theirs.type != Type::kProof || theirs.version != control::kVersion)
-    return false;
-  stage_ = Stage::kProved;
-  return secret.present() ? secret.proves(theirs.proof, Prover::kTarget, targets_nonce_, nonce_)
-                          : neighbour() != nullptr && neighbour()->same_user();
+  const AuthKey& secret = premises_.options.secret;
+  if (!handshake_)
+    handshake_.emplace(Handshake(Role::kAcceptor, {.protocol = Protocol::kControl, .auth_key = secret}, {}));
+  const Handshake::Step step = handshake_->on_frame(frame);
+  if (!step.reply.empty()) outbox().send(step.reply, {});
+  if (step.outcome != Handshake::Outcome::kProved) return !step.refused();
+  welcome_due_ = secret.present() || (neighbour() != nullptr && neighbour()->same_user());
+  return welcome_due_;
 }
 
 bool Client::on_control(Bytes frame) {
   if (!tenant_) return on_handshake(frame);
   const auto queue = [&](auto command) {
     if (!parse_whole(frame, command) || commands_.size() >= control::kMaxUnanswered) return false;
+    if constexpr (requires { command.secrets(); }) cipher_.decrypt(command);
     commands_.emplace_back(command);
     return true;
   };
@@ -63,7 +50,8 @@ bool Client::on_control(Bytes frame) {
 }
 
 void Client::admit(bool may_admit) {
-  stage_ = Stage::kAnswered;
+  welcome_due_ = false;
+  cipher_ = handshake_->cipher();
   if (may_admit) {
     tenant_ = std::make_unique<Tenant>(premises_, outbox());
     channel()->admit();
@@ -71,6 +59,7 @@ void Client::admit(bool may_admit) {
   } else {
     log_warn("a target was refused: --max-targets is reached");
   }
+  outbox().send(handshake_->welcome());
   outbox().send(control::Answer{.error = may_admit ? 0 : FI_ENOSPC});
 }
 
@@ -101,7 +90,7 @@ void Client::run(const Command& command) {
 unsigned Client::serve(bool may_admit) {
   unsigned work = 0;
   try {
-    if (stage_ == Stage::kProved && alive()) admit(may_admit);
+    if (welcome_due_ && alive()) admit(may_admit);
     for (; !commands_.empty() && alive(); commands_.pop_front(), ++work) run(commands_.front());
   } catch (const std::bad_alloc&) {
     fail(ENOMEM);

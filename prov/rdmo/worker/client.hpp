@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "proto/control_channel.hpp"
+#include "wire/handshake.hpp"
 #include "worker/tenant.hpp"
 
 namespace rdmo::worker {
@@ -23,7 +24,6 @@ class Client final : public ControlChannel {
   [[nodiscard]] bool gone() const noexcept { return channel() == nullptr && (!tenant_ || tenant_->empty()); }
 
  private:
-  enum class Stage : uint8_t { kNew, kChallenged, kProved, kAnswered };
   using Command = std::variant<control::OpenEndpoint, control::Register, control::Command>;
 
   bool on_control(Bytes frame) override;
@@ -33,9 +33,9 @@ class Client final : public ControlChannel {
   void run_simple(const control::Command& command);
 
   Premises& premises_;
-  Stage stage_ = Stage::kNew;
-  control::Nonce targets_nonce_{};
-  const control::Nonce nonce_;
+  std::optional<Handshake> handshake_;  // From the target's first frame on.
+  bool welcome_due_ = false;
+  Cipher cipher_;
   std::deque<Command> commands_;
   std::unique_ptr<Tenant> tenant_;
 };

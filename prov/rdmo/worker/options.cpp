@@ -88,7 +88,7 @@ cpu_set_t cpus_in(std::string_view list) {
 void apply(Options& options, int flag, const char* value) {
   constexpr size_t kMany = size_t{1} << 30;
   if (flag == kListen) options.listen = value;
-  if (flag == kSecretFile) options.secret = SharedSecret::read(value, "--secret-file");
+  if (flag == kSecretFile) options.secret = read_worker_secret(value, "--secret-file");
   if (flag == kCpus) options.cpus = cpus_in(value);
   if (flag == kMaxTargets) options.max_targets = number_for(flag, value, 1, kMany);
   if (flag == kMaxEndpoints) options.max_endpoints = number_for(flag, value, 1, kMany);

@@ -15,7 +15,7 @@ struct Options {
 
   std::string listen;
   WorkerPlace place;
-  SharedSecret secret;
+  AuthKey secret;
   std::optional<cpu_set_t> cpus;
   size_t max_targets = 1024;
   size_t max_endpoints = 1024;  // Of one target.

@@ -9,8 +9,6 @@
 
 namespace rdmo {
 
-inline constexpr size_t kMaxAuthKeyBytes = 4096;
-
 // `otherwise` if they have none. Throws.
 AuthKey auth_key_in(const auto* attributes, const AuthKey& otherwise) {
   if (attributes == nullptr || attributes->auth_key_size == 0) return otherwise;

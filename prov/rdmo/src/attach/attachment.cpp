@@ -39,7 +39,7 @@ std::shared_ptr<Attachment> Attachment::join(const Settings& settings) {
 
 Attachment::Attachment(Settings settings) : settings_(std::move(settings)) {
   if (!settings_.worker_secret_file.empty())
-    secret_ = SharedSecret::read(settings_.worker_secret_file, "FI_RDMO_WORKER_SECRET_FILE");
+    secret_ = read_worker_secret(settings_.worker_secret_file, "FI_RDMO_WORKER_SECRET_FILE");
 }
 
 Attachment::~Attachment() {
@@ -128,7 +128,7 @@ template <class Command>
 std::optional<control::Answer> Attachment::command(Lock& lock, Command frame) {
   frame.serial = new_id();
   session_->answers[frame.serial];
-  session_->outbox().send(frame);
+  session_->send(frame);
   return await(lock, frame.serial);
 }
 
@@ -142,8 +142,7 @@ std::optional<NetAddress> Attachment::open_endpoint(control::OpenEndpoint frame)
     return answer ? std::optional(answer->listens) : std::nullopt;
   } catch (...) {
     session_->mailboxes.erase(frame.endpoint);
-    session_->outbox().send(
-        control::Command{.type = control::Type::kCloseEndpoint, .object = frame.endpoint});
+    session_->send(control::Command{.type = control::Type::kCloseEndpoint, .object = frame.endpoint});
     throw;
   }
 }
@@ -204,7 +203,7 @@ void Attachment::lend(uint64_t domain, uint64_t id, const Region& region) {
   } catch (...) {
     // Nobody has been given the key, and a worker that wakes up reads this right after the registration.
     session_->lent.erase(id);
-    session_->outbox().send(control::Command{.type = control::Type::kRevoke, .object = id});
+    session_->send(control::Command{.type = control::Type::kRevoke, .object = id});
     throw;
   }
 }
@@ -229,7 +228,7 @@ Attachment::Collected Attachment::collect(uint64_t endpoint, Mailbox& mail) {
     return {work, session_->alive()};
   std::swap(mail, mailbox->second);
   if (!mail.completions.empty()) {
-    session_->outbox().send(control::Command{
+    session_->send(control::Command{
         .type = control::Type::kNoticeCredit, .object = endpoint, .value = mail.completions.size()});
   }
   return {work, session_->alive()};

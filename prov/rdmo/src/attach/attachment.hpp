@@ -57,7 +57,7 @@ class Attachment final : ChannelSink, Immovable {
   void offer(control::Register& command, Session::Lent& lent);
 
   const Settings settings_;
-  SharedSecret secret_;
+  AuthKey secret_;
   std::atomic<uint64_t> ids_ = 0;
   std::mutex mutex_;
   Agenda agenda_;

@@ -86,7 +86,7 @@ DelegatedEndpoint::DelegatedEndpoint(DelegatedDomain& domain, Engine& engine, Ad
   for (const LinkKind kind : port.settings.links)
     command.links[command.link_count++] = static_cast<uint8_t>(kind);
   port.settings.iface.copy(command.iface.data(), command.iface.size() - 1);
-  // A named service's address has no secret to derive from, and its peers learn this one in the handshake.
+  // A named service's address has no secret to derive from, and its peers learn this one from a Route.
   command.secret = name.is_named() ? random_value<Secret>() : worker_secret_for(name.secret);
   command.auth_key = port.auth_key.for_worker(command.secret).digest;
   command.realm = port.realm;
@@ -118,7 +118,7 @@ void DelegatedEndpoint::deliver() {
   auto notice = mail_.completions.begin();
   try {
     for (; notice != mail_.completions.end() && reporter.receive != nullptr; ++notice) {
-      const fi_addr_t source = port.sources ? port.book.find(notice->initiator) : FI_ADDR_NOTAVAIL;
+      const fi_addr_t source = port.sources ? port.book.find_alias(notice->initiator) : FI_ADDR_NOTAVAIL;
       reporter.receive->push() = {
           {nullptr, notice->flags, notice->length, nullptr, notice->data, 0}, source, false};
     }

@@ -2,18 +2,36 @@
 
 #include "exec/memory.hpp"
 #include "exec/region.hpp"
-#include "os/random.hpp"
 
 namespace rdmo {
 
 using control::Type;
 
-Session::Session(LinkSet& links, Agenda& agenda, std::unique_ptr<Channel> channel, const SharedSecret& secret)
+namespace {
+
+const char* refusal_for(Handshake::Outcome outcome) {
+  switch (outcome) {
+    case Handshake::Outcome::kOtherVersion:
+      return "it speaks another version of the protocol";
+    case Handshake::Outcome::kOnlyWeHaveKey:
+      return "it has no secret, and FI_RDMO_WORKER_SECRET_FILE is set";
+    case Handshake::Outcome::kOnlyTheyHaveKey:
+      return "it needs FI_RDMO_WORKER_SECRET_FILE";
+    case Handshake::Outcome::kWrongProof:
+      return "its secret is not the one in FI_RDMO_WORKER_SECRET_FILE";
+    default:
+      return "it is no worker";
+  }
+}
+
+}  // namespace
+
+Session::Session(LinkSet& links, Agenda& agenda, std::unique_ptr<Channel> channel, const AuthKey& secret)
     : ControlChannel(links, agenda, std::move(channel)),
-      secret_(secret),
-      nonce_(random_value<control::Nonce>()) {
+      has_secret_(secret.present()),
+      handshake_(Handshake(Role::kDialler, {.protocol = Protocol::kControl, .auth_key = secret}, {})) {
   answers[0];
-  outbox().send(control::Handshake{.type = Type::kHello, .has_secret = secret_.present(), .nonce = nonce_});
+  send(handshake_->hello());
 }
 
 void Session::end() noexcept {
@@ -22,7 +40,7 @@ void Session::end() noexcept {
 }
 
 bool Session::on_control(Bytes frame) {
-  if (!trusted_) return on_challenge(frame);
+  if (handshake_) return on_handshake(frame);
   const auto type = load<Type>(frame.data());
   if (type == Type::kLoad || type == Type::kStore) return on_relay(frame);
   if (type != Type::kAnswer) return on_notice(frame);
@@ -32,28 +50,20 @@ bool Session::on_control(Bytes frame) {
   return true;
 }
 
-// We are about to lend our memory, so the worker proves itself first.
-bool Session::on_challenge(Bytes frame) {
-  using Prover = SharedSecret::Prover;
-  control::Handshake challenge{};
-  if (!parse_whole(frame, challenge) || challenge.type != Type::kChallenge ||
-      challenge.version != control::kVersion) {
-    refusal = "it speaks another version of the protocol";
-  } else if ((challenge.has_secret != 0) != secret_.present()) {
-    refusal = secret_.present() ? "it has no secret, and FI_RDMO_WORKER_SECRET_FILE is set"
-                                : "it needs FI_RDMO_WORKER_SECRET_FILE";
-  } else if (secret_.present() &&
-             !secret_.proves(challenge.proof, Prover::kWorker, nonce_, challenge.nonce)) {
-    refusal = "its secret is not the one in FI_RDMO_WORKER_SECRET_FILE";
-  } else if (!secret_.present() && (neighbour() == nullptr || !neighbour()->same_user())) {
+bool Session::on_handshake(Bytes frame) {
+  const Handshake::Step step = handshake_->on_frame(frame);
+  if (step.refused()) {
+    refusal = refusal_for(step.outcome);
+  } else if (!has_secret_ && (neighbour() == nullptr || !neighbour()->same_user())) {
     refusal = "it runs as another user, which needs FI_RDMO_WORKER_SECRET_FILE";
+  } else if (step.outcome == Handshake::Outcome::kPending) {
+    outbox().send(step.reply, {});
+  } else {
+    cipher_ = handshake_->cipher();
+    handshake_.reset();
+    channel()->admit();
   }
-  if (refusal != nullptr) return false;
-  trusted_ = true;
-  channel()->admit();
-  outbox().send(control::Handshake{.type = Type::kProof,
-                                   .proof = secret_.prove(Prover::kTarget, nonce_, challenge.nonce)});
-  return true;
+  return refusal == nullptr;
 }
 
 // A notice for an endpoint that has closed is dropped.

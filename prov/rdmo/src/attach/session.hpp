@@ -5,7 +5,8 @@
 
 #include "os/backing.hpp"
 #include "proto/control_channel.hpp"
-#include "wire/keys.hpp"
+#include "wire/control.hpp"
+#include "wire/handshake.hpp"
 
 namespace rdmo {
 
@@ -27,12 +28,18 @@ class Session final : public ControlChannel {
     Backing backing{};
   };
 
-  Session(LinkSet& links, Agenda& agenda, std::unique_ptr<Channel> channel, const SharedSecret& secret);
+  Session(LinkSet& links, Agenda& agenda, std::unique_ptr<Channel> channel, const AuthKey& secret);
 
   using ControlChannel::channel;
   using ControlChannel::fail;
   using ControlChannel::neighbour;
-  using ControlChannel::outbox;
+
+  // Sends a command.
+  template <Plain Frame>
+  void send(Frame frame) {
+    if constexpr (requires { frame.secrets(); }) cipher_.encrypt(frame);
+    outbox().send(frame);
+  }
 
   // On return a worker on another host can touch nothing. One on this host has seen us go, or has gone
   // itself.
@@ -47,13 +54,13 @@ class Session final : public ControlChannel {
 
  private:
   bool on_control(Bytes frame) override;
-  bool on_challenge(Bytes frame);
+  bool on_handshake(Bytes frame);
   bool on_notice(Bytes frame);
   bool on_relay(Bytes frame);
 
-  const SharedSecret& secret_;
-  const control::Nonce nonce_;
-  bool trusted_ = false;
+  const bool has_secret_;
+  std::optional<Handshake> handshake_;  // Until the worker has proved itself.
+  Cipher cipher_;
   bool refused_last_relay_ = false;
 };
 

@@ -30,8 +30,8 @@ bool AddressBook::remove(fi_addr_t index) {
   return true;
 }
 
-fi_addr_t AddressBook::find(const Address& address) const noexcept {
-  const auto found = indexes_.find(address);
+fi_addr_t AddressBook::find_alias(const Address& alias) const noexcept {
+  const auto found = indexes_.find(alias);
   return found != indexes_.end() ? *found : FI_ADDR_NOTAVAIL;
 }
 

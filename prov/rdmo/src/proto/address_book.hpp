@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/list.hpp"
-#include "wire/address.hpp"
+#include "wire/keys.hpp"
 
 namespace rdmo {
 
@@ -32,7 +32,10 @@ class AddressBook : Immovable {
     return index < entries_.size() && entries_[index].magic != 0 ? &entries_[index] : nullptr;
   }
   // FI_ADDR_NOTAVAIL if it is not there.
-  [[nodiscard]] fi_addr_t find(const Address& address) const noexcept;
+  [[nodiscard]] fi_addr_t find(const Address& address) const noexcept {
+    return find_alias(alias_of(address));
+  }
+  [[nodiscard]] fi_addr_t find_alias(const Address& alias) const noexcept;
   // Changes whenever an answer of find may.
   [[nodiscard]] uint64_t edition() const noexcept { return edition_; }
 
@@ -40,13 +43,13 @@ class AddressBook : Immovable {
   void forget(Watcher& watcher) noexcept { std::erase(watchers_, &watcher); }
 
  private:
-  // Hashes and compares indexes by their addresses, so that each address is stored once.
+  // Hashes and compares indexes by their addresses' aliases, so that each address is stored once.
   struct ByAddress {
     using is_transparent = void;  // NOLINT(readability-identifier-naming)
     const std::deque<Address>* entries;
 
-    [[nodiscard]] const Address& of(fi_addr_t index) const noexcept { return (*entries)[index]; }
-    static const Address& of(const Address& address) noexcept { return address; }
+    [[nodiscard]] Address of(fi_addr_t index) const noexcept { return alias_of((*entries)[index]); }
+    static const Address& of(const Address& alias) noexcept { return alias; }
     // Not noexcept, so that libstdc++ keeps each hash in its node, which has the room.
     size_t operator()(const auto& key) const { return AddressHash()(of(key)); }
     bool operator()(const auto& a, const auto& b) const noexcept { return of(a) == of(b); }

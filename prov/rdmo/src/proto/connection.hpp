@@ -9,10 +9,11 @@
 #include "exec/stopped_logs.hpp"
 #include "link/shm/channel.hpp"
 #include "proto/intake.hpp"
-#include "proto/key_check.hpp"
+#include "proto/outbox.hpp"
 #include "proto/peer.hpp"
 #include "proto/send_window.hpp"
 #include "proto/unexpected_queue.hpp"
+#include "wire/handshake.hpp"
 
 namespace rdmo {
 
@@ -73,9 +74,9 @@ class Connection final : public Channel::Receiver, Immovable {
  public:
   enum class State : uint8_t {
     kOpen,
-    kDialled,   // We have said Hello.
-    kStranger,  // It has not.
-    kGreeted,   // It has, and we have not answered.
+    kDialled,   // We have said Hello, and had no Welcome.
+    kStranger,  // The peer has connected, and has not proved itself.
+    kGreeted,   // The peer has proved itself, and our Welcome is due.
     kClosed,    // Frames are ignored, and the connection map is about to end it.
     kDeparted,  // The peer has gone, and so has the channel. Its injects have yet to be applied.
   };
@@ -132,7 +133,8 @@ class Connection final : public Channel::Receiver, Immovable {
   size_t next_link = 0;
   uint64_t incarnation = 0;
   Instant greeted_at{};
-  std::unique_ptr<KeyCheck> key_check;  // Until the peer has proved its key.
+  std::unique_ptr<Handshake> handshake;  // Until it is open.
+  Cipher cipher;
 
   // Our operations.
   OpList ops;

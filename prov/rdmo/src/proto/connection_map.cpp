@@ -1,7 +1,5 @@
 #include "proto/connection_map.hpp"
 
-#include <sodium/utils.h>
-
 #include "os/error.hpp"
 #include "os/log.hpp"
 
@@ -44,6 +42,8 @@ Connection& ConnectionMap::adopt(std::unique_ptr<Channel> channel, State state, 
 }
 
 Fault ConnectionMap::dial(Peer& peer, size_t first_link, int error) {
+  // A worker knows its initiators by their aliases alone.
+  if (port_.offload != nullptr) return {Reason::kUnreachable};
   const LinkList& links = port_.links.links();
   for (size_t i = first_link; i < links.size(); ++i) {
     if (!peer.address.offers(links[i]->kind())) continue;
@@ -78,21 +78,16 @@ Fault ConnectionMap::dial(Peer& peer, size_t first_link, int error) {
 
 void ConnectionMap::say_hello(Connection& connection) {
   const Peer& peer = *connection.peer;
-  const HelloFrame hello{.keyed = port_.auth_key.present(),
-                         .incarnation = incarnation_,
-                         .secret = peer.address.secret,
-                         .sender = self_};
-  if (hello.keyed != 0) {
-    const AuthKey key =
-        peer.principal != nullptr ? port_.auth_key.for_worker(peer.address.secret) : port_.auth_key;
-    try {
-      connection.key_check =
-          std::make_unique<KeyCheck>(KeyCheck::Role::kDialler, key, hello, connection.outbox);
-    } catch (const std::bad_alloc&) {
-      connection.outbox.give_up();
-    }
+  const Secret& secret = peer.address.secret;
+  const Handshake::Credentials credentials{
+      .secret = secret, .auth_key = peer.is_worker ? port_.auth_key.for_worker(secret) : port_.auth_key};
+  try {
+    connection.handshake = std::make_unique<Handshake>(
+        Role::kDialler, credentials, Identity{incarnation_, peer.is_worker ? alias_of(self_) : self_});
+  } catch (const std::bad_alloc&) {
+    return connection.outbox.give_up();
   }
-  connection.outbox.send(hello);
+  connection.outbox.send(connection.handshake->hello());
 }
 
 void ConnectionMap::on_accepted(std::unique_ptr<Channel> channel) {
@@ -103,50 +98,35 @@ void ConnectionMap::on_accepted(std::unique_ptr<Channel> channel) {
 
 void ConnectionMap::on_handshake(Connection& connection, Bytes frame) {
   if (connection.state == State::kClosed) return;
-  if (connection.key_check) return check_key(connection, frame);
-  if (connection.state == State::kStranger) return on_hello(connection, frame);
-  WelcomeFrame welcome;
-  if (connection.state != State::kDialled || !parse_whole(frame, welcome) ||
-      welcome.type != FrameType::kWelcome) {
-    return port_.reject(connection, "a frame before the handshake");
+  if (!connection.handshake) {
+    connection.handshake = std::make_unique<Handshake>(
+        Role::kAcceptor, Handshake::Credentials{.secret = self_.secret, .auth_key = port_.auth_key},
+        Identity{.incarnation = incarnation_});
   }
+  const Handshake::Step step = connection.handshake->on_frame(frame);
+  if (!step.reply.empty()) connection.outbox.send(step.reply, {});
+  if (step.refused()) return refuse(connection, describe(step.outcome));
+  if (step.outcome == Handshake::Outcome::kPending || connection.state == State::kClosed) return;
+  connection.incarnation = connection.handshake->theirs().incarnation;
+  if (connection.state == State::kStranger) return greet(connection);
   connection.channel().admit();
-  connection.incarnation = welcome.incarnation;
   connection.peer->dial = nullptr;
   open(connection);
 }
 
-void ConnectionMap::on_hello(Connection& connection, Bytes frame) {
-  HelloFrame hello;
-  const bool whole = parse_whole(frame, hello);
-  if (!whole || hello.type != FrameType::kHello || hello.version != kWireVersion || !hello.sender.valid()) {
-    return port_.reject(connection, "it does not speak this version of the wire protocol");
-  }
-  if (sodium_memcmp(hello.secret.data(), self_.secret.data(), hello.secret.size()) != 0) {
-    return port_.reject(connection, "it was meant for another endpoint, or lacks the address's secret");
-  }
-  if ((hello.keyed != 0) != port_.auth_key.present())
-    return port_.reject(connection, "only one side has an auth key");
-  if (hello.keyed == 0) return greet(connection, hello);
-  connection.key_check =
-      std::make_unique<KeyCheck>(KeyCheck::Role::kAcceptor, port_.auth_key, hello, connection.outbox);
+// Whoever has answered is not the peer, so to our operations nobody is there.
+void ConnectionMap::refuse(Connection& connection, const char* why) noexcept {
+  log_warn("a %s connection was dropped: %s", name_of(connection.link_kind), why);
+  port_.close(connection, ECONNREFUSED);
 }
 
-void ConnectionMap::check_key(Connection& connection, Bytes frame) {
-  const KeyCheck::Outcome outcome = connection.key_check->on_frame(frame, connection.outbox);
-  if (outcome == KeyCheck::Outcome::kFailed)
-    return port_.reject(connection, "it did not prove that it has the auth key");
-  if (outcome == KeyCheck::Outcome::kPending) return;
-  const std::unique_ptr<KeyCheck> passed = std::move(connection.key_check);
-  if (connection.state == State::kStranger) greet(connection, passed->hello());
-}
-
-void ConnectionMap::greet(Connection& connection, const HelloFrame& hello) {
-  PeerRef peer = port_.peers.with_address(hello.sender);
+void ConnectionMap::greet(Connection& connection) {
+  const Address& sender = connection.handshake->theirs().address;
+  if (!sender.valid()) return refuse(connection, "it has no valid address");
+  PeerRef peer = port_.peers.with_address(sender);
   peer->connections.push_back(&connection);
   connection.peer = std::move(peer);
   --stranger_count_;
-  connection.incarnation = hello.incarnation;
   connection.greeted_at = now();
   connection.state = State::kGreeted;
   connection.state_hook.unlink();
@@ -162,7 +142,7 @@ bool ConnectionMap::answer(Connection& connection) {
     return false;
   }
   // A Welcome that was deferred would be overtaken by our operations, which go straight to the link.
-  if (connection.outbox.owes_replies() || connection.reserve(sizeof(WelcomeFrame)) == nullptr) return false;
+  if (connection.outbox.owes_replies() || connection.reserve(sizeof(ProofFrame)) == nullptr) return false;
   const bool from_ourselves = connection.incarnation == incarnation_;
   if (peer.dial != nullptr && !from_ourselves) {
     // If our dial wins, the peer drops this connection. If it fails, this one is still here.
@@ -170,7 +150,7 @@ bool ConnectionMap::answer(Connection& connection) {
     port_.close(*std::exchange(peer.dial, nullptr), ECONNRESET);
   }
   connection.channel().admit();
-  connection.outbox.send(WelcomeFrame{.incarnation = incarnation_});
+  connection.outbox.send(connection.handshake->welcome());
   open(connection);
   return true;
 }
@@ -180,6 +160,7 @@ void ConnectionMap::open(Connection& connection) {
   connection.state = State::kOpen;
   connection.state_hook.unlink();
   connection.was_open = true;
+  connection.cipher = std::exchange(connection.handshake, nullptr)->cipher();
   if (peer.route == nullptr) {
     peer.route = &connection;
     port_.stats.add(Stat::kConnections);

@@ -53,9 +53,8 @@ class ConnectionMap : Immovable {
   Connection& adopt(std::unique_ptr<Channel> channel, Connection::State state, StateList& list);
   Fault dial(Peer& peer, size_t first_link, int error);
   void say_hello(Connection& connection);
-  void on_hello(Connection& connection, Bytes frame);
-  void check_key(Connection& connection, Bytes frame);
-  void greet(Connection& connection, const HelloFrame& hello);
+  void refuse(Connection& connection, const char* why) noexcept;
+  void greet(Connection& connection);
   bool answer(Connection& connection);
   void open(Connection& connection);
   void end(Connection& connection);

@@ -22,6 +22,7 @@ Fault Delegation::reach(Peer& peer) {
         return {Reason::kNoMemory};
       }
       peer.worker->principal = &peer;
+      peer.worker->is_worker = true;
     }
     const Fault fault = connections_.reach(*peer.worker);
     if (!fault || is_our_lack(fault)) return fault;
@@ -41,7 +42,9 @@ void Delegation::tell(const RouteFrame& route) {
 
 void Delegation::send_route(Connection& connection) {
   connection.owes_route = false;
-  connection.outbox.send(*route_);
+  RouteFrame route = *route_;
+  connection.cipher.encrypt(route);
+  connection.outbox.send(route);
 }
 
 void Delegation::on_greeted(Connection& connection) {
@@ -77,7 +80,8 @@ void Delegation::orphan(Peer& peer) {
   port_.agenda.due = true;
 }
 
-void Delegation::on_route(Connection& connection, const RouteFrame& route) {
+void Delegation::on_route(Connection& connection, RouteFrame route) {
+  connection.cipher.decrypt(route);
   Peer& peer = *connection.peer;
   connection.awaits_route = false;
   const bool none = route.worker == NetAddress{};

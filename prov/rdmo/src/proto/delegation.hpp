@@ -26,7 +26,7 @@ class Delegation : Immovable {
   // The peer has sent all that it sends when a connection opens.
   static void on_greeted(Connection& connection);
   void on_query(Connection& connection);
-  void on_route(Connection& connection, const RouteFrame& route);
+  void on_route(Connection& connection, RouteFrame route);
   void on_no_route(Peer& peer, Fault fault);
 
   [[nodiscard]] bool busy() const noexcept { return !orphans_.empty() || !leaving_.empty(); }

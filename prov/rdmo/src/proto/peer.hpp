@@ -70,6 +70,7 @@ struct Peer : PeerCount, Immovable {
   PeerRef worker;
   Peer* principal = nullptr;  // Whose worker this is.
   bool reached = false;       // A connection to it has opened since the last one was lost.
+  bool is_worker = false;     // It stays one when its principal has let go of it.
   bool worker_has_gone = false;
   ListHook orphan_hook;
   Instant orphaned_until{};

@@ -13,6 +13,7 @@
 namespace rdmo {
 
 using Secret = std::array<uint8_t, 16>;
+using Key = std::array<uint8_t, 32>;
 
 struct Address {
   static constexpr uint16_t kMagic = 0x6472;  // "rd"

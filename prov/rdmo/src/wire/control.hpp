@@ -1,21 +1,19 @@
-// The frames between a target's process and its worker. See docs/formats.md.
+// The frames between a target's process and its worker, after the handshake. See docs/formats.md.
 #pragma once
+
+#include <tuple>
 
 #include "wire/address.hpp"
 
 namespace rdmo::control {
 
-inline constexpr uint16_t kVersion = 1;
 // Completions that a worker may have sent to one endpoint and not had back as credit.
 inline constexpr uint32_t kNoticeWindow = 1024;
 // Commands and relayed accesses that may be unanswered.
 inline constexpr size_t kMaxUnanswered = 4096;
 
 enum class Type : uint8_t {
-  kHello = 64,
-  kChallenge,
-  kProof,
-  kAnswer,
+  kAnswer = 67,
   kOpenEndpoint,
   kCloseEndpoint,
   kRegister,
@@ -29,23 +27,11 @@ enum class Type : uint8_t {
   kRelayed,
 };
 
-using Nonce = std::array<uint8_t, 16>;
-using Mac = std::array<uint8_t, 32>;
-
-// kHello has the target's nonce, kChallenge the worker's nonce and proof, kProof the target's proof.
-// kAnswer with serial 0 ends the handshake.
-struct Handshake {
-  Type type;
-  uint8_t has_secret = 0;
-  uint16_t version = kVersion;
-  Nonce nonce{};
-  Mac proof{};
-};
-
 // How the worker reaches a region.
 enum class Way : uint8_t { kMapped, kCma, kRdma, kRelay };
 
-// The target numbers its commands, and its domains, endpoints, regions and counters, from 1.
+// The target numbers its commands, and its domains, endpoints, regions and counters, from 1. Serial 0
+// says whether the worker has room for the target.
 struct Answer {
   Type type = Type::kAnswer;
   Way way = Way::kRelay;
@@ -67,8 +53,10 @@ struct OpenEndpoint {
   uint64_t serial = 0;
   uint64_t domain = 0;
   uint64_t endpoint = 0;
-  Mac auth_key{};  // The proxy's own, derived from the endpoint's.
+  Key auth_key{};  // The proxy's own, derived from the endpoint's.
   uint64_t realm = 0;
+
+  auto secrets() noexcept { return std::tie(secret, auth_key, realm); }
 };
 
 struct Register {
@@ -92,6 +80,8 @@ struct Register {
   // Outside these addresses it lies in no mapped file.
   uint64_t files_start = 0;
   uint64_t files_end = 0;
+
+  auto secrets() noexcept { return std::tie(realm); }
 };
 
 // kCloseEndpoint, kRevoke, kCount (`value` is a counter to bind to the region) and kNoticeCredit, which has
@@ -112,7 +102,7 @@ struct CompletionNotice {
   uint64_t flags = 0;
   uint64_t length = 0;
   uint64_t data = 0;
-  Address initiator{};
+  Address initiator{};  // Its alias.
 };
 
 // The numbers of an endpoint's own counters, which no region's counter has.

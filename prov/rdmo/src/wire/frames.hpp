@@ -1,13 +1,15 @@
 // The frames that endpoints exchange over any link. See docs/formats.md. One-sided requests are in
-// request.hpp.
+// request.hpp, and the first frames of a connection in handshake.hpp.
 #pragma once
+
+#include <tuple>
 
 #include "wire/address.hpp"
 #include "wire/fault.hpp"
 
 namespace rdmo {
 
-inline constexpr uint16_t kWireVersion = 1;
+inline constexpr uint16_t kWireVersion = 2;
 
 // The first byte of every frame.
 enum class FrameType : uint8_t {
@@ -39,30 +41,6 @@ enum class FrameType : uint8_t {
 
 // Names an operation to the endpoint that started it.
 using OpId = uint32_t;
-
-// Its first four bytes stay the same in every version.
-struct HelloFrame {
-  FrameType type = FrameType::kHello;
-  uint8_t keyed = 0;  // The sender has an auth key.
-  uint16_t version = kWireVersion;
-  uint32_t reserved = 0;
-  uint64_t incarnation = 0;
-  Secret secret{};  // From the address that was dialled.
-  Address sender;
-};
-
-// kChallenge, with a nonce alone, and kProof: see proto/key_check.hpp.
-struct AuthFrame {
-  FrameType type;
-  std::array<uint8_t, 16> nonce{};
-  std::array<uint8_t, 32> proof{};
-};
-
-struct WelcomeFrame {
-  FrameType type = FrameType::kWelcome;
-  std::array<uint8_t, 7> unused{};
-  uint64_t incarnation = 0;
-};
 
 // A message's position is the credit that it and all earlier ones on its connection have cost.
 // kSeen: the messages up to there are in their receives, or are unexpected.
@@ -199,6 +177,8 @@ struct RouteFrame {
   uint8_t unused = 0;
   NetAddress worker{};
   Secret secret{};
+
+  auto secrets() noexcept { return std::tie(secret); }
 };
 
 // A frame of exactly one T.

@@ -2,28 +2,16 @@
 
 #include <fcntl.h>
 #include <rdma/fi_errno.h>
-#include <sodium/crypto_generichash.h>
-#include <sodium/utils.h>
 #include <unistd.h>
 
 #include <system_error>
 
 #include "os/error.hpp"
 #include "os/fd.hpp"
+#include "wire/sodium.hpp"
 
 namespace rdmo {
 namespace {
-
-constexpr size_t kShortestSecret = 16;
-constexpr size_t kLongestSecret = 4096;
-
-template <class Digest>
-Digest digest_of(Bytes message, Bytes key = {}) noexcept {
-  Digest digest{};
-  crypto_generichash(digest.data(), digest.size(), reinterpret_cast<const unsigned char*>(message.data()),
-                     message.size(), reinterpret_cast<const unsigned char*>(key.data()), key.size());
-  return digest;
-}
 
 Bytes bytes_of_text(std::string_view text) { return std::as_bytes(std::span(text)); }
 
@@ -33,18 +21,54 @@ Secret worker_secret_for(const Secret& secret) noexcept {
   return digest_of<Secret>(bytes_of_text("worker"), bytes_of(secret));
 }
 
-AuthKey AuthKey::of(Bytes key) noexcept { return {digest_of<control::Mac>(key)}; }
+// SipHash, since an address vector computes this for each notice that it looks up.
+Address alias_of(const Address& address) noexcept {
+  static_assert(sizeof(Secret) == crypto_shorthash_siphashx24_BYTES &&
+                sizeof(Secret) == crypto_shorthash_siphashx24_KEYBYTES);
+  if (address.is_named()) return address;
+  init_sodium();
+  const Bytes label = bytes_of_text("alias");
+  Address alias = address;
+  crypto_shorthash_siphashx24(alias.secret.data(), sodium_bytes(label), label.size(), address.secret.data());
+  return alias;
+}
 
-control::Mac AuthKey::sign(Bytes message) const noexcept {
-  return digest_of<control::Mac>(message, bytes_of(digest));
+AuthKey AuthKey::of(Bytes key) noexcept { return {digest_of<Key>(key)}; }
+
+AuthKey AuthKey::read(const std::string& path, const char* setting, size_t shortest_bytes) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  const auto refusal = [&](const std::string& why) {
+    return Error(FI_EINVAL, std::string(setting) + " names \"" + path.substr(0, 200) + "\": " + why);
+  };
+  const Fd file = Fd::adopt([&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC); });
+  if (!file) throw refusal(std::generic_category().message(errno));
+  std::string content(2 * kMaxAuthKeyBytes, '\0');
+  size_t size = 0;
+  while (size < content.size()) {
+    const ssize_t got = ::read(file.get(), &content[size], content.size() - size);
+    if (got == 0) break;
+    if (got < 0 && errno != EINTR) throw refusal(std::generic_category().message(errno));
+    if (got > 0) size += static_cast<size_t>(got);
+  }
+  std::string_view text(content.data(), size);
+  // Editors and terminals add these unseen. A file that fills the buffer may go on.
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  if (size < content.size()) text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+  const AuthKey key = of(bytes_of_text(text));
+  sodium_memzero(content.data(), content.size());
+  if (text.size() < shortest_bytes || text.size() > kMaxAuthKeyBytes) {
+    throw refusal(std::string(text.empty() ? "it is empty, and " : "it ") + "must hold " +
+                  std::to_string(shortest_bytes) + " to 4096 bytes, not counting white space at the end");
+  }
+  return key;
 }
 
 AuthKey AuthKey::for_worker(const Secret& secret) const noexcept {
-  return present() ? AuthKey{sign(bytes_of(secret))} : AuthKey{};
+  return present() ? AuthKey{digest_of<Key>(bytes_of(secret), bytes_of(digest))} : AuthKey{};
 }
 
 uint64_t AuthKey::realm() const noexcept {
-  return present() ? load<uint64_t>(sign(bytes_of_text("realm")).data()) | 1 : 0;
+  return present() ? load<uint64_t>(digest_of<Key>(bytes_of_text("realm"), bytes_of(digest)).data()) | 1 : 0;
 }
 
 WorkerPlace WorkerPlace::parse(const std::string& text, const char* setting) {
@@ -76,45 +100,6 @@ Settings WorkerPlace::control_settings(Settings settings) const {
   if (settings.links.empty()) settings.links = {LinkKind::kVerbs, LinkKind::kTcp};
   if (local) settings.links = {LinkKind::kShm};
   return settings;
-}
-
-SharedSecret SharedSecret::read(const std::string& path, const char* setting) {
-  const auto refusal = [&](const std::string& why) {
-    return Error(FI_EINVAL, std::string(setting) + " names \"" + path.substr(0, 200) + "\": " + why);
-  };
-  const Fd file = Fd::adopt([&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC); });
-  if (!file) throw refusal(std::generic_category().message(errno));
-  std::string content(kLongestSecret + 3, '\0');
-  size_t size = 0;
-  for (ssize_t got = 1; got != 0 && size<content.size(); size += got> 0 ? static_cast<size_t>(got) : 0) {
-    got = ::read(file.get(), &content[size], content.size() - size);
-    if (got < 0 && errno != EINTR) throw refusal(std::generic_category().message(errno));
-  }
-  std::string_view text(content.data(), size);
-  // Editors and terminals add these unseen. A file that fills the buffer may go on.
-  if (size < content.size()) text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
-  if (text.size() < kShortestSecret || text.size() > kLongestSecret)
-    throw refusal("a secret has 16 to 4096 bytes, not counting white space at the end");
-  SharedSecret secret;
-  secret.present_ = true;
-  secret.key_ = digest_of<decltype(key_)>(bytes_of_text(text));
-  sodium_memzero(content.data(), content.size());
-  return secret;
-}
-
-control::Mac SharedSecret::prove(Prover prover, const control::Nonce& targets,
-                                 const control::Nonce& workers) const noexcept {
-  struct {
-    Prover prover;
-    control::Nonce targets;
-    control::Nonce workers;
-  } const transcript{prover, targets, workers};
-  return digest_of<control::Mac>(bytes_of(transcript), bytes_of(key_));
-}
-
-bool SharedSecret::proves(const control::Mac& proof, Prover prover, const control::Nonce& targets,
-                          const control::Nonce& workers) const noexcept {
-  return sodium_memcmp(proof.data(), prove(prover, targets, workers).data(), proof.size()) == 0;
 }
 
 }  // namespace rdmo

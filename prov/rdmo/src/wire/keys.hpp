@@ -1,27 +1,35 @@
-// What is derived from secrets, with libsodium's BLAKE2b.
+// What is derived from secrets, with libsodium.
 #pragma once
 
 #include <string>
 
-#include "wire/control.hpp"
+#include "wire/address.hpp"
 
 namespace rdmo {
 
 // Admits an endpoint's peers to its worker, which so never learns the endpoint's own secret.
 Secret worker_secret_for(const Secret& secret) noexcept;
 
-// The digest of a program's auth key, or zeros for none.
+// Names an endpoint to a worker, and in that worker's notices. It has a digest in place of the secret, so it
+// opens nothing. A named service is its own alias.
+Address alias_of(const Address& address) noexcept;
+
+inline constexpr size_t kMaxAuthKeyBytes = 4096;
+
+// The digest of an auth key, or zeros for none.
 struct AuthKey {
   static AuthKey of(Bytes key) noexcept;
+  // Of a file's content, less a byte order mark, and white space at the end. Throws an Error that names
+  // `setting`.
+  static AuthKey read(const std::string& path, const char* setting, size_t shortest_bytes = 1);
 
-  [[nodiscard]] bool present() const noexcept { return digest != control::Mac{}; }
-  [[nodiscard]] control::Mac sign(Bytes message) const noexcept;
+  [[nodiscard]] bool present() const noexcept { return digest != Key{}; }
   // The key of the worker's proxy that has this secret. It opens nothing else.
   [[nodiscard]] AuthKey for_worker(const Secret& secret) const noexcept;
   // Tells keys apart without giving them away. 0 for none.
   [[nodiscard]] uint64_t realm() const noexcept;
 
-  control::Mac digest{};
+  Key digest{};
 };
 
 // Where a worker listens: "unix:NAME" or "HOST:PORT".
@@ -36,24 +44,10 @@ struct WorkerPlace {
   Address address;
 };
 
-// The secret that a worker and its targets share. It is proved by challenge, and never sent.
-class SharedSecret {
- public:
-  enum class Prover : uint8_t { kWorker, kTarget };
-
-  SharedSecret() = default;
-  // The file's content, less white space at the end. Throws.
-  static SharedSecret read(const std::string& path, const char* setting);
-
-  [[nodiscard]] bool present() const noexcept { return present_; }
-  [[nodiscard]] control::Mac prove(Prover prover, const control::Nonce& targets,
-                                   const control::Nonce& workers) const noexcept;
-  [[nodiscard]] bool proves(const control::Mac& proof, Prover prover, const control::Nonce& targets,
-                            const control::Nonce& workers) const noexcept;
-
- private:
-  bool present_ = false;
-  std::array<uint8_t, 32> key_{};
-};
+// The secret that a worker and its targets share, which is the auth key of their handshake.
+inline AuthKey read_worker_secret(const std::string& path, const char* setting) {
+  constexpr size_t kShortestBytes = 16;
+  return AuthKey::read(path, setting, kShortestBytes);
+}
 
 }  // namespace rdmo

@@ -1,12 +1,11 @@
 #include "link/shm/socket.hpp"
 
 #include <poll.h>
-#include <sodium/crypto_generichash.h>
-#include <sodium/utils.h>
 #include <unistd.h>
 
 #include "link/shm/layout.hpp"
 #include "os/error.hpp"
+#include "wire/sodium.hpp"
 
 namespace rdmo::shm {
 namespace {
@@ -33,9 +32,7 @@ SocketName::SocketName(const Address& address) {
     NetAddress target;
     Secret secret;
   } const identity{address.target, address.secret};
-  std::array<unsigned char, crypto_generichash_BYTES_MIN> hash{};
-  crypto_generichash(hash.data(), hash.size(), reinterpret_cast<const unsigned char*>(&identity),
-                     sizeof identity, nullptr, 0);
+  const auto hash = digest_of<std::array<uint8_t, crypto_generichash_BYTES_MIN>>(bytes_of(identity));
   constexpr std::string_view kPrefix{"\0rdmo-", 6};
   name_.sun_family = AF_UNIX;
   kPrefix.copy(name_.sun_path, kPrefix.size());

@@ -33,8 +33,7 @@ class Bystanders {
 
   void greet(Impostor& impostor, Greeting greeting) const {
     impostor.begin();
-    impostor.send_frame(hello_frame(target.address(), greeting));
-    if (greeting == Greeting::kSound) wait_until([&] { return impostor.has_frame(); });
+    impostor.greet(target.address(), greeting);
   }
 
  private:

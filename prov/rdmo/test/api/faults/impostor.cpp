@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
-// The only test of the API that includes the provider's headers: for their layouts, and none of its objects.
+// The only test of the API that includes the provider's headers: for their layouts, the ring and the
+// handshake.
 #include "faults/impostor.hpp"
 
 #include <fcntl.h>
@@ -12,10 +13,16 @@
 #include "faults/gauges.hpp"
 #include "link/shm/ring.hpp"
 #include "link/tcp/format.hpp"
+#include "wire/handshake.hpp"
 #include "wire/request.hpp"
 
 namespace rdmo::test::faults {
 namespace {
+
+Bytes bytes_from(rdmo::Bytes bytes) {
+  const auto* start = reinterpret_cast<const uint8_t*>(bytes.data());
+  return {start, start + bytes.size()};
+}
 
 template <class... Parts>
 Bytes joined(const Bytes& rest, const Parts&... parts) {
@@ -139,25 +146,46 @@ void Impostor::send_bad_record() {
   rings_->writer.commit(kMaxFrameBytes + 1);
 }
 
-bool Impostor::has_frame() const {
-  pollfd entry{socket_, POLLIN, 0};
-  return is_unix_ ? rings_->reader.peek() != 0 : poll(&entry, 1, 0) > 0;
+Bytes Impostor::receive_frame() {
+  if (is_unix_) {
+    wait_until([&] { return rings_->reader.peek() != 0; });
+    return bytes_from(rings_->reader.take(rings_->reader.peek()));
+  }
+  const auto receive = [&](size_t count) {
+    Bytes bytes(count);
+    wait_until(
+        [&] { return recv(socket_, bytes.data(), count, MSG_PEEK | MSG_DONTWAIT) == std::ssize(bytes); });
+    recv(socket_, bytes.data(), count, 0);
+    return bytes;
+  };
+  const size_t length = load<tcp::RecordHeader>(receive(sizeof(tcp::RecordHeader)).data()).frame_bytes;
+  Bytes frame = receive(tcp::record_bytes(length) - sizeof(tcp::RecordHeader));
+  frame.resize(length);
+  return frame;
+}
+
+void Impostor::greet(const Address& endpoint, Greeting greeting) {
+  Identity identity{1, load<rdmo::Address>(endpoint.bytes.data())};
+  Handshake::Credentials credentials{.secret = identity.address.secret};
+  identity.address.secret.front() ^= 1;
+  if (greeting == Greeting::kWrongSecret) credentials.secret.back() ^= 1;
+  Handshake handshake(rdmo::Role::kDialler, credentials, identity, {1});
+  HelloFrame hello = handshake.hello();
+  if (greeting == Greeting::kOtherVersion) ++hello.version;
+  send_frame(joined({}, hello));
+  if (greeting == Greeting::kOtherVersion) return;
+  const auto step = [&] {
+    const Bytes frame = receive_frame();
+    return handshake.on_frame(std::as_bytes(std::span(frame)));
+  };
+  send_frame(bytes_from(step().reply));
+  if (greeting == Greeting::kSound && step().outcome != Handshake::Outcome::kProved)
+    fail("no Welcome has come");
 }
 
 bool Impostor::was_dropped() const {
   pollfd entry{socket_, POLLRDHUP, 0};
   return poll(&entry, 1, 0) > 0;
-}
-
-Bytes hello_frame(const Address& endpoint, Greeting greeting) {
-  HelloFrame hello{};
-  hello.incarnation = 1;
-  hello.sender = load<rdmo::Address>(endpoint.bytes.data());
-  hello.secret = hello.sender.secret;
-  hello.sender.secret.front() ^= 1;
-  if (greeting == Greeting::kOtherVersion) ++hello.version;
-  if (greeting == Greeting::kWrongSecret) hello.secret.back() ^= 1;
-  return joined({}, hello);
 }
 
 Bytes message_frame(const Bytes& data) {

@@ -22,6 +22,8 @@ struct Door {
   socklen_t length = 0;
 };
 
+enum class Greeting : uint8_t { kSound, kOtherVersion, kWrongSecret };
+
 class Impostor {
  public:
   // Connects, and says nothing.
@@ -39,21 +41,21 @@ class Impostor {
   void send_frame(const Bytes& frame);
   // A record whose length no frame has.
   void send_bad_record();
+  // The handshake, as far as it gets.
+  void greet(const Address& endpoint, Greeting greeting);
 
-  [[nodiscard]] bool has_frame() const;
   [[nodiscard]] bool was_dropped() const;
 
  private:
   struct Rings;
+
+  Bytes receive_frame();
 
   int socket_;
   bool is_unix_;
   std::unique_ptr<Rings> rings_;
 };
 
-enum class Greeting : uint8_t { kSound, kOtherVersion, kWrongSecret };
-// Frames for `endpoint`.
-Bytes hello_frame(const Address& endpoint, Greeting greeting);
 Bytes message_frame(const Bytes& data);
 Bytes write_frame(Remote at, const Bytes& data);
 

@@ -1,8 +1,5 @@
 // The connection between a target and its worker, from either end. At the worker's, an initiator sends
 // anything too.
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "attach/session.hpp"
 #include "test/fuzz/engine/outlet.hpp"
 #include "test/fuzz/engine/samples.hpp"
@@ -12,21 +9,9 @@ namespace rdmo::test::fuzz {
 namespace {
 
 using control::Type;
-using Prover = SharedSecret::Prover;
 
-const SharedSecret& shared_secret() {
-  static const SharedSecret secret = [] {
-    const Fd file = Fd::open("memfd_create", [] { return memfd_create("secret", 0); });
-    expect(write(file.get(), filler(32).data(), 32) == 32, "the secret can be written");
-    return SharedSecret::read("/proc/self/fd/" + std::to_string(file.get()), "the secret");
-  }();
-  return secret;
-}
-
-// The other end's nonce. Ours is zero.
-control::Nonce nonce_in(const Wire& wire) {
-  control::Handshake theirs{};
-  return !wire.frames.empty() && parse_whole(wire.frames.front(), theirs) ? theirs.nonce : control::Nonce{};
+Handshake::Credentials credentials() {
+  return {.protocol = Protocol::kControl, .auth_key = AuthKey::of(filler(32))};
 }
 
 // One end's links, as the worker's server and the target's attachment drive them.
@@ -73,7 +58,7 @@ constexpr uint64_t far_address(size_t key) { return (key + 1) * kMiB; }
 class WorkerRig final : ControlEnd {
  public:
   explicit WorkerRig(Step scene) : ControlEnd(scene.below(kTraits), kMiB) {
-    options_.secret = shared_secret();
+    options_.secret = credentials().auth_key;
     options_.place.local = scene.flag();
     options_.max_endpoints = 3;
     options_.max_regions = kKeys + 2;
@@ -145,10 +130,7 @@ class WorkerRig final : ControlEnd {
 
   void prove() {
     proved_ = true;
-    target_.send(bytes_of(control::Handshake{.type = Type::kHello, .has_secret = 1}));
-    rest();
-    target_.send(bytes_of(control::Handshake{
-        .type = Type::kProof, .proof = shared_secret().prove(Prover::kTarget, {}, nonce_in(target_))}));
+    target_.shake_hands(credentials());
   }
 
   void command(Bytes frame) {
@@ -210,10 +192,7 @@ class TargetRig final : ControlEnd {
     const auto action = step.action<TargetAction>();
     if (action == TargetAction::kProve) {
       proved_ = true;
-      worker.send(bytes_of(
-          control::Handshake{.type = Type::kChallenge,
-                             .has_secret = 1,
-                             .proof = shared_secret().prove(Prover::kWorker, nonce_in(worker), {})}));
+      worker.shake_hands(credentials());
     } else if (action == TargetAction::kToggleReading) {
       outlet_.reads = !outlet_.reads;
     } else {
@@ -231,14 +210,15 @@ class TargetRig final : ControlEnd {
 
   void finish() {
     expect(
-        proved_ || (outlet_.wires.front().frames.size() == 1 && !session_.answers[0] && estate_.untouched()),
-        "a worker without the secret gets nothing");
+        proved_ || (outlet_.wires.front().frames.size() <= 2 && !session_.answers[0] && estate_.untouched()),
+        "a worker without the secret gets nothing but a Hello and a Proof");
   }
 
  private:
   void on_accepted(std::unique_ptr<Channel> /*channel*/) override {}
 
-  Session session_{links_, agenda_, links_.links().front()->dial(Node::address_of(1)), shared_secret()};
+  Session session_{links_, agenda_, links_.links().front()->dial(Node::address_of(1)),
+                   credentials().auth_key};
 };
 
 template <class... Parts>
@@ -289,16 +269,21 @@ void add_worker_seeds(Seeds& seeds) {
         .then(WorkerAction::kCommand, padded_frame(control::Relay{.type = Type::kRelayed}));
     seeds.push_back(seed);
   }
-  seeds.push_back(Script(true)
-                      .then(WorkerAction::kCommand, padded_frame(control::Handshake{.type = Type::kHello}))
-                      .then(WorkerAction::kCommand, padded_frame(control::Handshake{.type = Type::kProof})));
+  seeds.push_back(
+      Script(true)
+          .then(WorkerAction::kCommand,
+                padded_frame(HelloFrame{.keyed = 1, .protocol = Protocol::kControl, .public_key = {9}}))
+          .then(WorkerAction::kCommand, padded_frame(ProofFrame{FrameType::kProof})));
 }
 
 void add_target_seeds(Seeds& seeds) {
   const Blob store = padded_frame(control::Relay{.type = Type::kStore, .length = 8}, filler(8));
   seeds.push_back(Script(false)
-                      .then(TargetAction::kFrame,
-                            padded_frame(control::Handshake{.type = Type::kChallenge, .has_secret = 1}))
+                      .then(TargetAction::kFrame, padded_frame(HelloFrame{.type = FrameType::kChallenge,
+                                                                          .keyed = 1,
+                                                                          .protocol = Protocol::kControl,
+                                                                          .public_key = {9}}))
+                      .then(TargetAction::kFrame, padded_frame(ProofFrame{FrameType::kWelcome}))
                       .then(TargetAction::kRelay, store));
   seeds.push_back(
       Script(false)

@@ -10,6 +10,7 @@ enum class FrameAction : uint8_t {
   kFrame,
   kFrameWithBody,
   kConnect,
+  kAccept,
   kSwitchWire,
   kHangUp,
   kToggleReading,
@@ -24,6 +25,8 @@ enum class FrameAction : uint8_t {
 };
 
 constexpr std::array<size_t, 5> kReceiveBytes{0, 100, 9 * kKiB, kSarBytes + 1, 130 * kKiB};
+
+constexpr Secret kRoutedSecret{1};
 
 enum class PeerKind : uint8_t { kPlain, kNamed, kWithWorker, kCount };
 
@@ -92,6 +95,12 @@ class FrameRig {
     come_to_rest([&] { return outlet_.progress() + node_.progress(); });
   }
 
+  // Answers the engine's dial, as the peer or as its worker.
+  void accept(bool as_worker) {
+    const Secret workers = peer_.is_named() ? kRoutedSecret : worker_secret_for(peer_.secret);
+    wire_->shake_hands({.secret = as_worker ? workers : peer_.secret}, {.incarnation = 1000});
+  }
+
   void act(Step& step) {
     switch (step.action<FrameAction>()) {
       case FrameAction::kFrame:
@@ -103,6 +112,8 @@ class FrameRig {
       case FrameAction::kConnect:
         wire_ = &outlet_.greet(node_.address, 1000 + step.below(2));
         return;
+      case FrameAction::kAccept:
+        return accept(step.flag());
       case FrameAction::kSwitchWire:
         wire_ = &outlet_.wires[step.below(outlet_.wires.size())];
         return;
@@ -267,11 +278,12 @@ void add_other_seeds(Seeds& seeds) {
   send_all(seeds.emplace_back(choice(2)).then(FrameAction::kReceive, choice(4)), {large, large})
       .then(FrameAction::kPeek);
   // A request goes to the peer's worker, which drains or dies.
-  const Blob route = frame_of(RouteFrame{.worker = peer_address(PeerKind::kPlain).target, .secret = {1}});
+  const Blob route =
+      frame_of(RouteFrame{.worker = peer_address(PeerKind::kPlain).target, .secret = kRoutedSecret});
   for (const PeerKind kind : {PeerKind::kNamed, PeerKind::kWithWorker}) {
     Script seed(choice(0), false, kind);
     send_all(seed, {route}).then(FrameAction::kPost, choice(13)).then(FrameAction::kSwitchWire, choice(1));
-    send_all(seed, {frame_of(WelcomeFrame{})}).then(FrameAction::kPost, choice(7));
+    seed.then(FrameAction::kAccept, true).then(FrameAction::kPost, choice(7));
     send_all(seeds.emplace_back(seed), {frame_of(RouteFrame{}), frame_of(DoneHeader{}, OpId{0}, OpId{1})});
     seed.then(FrameAction::kHangUp)
         .then(FrameAction::kPost, choice(5))

@@ -1,6 +1,6 @@
 // Two engines, each on a network of its own, and a script between them that passes their frames on, alters,
-// replays and invents them. It gets in only with the address's secret, and past an auth key only with a proof
-// from one who has the key.
+// replays and invents them. An engine trusts only a proof that one with its key has made for that very
+// connection, and no frame shows a secret.
 #include <sodium/utils.h>
 
 #include "test/fuzz/engine/outlet.hpp"
@@ -71,12 +71,15 @@ class TapRig {
       pass_time(std::chrono::minutes(1));
       pass_all();
     }
+    // This one may report that completed sends were lost with a connection.
+    sides_[0].node.post(sides_[0].other, Call::flush());
+    pass_all();
     const Ticket& flush = sides_[0].node.post(sides_[0].other, Call::flush());
     pass_all();
     pass_time(std::chrono::minutes(1));
     pass_all();
     expect(!flush.waits(), "a dial ends");
-    expect(misled_ || flush.succeeded() == (keys_ == Keys::kNone || keys_ == Keys::kSame),
+    expect(flush.succeeded() == (keys_ == Keys::kNone || keys_ == Keys::kSame),
            "the keys decide who connects");
   }
 
@@ -88,7 +91,8 @@ class TapRig {
     size_t side;
     Wire* wire;
     Tap* onward = nullptr;
-    bool had_secret = false;
+    Blob first_sent{};
+    size_t searched = 0;  // Of its wire's frames.
     bool had_proof = false;
   };
 
@@ -148,27 +152,30 @@ class TapRig {
   }
 
   void send(Tap& tap, Bytes frame) {
-    if (HelloFrame hello; parse_whole(frame, hello) && hello.secret == sides_[tap.side].node.address.secret) {
-      const Address& real = sides_[1].node.address;
-      tap.had_secret = true;
-      misled_ = misled_ || (keys_ == Keys::kNone && hello.sender == real &&
-                            !same(bytes_of(hello.sender), bytes_of(real)));
-    }
-    if (AuthFrame proof{}; parse_whole(frame, proof) && from_a_holder(proof, tap)) tap.had_proof = true;
+    if (tap.first_sent.empty()) tap.first_sent = blob_of(frame);
+    if (is_genuine(frame, tap)) tap.had_proof = true;
     tap.wire->send(frame);
   }
 
-  // Did an engine with this tap's key make that proof, in the opposite role?
-  [[nodiscard]] bool from_a_holder(const AuthFrame& proof, const Tap& to) const {
-    // libFuzzer learns from memcmp, and would so forge proofs: the nonces are the same for every input.
-    const auto is_it = [&](const Blob& frame) {
-      AuthFrame made{};
-      return parse_whole(frame, made) && made.type == FrameType::kProof &&
-             sodium_memcmp(made.proof.data(), proof.proof.data(), made.proof.size()) == 0;
+  // Did an engine with this tap's key make that proof, in the opposite role, and in answer to this tap's
+  // engine?
+  [[nodiscard]] bool is_genuine(Bytes proof, const Tap& to) const {
+    // libFuzzer learns from memcmp, and would so forge proofs: the keys are the same for every input.
+    const auto alike = [](Bytes a, Bytes b) {
+      return a.size() == b.size() && sodium_memcmp(a.data(), b.data(), a.size()) == 0;
     };
     return std::ranges::any_of(taps_, [&](const Tap& from) {
-      return (from.side == to.side || keys_ == Keys::kSame) && from.wire->dialled != to.wire->dialled &&
-             std::ranges::any_of(from.wire->frames, is_it);
+      return (from.side == to.side || keys_ == Keys::kSame || keys_ == Keys::kNone) &&
+             from.wire->dialled != to.wire->dialled && from.wire->frames.size() > 1 &&
+             !to.wire->frames.empty() && alike(from.wire->frames[1], proof) &&
+             alike(from.first_sent, to.wire->frames[0]);
+    });
+  }
+
+  [[nodiscard]] bool shows_a_secret(Bytes frame) const {
+    return std::ranges::any_of(sides_, [&](const Side& side) {
+      const Address& address = side.node.address;
+      return !address.is_named() && !std::ranges::search(frame, bytes_of(address.secret)).empty();
     });
   }
 
@@ -178,12 +185,12 @@ class TapRig {
       for (Side& side : sides_) work += side.outlet.progress() + side.node.progress();
       return work + tap_callers(0) + tap_callers(1);
     });
-    for (const Tap& tap : taps_) {
-      // An engine grants credit as soon as it takes a connection for open.
-      if (!tap.wire->has_received(FrameType::kCredit)) continue;
-      expect(tap.had_secret || !tap.wire->dialled, "only a holder of the secret is admitted");
-      expect(tap.had_proof || !sides_[tap.side].node.auth_key.present(),
-             "only a holder of the key is trusted");
+    for (Tap& tap : taps_) {
+      const std::deque<Blob>& frames = tap.wire->frames;
+      // The handshake has two frames each way.
+      expect(tap.had_proof || frames.size() <= 2, "only a holder of the secret and the key is trusted");
+      for (; tap.searched < frames.size(); ++tap.searched)
+        expect(!shows_a_secret(frames[tap.searched]), "no secret crosses in clear");
     }
   }
 
@@ -204,7 +211,6 @@ class TapRig {
   std::deque<Side> sides_;
   std::deque<Tap> taps_;
   std::array<size_t, 2> seen_{};
-  bool misled_ = false;  // One who has both addresses has given the second engine other links, or a worker.
 };
 
 }  // namespace
@@ -222,7 +228,7 @@ Seeds handshake_seeds() {
       const Script scene(choice(keys), named, rings);
       // Both dial at once, and frames pass one at a time.
       Script& stepwise = seeds.emplace_back(scene).then(TapAction::kPost, false).then(TapAction::kPost, true);
-      for (size_t i = 0; i < 12; ++i) stepwise.then(TapAction::kPass, choice(i % 4));
+      for (size_t i = 0; i < 16; ++i) stepwise.then(TapAction::kPass, choice(i % 4));
       stepwise.then(TapAction::kRestart, false).then(TapAction::kPost, false).then(TapAction::kPassAll);
 
       // A stranger says what a real dialler said, and then what a real acceptor did.

@@ -1,17 +1,52 @@
 #include "test/fuzz/engine/outlet.hpp"
 
+#include "wire/control.hpp"
+
 namespace rdmo::test::fuzz {
+namespace {
+
+template <class Frame>
+void encrypt_if_it_is(Cipher& cipher, MutableBytes bytes) {
+  Frame frame;
+  if (!parse_whole(bytes, frame) || frame.type != Frame().type) return;
+  cipher.encrypt(frame);
+  store(bytes.data(), frame);
+}
+
+}  // namespace
 
 void Wire::send(Bytes frame, size_t body_bytes) {
   std::byte* room =
       open() && !frame.empty() && frame.size() <= kMaxFrameBytes ? channel_->reserve(frame.size()) : nullptr;
   if (room == nullptr) return;
   std::memcpy(room, frame.data(), frame.size());
+  if (cipher_) {
+    encrypt_if_it_is<RouteFrame>(*cipher_, {room, frame.size()});
+    encrypt_if_it_is<control::OpenEndpoint>(*cipher_, {room, frame.size()});
+    encrypt_if_it_is<control::Register>(*cipher_, {room, frame.size()});
+  }
   if (body_bytes != 0 && channel_->traits().bodies) {
     channel_->begin_body(frame.size(), body_left_ = body_bytes);
   } else {
     channel_->commit(frame.size(), Urgency::kNow);
   }
+}
+
+void Wire::shake_hands(const Handshake::Credentials& credentials, const Identity& identity) {
+  if (handshake_ || cipher_) return;
+  handshake_.emplace(dialled ? Role::kDialler : Role::kAcceptor, credentials, identity);
+  if (dialled) return send(bytes_of(handshake_->hello()));
+  for (const Blob& frame : std::exchange(frames, {})) on_frame(frame);
+}
+
+void Wire::on_frame(Bytes frame) {
+  if (!handshake_) return frames.push_back(blob_of(frame));
+  const Handshake::Step step = handshake_->on_frame(frame);
+  send(step.reply);
+  if (step.outcome != Handshake::Outcome::kProved) return;
+  if (!dialled) send(bytes_of(handshake_->welcome()));
+  cipher_ = handshake_->cipher();
+  handshake_.reset();
 }
 
 unsigned Wire::continue_body() {
@@ -32,7 +67,7 @@ Outlet::Outlet(FakeNetwork& network, const Address& self) : network_(network), s
 
 Wire& Outlet::greet(const Address& to, uint64_t incarnation) {
   Wire& wire = dial(to);
-  wire.send(bytes_of(HelloFrame{.incarnation = incarnation, .secret = to.secret, .sender = self_}));
+  wire.shake_hands({.secret = to.secret}, {incarnation, self_});
   return wire;
 }
 

@@ -14,6 +14,9 @@ class Wire final : Channel::Receiver, Immovable {
 
   // A frame that no link would carry is not sent, nor one for which the link has no room.
   void send(Bytes frame, size_t body_bytes = 0);
+  // Plays this end of the handshake from now on, and encrypts the secrets of later frames. The handshake's
+  // own frames are not kept.
+  void shake_hands(const Handshake::Credentials& credentials, const Identity& identity = {});
   void hang_up() { channel_.reset(); }
   [[nodiscard]] bool open() const { return channel_ && !closed_; }
   [[nodiscard]] bool has_received(FrameType type) const;
@@ -24,13 +27,15 @@ class Wire final : Channel::Receiver, Immovable {
   size_t handled = 0;  // For its owner: so many of those have been dealt with.
 
  private:
-  void on_frame(Bytes frame) override { frames.push_back(blob_of(frame)); }
+  void on_frame(Bytes frame) override;
   void on_closed(int /*error*/) override { closed_ = true; }
   void on_drained() override {}
   MutableBytes body_space(size_t /*left*/) override { return {}; }
   void on_body(size_t /*bytes*/) override {}
 
   std::unique_ptr<Channel> channel_;
+  std::optional<Handshake> handshake_;
+  std::optional<Cipher> cipher_;
   size_t body_left_ = 0;
   bool closed_ = false;
 };
@@ -40,7 +45,7 @@ class Outlet final : ChannelSink, Immovable {
   Outlet(FakeNetwork& network, const Address& self);
 
   Wire& dial(const Address& to) { return wires.emplace_back(link_->dial(to), true); }
-  // Dials, and says Hello.
+  // Dials, and begins the handshake.
   Wire& greet(const Address& to, uint64_t incarnation = 1000);
   // Also accepts, for the whole network.
   unsigned progress();

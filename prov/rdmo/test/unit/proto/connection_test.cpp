@@ -46,37 +46,21 @@ TEST(Connections, NothingOvertakesAWelcomeThatFindsTheLinkFull) {
   EXPECT_TRUE(there.succeeded() && back.succeeded());
 }
 
-TEST(Connections, AProofOfTheAuthKeyIsGoodOnceAndOnlyThenAnswered) {
+TEST(Connections, ARecordedHandshakeAdmitsNobody) {
   World world;
   Node& node = world.add();
-  node.close();
-  node.auth_key = AuthKey::of(noise(20, 1));
-  node.open();
-  const auto challenged = [&](RawPeer& peer) {
-    peer.hello.keyed = 1;
-    peer.greet();
-    return load<AuthFrame>(peer.frames.at(0).data());
-  };
-  AuthFrame proof{.type = FrameType::kProof, .nonce = {1, 2, 3}};
+  std::vector<Blob> recorded;
   {
     RawPeer member(world, node);
-    const AuthFrame challenge = challenged(member);
-    EXPECT_EQ(challenge.proof, control::Mac{});
-    const auto signed_by = [&](uint64_t prover) {
-      return node.auth_key.sign(frame_of(member.hello, challenge.nonce, proof.nonce, prover));
-    };
-    proof.proof = signed_by(0);
-    member.send(frame_of(proof));
-    EXPECT_EQ(load<AuthFrame>(member.frames.at(1).data()).proof, signed_by(1));
-    EXPECT_EQ(load<FrameType>(member.frames.at(2).data()), FrameType::kWelcome);
+    recorded = member.greet();
+    ASSERT_TRUE(member.welcomed());
   }
-  for (const Blob& answer : {frame_of(proof), frame_of(MessageHeader{FrameType::kEager, 0, 0, 0, 0, 0})}) {
+  const Blob message = frame_of(MessageHeader{FrameType::kEager, 0, 0, 0, 0, 0});
+  for (const Blob& answer : {recorded.at(1), message}) {
     world.settle();
     RawPeer stranger(world, node);
-    challenged(stranger);
-    stranger.send(answer);
+    for (const Blob& frame : {recorded.at(0), answer, message}) stranger.send(frame);
     EXPECT_TRUE(stranger.dropped);
-    EXPECT_EQ(stranger.frames.size(), 1U);
   }
   EXPECT_EQ(node.stat(Stat::kReceived), 0U);
 }
@@ -168,6 +152,10 @@ TEST(Connections, AReceiveFromALostPeerFailsIfItsHelloComesToNothing) {
   world.network.cut(a.address.target, b.address.target);
   world.settle();
   b.post(a.index, Call::flush());
+  // As far as b's Proof.
+  world.network.accept();
+  a.progress();
+  b.progress();
   world.network.options.full = true;
   world.network.options.dial = FakeOptions::Dial::kFailsLater;
   world.settle();
@@ -200,23 +188,64 @@ TEST(Connections, ARestartedPeerReplacesAConnectionThatNeverEnds) {
   EXPECT_TRUE(passes(world, a, b));
 }
 
-TEST(Connections, AHelloIsWelcomedOnlyIfAllOfItIsRight) {
-  using Change = void (*)(HelloFrame&);
-  const std::array<Change, 5> changes{
-      [](HelloFrame& hello) { hello.secret.back() ^= 1; }, [](HelloFrame& hello) { hello.secret = {}; },
-      [](HelloFrame& hello) { ++hello.version; }, [](HelloFrame& hello) { ++hello.sender.magic; },
-      [](HelloFrame& hello) { hello.type = FrameType::kEager; }};
+TEST(Connections, ADiallerIsWelcomedOnlyIfAllOfItIsRight) {
+  using Change = void (*)(RawPeer&);
+  const std::array<Change, 6> changes{[](RawPeer& raw) { raw.credentials.secret.back() ^= 1; },
+                                      [](RawPeer& raw) { raw.credentials.secret = {}; },
+                                      [](RawPeer& raw) { raw.credentials.auth_key.digest.back() ^= 1; },
+                                      [](RawPeer& raw) { raw.credentials.auth_key = {}; },
+                                      [](RawPeer& raw) { raw.credentials.protocol = Protocol::kControl; },
+                                      [](RawPeer& raw) { ++raw.identity.address.magic; }};
   World world;
-  const Node& node = world.add();
+  Node& node = world.add();
+  node.close();
+  node.auth_key = AuthKey::of(noise(20, 1));
+  node.open();
   for (const Change change : changes) {
     RawPeer raw(world, node);
-    change(raw.hello);
+    change(raw);
     raw.greet();
-    EXPECT_TRUE(raw.dropped && raw.frames.empty());
+    EXPECT_TRUE(raw.dropped && !raw.welcomed());
+    // It has had nothing that was made with the secret or the key.
+    for (size_t i = 1; i < raw.frames.size(); ++i)
+      EXPECT_TRUE(equal(raw.frames[i], frame_of(ProofFrame{.type = FrameType::kWelcome})));
   }
   RawPeer raw(world, node);
   raw.greet();
   EXPECT_TRUE(raw.welcomed() && !raw.dropped);
+}
+
+// Changes one bit of the four frames, whose bytes `at` counts through. True if the handshake succeeds.
+bool survives_a_changed_bit(size_t at) {
+  Handshake dialler(Role::kDialler, {.secret = {1}}, {});
+  Handshake acceptor(Role::kAcceptor, {.secret = {1}}, {});
+  const auto pass = [&](Bytes frame, Handshake& to) {
+    Blob copy = blob_of(frame);
+    if (at < copy.size()) copy[at] ^= std::byte{1} << at % 8;
+    at -= copy.size();
+    return to.on_frame(copy);
+  };
+  const Bytes challenge = pass(bytes_of(dialler.hello()), acceptor).reply;
+  const Bytes proof = pass(challenge, dialler).reply;
+  return pass(proof, acceptor).outcome == Handshake::Outcome::kProved &&
+         pass(bytes_of(acceptor.welcome()), dialler).outcome == Handshake::Outcome::kProved;
+}
+
+TEST(Handshakes, FailIfAnyByteIsChanged) {
+  constexpr size_t kAllBytes = 2 * (sizeof(HelloFrame) + sizeof(ProofFrame));
+  for (size_t at = 0; at < kAllBytes; ++at) EXPECT_FALSE(survives_a_changed_bit(at)) << at;
+  EXPECT_TRUE(survives_a_changed_bit(kAllBytes));
+}
+
+TEST(Handshakes, RefuseAPublicKeyThatFixesTheResultAndAProofThatIsSentBack) {
+  const HelloFrame zero_key{.type = FrameType::kChallenge};
+  EXPECT_TRUE(Handshake(Role::kDialler, {}, {}).on_frame(bytes_of(zero_key)).refused());
+
+  Handshake dialler(Role::kDialler, {}, {});
+  Handshake acceptor(Role::kAcceptor, {}, {});
+  Blob proof = blob_of(dialler.on_frame(acceptor.on_frame(bytes_of(dialler.hello())).reply).reply);
+  store(proof.data(), FrameType::kWelcome);
+  EXPECT_EQ(dialler.on_frame(proof).outcome, Handshake::Outcome::kWrongProof);
 }
 
 // An endpoint with a region, a friend, and a peer that is about to misbehave.
@@ -334,7 +363,7 @@ TEST_F(BrokenPeer, AnAnswerToNothingCostsItsConnectionAlone) {
   expect_dropped("Fail", frame_of(FailFrame{.reason = Reason::kNoLog}));
   expect_dropped("Pull", frame_of(PullFrame{.end = 1}));
   expect_dropped("a result", frame_of(result(0, kLast, 0)));
-  expect_dropped("a second Hello", [](RawPeer& raw) { raw.greet(); });
+  expect_dropped("a second Hello", [](RawPeer& raw) { raw.send(frame_of(HelloFrame{})); });
   expect_dropped("a body unannounced",
                  [](RawPeer& raw) { raw.send_with_body(frame_of(CreditFrame{}), noise(9, 0)); });
 }
@@ -428,7 +457,7 @@ TEST(RandomPeer, WhateverItSendsEachOperationEndsOnceAndNothingIsLeftBehind) {
       const bool announces = frame[0] == static_cast<std::byte>(FrameType::kBody);
       dice.chance(announces ? 85 : 2) ? raw.send_with_body(frame, noise(600, 0)) : raw.send(frame);
     }
-    world.network.cut(node.address.target, raw.hello.sender.target);
+    world.network.cut(node.address.target, raw.identity.address.target);
     raw.settle();
     for (const Ticket* ticket : tickets) EXPECT_EQ(ticket->events.size(), 1U);
     EXPECT_EQ(area.region.users + log.region.users, 0U);

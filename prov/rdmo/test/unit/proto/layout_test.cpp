@@ -179,9 +179,10 @@ std::string hex_of(const T& value) {
 
 // A change here needs a new kWireVersion, Address::kVersion or kLayoutVersion.
 TEST(Wire, FramesKeepTheirLayout) {
-  EXPECT_EQ(hex_of(HelloFrame{.incarnation = 7, .secret = {9}, .sender = {}}).substr(0, 72),
-            "0100010000000000070000000000000009000000000000000000000000000000726401ff");
-  EXPECT_EQ(hex_of(WelcomeFrame{.incarnation = 7}), "02000000000000000700000000000000");
+  EXPECT_EQ(hex_of(HelloFrame{.keyed = 1, .protocol = Protocol::kControl, .public_key = {9}}),
+            "010102000100000009" + std::string(62, '0'));
+  EXPECT_EQ(hex_of(ProofFrame{.type = FrameType::kWelcome, .identity = {7}, .mac = {9}}),
+            "02000000000000000700000000000000" + hex_of(Address{}) + "09" + std::string(62, '0'));
   EXPECT_EQ(hex_of(PositionFrame{.type = FrameType::kBye, .position = 7}), "03000000000000000700000000000000");
   EXPECT_EQ(hex_of(CreditFrame{.bytes = 7}), "0400000007000000");
   EXPECT_EQ(hex_of(MessageHeader{FrameType::kEager, kTagged | kAckMatch, 0, 2, 3, 4}),

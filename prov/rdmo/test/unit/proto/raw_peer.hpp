@@ -27,9 +27,9 @@ class RawPeer final : ChannelSink, Channel::Receiver {
   static constexpr fi_addr_t kIndex = Node::kMax - 1;
 
   RawPeer(World& world, const Node& node)
-      : hello{.incarnation = 1000, .secret = node.address.secret, .sender = Node::address_of(kIndex)},
+      : credentials{.secret = node.address.secret, .auth_key = node.auth_key},
         world_(world),
-        link_(world.network.open({settings_, poller_, *this}, hello.sender)),
+        link_(world.network.open({settings_, poller_, *this}, identity.address)),
         channel_(link_->dial(node.address)) {
     channel_->set_receiver(*this);
   }
@@ -51,13 +51,24 @@ class RawPeer final : ChannelSink, Channel::Receiver {
     channel_->begin_body(frame.size(), body.size());
     for (; !body.empty() && !dropped; settle()) body = body.subspan(channel_->write_body(body));
   }
-  void greet() { send(frame_of(hello)); }
+  // Goes through the handshake, and returns the frames that it has sent.
+  std::vector<Blob> greet() {
+    Handshake handshake(Role::kDialler, credentials, identity);
+    std::vector<Blob> sent{frame_of(handshake.hello())};
+    send(sent.back());
+    if (frames.empty()) return sent;
+    if (const Bytes proof = handshake.on_frame(frames[0]).reply; !proof.empty())
+      send(sent.emplace_back(blob_of(proof)));
+    welcomed_ = frames.size() > 1 && handshake.on_frame(frames[1]).outcome == Handshake::Outcome::kProved;
+    return sent;
+  }
 
-  [[nodiscard]] bool welcomed() const { return !frames.empty() && frames[0][0] == std::byte{2}; }
+  [[nodiscard]] bool welcomed() const { return welcomed_; }
   // Of the operation whose frame came last.
   [[nodiscard]] OpId last_id() const { return load<OpId>(&frames.back().at(4)); }
 
-  HelloFrame hello;
+  Handshake::Credentials credentials;
+  Identity identity{.incarnation = 1000, .address = Node::address_of(kIndex)};
   std::vector<Blob> frames;
   bool dropped = false;
 
@@ -77,6 +88,7 @@ class RawPeer final : ChannelSink, Channel::Receiver {
   MutableBytes body_space(size_t /*left*/) override { return {}; }
   void on_body(size_t /*bytes*/) override {}
 
+  bool welcomed_ = false;
   World& world_;
   Settings settings_;
   Poller poller_;
