@@ -15,6 +15,11 @@ bool wants_thread(const fi_info& info) {
   return load<int>(&info.domain_attr->data_progress) == FI_PROGRESS_AUTO;
 }
 
+AuthKey auth_key_from_file(const Settings& settings) {
+  return settings.auth_key_file.empty() ? AuthKey{}
+                                        : AuthKey::read(settings.auth_key_file, "FI_RDMO_AUTH_KEY_FILE");
+}
+
 int domain_close(fid* handle) noexcept {
   auto& domain = object_of<Domain>(handle);
   if (domain.inherited()) {
@@ -45,7 +50,8 @@ Domain::Domain(Fabric& owner, const fi_info& info)
       format(info.addr_format),
       mr_mode(info.domain_attr->mr_mode == kMrBasic ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY
                                                     : info.domain_attr->mr_mode),
-      auth_key(auth_key_in(info.domain_attr, {})) {
+      auth_key(auth_key_in(info.domain_attr, {})),
+      default_auth_key(auth_key_in(info.domain_attr, auth_key_from_file(settings))) {
   if (!wants_thread(info)) return;
   thread_ = std::make_unique<ProgressThread>(lock);
   followers_.push_back(&thread_->waiter());

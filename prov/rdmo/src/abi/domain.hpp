@@ -33,6 +33,9 @@ class Domain : public fid_domain, public Shared {
   const AddressFormat format;
   const int mr_mode;
   const AuthKey auth_key;
+  // Of endpoints that have none of their own. A key from a file binds no region, so that it shuts none off
+  // from an endpoint that has its own.
+  const AuthKey default_auth_key;
   RegionTable regions;
   DelegatedDomain delegated{settings};
 

@@ -28,7 +28,7 @@ Endpoint::Endpoint(Domain& owner, const fi_info& info)
       caps(caps_for(info.caps)),
       name(name_for(owner, info)),
       ordering_(ordering_for(info)),
-      auth_key_(auth_key_in(info.ep_attr, owner.auth_key)) {}
+      auth_key_(auth_key_in(info.ep_attr, owner.default_auth_key)) {}
 
 Endpoint::~Endpoint() { stop(); }
 

@@ -138,6 +138,7 @@ void Settings::define() noexcept {
   define("cma", "Read large data straight from a neighbour's memory where allowed (default: yes)");
   define("stream_above",
          "Bytes above which a neighbour copies a share of large data, beside CMA (default: 64K)");
+  define("auth_key_file", "File with the auth key of endpoints whose program sets none (default: none)");
   define("worker",
          "The rdmo-worker that executes one-sided requests for this process: unix:NAME or HOST:PORT "
          "(default: none)");
@@ -157,6 +158,7 @@ Settings Settings::read() {
   Variable("cma").read(settings.cma);
   Variable("stream_above").read_bytes(settings.stream_above_bytes);
   Variable("stats").read(settings.stats);
+  Variable("auth_key_file").read(settings.auth_key_file);
   Variable("worker").read(settings.worker);
   Variable("worker_secret_file").read(settings.worker_secret_file);
   Variable("worker_required").read(settings.worker_required);

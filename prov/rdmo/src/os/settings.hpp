@@ -25,7 +25,8 @@ struct Settings {
   bool cma = true;
   size_t stream_above_bytes = 64 * kKiB;
   bool stats = false;
-  std::string worker;  // Empty: none.
+  std::string auth_key_file;  // Empty: none.
+  std::string worker;         // Empty: none.
   std::string worker_secret_file;
   bool worker_required = false;
 

@@ -2,7 +2,7 @@
 // Auth keys, at the target and at its worker.
 #include "messaging/host.hpp"
 #include "messaging/transfer.hpp"
-#include "one_sided/caller.hpp"
+#include "worker/daemon.hpp"
 
 namespace rdmo::test::worker {
 namespace {
@@ -97,6 +97,61 @@ TEST(AuthKey, ARegionIsServedOnlyUnderItsOwnOrItsDomains) {
   }
   EXPECT_TRUE(all_bytes(domains.data(), 8, 0));
   EXPECT_TRUE(has_pattern(bytes.data(), 8, 1));
+}
+
+Options with_key_file(const std::string& path, Options options = {}) {
+  options.settings.emplace_back("FI_RDMO_AUTH_KEY_FILE", path);
+  return options;
+}
+
+TEST(AuthKeyFile, GuardsAnUnmodifiedServiceHoweverItWasSaved) {
+  const messaging::Service service;
+  const MemoryFile servers("open sesame\n");
+  Node server(with_key_file(servers.path(), service.serving()));
+  const Region memory(server, 8);
+  const auto write_with = [&](const Options& options) {
+    Initiator self(server.address(), options);
+    return write_to(self, memory.remote());
+  };
+  EXPECT_EQ(write_with({}), FI_ECONNREFUSED);
+  EXPECT_EQ(write_with(with_key_file(MemoryFile("open sesamE\n").path())), FI_ECONNREFUSED);
+  EXPECT_TRUE(all_bytes(memory.data(), 8, 0));
+  for (const char* saved :
+       {"open sesame", "open sesame\r\n", "open sesame \n\n", "\xef\xbb\xbfopen sesame\r\n"})
+    EXPECT_EQ(write_with(with_key_file(MemoryFile(saved).path())), 0) << saved;
+  EXPECT_EQ(write_with(keyed("open sesame")), 0);
+}
+
+TEST(AuthKeyFile, GivesWayToTheProgramsKey) {
+  const MemoryFile file("the file's");
+  for (const Options& own : {keyed("the program's"), keyed("", "the program's")}) {
+    Node target(with_key_file(file.path(), own));
+    const Region memory(target, 8);
+    Initiator by_file(target.address(), with_key_file(file.path()));
+    EXPECT_EQ(write_to(by_file, memory.remote()), FI_ECONNREFUSED);
+    Initiator by_program(target.address(), keyed("the program's"));
+    EXPECT_EQ(write_to(by_program, memory.remote()), 0);
+  }
+}
+
+TEST(AuthKeyFile, ThatHoldsNoKeyFailsTheDomainAndSaysWhy) {
+  const Node node({.enable = false});
+  const MemoryFile empty;
+  const MemoryFile blank(" \r\n");
+  const MemoryFile too_long(std::string(4097, 'k'));
+  for (const auto& [path, why] : Settings{{"/proc/self/none", "No such file"},
+                                          {"/proc/self", "directory"},
+                                          {empty.path(), "empty"},
+                                          {blank.path(), "empty"},
+                                          {too_long.path(), "4096"}}) {
+    const ScopedSettings in_force(with_key_file(path).settings);
+    const messaging::LogCapture log(FI_LOG_WARN);
+    fid_domain* domain = nullptr;
+    EXPECT_EQ(fi_domain(node.fabric, node.info.get(), &domain, nullptr), -FI_EINVAL) << path;
+    if (domain != nullptr) fi_close(&domain->fid);
+    EXPECT_TRUE(log.mentions("FI_RDMO_AUTH_KEY_FILE"));
+    EXPECT_TRUE(log.mentions(why));
+  }
 }
 
 TEST(AuthKey, HasAtMost4096Bytes) {
