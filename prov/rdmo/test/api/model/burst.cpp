@@ -49,6 +49,17 @@ Mix::Mix(const Plan& plan, Dice& dice) {
   favourite_log = dice.below(kSharedLogs + kLogsOfAStream);
 }
 
+Mix Mix::of_sends(const Plan& plan, Dice& dice) {
+  Mix mix(plan, dice);
+  mix.kinds = {dice.pick({draw_pooled_send, draw_placed_send})};
+  mix.most_bytes = dice.size(4 * kKiB, 64 * kKiB);
+  mix.least_bytes = mix.most_bytes / 4;
+  mix.operations = dice.between(1, scaled(600, 100));
+  mix.unusual = kNever;
+  mix.waits = dice.pick({1U, 20U});
+  return mix;
+}
+
 Burst::Burst(Plan& plan, Round& round, unsigned stream, const Mix& mix, Dice& its_dice)
     : dice(its_dice), plan_(plan), round_(round), own_(round.streams[stream]), stream_(stream), mix_(mix) {}
 

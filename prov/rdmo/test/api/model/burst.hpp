@@ -14,6 +14,8 @@ using DrawOperation = void (*)(Burst&);
 // queue or a log, or leave the way clear for a direct access.
 struct Mix {
   Mix(const Plan& plan, Dice& dice);
+  // Enough sends to earn credit and to fill a socket.
+  static Mix of_sends(const Plan& plan, Dice& dice);
 
   std::vector<DrawOperation> kinds;
   size_t operations = 0;

@@ -14,6 +14,13 @@ Settings iface_of_target(const Route& route) {
   return {{"FI_RDMO_IFACE", iface != nullptr ? iface : ""}};
 }
 
+// A mapping may serve a dead target until then.
+void await_clock_tick() {
+  timespec start{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &start);
+  for (timespec now = start; now.tv_nsec == start.tv_nsec; nap()) clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+}
+
 bool has_event(const Round& round, Event::Kind kind) {
   return std::ranges::find(round.events, kind, &Event::kind) != round.events.end();
 }
@@ -76,6 +83,7 @@ void Director::start_members(const Round& round) {
   board_.posts = 0;
   board_.orders.initiators_idle = round.idle.count() != 0;
   if (round.target_ending_before != Ending::kNone) end_target(round.target_ending_before);
+  if (round.new_target && plan_.route.allocator) await_clock_tick();
   if (!target_) start_target();
   for (unsigned i = 0; i < plan_.initiators; ++i) {
     if (!initiators_[i])
@@ -141,12 +149,15 @@ void Director::strike(const Round& round) {
   if (round.kills_worker || has_event(round, Event::Kind::kDrainWorker)) note_workers_evidence();
   for (const Event& event : round.events) {
     if (event.after_posts != 0) release_streams();
-    for (const auto due = Clock::now() + event.patience;
-         board_.posts < event.after_posts && Clock::now() < due;)
-      nap();
+    for (const auto due = Clock::now() + event.patience; !is_due(event) && Clock::now() < due;) nap();
     carry_out(event, round);
   }
   release_streams();
+}
+
+bool Director::is_due(const Event& event) const {
+  return event.during != nullptr ? board_.outcomes[event.during->id].state != Outcome::State::kNotPosted
+                                 : board_.posts >= event.after_posts;
 }
 
 // 0 for one that we have killed. Nobody else is reaped while events strike, so each number is still its own.

@@ -24,6 +24,7 @@ class Director {
   void start_members(const Round& round);
   void start_target();
   void strike(const Round& round);
+  [[nodiscard]] bool is_due(const Event& event) const;
   void carry_out(const Event& event, const Round& round);
   void end_target(Ending ending);
   void bury(const Round& round);

@@ -68,8 +68,9 @@ bool Judge::must_arrive(const Operation& operation) const {
   if (!operation.is_message()) return (operation.flags & FI_REMOTE_CQ_DATA) != 0 && !round_->kills_worker;
   if (operation.is_acknowledged()) return true;
   if (ending_of(operation) == Ending::kKill) return false;
-  if (ending_of(operation) == Ending::kExit) return on_link("shm");
-  return !round_->new_target;
+  if (ending_of(operation) == Ending::kExit) return on_link("shm") || on_link("tcp");
+  // It may have gone to the old target, but then its sender is told.
+  return !round_->new_target || board_.initiators[plan_.initiator_of(operation.stream)].errors == 0;
 }
 
 Judge::Effect Judge::effect_of(const Operation& operation) const {
@@ -129,6 +130,7 @@ void Judge::check(pid_t target) {
   }
   for (unsigned i = 0; i < plan_.streams(); ++i) {
     check_stream(i);
+    if (target_stays()) check_gaps(i);
     if (target_stays()) check_arena(i, target);
   }
   if (target_stays()) reference_.counter().expect(board_.target.counter);
@@ -164,6 +166,27 @@ void Judge::check_arrival(const Operation& operation, Effect effect) {
   if (outcome.arrivals == 0 || !operation.is_message() || !operation.extents.empty()) return;
   if (last_receive_ >= outcome.receive.load()) fail("it was matched before an earlier send");
   last_receive_ = outcome.receive;
+}
+
+// After a completed send is lost, nothing is delivered until the sender has had an error.
+void Judge::check_gaps(unsigned stream) {
+  const unsigned initiator = plan_.initiator_of(stream);
+  // Among threads, the error may go to any.
+  if (plan_.route.threads != 1 || round_->initiator_endings[initiator] != Ending::kNone ||
+      board_.initiators[initiator].anonymous_errors != 0) {
+    return;
+  }
+  bool has_gap = false;
+  for (const Operation* operation : round_->streams[stream].operations) {
+    const Outcome& outcome = outcome_of(*operation);
+    if (is_loss(outcome.error)) return;
+    if (!operation->is_message()) continue;
+    if (has_gap && outcome.arrivals != 0) {
+      suspect_ = operation;
+      fail("it arrived after a completed send was lost, with no error between");
+    }
+    has_gap = has_gap || outcome.arrivals == 0;
+  }
 }
 
 void Judge::check_strictness(const Operation& operation, Effect effect) {

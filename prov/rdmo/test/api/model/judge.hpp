@@ -46,6 +46,7 @@ class Judge {
   void check_stream(unsigned stream);
   void check_outcome(const Operation& operation) const;
   void check_arrival(const Operation& operation, Effect effect);
+  void check_gaps(unsigned stream);
   void check_strictness(const Operation& operation, Effect effect);
   void check_records(const Operation& append, Effect effect);
   void check_arena(unsigned stream, pid_t target);

@@ -29,8 +29,9 @@ void draw_pointer_append(Burst& burst);
 void draw_flush(Burst& burst);
 
 // A kind that is listed twice is twice as likely.
-inline constexpr std::array kKinds{
-    draw_pooled_send, draw_write,  draw_write,  draw_read,   draw_scatter, draw_gather, draw_word_atomic,
-    draw_accumulate,  draw_ticket, draw_append, draw_append, draw_batch,   draw_flush};
+inline constexpr std::array kKinds{draw_pooled_send, draw_placed_send,    draw_write,  draw_write,
+                                   draw_read,        draw_scatter,        draw_gather, draw_word_atomic,
+                                   draw_accumulate,  draw_ticket,         draw_append, draw_append,
+                                   draw_batch,       draw_pointer_append, draw_flush};
 
 }  // namespace rdmo::test::model

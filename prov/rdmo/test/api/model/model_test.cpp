@@ -38,15 +38,15 @@ uint64_t run_seed(const Route& route, uint64_t seed) {
 void run_route(const Route& route, uint64_t usual_seed) {
   const std::optional<uint64_t> first = number_in("RDMO_TEST_SEED");
   const uint64_t count = number_in("RDMO_TEST_SEEDS").value_or(1);
+  // A few seeds may all avoid the route. We go on until one takes it, unless the caller has chosen them.
+  constexpr uint64_t kEnoughSeeds = 10;
+  const bool needs_evidence = route.evidence != nullptr && (!first || count >= kEnoughSeeds);
   uint64_t evidence = 0;
-  for (uint64_t i = 0; i < count; ++i) {
+  for (uint64_t i = 0; i < count || (needs_evidence && evidence == 0); ++i) {
+    if (i >= std::max(count, kEnoughSeeds))
+      FAIL() << "nothing took the route: " << route.evidence << " stayed 0";
     evidence += run_seed(route, first.value_or(usual_seed) + i);
     if (testing::Test::HasFailure()) return;
-  }
-  // A few seeds of the caller's choice may all avoid the route.
-  constexpr uint64_t kEnoughSeeds = 10;
-  if (route.evidence != nullptr && (!first || count >= kEnoughSeeds)) {
-    EXPECT_GT(evidence, 0U) << "no operation took the route: " << route.evidence << " stayed 0";
   }
 }
 
@@ -56,11 +56,29 @@ TEST_IF(on_link("shm"), Model, ShortPath) { run_route({.mostly_small = true}, 10
 
 TEST(Model, GeneralPath) { run_route({.counted = true}, 200); }
 
+TEST_IF(on_link("shm") && !with_worker(), Model, Mapping) {
+  run_route({.allocator = true, .evidence = "direct"}, 300);
+}
+
+TEST_IF(on_link("verbs"), Model, Nic) { run_route({.evidence = "direct"}, 400); }
+
 TEST_IF(!on_nic(), WorkerModel, Mapping) {
   run_route({.allocator = true, .worker = Worker::kOnTheHost, .evidence = "requests"}, 500);
 }
 
-TEST_IF(!on_nic(), ThreadsModel, SeveralThreadsPost) { run_route({.threads = 3}, 900); }
+TEST_IF(!on_nic(), WorkerModel, Cma) {
+  run_route({.worker = Worker::kOnTheHost, .evidence = "cma_bytes"}, 600);
+}
+
+TEST_IF(!on_nic(), WorkerModel, Relay) {
+  run_route({.worker = Worker::kRelaying, .evidence = "relay_bytes"}, 700);
+}
+
+TEST_IF(on_nic() && std::getenv("RDMO_TEST_PEER_IFACE") != nullptr, WorkerModel, Rdma) {
+  run_route({.worker = Worker::kOnAnotherDevice, .evidence = "rdma_bytes"}, 800);
+}
+
+TEST_IF(!on_nic(), ThreadsModel, SeveralThreadsPost) { run_route({.allocator = true, .threads = 3}, 900); }
 
 }  // namespace
 }  // namespace rdmo::test::model

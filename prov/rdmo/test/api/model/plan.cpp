@@ -10,6 +10,9 @@ namespace rdmo::test::model {
 namespace {
 
 constexpr size_t kRounds = 8;
+constexpr std::chrono::microseconds kLongestPatience{8000};
+// Time for hundreds of sends, and for a process to end.
+constexpr std::chrono::milliseconds kBacklogPatience{40};
 
 void draw_logs(Plan& plan, Dice& dice) {
   plan.commons_bytes = FI_RDMO_LOG_ALIGN;
@@ -78,11 +81,13 @@ class RoundDrawer {
       round_.initiator_endings.push_back(round_.is_lossy() && ending != Ending::kKill ? Ending::kNone
                                                                                       : ending);
     }
+    const auto leaves = [](Ending ending) { return ending == Ending::kClose || ending == Ending::kExit; };
+    leaves_a_backlog_ = std::ranges::any_of(round_.initiator_endings, leaves) && dice_.one_in(2);
     for (StreamRound& stream : round_.streams) stream.closes = dice_.one_in(8);
   }
 
   void draw_operations() {
-    const Mix mix(plan_, dice_);
+    const Mix mix = leaves_a_backlog_ ? Mix::of_sends(plan_, dice_) : Mix(plan_, dice_);
     size_t result_bytes = 0;
     posts_ = 0;
     for (unsigned i = 0; i < plan_.streams(); ++i) {
@@ -99,7 +104,8 @@ class RoundDrawer {
   size_t any_moment() { return dice_.one_in(3) ? 0 : dice_.between(1, posts_); }
 
   void add(Event::Kind kind, unsigned who, size_t after_posts) {
-    round_.events.push_back({kind, who, after_posts, std::chrono::microseconds(dice_.size(500, 8000))});
+    round_.events.push_back(
+        {kind, who, after_posts, std::chrono::microseconds(dice_.size(500, kLongestPatience.count()))});
   }
 
   // It lasts past the last post in half of all cases, and so into an initiator's close or exit.
@@ -108,19 +114,44 @@ class RoundDrawer {
     add(end, who, dice_.one_in(2) ? posts_ + 1 : dice_.between(from + 1, posts_ + 1));
   }
 
+  // These strike as a long operation begins, since a call that copies is over in a moment.
+  void draw_stream_events(unsigned index) {
+    using Kind = Event::Kind;
+    const StreamRound& stream = round_.streams[index];
+    const auto bytes = [&](size_t at) {
+      return stream.operations[at]->input_bytes + stream.operations[at]->result_bytes;
+    };
+    size_t longest = dice_.below(stream.operations.size());
+    for (size_t tries = dice_.below(8); tries != 0; --tries) {
+      if (const size_t other = dice_.below(stream.operations.size()); bytes(other) > bytes(longest))
+        longest = other;
+    }
+    const auto add_during = [&](Kind kind, unsigned who) {
+      round_.events.push_back({kind, who, std::min(posts_, 1 + longest * plan_.streams()), kLongestPatience,
+                               stream.operations[longest]});
+    };
+    if (dice_.one_in(stream.closes ? 2 : 8)) {
+      add_during(Kind::kStop, plan_.initiator_of(index));
+      add(Kind::kContinue, plan_.initiator_of(index), posts_ + 1);
+    }
+    if (stream.closes)
+      dice_.one_in(4) ? add(Kind::kCloseArena, index, any_moment()) : add_during(Kind::kCloseArena, index);
+  }
+
   void draw_events() {
     using Kind = Event::Kind;
     const bool worker_leaves = round_.kills_worker || drains_worker_;
-    if (dice_.one_in(3)) add_hold(Kind::kPauseTarget, Kind::kUnpauseTarget, Event::kTarget, any_moment());
+    if (leaves_a_backlog_) {
+      add(Kind::kPauseTarget, Event::kTarget, dice_.between(posts_ / 2, posts_));
+      round_.events.back().patience = kBacklogPatience;
+      round_.events.push_back({Kind::kUnpauseTarget, Event::kTarget, posts_ + 1, kBacklogPatience});
+    } else if (dice_.one_in(3)) {
+      add_hold(Kind::kPauseTarget, Kind::kUnpauseTarget, Event::kTarget, any_moment());
+    }
     if (dice_.one_in(6)) add_hold(Kind::kStop, Kind::kContinue, Event::kTarget, any_moment());
     if ((has_worker_ || worker_leaves) && dice_.one_in(3))
       add_hold(Kind::kStop, Kind::kContinue, Event::kWorker, any_moment());
-    for (unsigned i = 0; i < plan_.streams(); ++i) {
-      const size_t moment = dice_.between(1, posts_);
-      if (dice_.one_in(round_.streams[i].closes ? 2 : 8))
-        add_hold(Kind::kStop, Kind::kContinue, plan_.initiator_of(i), moment);
-      if (round_.streams[i].closes) add(Kind::kCloseArena, i, dice_.one_in(2) ? moment : any_moment());
-    }
+    for (unsigned i = 0; i < plan_.streams(); ++i) draw_stream_events(i);
     for (unsigned i = 0; i < plan_.initiators; ++i) {
       if (round_.initiator_endings[i] == Ending::kKill)
         add(Kind::kKillInitiator, i, dice_.between(1, posts_));
@@ -139,6 +170,8 @@ class RoundDrawer {
   uint64_t next_key_ = kCommonsKey;
   bool has_worker_;
   bool drains_worker_ = false;
+  // An initiator leaves while the target is behind with its messages.
+  bool leaves_a_backlog_ = false;
 };
 
 const char* name_of(Ending ending) {
@@ -151,8 +184,9 @@ std::string describe_event(const Event& event) {
   std::string who =
       (event.kind == Event::Kind::kCloseArena ? "stream " : "initiator ") + std::to_string(event.who);
   if (event.who >= Event::kTarget) who = event.who == Event::kTarget ? "the target" : "the worker";
-  return "after " + std::to_string(event.after_posts) + " posts, " +
-         kNames.at(static_cast<size_t>(event.kind)) + " " + who;
+  const std::string when = event.during != nullptr ? "at #" + std::to_string(event.during->id)
+                                                   : "after " + std::to_string(event.after_posts) + " posts";
+  return when + ", " + kNames.at(static_cast<size_t>(event.kind)) + " " + who;
 }
 
 }  // namespace

@@ -76,6 +76,8 @@ struct Event {
   // 0, the streams wait for it.
   size_t after_posts = 0;
   std::chrono::microseconds patience{};
+  // If set, it is due as the post of this one begins, and the count only orders the events.
+  const Operation* during = nullptr;
 };
 
 struct StreamRound {
