@@ -66,9 +66,9 @@ void Client::admit(bool may_admit) {
 void Client::run_simple(const control::Command& command) {
   if (command.type == Type::kCloseEndpoint) return tenant_->close_endpoint(command.object, command.serial);
   if (command.type == Type::kRevoke) return tenant_->revoke(command.object, command.serial);
-  if (command.type != Type::kCount) return fail(EPROTO);
-  tenant_->bind_counter(command.object, command.value);
-  outbox().send(control::Answer{.serial = command.serial});
+  if (command.type != Type::kCount || !tenant_->bind_counter(command.object, command.value))
+    return fail(EPROTO);
+  if (command.serial != 0) outbox().send(control::Answer{.serial = command.serial});
 }
 
 void Client::run(const Command& command) {
@@ -76,7 +76,7 @@ void Client::run(const Command& command) {
   control::Answer answer{.serial = std::visit([](const auto& each) { return each.serial; }, command)};
   try {
     if (const auto* endpoint = std::get_if<control::OpenEndpoint>(&command)) {
-      answer.listens = tenant_->open_endpoint(*endpoint);
+      answer.listens = tenant_->open_endpoint(*endpoint, neighbour());
     } else {
       answer.way = tenant_->add_region(std::get<control::Register>(command), neighbour());
     }

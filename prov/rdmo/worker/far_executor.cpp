@@ -62,11 +62,15 @@ class FarExecutor::Ticket final : Task, Stream {
   // Of its steps in its batch.
   size_t mark = SIZE_MAX;
 
+  NoticeWriter& notices() noexcept { return client_->notices(); }
+  void announce(bool applied) noexcept { client_->on_ended(initiator_, access_, applied); }
+
   void end(Reason failure) noexcept {
+    if (failure == Reason::kNone) failure = notices().copy().failure;
     const bool applied = failure == Reason::kNone;
     for (size_t i = 0; !applied && i < regions_.size(); ++i) lent(regions_[i]).file.forget();
     std::unique_ptr<Ticket> self(this);
-    std::exchange(client_, nullptr)->on_ended(initiator_, access_, applied);
+    client_ = nullptr;
     if (connection_ == nullptr) return;
     const OpId id = access_.header.id;
     buffer_ = {result().data(), result().size()};
@@ -260,9 +264,11 @@ void FarExecutor::execute(const Access& access, Bytes data, MutableBytes result)
 
 void FarExecutor::submit(Client& client, Connection& connection, const Access& access, Bytes data) {
   auto made = std::make_unique<Ticket>(*this, client, connection, access);
-  if (!has_piece(access, true)) {
+  // A request without pieces touches no memory but the notice board.
+  if (access.header.pieces != 0 ? !has_piece(access, true) : !client.notices().far()) {
     client.on_submitted(access);
     execute(access, data, made->result());
+    made->announce(true);
     return made.release()->end(Reason::kNone);
   }
   open_->initiators.insert(&connection);
@@ -290,12 +296,32 @@ unsigned FarExecutor::pump() noexcept {
     open_->number = next;
     ++counts_.batches;
   }
-  if (in_flight_ != nullptr && in_flight_->batch.advance(memory_)) {
+  if (in_flight_ != nullptr && !announced_ && in_flight_->batch.advance(memory_)) {
     ++work;
-    if (in_flight_->batch.ended()) end(*std::exchange(in_flight_, nullptr));
+    if (in_flight_->batch.ended()) announce(*in_flight_);
+  }
+  if (announced_ && is_published(*in_flight_)) {
+    ++work;
+    announced_ = false;
+    end(*std::exchange(in_flight_, nullptr));
   }
   headers_.sweep(ended_);
   return work;
+}
+
+void FarExecutor::announce(Run& run) noexcept {
+  announced_ = true;
+  for (Ticket* ticket : run.tickets) ticket->announce(run.batch.has_applied(ticket->mark));
+  const NoticeWriter* last = nullptr;
+  for (Ticket* ticket : run.tickets) {
+    if (std::exchange(last, &ticket->notices()) != &ticket->notices()) ticket->notices().publish(memory_);
+  }
+}
+
+bool FarExecutor::is_published(Run& run) noexcept {
+  while (run.published != run.tickets.size() && run.tickets[run.published]->notices().copy().done())
+    ++run.published;
+  return run.published == run.tickets.size();
 }
 
 void FarExecutor::end(Run& run) noexcept {

@@ -2,7 +2,7 @@
 //
 // A request is executed at once against cached headers, into the open batch. One batch is in flight at a
 // time, which orders its writes after the last one's, and makes each word's atomics atomic. Requests are
-// answered when it ends.
+// answered when it has ended, and their notices have reached the target.
 #pragma once
 
 #include <unordered_set>
@@ -11,6 +11,7 @@
 #include "proto/offload.hpp"
 #include "worker/batch.hpp"
 #include "worker/header_cache.hpp"
+#include "worker/notice_writer.hpp"
 
 namespace rdmo::worker {
 
@@ -21,6 +22,8 @@ class FarExecutor : Immovable {
    public:
     virtual void on_submitted(const Access& access) noexcept = 0;
     virtual void on_ended(const Address& initiator, const Access& access, bool applied) noexcept = 0;
+    // Where on_ended writes.
+    virtual NoticeWriter& notices() noexcept = 0;
 
    protected:
     ~Client() = default;
@@ -62,6 +65,8 @@ class FarExecutor : Immovable {
     Batch batch;
     std::vector<Ticket*> tickets;
     std::unordered_set<const Connection*> initiators;
+    size_t published =
+        0;  // Once the batch has ended: so many of the tickets have their notices at the target.
   };
 
   // The executor's view of memory. A request to mapped memory alone is done on the spot.
@@ -82,6 +87,8 @@ class FarExecutor : Immovable {
   std::optional<Verdict> judge(const Access& access, Verdict verdict, uint64_t& asked);
   void execute(const Access& access, Bytes data, MutableBytes result);
   [[nodiscard]] Place place_of(const std::byte* at, size_t bytes) noexcept;
+  void announce(Run& run) noexcept;
+  [[nodiscard]] static bool is_published(Run& run) noexcept;
   void end(Run& run) noexcept;
 
   FarMemory& memory_;
@@ -96,6 +103,7 @@ class FarExecutor : Immovable {
   std::array<std::optional<Run>, 2> runs_;
   Run* open_ = &runs_[1].emplace();
   Run* in_flight_ = nullptr;
+  bool announced_ = false;  // Its batch has ended, and its notices are on their way.
   uint64_t ended_ = 0;
   // The last batch with steps in mapped memory, which nobody else may touch meanwhile.
   uint64_t mixed_batch_ = 0;

@@ -24,7 +24,7 @@ struct LentRegion : Region {
   uint64_t id = 0;
   control::Way way = control::Way::kRelay;
   uint64_t remote_key = 0;
-  uint64_t counter_id = 0;
+  size_t count_index = 0;  // On a notice board, or 0 if it has no counter.
   std::shared_ptr<const SharedMapping> mapping;
   mutable FilePages file;
 };

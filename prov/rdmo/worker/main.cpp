@@ -11,6 +11,8 @@ namespace {
 
 using rdmo::worker::Options;
 
+constexpr int kGaveUp = 3;
+
 // Each endpoint and each of its peers takes descriptors.
 void raise_descriptor_limit() {
   rlimit limit{};
@@ -19,7 +21,8 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-void serve(const Options& options) {
+// Returns the exit status.
+int serve(const Options& options) {
   if (options.cpus && sched_setaffinity(0, sizeof(cpu_set_t), &*options.cpus) != 0) {
     throw rdmo::Error(EINVAL, "--cpus names no CPU that this process may use");
   }
@@ -32,8 +35,9 @@ void serve(const Options& options) {
   rdmo::worker::Server server(options, signals);
   std::printf("rdmo-worker ready on %s\n", server.address().c_str());
   (void)std::fflush(stdout);
-  server.run();
+  const bool drained = server.run();
   if (options.stats) server.print_counts();
+  return drained ? 0 : kGaveUp;
 }
 
 }  // namespace
@@ -43,8 +47,7 @@ int main(int count, char** arguments) {
   std::optional<Options> options;
   try {
     options = Options::parse(count, arguments);
-    if (options) serve(*options);
-    return 0;
+    return options ? serve(*options) : 0;
   } catch (const std::exception& error) {
     rdmo::log_warn("%s%s", options ? "cannot serve: " : "", error.what());
     return options ? 1 : 2;

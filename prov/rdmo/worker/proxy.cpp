@@ -1,13 +1,20 @@
 #include "worker/proxy.hpp"
 
 namespace rdmo::worker {
+namespace {
 
-Proxy::Proxy(Context context, const control::OpenEndpoint& command, Settings settings, RegionTable& regions,
-             const LinkOpener& opener, Address& self)
+// Data that streams straight into a region holds a place on the board for as long as its sender takes. Past
+// this many, it is staged first, so that a stopped sender cannot hold them all.
+constexpr int kMostStreamingNotices = control::kNoticeWindow / 4;
+
+}  // namespace
+
+Proxy::Proxy(Context context, const control::OpenEndpoint& command, std::unique_ptr<LentRegion> board,
+             Settings settings, RegionTable& regions, const LinkOpener& opener, Address& self)
     : context_(context),
-      id_(command.endpoint),
       counts_reads_(command.counts_reads != 0),
       counts_writes_(command.counts_writes != 0),
+      notices_(std::move(board)),
       settings_(std::move(settings)),
       engine_({.settings = settings_,
                .regions = regions,
@@ -20,12 +27,14 @@ Proxy::Proxy(Context context, const control::OpenEndpoint& command, Settings set
 
 bool Proxy::diverts(const Connection& connection, const Access& access) const noexcept {
   const auto far = [](const Region* region) { return region != nullptr && is_far(region->base); };
+  if (access.header.pieces == 0 && notices_.far()) return true;
+  if (access.header.has(kNotify) && streaming_notices_ >= kMostStreamingNotices) return true;
   return std::any_of(access.regions, access.regions + access.header.pieces, far) || must_wait(access) ||
          context_.executor.holds_back(connection);
 }
 
 bool Proxy::watches(const Region& region) const noexcept {
-  return counts_writes_ || is_far(region.base) || lent(&region).counter_id != 0 || delayed_ != 0 ||
+  return counts_writes_ || is_far(region.base) || lent(&region).count_index != 0 || delayed_ != 0 ||
          context_.executor.has_batches();
 }
 
@@ -35,81 +44,48 @@ std::optional<Verdict> Proxy::plan(Connection& connection, const Access& access,
 }
 
 void Proxy::submit(Connection& connection, const Access& access, Bytes data) {
-  // Once the request has been applied it is too late to find no memory for its counts.
-  find_counters(access);
-  for (const uint64_t counter : counted_) tallies_.try_emplace(counter);
   context_.executor.submit(*this, connection, access, data);
 }
 
 void Proxy::on_submitted(const Access& access) noexcept {
-  if (access.header.has(kNotify)) ++promised_;
-  ++submitted_;
+  if (access.header.has(kNotify)) ++submitted_notices_;
 }
 
 void Proxy::on_ended(const Address& initiator, const Access& access, bool applied) noexcept {
-  if (access.header.has(kNotify)) --promised_;
-  --submitted_;
-  try {
-    if (applied) announce(initiator, access);
-  } catch (const std::bad_alloc&) {
-    context_.to_target.give_up();  // Only for a counter that was bound since the request was submitted.
-  }
+  if (access.header.has(kNotify)) --submitted_notices_;
+  if (applied) announce(initiator, access);
 }
 
-// The notices leave before the initiator's answer, so a target that hears from the initiator finds them
-// there.
-void Proxy::announce(const Address& initiator, const Access& access) {
+// The initiator's answer comes later, so a target that hears from the initiator finds the notice on its
+// board.
+void Proxy::announce(const Address& initiator, const Access& access) noexcept {
   ++context_.counts.requests;
   const RequestHeader& header = access.header;
   if (header.has(kNotify)) {
-    // Large writes to mapped memory take no place while their data comes.
-    if (completions_.size() + promised_ >= completions_.capacity())
-      completions_.set_capacity(2 * completions_.capacity());
-    completions_.push_back({.endpoint = id_,
-                            .flags = notification_flags(header),
-                            .length = access.total,
-                            .data = access.cq_data,
-                            .initiator = initiator});
+    notices_.add(
+        {notification_flags(header), access.total, access.cq_data, initiator.secret, initiator.target, {}});
   }
-  find_counters(access);
-  for (const uint64_t counter : counted_) ++tallies_[counter];
-  if (!completions_.empty() || !counted_.empty()) pump();
-}
-
-// Each once, however many pieces or regions share it.
-void Proxy::find_counters(const Access& access) {
-  const RequestHeader& header = access.header;
-  counted_.clear();
   if (header.has(kFetch) ? counts_reads_ : counts_writes_)
-    counted_.push_back(header.has(kFetch) ? control::kRemoteReads : control::kRemoteWrites);
-  for (const Region* region : std::span(access.regions, header.writes() ? header.pieces : 0)) {
-    const uint64_t counter = lent(region).counter_id;
-    if (counter != 0 && std::ranges::find(counted_, counter) == counted_.end()) counted_.push_back(counter);
-  }
+    notices_.count(header.has(kFetch) ? control::kRemoteReads : control::kRemoteWrites);
+  if (header.writes()) count_regions(access);
 }
 
-bool Proxy::add_credit(uint64_t notices) noexcept {
-  if (notices > control::kNoticeWindow - credit_) return false;
-  credit_ += notices;
-  return true;
+// Once on each counter, however many pieces or regions share it.
+void Proxy::count_regions(const Access& access) noexcept {
+  const std::span regions(access.regions, access.header.pieces);
+  for (const Region* region : regions) {
+    const size_t index = lent(region).count_index;
+    if (index == 0 || counted_[index]) continue;
+    counted_[index] = true;
+    notices_.count(index);
+  }
+  for (const Region* region : regions) counted_[lent(region).count_index] = false;
 }
 
 unsigned Proxy::pump() {
-  Outbox& target = context_.to_target;
-  unsigned sent = 0;
-  for (; !completions_.empty() && credit_ != 0 && !target.owes_replies(); --credit_, ++sent) {
-    target.send(completions_.front());
-    completions_.pop_front();
-  }
-  for (auto next = tallies_.begin(); next != tallies_.end() && !target.owes_replies();) {
-    if (next->second != 0) {
-      target.send(control::TallyNotice{
-          .endpoint = id_, .counter = next->first, .count = std::exchange(next->second, 0)});
-      ++sent;
-    }
-    next = submitted_ == 0 ? tallies_.erase(next) : std::next(next);
-  }
-  return sent;
+  if (context_.to_target.owes_replies() || !notices_.take_news()) return 0;
+  context_.to_target.send(control::Doorbell{});
+  return 1;
 }
 
 }  // namespace rdmo::worker

@@ -16,6 +16,7 @@ namespace {
 constexpr size_t kMaxUnproved = 1024;
 // An idle round is well under a microsecond. A worker that shares its core lets the others in.
 constexpr unsigned kIdleRoundsPerYield = 64;
+constexpr Instant kLastRounds = std::chrono::milliseconds(100);
 
 }  // namespace
 
@@ -127,7 +128,24 @@ bool Server::drained() const {
   return premises_.draining && (now() >= stop_at_ || std::ranges::none_of(clients_, busy));
 }
 
-void Server::run() {
+// Requests may have arrived since the last round, and those that need no waiting can still be answered.
+bool Server::finish() {
+  for (const Instant limit = now() + kLastRounds;
+       waiter_.progress() + serve_clients() != 0 && now() < limit;) {
+  }
+  size_t unanswered = 0;
+  for (const Client& client : clients_)
+    unanswered += client.tenant() != nullptr ? client.tenant()->unanswered_initiators() : 0;
+  if (unanswered != 0) {
+    log_warn(
+        "gave up on the requests of %zu initiator(s), which get FI_ECONNRESET: they did not end within "
+        "--drain",
+        unanswered);
+  }
+  return unanswered == 0;
+}
+
+bool Server::run() {
   Instant sleep_at = kNever;
   for (unsigned idle_rounds = 0; !drained();) {
     try {
@@ -147,6 +165,7 @@ void Server::run() {
       log_warn("%s", error.what());
     }
   }
+  return finish();
 }
 
 }  // namespace rdmo::worker

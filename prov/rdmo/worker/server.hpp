@@ -15,8 +15,8 @@ class Server final : ChannelSink, Progressor, Poller::Handler, Immovable {
 
   // As --listen, with the port that was chosen.
   [[nodiscard]] std::string address() const;
-  // Returns once it has drained.
-  void run();
+  // Returns once it has drained, or the time for that is over. False if it has had to give up on requests.
+  [[nodiscard]] bool run();
   void print_counts() const;
 
  private:
@@ -29,6 +29,7 @@ class Server final : ChannelSink, Progressor, Poller::Handler, Immovable {
 
   unsigned serve_clients();
   [[nodiscard]] bool drained() const;
+  [[nodiscard]] bool finish();
 
   const Options& options_;
   const Settings control_settings_;

@@ -51,7 +51,33 @@ std::shared_ptr<RegionTable> Tenant::table_for(uint64_t domain) {
   return table;
 }
 
-NetAddress Tenant::open_endpoint(const control::OpenEndpoint& command) {
+std::unique_ptr<LentRegion> Tenant::board_of(const control::OpenEndpoint& command,
+                                             shm::ShmChannel* neighbour) {
+  const Fd memory = neighbour != nullptr && command.board_way == control::Way::kMapped
+                        ? neighbour->take_descriptor()
+                        : Fd();
+  auto board = std::make_unique<LentRegion>();
+  board->id = command.endpoint;
+  board->length = sizeof(control::NoticeBoard);
+  board->rights = kMayWrite;
+  if (neighbour != nullptr) {
+    if (!memory) throw Error(EMFILE, "an endpoint's notice board has not arrived; raise ulimit -n");
+    board->mapping = std::make_shared<const SharedMapping>(memory, board->length);
+    board->base = board->mapping->data();
+    board->way = control::Way::kMapped;
+    return board;
+  }
+  if (!within(command.board_address, board->length, kFarBit))
+    throw Error(FI_EINVAL, "a malformed notice board");
+  board->base = pointer_at(command.board_address | kFarBit);
+  board->remote_key = command.board_remote_key;
+  if (command.board_way == control::Way::kRdma && to_target_.channel()->traits().rdma)
+    board->way = control::Way::kRdma;
+  return board;
+}
+
+NetAddress Tenant::open_endpoint(const control::OpenEndpoint& command, shm::ShmChannel* neighbour) {
+  std::unique_ptr<LentRegion> board = board_of(command, neighbour);
   const Options& options = premises_.options;
   if (endpoints_.size() >= options.max_endpoints)
     throw Error(FI_ENOSPC, "a target has reached --max-endpoints");
@@ -64,8 +90,9 @@ NetAddress Tenant::open_endpoint(const control::OpenEndpoint& command) {
   self.target.ip = options.place.local ? command.where.ip : premises_.host.ip;
   self.secret = command.secret;
   Endpoint endpoint{table_for(command.domain), nullptr};
-  endpoint.proxy = std::make_unique<Proxy>(Proxy::Context{executor_, to_target_, premises_.counts}, command,
-                                           std::move(settings), *endpoint.table, premises_.opener, self);
+  endpoint.proxy =
+      std::make_unique<Proxy>(Proxy::Context{executor_, to_target_, premises_.counts}, command,
+                              std::move(board), std::move(settings), *endpoint.table, premises_.opener, self);
   Engine& engine = endpoints_.emplace(command.endpoint, std::move(endpoint)).first->second.proxy->engine();
   premises_.waiter.add(engine);
   if (premises_.draining) engine.send_away();
@@ -129,9 +156,11 @@ control::Way Tenant::add_region(const control::Register& command, shm::ShmChanne
   throw Error(FI_ENOKEY, "a key is in use");
 }
 
-void Tenant::bind_counter(uint64_t region, uint64_t counter) {
+bool Tenant::bind_counter(uint64_t region, uint64_t count_index) noexcept {
+  if (count_index >= control::kCounts) return false;
   if (const auto found = regions_.find(region); found != regions_.end())
-    found->second.region->counter_id = counter;
+    found->second.region->count_index = count_index;
+  return true;
 }
 
 void Tenant::revoke(uint64_t id, uint64_t serial) {
@@ -144,7 +173,7 @@ void Tenant::revoke(uint64_t id, uint64_t serial) {
 
 bool Tenant::add_credit(uint64_t endpoint, uint64_t notices) noexcept {
   const auto found = endpoints_.find(endpoint);
-  return found == endpoints_.end() || found->second.proxy->add_credit(notices);
+  return found == endpoints_.end() || found->second.proxy->notices().add_credit(notices);
 }
 
 unsigned Tenant::pump() {
@@ -180,6 +209,13 @@ void Tenant::vacate() {
 
 void Tenant::drain() {
   for (auto& entry : endpoints_) entry.second.proxy->engine().send_away();
+}
+
+size_t Tenant::unanswered_initiators() const noexcept {
+  size_t count = 0;
+  for (const auto& entry : endpoints_) count += entry.second.proxy->engine().unanswered_peers();
+  for (const Closing& closing : closing_) count += closing.endpoint.proxy->engine().unanswered_peers();
+  return count;
 }
 
 bool Tenant::has_initiators() const noexcept {

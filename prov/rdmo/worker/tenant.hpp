@@ -25,11 +25,12 @@ class Tenant : Immovable {
   ~Tenant();
 
   // These throw an Error to refuse. Those that take a serial answer later.
-  NetAddress open_endpoint(const control::OpenEndpoint& command);
-  void close_endpoint(uint64_t id, uint64_t serial);
   // `neighbour` is null for a target on another host.
+  NetAddress open_endpoint(const control::OpenEndpoint& command, shm::ShmChannel* neighbour);
+  void close_endpoint(uint64_t id, uint64_t serial);
   control::Way add_region(const control::Register& command, shm::ShmChannel* neighbour);
-  void bind_counter(uint64_t region, uint64_t counter);
+  // False if there is no such index.
+  [[nodiscard]] bool bind_counter(uint64_t region, uint64_t count_index) noexcept;
   void revoke(uint64_t id, uint64_t serial);
   [[nodiscard]] bool add_credit(uint64_t endpoint, uint64_t notices) noexcept;
 
@@ -47,6 +48,7 @@ class Tenant : Immovable {
   void drain();
 
   [[nodiscard]] bool has_initiators() const noexcept;
+  [[nodiscard]] size_t unanswered_initiators() const noexcept;
   [[nodiscard]] bool empty() const noexcept {
     return closing_.empty() && revoked_.empty() && executor_.idle();
   }
@@ -77,6 +79,7 @@ class Tenant : Immovable {
   };
 
   std::shared_ptr<RegionTable> table_for(uint64_t domain);
+  std::unique_ptr<LentRegion> board_of(const control::OpenEndpoint& command, shm::ShmChannel* neighbour);
   bool map(LentRegion& region, const control::Register& command, const Fd& memory);
   void answer(uint64_t serial) {
     if (serial != 0) to_target_.send(control::Answer{.serial = serial});

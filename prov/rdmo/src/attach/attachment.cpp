@@ -132,16 +132,40 @@ std::optional<control::Answer> Attachment::command(Lock& lock, Command frame) {
   return await(lock, frame.serial);
 }
 
-std::optional<NetAddress> Attachment::open_endpoint(control::OpenEndpoint frame) {
+// A neighbour always maps the board, so that it can answer a request to mapped memory on the spot.
+std::shared_ptr<control::NoticeBoard> Attachment::offer_board(control::OpenEndpoint& frame) {
+  Session::Lent& lent = session_->lent[frame.endpoint];
+  std::shared_ptr<control::NoticeBoard> board;
+  if (shm::ShmChannel* neighbour = session_->neighbour()) {
+    const Fd memory = create_shared_memory(sizeof *board);
+    const auto mapping = std::make_shared<SharedMapping>(memory, sizeof *board);
+    board = {mapping, reinterpret_cast<control::NoticeBoard*>(mapping->data())};
+    if (neighbour->pass_descriptor(memory)) frame.board_way = control::Way::kMapped;
+  } else {
+    board = std::make_shared<control::NoticeBoard>();
+    lent = {.memory = std::as_writable_bytes(std::span(board.get(), 1)), .writable = true, .owner = board};
+    if (const std::optional<uint64_t> remote_key = pin(lent)) {
+      frame.board_way = control::Way::kRdma;
+      frame.board_remote_key = *remote_key;
+    }
+  }
+  frame.board_address = address_of(board.get());
+  return board;
+}
+
+std::optional<Attachment::Proxy> Attachment::open_endpoint(control::OpenEndpoint frame) {
   Lock lock(mutex_);
-  session_->mailboxes[frame.endpoint];
+  if (session_->channel() == nullptr) return std::nullopt;
   try {
+    std::shared_ptr<control::NoticeBoard> board = offer_board(frame);
     const std::optional<control::Answer> answer = command(lock, frame);
-    if (answer && answer->error != 0)
+    if (!answer) return std::nullopt;
+    if (answer->error != 0)
       throw Error(answer->error, "the worker could not serve another endpoint; its log says why");
-    return answer ? std::optional(answer->listens) : std::nullopt;
+    return Proxy{answer->listens, std::move(board)};
   } catch (...) {
-    session_->mailboxes.erase(frame.endpoint);
+    // Nobody has been given the address, so no request can make the worker write to the board.
+    session_->lent.erase(frame.endpoint);
     session_->send(control::Command{.type = control::Type::kCloseEndpoint, .object = frame.endpoint});
     throw;
   }
@@ -149,12 +173,22 @@ std::optional<NetAddress> Attachment::open_endpoint(control::OpenEndpoint frame)
 
 void Attachment::close_endpoint(uint64_t endpoint) noexcept {
   Lock lock(mutex_);
-  session_->mailboxes.erase(endpoint);
   try {
     command(lock, control::Command{.type = control::Type::kCloseEndpoint, .object = endpoint});
+    session_->lent.erase(endpoint);
   } catch (const std::exception& error) {
     log_warn("closing an endpoint: %s", error.what());
   }
+}
+
+// Returns the key by which the worker's NIC reaches the memory, if it can.
+std::optional<uint64_t> Attachment::pin(Session::Lent& lent) {
+  Channel& channel = *session_->channel();
+  if (!channel.traits().rdma || lent.memory.empty()) return std::nullopt;
+  // Appending to a region means reading its logs' headers.
+  lent.pin = channel.link().pin(
+      lent.memory, kPinTrusted | kPinRemoteRead | (lent.writable ? kPinRemoteWrite | kPinLocalWrite : 0));
+  return lent.pin ? std::optional(channel.share(*lent.pin)) : std::nullopt;
 }
 
 // Gives the worker what it needs to reach the memory without us, where we can.
@@ -165,12 +199,9 @@ void Attachment::offer(control::Register& frame, Session::Lent& lent) {
     frame.allocation = allocation->id;
     frame.allocation_address = address_of(allocation->mapping.data());
     frame.allocation_bytes = allocation->bytes;
-  } else if (Channel& channel = *session_->channel(); channel.traits().rdma && !lent.memory.empty()) {
-    // Appending to a region means reading its logs' headers.
-    lent.pin = channel.link().pin(
-        lent.memory, kPinTrusted | kPinRemoteRead | (lent.writable ? kPinRemoteWrite | kPinLocalWrite : 0));
-    frame.pinned = lent.pin ? 1 : 0;
-    frame.remote_key = lent.pin ? channel.share(*lent.pin) : 0;
+  } else if (const std::optional<uint64_t> remote_key = pin(lent)) {
+    frame.pinned = 1;
+    frame.remote_key = *remote_key;
   }
 }
 
@@ -187,7 +218,7 @@ void Attachment::lend(uint64_t domain, uint64_t id, const Region& region) {
                           .realm = region.realm};
   try {
     Session::Lent& lent = session_->lent[id];
-    lent = {{region.base, region.length}, (region.rights & kMayWrite) != 0, nullptr};
+    lent = {.memory = {region.base, region.length}, .writable = (region.rights & kMayWrite) != 0};
     offer(frame, lent);
     if (frame.allocation == 0)
       std::tie(frame.files_start, frame.files_end) = lent.backing.files_in(lent.memory);
@@ -208,9 +239,15 @@ void Attachment::lend(uint64_t domain, uint64_t id, const Region& region) {
   }
 }
 
-void Attachment::bind_counter(uint64_t region, uint64_t counter) {
+void Attachment::bind_counter(uint64_t region, size_t count_index) {
   Lock lock(mutex_);
-  command(lock, control::Command{.type = control::Type::kCount, .object = region, .value = counter});
+  try {
+    command(lock, control::Command{.type = control::Type::kCount, .object = region, .value = count_index});
+  } catch (...) {
+    // The counter is not bound, so it may be closed, and its index go to another.
+    session_->send(control::Command{.type = control::Type::kCount, .object = region});
+    throw;
+  }
 }
 
 void Attachment::revoke(uint64_t region) {
@@ -219,19 +256,11 @@ void Attachment::revoke(uint64_t region) {
   session_->lent.erase(region);
 }
 
-Attachment::Collected Attachment::collect(uint64_t endpoint, Mailbox& mail) {
-  const Lock lock(mutex_);
-  const unsigned work = progress(false);
-  const auto mailbox = session_->mailboxes.find(endpoint);
-  // What is left in `mail` goes first, and has had its credit.
-  if (!mail.empty() || mailbox == session_->mailboxes.end() || mailbox->second.empty())
-    return {work, session_->alive()};
-  std::swap(mail, mailbox->second);
-  if (!mail.completions.empty()) {
-    session_->send(control::Command{
-        .type = control::Type::kNoticeCredit, .object = endpoint, .value = mail.completions.size()});
-  }
-  return {work, session_->alive()};
+void Attachment::return_credit(uint64_t endpoint, std::optional<uint64_t> notices) {
+  if (!notices) return session_->fail(EPROTO);
+  if (*notices != 0)
+    session_->send(
+        control::Command{.type = control::Type::kNoticeCredit, .object = endpoint, .value = *notices});
 }
 
 void Attachment::arm(Waiter& waiter) {

@@ -21,24 +21,35 @@ class Attachment final : ChannelSink, Immovable {
   ~Attachment();
 
   [[nodiscard]] bool alive();
-  // For a domain, an endpoint, a region or a counter.
+  // For a domain, an endpoint, or a region.
   uint64_t new_id() noexcept { return ++ids_; }
 
-  // Where the worker listens for the endpoint, or nothing if it has gone.
-  std::optional<NetAddress> open_endpoint(control::OpenEndpoint command);
+  struct Proxy {
+    NetAddress listens;
+    std::shared_ptr<control::NoticeBoard> board;
+  };
+  // Empty if the worker has gone.
+  std::optional<Proxy> open_endpoint(control::OpenEndpoint command);
   void close_endpoint(uint64_t endpoint) noexcept;
 
   void lend(uint64_t domain, uint64_t id, const Region& region);
-  void bind_counter(uint64_t region, uint64_t counter);
+  void bind_counter(uint64_t region, size_t count_index);
   // On return the worker does not touch the region.
   void revoke(uint64_t region);
 
-  // Makes progress, and swaps the endpoint's mail into the empty `mail`.
+  // Makes progress, and calls `read`, during which no relayed store changes the endpoint's board. That
+  // returns how many notices it has taken, or nothing if the board is unsound. If the worker is not alive,
+  // `read` has seen all that it wrote.
   struct Collected {
     unsigned work;
     bool alive;
   };
-  Collected collect(uint64_t endpoint, Mailbox& mail);
+  Collected collect(uint64_t endpoint, auto read) {
+    const Lock lock(mutex_);
+    const Collected collected{progress(false), session_->alive()};
+    return_credit(endpoint, read());
+    return collected;
+  }
 
   // As Progressor's, but the caller makes the progress that has to follow arm.
   void arm(Waiter& waiter);
@@ -55,6 +66,9 @@ class Attachment final : ChannelSink, Immovable {
   template <class Command>
   std::optional<control::Answer> command(Lock& lock, Command frame);
   void offer(control::Register& command, Session::Lent& lent);
+  std::shared_ptr<control::NoticeBoard> offer_board(control::OpenEndpoint& command);
+  std::optional<uint64_t> pin(Session::Lent& lent);
+  void return_credit(uint64_t endpoint, std::optional<uint64_t> notices);
 
   const Settings settings_;
   AuthKey secret_;

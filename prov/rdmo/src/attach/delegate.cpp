@@ -41,12 +41,21 @@ void DelegatedDomain::add(const Region& region) {
   }
 }
 
+size_t DelegatedDomain::count_index_for(Counter& counter) {
+  auto place = std::ranges::find(counters_, &counter);
+  if (place == counters_.end()) place = std::ranges::find(counters_, nullptr);
+  if (place == counters_.end()) {
+    if (counters_.size() == control::kRegionCounts)
+      throw Error(FI_ENOSPC, "with a worker, at most 4096 of a domain's counters are bound to regions");
+    place = counters_.insert(place, nullptr);
+  }
+  *place = &counter;
+  return control::kFirstRegionCount + static_cast<size_t>(place - counters_.begin());
+}
+
 void DelegatedDomain::bind(const Region& region, Counter& counter) {
-  const auto lent = region_ids_.find(region.serial);
-  if (lent == region_ids_.end()) return;
-  const uint64_t id = counter_ids_.try_emplace(&counter, attachment_->new_id()).first->second;
-  counters_[id] = &counter;
-  attachment_->bind_counter(lent->second, id);
+  if (const auto lent = region_ids_.find(region.serial); lent != region_ids_.end())
+    attachment_->bind_counter(lent->second, count_index_for(counter));
 }
 
 bool DelegatedDomain::remove(const Region& region) {
@@ -70,7 +79,11 @@ bool DelegatedDomain::refresh(const Region& region) {
 }
 
 void DelegatedDomain::forget(const Counter& counter) noexcept {
-  if (const auto entry = counter_ids_.extract(&counter)) counters_.erase(entry.mapped());
+  const auto place = std::ranges::find(counters_, &counter);
+  if (place == counters_.end()) return;
+  *place = nullptr;
+  for (DelegatedEndpoint* endpoint : endpoints_)
+    endpoint->discard_count(control::kFirstRegionCount + static_cast<size_t>(place - counters_.begin()));
 }
 
 DelegatedEndpoint::DelegatedEndpoint(DelegatedDomain& domain, Engine& engine, Address& name)
@@ -90,21 +103,42 @@ DelegatedEndpoint::DelegatedEndpoint(DelegatedDomain& domain, Engine& engine, Ad
   command.secret = name.is_named() ? random_value<Secret>() : worker_secret_for(name.secret);
   command.auth_key = port.auth_key.for_worker(command.secret).digest;
   command.realm = port.realm;
-  const std::optional<NetAddress> listens = attachment_.open_endpoint(command);
-  if (!listens) return;
-  if (!name.is_named()) name.worker = *listens;
-  engine_.delegate({.worker = *listens, .secret = command.secret}, name);
+  domain_.endpoints_.reserve(domain_.endpoints_.size() + 1);
+  std::optional<Attachment::Proxy> proxy = attachment_.open_endpoint(command);
+  if (!proxy) return;
+  try {
+    reader_.emplace(std::move(proxy->board));
+  } catch (...) {
+    attachment_.close_endpoint(id_);
+    throw;
+  }
+  domain_.endpoints_.push_back(this);
+  if (!name.is_named()) name.worker = proxy->listens;
+  engine_.delegate({.worker = proxy->listens, .secret = command.secret}, name);
 }
 
-DelegatedEndpoint::~DelegatedEndpoint() { attachment_.close_endpoint(id_); }
+// The queue and the counters outlive the endpoint, and get what it has acknowledged until its end.
+DelegatedEndpoint::~DelegatedEndpoint() {
+  attachment_.close_endpoint(id_);
+  std::erase(domain_.endpoints_, this);
+  deliver_counts();
+  (void)deliver_notices();
+}
 
 unsigned DelegatedEndpoint::progress() {
-  const Attachment::Collected collected = attachment_.collect(id_, mail_);
-  const bool takes_over = !collected.alive && engine_.port().refusal != Reason::kNone;
-  if (mail_.empty() && !takes_over) return collected.work;
-  deliver();
-  if (takes_over) engine_.take_over();
-  return collected.work + 1;
+  unsigned work = 0;
+  const Attachment::Collected collected = attachment_.collect(id_, [&] {
+    // In this order, whoever sees a count finds the CQ data of the requests that it counts.
+    work += deliver_counts();
+    const std::optional<uint64_t> notices = deliver_notices();
+    work += static_cast<unsigned>(notices.value_or(0));
+    return notices;
+  });
+  if (!collected.alive && engine_.port().refusal != Reason::kNone) {
+    engine_.take_over();
+    ++work;
+  }
+  return collected.work + work;
 }
 
 bool DelegatedEndpoint::arm(Waiter& waiter) {
@@ -112,30 +146,45 @@ bool DelegatedEndpoint::arm(Waiter& waiter) {
   return progress() == 0;
 }
 
-void DelegatedEndpoint::deliver() {
+void DelegatedEndpoint::discard_count(size_t index) noexcept {
+  if (reader_) reader_->take_count(index);
+}
+
+unsigned DelegatedEndpoint::deliver_counts() noexcept {
+  unsigned changed = 0;
+  const auto add = [&](size_t index, Counter* counter) {
+    const uint64_t count = counter != nullptr && reader_ ? reader_->take_count(index) : 0;
+    if (count == 0) return;
+    counter->set(counter->value() + count);
+    ++changed;
+  };
+  const Reporter& reporter = engine_.port().reporter;
+  add(control::kRemoteReads, reporter.counter(Tally::kRemoteRead));
+  add(control::kRemoteWrites, reporter.counter(Tally::kRemoteWrite));
+  size_t index = control::kFirstRegionCount;
+  for (Counter* counter : domain_.counters_) add(index++, counter);
+  return changed;
+}
+
+// Returns how many it has taken, or nothing if the board is unsound.
+std::optional<uint64_t> DelegatedEndpoint::deliver_notices() noexcept {
   const Port& port = engine_.port();
-  const Reporter& reporter = port.reporter;
-  auto notice = mail_.completions.begin();
-  try {
-    for (; notice != mail_.completions.end() && reporter.receive != nullptr; ++notice) {
-      const fi_addr_t source = port.sources ? port.book.find_alias(notice->initiator) : FI_ADDR_NOTAVAIL;
-      reporter.receive->push() = {
-          {nullptr, notice->flags, notice->length, nullptr, notice->data, 0}, source, false};
+  const uint64_t waiting = reader_ ? reader_->waiting() : 0;
+  if (waiting > control::kNoticeWindow) return std::nullopt;
+  uint64_t taken = 0;
+  for (; taken != waiting; ++taken, reader_->pop()) {
+    if (port.reporter.receive == nullptr) continue;
+    const control::Notice notice = reader_->front();
+    const Address alias{.target = notice.target, .worker = {}, .secret = notice.secret};
+    const fi_addr_t source = port.sources ? port.book.find_alias(alias) : FI_ADDR_NOTAVAIL;
+    try {
+      port.reporter.receive->push() = {
+          {nullptr, notice.flags, notice.length, nullptr, notice.data, 0}, source, false};
+    } catch (const std::bad_alloc&) {
+      break;  // The rest wait until the queue has been read.
     }
-  } catch (const std::bad_alloc&) {
-    // The rest wait until the queue has been read.
-    mail_.completions.erase(mail_.completions.begin(), notice);
-    return;
   }
-  for (const auto& [id, count] : mail_.tallies) {
-    Counter* counter = id == control::kRemoteReads ? reporter.counter(Tally::kRemoteRead) : nullptr;
-    if (id == control::kRemoteWrites) counter = reporter.counter(Tally::kRemoteWrite);
-    if (const auto bound = domain_.counters_.find(id); bound != domain_.counters_.end())
-      counter = bound->second;
-    if (counter != nullptr) counter->set(counter->value() + count);
-  }
-  mail_.completions.clear();
-  mail_.tallies.clear();
+  return taken;
 }
 
 }  // namespace rdmo

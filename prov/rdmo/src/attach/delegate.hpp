@@ -2,10 +2,13 @@
 #pragma once
 
 #include "attach/attachment.hpp"
+#include "attach/notice_reader.hpp"
 #include "os/error.hpp"
 #include "proto/engine.hpp"
 
 namespace rdmo {
+
+class DelegatedEndpoint;
 
 // Keeps the worker's copy of a domain's regions in step. Without a worker it does nothing.
 class DelegatedDomain : Immovable {
@@ -27,12 +30,16 @@ class DelegatedDomain : Immovable {
  private:
   friend class DelegatedEndpoint;
 
+  size_t count_index_for(Counter& counter);
+
   std::shared_ptr<Attachment> attachment_;
   std::optional<Error> why_not_;
   uint64_t id_ = 0;
   std::unordered_map<uint64_t, uint64_t> region_ids_;  // By serial.
-  std::unordered_map<const Counter*, uint64_t> counter_ids_;
-  std::unordered_map<uint64_t, Counter*> counters_;
+  // Those that are bound to regions, by the index of their count less kFirstRegionCount. Null is a free
+  // place.
+  std::vector<Counter*> counters_;
+  std::vector<DelegatedEndpoint*> endpoints_;
 };
 
 // Has the worker serve an endpoint's one-sided requests, and brings its notices to the endpoint's queue and
@@ -48,15 +55,20 @@ class DelegatedEndpoint final : public Progressor, Immovable {
   void forget(Waiter& waiter) noexcept override { attachment_.forget(waiter); }
   [[nodiscard]] int fd() const noexcept override { return fd_.get(); }
 
+  // Drops what has been counted under an index, whose regions are closed, so that another counter can have
+  // it.
+  void discard_count(size_t index) noexcept;
+
  private:
-  void deliver();
+  unsigned deliver_counts() noexcept;
+  std::optional<uint64_t> deliver_notices() noexcept;
 
   DelegatedDomain& domain_;
   Attachment& attachment_;
   Engine& engine_;
   const uint64_t id_;
   Fd fd_;  // The attachment's under another number, since one waiter may have several of its endpoints.
-  Mailbox mail_;
+  std::optional<NoticeReader> reader_;  // Empty if the worker had gone before we opened.
 };
 
 }  // namespace rdmo

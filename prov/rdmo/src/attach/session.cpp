@@ -43,7 +43,7 @@ bool Session::on_control(Bytes frame) {
   if (handshake_) return on_handshake(frame);
   const auto type = load<Type>(frame.data());
   if (type == Type::kLoad || type == Type::kStore) return on_relay(frame);
-  if (type != Type::kAnswer) return on_notice(frame);
+  if (type != Type::kAnswer) return type == Type::kDoorbell && frame.size() == sizeof(control::Doorbell);
   control::Answer answer;
   if (!parse_whole(frame, answer)) return false;
   if (const auto awaited = answers.find(answer.serial); awaited != answers.end()) awaited->second = answer;
@@ -64,23 +64,6 @@ bool Session::on_handshake(Bytes frame) {
     channel()->admit();
   }
   return refusal == nullptr;
-}
-
-// A notice for an endpoint that has closed is dropped.
-bool Session::on_notice(Bytes frame) {
-  control::CompletionNotice completion;
-  control::TallyNotice tally;
-  if (parse_whole(frame, completion) && completion.type == Type::kCompletion) {
-    const auto mailbox = mailboxes.find(completion.endpoint);
-    if (mailbox == mailboxes.end()) return true;
-    mailbox->second.completions.push_back(completion);
-    return mailbox->second.completions.size() <= control::kNoticeWindow;
-  }
-  if (!parse_whole(frame, tally) || tally.type != Type::kTally) return false;
-  if (const auto mailbox = mailboxes.find(tally.endpoint); mailbox != mailboxes.end()) {
-    mailbox->second.tallies[tally.counter] += tally.count;
-  }
-  return true;
 }
 
 bool Session::on_relay(Bytes frame) {

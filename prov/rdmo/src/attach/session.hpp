@@ -10,21 +10,15 @@
 
 namespace rdmo {
 
-// What the worker has reported for one endpoint, until that endpoint next makes progress.
-struct Mailbox {
-  std::vector<control::CompletionNotice> completions;
-  std::unordered_map<uint64_t, uint64_t> tallies;
-
-  [[nodiscard]] bool empty() const noexcept { return completions.empty() && tallies.empty(); }
-};
-
 class Session final : public ControlChannel {
  public:
   // A region that the worker may touch.
   struct Lent {
     MutableBytes memory;
     bool writable = false;
-    std::unique_ptr<Pin> pin;
+    std::shared_ptr<void>
+        owner{};  // Of a notice board, which lasts for as long as the worker may write to it.
+    std::unique_ptr<Pin> pin{};
     Backing backing{};
   };
 
@@ -50,12 +44,10 @@ class Session final : public ControlChannel {
   // For each command that somebody waits for. The handshake's is 0.
   std::unordered_map<uint64_t, std::optional<control::Answer>> answers;
   std::unordered_map<uint64_t, Lent> lent;
-  std::unordered_map<uint64_t, Mailbox> mailboxes;
 
  private:
   bool on_control(Bytes frame) override;
   bool on_handshake(Bytes frame);
-  bool on_notice(Bytes frame);
   bool on_relay(Bytes frame);
 
   const bool has_secret_;

@@ -94,6 +94,13 @@ bool Engine::owes_peers() noexcept {
   });
 }
 
+size_t Engine::unanswered_peers() noexcept {
+  return static_cast<size_t>(std::ranges::count_if(connections_.all(), [](const Connection& connection) {
+    return connection.state == Connection::State::kOpen &&
+           (connection.pending_requests != 0 || connection.outbox.owes_replies());
+  }));
+}
+
 void Engine::delegate(const RouteFrame& route, const Address& name) {
   self_ = name;
   port_.refusal = Reason::kServedByWorker;

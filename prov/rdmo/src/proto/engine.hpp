@@ -34,6 +34,8 @@ class Engine final : public Progressor, ChannelSink, ConnectionEvents, RegionWat
   [[nodiscard]] bool has_connections() noexcept { return !connections_.all().empty(); }
   // Would closing now lose something that a peer is owed?
   [[nodiscard]] bool owes_peers() noexcept;
+  // The peers that wait for the answer to a request.
+  [[nodiscard]] size_t unanswered_peers() noexcept;
 
   // Something waits to hear from a peer that has died. It fails, unless the peer is back.
   void look_for(Peer& peer);

@@ -32,6 +32,8 @@ class Offload {
   virtual void count_unwatched() noexcept = 0;
   // One more, or one fewer, of the connections has requests that wait for a first verdict.
   virtual void count_delayed(int change) noexcept = 0;
+  // One more, or one fewer, of the requests with CQ data is moving its data without having been diverted.
+  virtual void count_streaming_notice(int change) noexcept = 0;
 
  protected:
   ~Offload() = default;

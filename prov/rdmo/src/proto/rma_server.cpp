@@ -8,6 +8,12 @@ RmaServer::Transfer::Transfer(RmaServer& owner, Connection& from, const Access& 
   id = request.header.id;
   from.tasks.push_back(*this);
   server.transfers_.push_back(*this);
+  count_notice(1);
+}
+
+void RmaServer::Transfer::count_notice(int change) const noexcept {
+  if (server.port_.offload != nullptr && access.header.has(kNotify))
+    server.port_.offload->count_streaming_notice(change);
 }
 
 void RmaServer::Transfer::on_taken() {

@@ -26,6 +26,8 @@ class RmaServer : Immovable {
   // It owns itself.
   struct Transfer final : Intake, Stream, Task {
     Transfer(RmaServer& owner, Connection& from, const Access& request);
+    ~Transfer() { count_notice(-1); }
+    void count_notice(int change) const noexcept;
     void on_taken() override;
     void on_streamed(bool /*left*/) override { on_taken(); }
     void abandon(Fault fault) override;

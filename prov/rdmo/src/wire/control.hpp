@@ -3,12 +3,10 @@
 
 #include <tuple>
 
-#include "wire/address.hpp"
+#include "wire/notice_board.hpp"
 
 namespace rdmo::control {
 
-// Completions that a worker may have sent to one endpoint and not had back as credit.
-inline constexpr uint32_t kNoticeWindow = 1024;
 // Commands and relayed accesses that may be unanswered.
 inline constexpr size_t kMaxUnanswered = 4096;
 
@@ -20,8 +18,7 @@ enum class Type : uint8_t {
   kCount,
   kRevoke,
   kNoticeCredit,
-  kCompletion,
-  kTally,
+  kDoorbell,
   kLoad,
   kStore,
   kRelayed,
@@ -30,7 +27,7 @@ enum class Type : uint8_t {
 // How the worker reaches a region.
 enum class Way : uint8_t { kMapped, kCma, kRdma, kRelay };
 
-// The target numbers its commands, and its domains, endpoints, regions and counters, from 1. Serial 0
+// The target numbers its commands, and its domains, endpoints and regions, from 1. Serial 0
 // says whether the worker has room for the target.
 struct Answer {
   Type type = Type::kAnswer;
@@ -55,6 +52,11 @@ struct OpenEndpoint {
   uint64_t endpoint = 0;
   Key auth_key{};  // The proxy's own, derived from the endpoint's.
   uint64_t realm = 0;
+  // The endpoint's NoticeBoard. As a region it has the endpoint's number.
+  uint64_t board_address = 0;
+  uint64_t board_remote_key = 0;
+  Way board_way = Way::kRelay;  // With kMapped, its descriptor was passed before this frame.
+  std::array<uint8_t, 7> unused{};
 
   auto secrets() noexcept { return std::tie(secret, auth_key, realm); }
 };
@@ -84,8 +86,8 @@ struct Register {
   auto secrets() noexcept { return std::tie(realm); }
 };
 
-// kCloseEndpoint, kRevoke, kCount (`value` is a counter to bind to the region) and kNoticeCredit, which has
-// no answer.
+// kCloseEndpoint, kRevoke, kCount (`value` is the index of the region's count, or 0) and kNoticeCredit, which
+// has no answer.
 struct Command {
   Type type;
   std::array<uint8_t, 7> unused{};
@@ -94,27 +96,9 @@ struct Command {
   uint64_t value = 0;
 };
 
-// Remote CQ data for an endpoint's receive queue.
-struct CompletionNotice {
-  Type type = Type::kCompletion;
-  std::array<uint8_t, 7> unused{};
-  uint64_t endpoint = 0;
-  uint64_t flags = 0;
-  uint64_t length = 0;
-  uint64_t data = 0;
-  Address initiator{};  // Its alias.
-};
-
-// The numbers of an endpoint's own counters, which no region's counter has.
-inline constexpr uint64_t kRemoteReads = UINT64_MAX;
-inline constexpr uint64_t kRemoteWrites = UINT64_MAX - 1;
-
-struct TallyNotice {
-  Type type = Type::kTally;
-  std::array<uint8_t, 7> unused{};
-  uint64_t endpoint = 0;
-  uint64_t counter = 0;
-  uint64_t count = 0;
+// A notice board has changed. It only wakes the target.
+struct Doorbell {
+  Type type = Type::kDoorbell;
 };
 
 // kLoad, or kStore and the data: the target touches its memory for a worker that cannot. Answers come in

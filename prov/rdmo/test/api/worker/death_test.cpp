@@ -203,6 +203,19 @@ TEST(WorkerDrain, MovesAStreamToTheTargetWithoutAnError) {
   }
 }
 
+TEST(WorkerDrain, SaysSoIfItGivesUpOnARequest) {
+  Trio trio({}, {.flags = {"--drain", "0"}});
+  const Log log(trio.target, kKiB, kWaitingRing);
+  const Bytes record = pattern(400, 1);
+  for (int i = 0; i < 2; ++i) ASSERT_EQ(trio.self.append(log.remote(), record.size(), 1), 0);
+  trio.self.start(Verb::kAppend, record, {{log.remote(), record.size()}});
+  ASSERT_TRUE(trio.self.quiet());
+  trio.worker.signal(SIGTERM);
+  EXPECT_EQ(trio.worker.wait(), 3);
+  EXPECT_NE(trio.worker.errors().find("gave up"), std::string::npos);
+  EXPECT_EQ(trio.self.finish(), FI_ECONNRESET);
+}
+
 TEST(WorkerDrain, WaitsForASilentInitiatorOnlyAsLongAsItIsTold) {
   Trio trio({}, {.flags = {"--drain", "0"}});
   ASSERT_EQ(trio.self.flush(), 0);

@@ -136,6 +136,12 @@ class WorkerRig final : ControlEnd {
   void command(Bytes frame) {
     if (control::Register lent; parse_whole(frame, lent) && lent.type == Type::kRegister)
       lent_.push_back(lent);
+    if (control::OpenEndpoint opened; parse_whole(frame, opened) && opened.type == Type::kOpenEndpoint) {
+      lent_.push_back({.rights = kMayWrite,
+                       .region = opened.endpoint,
+                       .address = opened.board_address,
+                       .length = sizeof(control::NoticeBoard)});
+    }
     target_.send(frame);
   }
 
@@ -148,6 +154,9 @@ class WorkerRig final : ControlEnd {
              (!stores || (lent.rights & kMayWrite) != 0);
     };
     expect(std::ranges::any_of(lent_, allows), "the worker keeps to what it was lent");
+    // A notice board, whose content is of no interest.
+    if (stores && relay.address < far_address(0))
+      return target_.send(bytes_of(control::Relay{.type = Type::kRelayed, .length = relay.length}));
     const size_t key = relay.address / kMiB - 1;
     const size_t offset = relay.address % kMiB;
     const bool there = key < kKeys && within(offset, relay.length, estate_.regions[key].length) &&
@@ -181,8 +190,7 @@ class TargetRig final : ControlEnd {
   // A long queue, a short one, or the rings.
   explicit TargetRig(size_t link) : ControlEnd(link == 2 ? kOnRings : 0, link == 1 ? 2000 : kMiB) {
     for (const Region& region : estate_.regions)
-      session_.lent[region.key] = {{region.base, region.length}, (region.rights & kMayWrite) != 0, nullptr};
-    session_.mailboxes[1];
+      session_.lent[region.key] = {{region.base, region.length}, (region.rights & kMayWrite) != 0};
     session_.answers[1];
     come_to_rest([&] { return progress(); });
   }
@@ -285,12 +293,10 @@ void add_target_seeds(Seeds& seeds) {
                                                                           .public_key = {9}}))
                       .then(TargetAction::kFrame, padded_frame(ProofFrame{FrameType::kWelcome}))
                       .then(TargetAction::kRelay, store));
-  seeds.push_back(
-      Script(false)
-          .then(TargetAction::kProve)
-          .then(TargetAction::kFrame, padded_frame(control::Answer{}))
-          .then(TargetAction::kFrame, padded_frame(control::CompletionNotice{.endpoint = 1}))
-          .then(TargetAction::kFrame, padded_frame(control::TallyNotice{.endpoint = 1, .count = 1})));
+  seeds.push_back(Script(false)
+                      .then(TargetAction::kProve)
+                      .then(TargetAction::kFrame, padded_frame(control::Answer{}))
+                      .then(TargetAction::kFrame, padded_frame(control::Doorbell{})));
   // The last bytes of each region, and one byte further.
   const Estate estate;
   for (const Region& region : estate.regions) {

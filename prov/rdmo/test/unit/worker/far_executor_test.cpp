@@ -249,6 +249,34 @@ TEST(FarDefects, D13_QueuesAreBoundedAndAKeyOpensOnlyItsOwnDomain) {
   });
 }
 
+TEST(FarExecutor, ARequestIsAnsweredOnlyOnceItsNoticeIsAtTheTarget) {
+  with_rigs([](Rig& rig) {
+    const FarArea& area = rig.lend_log(1, 4096, 0);
+    const control::NoticeBoard& board = rig.boards[0];
+    const auto on_board = [&](const worker::Transfer&, uint64_t at) {
+      return within(at - address_of(&board), 1, sizeof board);
+    };
+    Call notifying = Call::append(record_of(1), 1);
+    notifying.post.header.flags |= kNotify;
+    rig.memory.stalls = on_board;
+    Ticket& stalled = rig.post(notifying);
+    rig.run_until([&] { return fi_rdmo_log_tail(area.log()) != 0; });
+    rig.run_a_while();
+    EXPECT_TRUE(stalled.waits());
+    rig.memory.stalls = nullptr;
+    EXPECT_EQ(rig.end_of(stalled), kFine);
+    EXPECT_EQ(board.tail, 1U);
+
+    // A notice that could not be written fails its request, and goes with the next.
+    rig.memory.fails = on_board;
+    EXPECT_EQ(rig.run(notifying), Reason::kTargetMemory);
+    rig.memory.fails = nullptr;
+    EXPECT_EQ(rig.run(notifying), kFine);
+    EXPECT_EQ(board.tail, 3U);
+    for (size_t i = 0; i < 3; ++i) EXPECT_EQ(board.notices.at(i).length, record_of(1).size());
+  });
+}
+
 TEST(FarExecutor, ARunOfAppendsReadsItsHeaderOnce) {
   with_rigs([](Rig& rig) {
     const FarArea& area = rig.lend_log(1, kMiB, FI_RDMO_LOG_FRAMED);

@@ -90,8 +90,13 @@ class Rig : Immovable {
         second(world_.add()) {
     for (const fi_addr_t index : {kProxy, kOtherProxy}) {
       Address self = Node::address_of(index);
+      auto region = std::make_unique<worker::LentRegion>();
+      region->base = pointer_at(address_of(&boards[index - kProxy]) | worker::kFarBit);
+      region->length = sizeof(control::NoticeBoard);
+      region->rights = kMayWrite;
       proxies_.emplace_back(worker::Proxy::Context{executor, to_target_, counts}, control::OpenEndpoint{},
-                            Settings{}, tables_[index - kProxy], fake_opener({&world_.network}), self);
+                            std::move(region), Settings{}, tables_[index - kProxy],
+                            fake_opener({&world_.network}), self);
     }
   }
 
@@ -152,6 +157,7 @@ class Rig : Immovable {
   }
   Reason run(const Call& call) { return end_of(post(call)); }
 
+  std::vector<control::NoticeBoard> boards{2};
   SlowMemory memory;
   Dice dice;
   worker::Counts counts;
