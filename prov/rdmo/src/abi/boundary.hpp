@@ -10,6 +10,7 @@
 
 #include "base/bytes.hpp"
 #include "base/list.hpp"
+#include "os/cancellation.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
 
@@ -18,13 +19,30 @@ namespace rdmo {
 // The negative error for the exception that is being handled, which it logs.
 [[gnu::cold]] int current_error() noexcept;
 
+// For the data path, which puts a thread's cancellation off only around its system calls.
 template <std::invocable Body>
-RDMO_INLINE auto guarded(Body&& body) noexcept -> decltype(body()) {
+RDMO_INLINE auto guarded_data(Body&& body) noexcept -> decltype(body()) {
   try {
     return body();
   } catch (...) {
     return current_error();
   }
+}
+
+// For a call that blocks. A thread that is cancelled while it waits unwinds through this, and its callers.
+template <std::invocable Body>
+auto guarded_wait(Body&& body) -> decltype(body()) {
+  try {
+    return body();
+  } catch (const std::exception&) {
+    return current_error();
+  }
+}
+
+template <std::invocable Body>
+auto guarded(Body&& body) noexcept -> decltype(body()) {
+  const NoCancel no_cancel;
+  return guarded_data(body);
 }
 
 inline ssize_t not_offered() noexcept { return -FI_ENOSYS; }

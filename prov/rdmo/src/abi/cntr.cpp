@@ -8,7 +8,7 @@ uint64_t read_count(fid_cntr* handle) noexcept {
   Cntr& cntr = *static_cast<Cntr*>(handle);
   const Locked locked(cntr.domain->lock);
   // There is no way to report a failure of progress here.
-  guarded([&] {
+  guarded_data([&] {
     cntr.counter.waiter().poll();
     return 0;
   });
@@ -28,10 +28,10 @@ int change_count(fid_cntr* handle, uint64_t amount) noexcept {
   return 0;
 }
 
-int wait_for_count(fid_cntr* handle, uint64_t threshold, int timeout_ms) noexcept {
+int wait_for_count(fid_cntr* handle, uint64_t threshold, int timeout_ms) {
   Cntr& cntr = *static_cast<Cntr*>(handle);
   Counter& counter = cntr.counter;
-  return guarded([&] {
+  return guarded_wait([&] {
     const Locked locked(cntr.domain->lock);
     const uint64_t errors = cntr.errors_told;
     if (!counter.waiter().wait(timeout_ms,

@@ -30,7 +30,7 @@ RDMO_INLINE ssize_t take_entries(CompletionQueue& queue, void* buffer, size_t co
 template <class Entry>
 RDMO_INLINE ssize_t read_entries(fid_cq* handle, void* buffer, size_t count, fi_addr_t* sources) noexcept {
   Cq& cq = *static_cast<Cq*>(handle);
-  return guarded([&] {
+  return guarded_data([&] {
     const Locked locked(cq.domain->lock);
     cq.queue.waiter().poll();
     return take_entries<Entry>(cq.queue, buffer, count, sources);
@@ -40,10 +40,10 @@ RDMO_INLINE ssize_t read_entries(fid_cq* handle, void* buffer, size_t count, fi_
 // A threshold is a hint, which we do not need.
 template <class Entry>
 ssize_t wait_for_entries(fid_cq* handle, void* buffer, size_t count, fi_addr_t* sources,
-                         const void* /*condition*/, int timeout_ms) noexcept {
+                         const void* /*condition*/, int timeout_ms) {
   Cq& cq = *static_cast<Cq*>(handle);
   if (!cq.queue.waiter().can_sleep()) return -FI_EINVAL;
-  return guarded([&] {
+  return guarded_wait([&] {
     const Locked locked(cq.domain->lock);
     // One signal ends every wait under way, or else the next one.
     const uint64_t answered = cq.signals_answered;

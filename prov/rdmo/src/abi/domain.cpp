@@ -27,6 +27,7 @@ int domain_close(fid* handle) noexcept {
     return 0;
   }
   if (domain.users != 0) return -FI_EBUSY;
+  const NoCancel no_cancel;
   delete &domain;
   return 0;
 }

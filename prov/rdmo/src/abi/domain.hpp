@@ -55,6 +55,7 @@ int close_in_domain(fid* handle) noexcept {
   auto& object = object_of<Object>(handle);
   if (object.domain->inherited()) return 0;
   // The object's own use ends under the lock, and the domain must outlast that.
+  const NoCancel no_cancel;
   const Use<Domain> domain(*object.domain);
   const Locked locked(domain->lock);
   if (object.users != 0) return -FI_EBUSY;

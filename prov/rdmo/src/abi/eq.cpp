@@ -13,6 +13,7 @@ namespace {
 ssize_t eq_read(fid_eq* handle, uint32_t* kind, void* buffer, size_t length, uint64_t flags) noexcept {
   Eq& eq = *static_cast<Eq*>(handle);
   if ((flags & ~FI_PEEK) != 0) return -FI_EBADFLAGS;
+  const NoCancel no_cancel;
   const std::lock_guard lock(eq.mutex);
   if (eq.events.empty()) return -FI_EAGAIN;
   const Eq::Event& event = eq.events.front();
@@ -38,7 +39,7 @@ ssize_t eq_write(fid_eq* handle, uint32_t kind, const void* buffer, size_t lengt
 }
 
 ssize_t eq_sread(fid_eq* handle, uint32_t* kind, void* buffer, size_t length, int timeout_ms,
-                 uint64_t flags) noexcept {
+                 uint64_t flags) {
   const Eq& eq = *static_cast<Eq*>(handle);
   if (!eq.ready) return -FI_EINVAL;
   const Instant deadline = now() + std::chrono::milliseconds(timeout_ms);

@@ -106,7 +106,7 @@ template <bool Tagged>
     if (const int error = check_buffers(call.list, call.count, post.buffers)) [[unlikely]]
       return error;
   }
-  return guarded([&]() __attribute__((always_inline))->ssize_t {
+  return guarded_data([&]() __attribute__((always_inline))->ssize_t {
     const Locked locked(endpoint.domain->lock);
     Engine* engine = endpoint.engine.get();
     if (!endpoint.can_receive) [[unlikely]]

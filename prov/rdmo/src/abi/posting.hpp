@@ -78,7 +78,7 @@ RDMO_INLINE void apply_flags(const Endpoint& endpoint, Post& post, void* context
 // Runs `start(initiator, peer)` under the lock, and counts it as `stat` if that takes the operation.
 template <class Start>
 RDMO_INLINE ssize_t post_to(Endpoint& endpoint, fi_addr_t destination, Stat stat, Start start) noexcept {
-  return guarded([&]() __attribute__((always_inline))->ssize_t {
+  return guarded_data([&]() __attribute__((always_inline))->ssize_t {
     const Locked locked(endpoint.domain->lock);
     Engine* engine = endpoint.engine.get();
     if (!endpoint.can_transmit) [[unlikely]]

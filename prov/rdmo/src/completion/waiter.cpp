@@ -6,7 +6,9 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
+#include <memory>
 
+#include "os/cancellation.hpp"
 #include "os/error.hpp"
 
 namespace rdmo {
@@ -47,10 +49,13 @@ void Waiter::remove(Progressor& source) noexcept {
 }
 
 void Waiter::ring() const noexcept {
-  if (bell_) eventfd_write(bell_.get(), 1);
+  if (!bell_) return;
+  const NoCancel no_cancel;
+  eventfd_write(bell_.get(), 1);
 }
 
 bool Waiter::arm() {
+  const NoCancel no_cancel;
   // The bell is the sleeper's to answer: emptied here, it might not wake it.
   eventfd_t rings = 0;
   if (!has_sleeper_) eventfd_read(bell_.get(), &rings);
@@ -62,20 +67,21 @@ void Waiter::sleep(Instant deadline) {
   const int64_t ns = std::max<int64_t>((deadline - now()).count(), 0);
   const timespec timeout{ns / 1'000'000'000, ns % 1'000'000'000};
   pollfd watched{epoll_.get(), POLLIN, 0};
+  // A thread that is cancelled here leaves as one that has woken.
+  const auto wake = [](Waiter* self) {
+    self->lock_.lock();
+    self->has_sleeper_ = false;
+    self->followers_.notify_all();
+  };
+  const std::unique_ptr<Waiter, decltype(wake)> sleeping(this, wake);
   has_sleeper_ = true;
   lock_.unlock();
   ppoll(&watched, 1, deadline == kNever ? nullptr : &timeout, nullptr);
-  lock_.lock();
-  has_sleeper_ = false;
-  followers_.notify_all();
 }
 
+// Always with a time-out: before GCC 12, a thread that is cancelled in the other kind of wait aborts.
 void Waiter::follow(Instant deadline) {
-  if (deadline == kNever) {
-    followers_.wait(lock_);
-  } else {
-    followers_.wait_for(lock_, deadline - now());
-  }
+  followers_.wait_for(lock_, std::min<Instant>(deadline - now(), std::chrono::hours(1)));
 }
 
 bool Waiter::wait(int timeout_ms, const std::function<bool()>& ready) {
@@ -91,6 +97,7 @@ bool Waiter::wait(int timeout_ms, const std::function<bool()>& ready) {
     } else if (rests && can_sleep() && arm() && !ready()) {
       sleep(deadline);
     } else {
+      pthread_testcancel();
       // Neither a spin, nor endless traffic that does not concern us, may keep other threads out.
       lock_.unlock();
       if (rests) sched_yield();

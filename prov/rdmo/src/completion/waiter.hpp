@@ -64,7 +64,8 @@ class Waiter : Immovable {
   [[nodiscard]] bool arm();
   // Unlocks until fd() is readable or the deadline has come.
   void sleep(Instant deadline);
-  // Drives progress, spinning at first, until `ready` or the deadline. A negative time-out is none.
+  // Drives progress, spinning at first, until `ready` or the deadline. A negative time-out is none. The
+  // thread can be cancelled in here, and then unwinds with the lock held.
   [[nodiscard]] bool wait(int timeout_ms, const std::function<bool()>& ready);
 
   [[nodiscard]] bool can_sleep() const noexcept { return static_cast<bool>(epoll_); }

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <vector>
 
+#include "os/cancellation.hpp"
 #include "os/error.hpp"
 
 namespace rdmo {
@@ -26,6 +27,7 @@ unsigned forks_so_far = 0;
 OwnedFds& owned_fds();
 
 void close_all_in_child() {
+  const NoCancel no_cancel;
   OwnedFds& fds = owned_fds();
   for (size_t fd = 0; fd < fds.owned.size(); ++fd) {
     if (fds.owned[fd]) close(static_cast<int>(fd));
@@ -64,6 +66,7 @@ Fd& Fd::operator=(Fd&& other) noexcept {
 }
 
 Fd Fd::adopt(const std::function<int()>& create) {
+  const NoCancel no_cancel;
   OwnedFds& fds = owned_fds();
   Fd result;
   const std::lock_guard lock(fds.mutex);
@@ -122,6 +125,7 @@ void Fd::reset() noexcept {
   const int fd = std::exchange(fd_, -1);
   if (fd < 0 || forks_ != forks_so_far) return;
   const int saved = errno;
+  const NoCancel no_cancel;
   OwnedFds& fds = owned_fds();
   const std::lock_guard lock(fds.mutex);
   fds.owned[static_cast<size_t>(fd)] = false;

@@ -7,6 +7,8 @@
 #include <cstdarg>
 #include <cstdio>
 
+#include "os/cancellation.hpp"
+
 namespace rdmo {
 namespace {
 
@@ -23,6 +25,7 @@ const char* program_name = nullptr;
 void write_line(fi_log_level level, const char* format, va_list arguments) noexcept {
   if (program_name != nullptr ? level != FI_LOG_WARN : fi_log_enabled(&the_provider, level, FI_LOG_CORE) == 0)
     return;
+  const NoCancel no_cancel;
   std::array<char, 512> line{};
   (void)std::vsnprintf(line.data(), line.size(), format, arguments);
   std::ranges::replace_if(

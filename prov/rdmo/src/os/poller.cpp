@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "os/cancellation.hpp"
 #include "os/error.hpp"
 
 namespace rdmo {
@@ -12,6 +13,7 @@ namespace rdmo {
 Poller::Poller() : epoll_(Fd::open("epoll_create1", [] { return epoll_create1(EPOLL_CLOEXEC); })) {}
 
 unsigned Poller::dispatch() {
+  const NoCancel no_cancel;
   const int count = epoll_wait(epoll_.get(), ready_.data(), static_cast<int>(ready_.size()), 0);
   if (count <= 0) return 0;
   ready_count_ = static_cast<size_t>(count);

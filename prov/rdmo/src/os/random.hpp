@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "base/bytes.hpp"
+#include "os/cancellation.hpp"
 #include "os/error.hpp"
 
 namespace rdmo {
@@ -13,6 +14,7 @@ namespace rdmo {
 template <Plain T>
 T random_value() {
   static_assert(sizeof(T) <= 256, "up to this size getrandom returns all or nothing");
+  const NoCancel no_cancel;
   T value{};
   while (getrandom(&value, sizeof value, 0) < 0) {
     if (errno != EINTR) throw_errno("getrandom");

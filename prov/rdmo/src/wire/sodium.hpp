@@ -5,6 +5,7 @@
 #include <sodium.h>
 
 #include "base/bytes.hpp"
+#include "os/cancellation.hpp"
 
 namespace rdmo {
 
@@ -12,7 +13,10 @@ namespace rdmo {
 // would pay for.
 inline void init_sodium() noexcept {
   // A failure leaves the portable code in place, and we take no random bytes from the library.
-  [[maybe_unused]] static const int result = sodium_init();
+  [[maybe_unused]] static const int result = [] {
+    const NoCancel no_cancel;
+    return sodium_init();
+  }();
 }
 
 inline const unsigned char* sodium_bytes(Bytes bytes) noexcept {

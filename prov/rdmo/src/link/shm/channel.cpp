@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "link/shm/link.hpp"
+#include "os/cancellation.hpp"
 #include "os/log.hpp"
 #include "os/random.hpp"
 
@@ -135,12 +136,14 @@ void ShmChannel::wake_sleeper() noexcept {
   if (peer_.rest.load(std::memory_order_relaxed) != kAsleep) return;
   peer_.rest.store(kMaySleep, std::memory_order_seq_cst);
   const char bell = 0;
+  const NoCancel no_cancel;
   send(socket_.get(), &bell, 1, MSG_NOSIGNAL);
 }
 
 ssize_t ShmChannel::read_bells() {
   constexpr size_t kMostDescriptors = 256;
   std::array<char, 64> bells{};
+  const NoCancel no_cancel;
   if (!keeps_descriptors_) return recv(socket_.get(), bells.data(), bells.size(), 0);
   std::optional<Fd> passed;
   const ssize_t received = receive_byte(socket_, passed);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "link/shm/layout.hpp"
+#include "os/cancellation.hpp"
 #include "os/error.hpp"
 #include "wire/sodium.hpp"
 
@@ -48,6 +49,7 @@ Fd SocketName::bind() const {
 }
 
 SocketName::Attempt SocketName::connect(const Fd& socket) const noexcept {
+  const NoCancel no_cancel;
   if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&name_), length_) == 0)
     return Attempt::kConnected;
   return errno == EAGAIN || errno == EINTR ? Attempt::kBusy : Attempt::kNobody;
@@ -58,6 +60,7 @@ Fd open_socket() {
 }
 
 bool send_memory(const Fd& socket, const Fd& memory) noexcept {
+  const NoCancel no_cancel;
   MemoryMessage message;
   cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
   rights->cmsg_len = CMSG_LEN(sizeof(int));
@@ -120,6 +123,7 @@ pid_t neighbour_pid(const Fd& socket) noexcept {
 }
 
 bool has_hung_up(const Fd& socket) noexcept {
+  const NoCancel no_cancel;
   pollfd watched{socket.get(), POLLRDHUP, 0};
   return poll(&watched, 1, 0) == 1;
 }

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "os/cancellation.hpp"
 #include "os/error.hpp"
 
 namespace rdmo::tcp {
@@ -37,6 +38,7 @@ Fd stream_socket(int family) {
 }
 
 ssize_t without_interruption(auto call) noexcept {
+  const NoCancel no_cancel;
   for (;;) {
     const ssize_t result = call();
     if (result >= 0) return result;
@@ -72,6 +74,7 @@ Fd connect_socket(const NetAddress& peer, std::chrono::seconds timeout) {
   set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, milliseconds(timeout).count());
   sockaddr_storage address{};
   const socklen_t length = peer.to_sockaddr(address);
+  const NoCancel no_cancel;
   if (connect(socket.get(), reinterpret_cast<sockaddr*>(&address), length) == 0) return socket;
   if (errno == EINPROGRESS || errno == EINTR) return socket;
   if (errno == ECONNREFUSED || errno == ENETUNREACH || errno == EHOSTUNREACH) return {};

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "link/verbs/ibv_port.hpp"
+#include "os/cancellation.hpp"
 #include "os/error.hpp"
 #include "os/random.hpp"
 
@@ -53,6 +54,7 @@ class IbvRegion final : public Region {
 class IbvPair final : public QueuePair, Birth {
  public:
   IbvPair(const Domain& domain, ibv_qp_init_attr wanted) : domain_(domain) {
+    const NoCancel no_cancel;
     qp_.reset(ibv_create_qp(domain.pd.get(), &wanted));
     if (!qp_) {
       wanted.cap.max_inline_data = 0;  // There is no way to ask how much a device allows.
@@ -97,11 +99,13 @@ class IbvPair final : public QueuePair, Birth {
   }
 
   int post(ibv_send_wr& request) noexcept override {
+    const NoCancel no_cancel;
     ibv_send_wr* refused = nullptr;
     return inherited() ? EBADF : ibv_post_send(qp_.get(), &request, &refused);
   }
 
   void halt() noexcept override {
+    const NoCancel no_cancel;
     ibv_qp_attr to{};
     to.qp_state = IBV_QPS_ERR;
     if (!inherited()) ibv_modify_qp(qp_.get(), &to, IBV_QP_STATE);
@@ -109,6 +113,7 @@ class IbvPair final : public QueuePair, Birth {
 
  private:
   void modify(ibv_qp_attr& to, int mask) {
+    const NoCancel no_cancel;
     errno = inherited() ? EBADF : ibv_modify_qp(qp_.get(), &to, IBV_QP_STATE | mask);
     if (errno != 0) throw_errno("ibv_modify_qp");
   }
@@ -136,6 +141,7 @@ class IbvPair final : public QueuePair, Birth {
 class IbvQueues final : public DeviceQueues, Birth {
  public:
   IbvQueues(const Domain& domain, uint32_t completions, uint32_t receives) : domain_(domain) {
+    const NoCancel no_cancel;
     ibv_context* context = domain.port.context.get();
     notices_.reset(created(ibv_create_comp_channel(context), "ibv_create_comp_channel"));
     make_non_blocking(notices_->fd);
@@ -156,6 +162,7 @@ class IbvQueues final : public DeviceQueues, Birth {
   }
 
   size_t post_receives(std::span<ibv_recv_wr> chain) noexcept override {
+    const NoCancel no_cancel;
     ibv_recv_wr* refused = chain.data();
     if (!inherited() && ibv_post_srq_recv(srq_.get(), chain.data(), &refused) == 0) return chain.size();
     return static_cast<size_t>(refused - chain.data());
@@ -167,10 +174,12 @@ class IbvQueues final : public DeviceQueues, Birth {
   }
 
   void request_notice() noexcept override {
+    const NoCancel no_cancel;
     if (!inherited()) ibv_req_notify_cq(cq_.get(), 0);
   }
 
   void take_notices() noexcept override {
+    const NoCancel no_cancel;
     ibv_cq* cq = nullptr;
     void* context = nullptr;
     if (ibv_get_cq_event(notices_.get(), &cq, &context) == 0) ibv_ack_cq_events(cq, 1);
@@ -211,6 +220,7 @@ class IbvDevice final : public Device {
   [[nodiscard]] const Facts& facts() const noexcept override { return domain_.facts; }
 
   std::unique_ptr<Region> register_memory(MutableBytes memory, unsigned access) override {
+    const NoCancel no_cancel;
     unsigned flags = remote_flags(access, domain_.facts.port);
     if ((access & (kPinLocalWrite | kPinRemoteWrite | kPinRemoteAtomic)) != 0)
       flags |= IBV_ACCESS_LOCAL_WRITE;
@@ -225,6 +235,7 @@ class IbvDevice final : public Device {
   [[nodiscard]] int event_fd() const noexcept override { return context()->async_fd; }
 
   std::optional<DeviceEvent> next_event() noexcept override {
+    const NoCancel no_cancel;
     ibv_async_event event{};
     if (ibv_get_async_event(context(), &event) != 0) return std::nullopt;
     DeviceEvent result{event.event_type, std::nullopt};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "link/verbs/device.hpp"
+#include "os/cancellation.hpp"
 #include "os/log.hpp"
 
 namespace rdmo::verbs {
@@ -19,6 +20,7 @@ template <auto Destroy>
 struct Release : Birth {
   void operator()(auto* object) const noexcept {
     if (inherited()) return;
+    const NoCancel no_cancel;
     if (const int error = Destroy(object)) log_warn("an RDMA object could not be destroyed: error %d", error);
   }
 };

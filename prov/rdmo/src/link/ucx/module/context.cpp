@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "link/ucx/module/worker.hpp"
+#include "os/cancellation.hpp"
 
 namespace rdmo::ucx {
 namespace {
@@ -34,7 +35,10 @@ class UcpMapping final : public Mapping {
 
  private:
   struct Unmap {
-    void operator()(ucp_mem_h handle) const noexcept { ucp_mem_unmap(context, handle); }
+    void operator()(ucp_mem_h handle) const noexcept {
+      const NoCancel no_cancel;
+      ucp_mem_unmap(context, handle);
+    }
 
     ucp_context_h context;
   };
@@ -72,10 +76,12 @@ class UcpContext final : public Context {
   }
 
   std::unique_ptr<Worker> make_worker(Worker::Client& client) override {
+    const NoCancel no_cancel;
     return open_worker(context_.get(), client);
   }
 
   std::unique_ptr<Mapping> map(MutableBytes memory, bool writable) override {
+    const NoCancel no_cancel;
     return std::make_unique<UcpMapping>(context_.get(), memory, writable);
   }
 

@@ -6,6 +6,7 @@
 #include <cerrno>
 
 #include "link/ucx/module.hpp"
+#include "os/cancellation.hpp"
 #include "os/error.hpp"
 
 namespace rdmo::ucx {
@@ -18,7 +19,10 @@ inline void check(ucs_status_t status, const char* call) {
 
 template <class T, void (*Destroy)(T*)>
 struct Dispose {
-  void operator()(T* object) const noexcept { Destroy(object); }
+  void operator()(T* object) const noexcept {
+    const NoCancel no_cancel;
+    Destroy(object);
+  }
 };
 
 template <class T, void (*Destroy)(T*)>

@@ -6,6 +6,8 @@
 #include <sstream>
 #include <vector>
 
+#include "os/cancellation.hpp"
+
 namespace rdmo::ucx {
 namespace {
 
@@ -73,6 +75,7 @@ class UcpEndpoint final : public Endpoint {
   }
 
   void send(Bytes message, Completion& completion) noexcept override {
+    const NoCancel no_cancel;
     ucp_request_param_t parameters = reporting_to(completion);
     parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
     parameters.flags = UCP_AM_SEND_FLAG_EAGER;
@@ -83,6 +86,7 @@ class UcpEndpoint final : public Endpoint {
 
   void get(MutableBytes to, uint64_t address, const RemoteKey& key,
            Completion& completion) noexcept override {
+    const NoCancel no_cancel;
     const ucp_request_param_t parameters = reporting_to(completion);
     report_unless_pending(
         ucp_get_nbx(endpoint_.get(), to.data(), to.size(), address, UcpKey::of(key), &parameters),
@@ -90,6 +94,7 @@ class UcpEndpoint final : public Endpoint {
   }
 
   void put(Bytes from, uint64_t address, const RemoteKey& key, Completion& completion) noexcept override {
+    const NoCancel no_cancel;
     const ucp_request_param_t parameters = reporting_to(completion);
     report_unless_pending(
         ucp_put_nbx(endpoint_.get(), from.data(), from.size(), address, UcpKey::of(key), &parameters),
@@ -97,17 +102,20 @@ class UcpEndpoint final : public Endpoint {
   }
 
   void flush(Completion& completion) noexcept override {
+    const NoCancel no_cancel;
     const ucp_request_param_t parameters = reporting_to(completion);
     report_unless_pending(ucp_ep_flush_nbx(endpoint_.get(), &parameters), completion);
   }
 
   std::unique_ptr<RemoteKey> unpack(Bytes packed_key) override {
+    const NoCancel no_cancel;
     ucp_rkey_h key = nullptr;
     if (ucp_ep_rkey_unpack(endpoint_.get(), packed_key.data(), &key) != UCS_OK) return nullptr;
     return std::make_unique<UcpKey>(key);
   }
 
   [[nodiscard]] bool has_rdma() const override {
+    const NoCancel no_cancel;
     bool found = false;
     std::istringstream lines(describe(endpoint_.get()));
     for (std::string line; std::getline(lines, line);) {
@@ -150,11 +158,18 @@ class UcpWorker final : public Worker {
   [[nodiscard]] Bytes address() const noexcept override { return address_; }
 
   std::unique_ptr<Endpoint> connect(Bytes address) override {
+    const NoCancel no_cancel;
     return std::make_unique<UcpEndpoint>(worker_.get(), address, client_);
   }
 
-  unsigned progress() noexcept override { return ucp_worker_progress(worker_.get()); }
-  bool arm() noexcept override { return ucp_worker_arm(worker_.get()) == UCS_OK; }
+  unsigned progress() noexcept override {
+    const NoCancel no_cancel;
+    return ucp_worker_progress(worker_.get());
+  }
+  bool arm() noexcept override {
+    const NoCancel no_cancel;
+    return ucp_worker_arm(worker_.get()) == UCS_OK;
+  }
   [[nodiscard]] int fd() const noexcept override { return fd_; }
 
  private:
