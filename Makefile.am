@@ -27,7 +27,10 @@ PROVIDERS_CPPFLAGS = -DRDMO_BIN_TO_PROVIDERS='"$(shell realpath -ms --relative-t
 # and the optimiser can then inline across files. So no two files of a directory may use one private name.
 UNIT_FILES =
 EXTRA_DIST += $(UNIT_FILES)
-unit_files = $(filter $(addprefix $(1)/,$(notdir $(UNIT_FILES))),$(filter %.cpp,$(UNIT_FILES)))
+# The subdirectories of one in WHOLE_UNITS are part of its unit.
+WHOLE_UNITS = prov/rdmo/src/proto
+unit_patterns = $(if $(filter $(1),$(WHOLE_UNITS)),$(1)/%,$(addprefix $(1)/,$(notdir $(UNIT_FILES))))
+unit_files = $(filter $(call unit_patterns,$(1)),$(filter %.cpp,$(UNIT_FILES)))
 units/%.cpp: Makefile
 	@$(MKDIR_P) $(@D) && printf '#include "%s"\n' $(call unit_files,$*) >$@.$$$$ && \
 	  if cmp -s $@.$$$$ $@; then rm $@.$$$$; else mv $@.$$$$ $@; fi

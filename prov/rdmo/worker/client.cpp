@@ -9,8 +9,8 @@ namespace rdmo::worker {
 
 using control::Type;
 
-Client::Client(Premises& premises, LinkSet& links, Agenda& agenda, std::unique_ptr<Channel> channel)
-    : ControlChannel(links, agenda, std::move(channel)), premises_(premises) {}
+Client::Client(Premises& premises, LinkSet& links, PendingWork& pending, std::unique_ptr<Channel> channel)
+    : ControlChannel(links, pending, std::move(channel)), premises_(premises) {}
 
 // The channel's jobs point into the tenant.
 Client::~Client() { hang_up(); }

@@ -3,7 +3,7 @@
 
 #include <variant>
 
-#include "proto/control_channel.hpp"
+#include "proto/core/control_channel.hpp"
 #include "wire/handshake.hpp"
 #include "worker/tenant.hpp"
 
@@ -11,7 +11,7 @@ namespace rdmo::worker {
 
 class Client final : public ControlChannel {
  public:
-  Client(Premises& premises, LinkSet& links, Agenda& agenda, std::unique_ptr<Channel> channel);
+  Client(Premises& premises, LinkSet& links, PendingWork& pending, std::unique_ptr<Channel> channel);
   ~Client();
 
   // Commands open and close engines, so they wait for this, outside any round of progress.

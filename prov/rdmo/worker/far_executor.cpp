@@ -1,6 +1,6 @@
 #include "worker/far_executor.hpp"
 
-#include "proto/served.hpp"
+#include "proto/serve/backend.hpp"
 
 namespace rdmo::worker {
 namespace {
@@ -34,13 +34,13 @@ size_t header_bytes(const Access& access, size_t piece) {
 
 // A request from its submission until its answer has gone. It owns itself, and outlives its connection if
 // need be.
-class FarExecutor::Ticket final : Task, Stream {
+class FarExecutor::Ticket final : PendingRequest {
  public:
-  Ticket(FarExecutor& owner, Client& client, Connection& connection, const Access& access)
-      : owner_(owner),
+  Ticket(FarExecutor& owner, Client& client, TargetConnection& connection, const Access& access)
+      : PendingRequest(connection, access.header),
+        owner_(owner),
         client_(&client),
-        connection_(&connection),
-        initiator_(connection.peer->address),
+        initiator_(connection.connection().peer().address()),
         access_(access),
         regions_(access.regions, access.regions + access.header.pieces) {
     if (!result_.resize(access.result_bytes())) throw std::bad_alloc();
@@ -48,14 +48,9 @@ class FarExecutor::Ticket final : Task, Stream {
     access_.extents = logs_.data();
     access_.regions = regions_.data();
     owner_.result_bytes_ += result_.span().size();
-    connection.tasks.push_back(*this);
-    ++connection.pending_requests;
   }
 
-  ~Ticket() {
-    owner_.result_bytes_ -= result_.span().size();
-    leave_connection();
-  }
+  ~Ticket() { owner_.result_bytes_ -= result_.span().size(); }
 
   MutableBytes result() noexcept { return result_.span(); }
 
@@ -69,46 +64,27 @@ class FarExecutor::Ticket final : Task, Stream {
     if (failure == Reason::kNone) failure = notices().copy().failure;
     const bool applied = failure == Reason::kNone;
     for (size_t i = 0; !applied && i < regions_.size(); ++i) lent(regions_[i]).file.forget();
-    std::unique_ptr<Ticket> self(this);
     client_ = nullptr;
-    if (connection_ == nullptr) return;
-    const OpId id = access_.header.id;
-    buffer_ = {result().data(), result().size()};
-    if (!applied) {
-      owner_.executor_.stop_strict_logs(access_, connection_->stopped_logs);
-      refuse(*connection_, id, {failure});
-    } else if (buffer_.iov_len == 0) {
-      connection_->outbox.done(id);
-    } else if (buffer_.iov_len <= kSegmentBytes) {
-      reply(*connection_, id, {&buffer_, 1, buffer_.iov_len});
-    } else {
-      connection_->outbox.start(*this, id, kReply, {&buffer_, 1, buffer_.iov_len}, 0, buffer_.iov_len);
-      (void)self.release();  // NOLINT(bugprone-unused-return-value): until it is streamed or abandoned.
+    if (applied && is_attached()) {
+      buffer_ = {result().data(), result().size()};
+      return reply({&buffer_, 1, buffer_.iov_len});
     }
+    const std::unique_ptr<Ticket> self(this);
+    if (!is_attached()) return;
+    owner_.executor_.stop_strict_logs(access_, from().stopped_logs());
+    from().refuse(id(), {failure});
   }
 
  private:
-  void on_streamed(bool /*left*/) override {
-    const std::unique_ptr<Ticket> self(this);
-    connection_->outbox.done(access_.header.id);
-  }
+  void on_replied() override { delete this; }
 
   void abandon(Fault /*fault*/) override {
-    leave_connection();
+    detach();
     if (client_ == nullptr) delete this;
-  }
-
-  void leave_connection() noexcept {
-    task_hook.unlink();
-    if (Connection* connection = std::exchange(connection_, nullptr)) {
-      connection->outbox.cancel(*this);
-      --connection->pending_requests;
-    }
   }
 
   FarExecutor& owner_;
   Client* client_;  // Null once its batch has ended.
-  Connection* connection_;
   const Address initiator_;
   Access access_;
   std::vector<Region*> regions_;
@@ -168,13 +144,13 @@ bool FarExecutor::has_room(const Access& access) const noexcept {
          result_bytes_ + access.result_bytes() <= limit_bytes_;
 }
 
-bool FarExecutor::holds_back(const Connection& connection) const noexcept {
-  if (connection.pending_requests == 0) return !passed(mixed_batch_);
+bool FarExecutor::holds_back(const TargetConnection& connection) const noexcept {
+  if (connection.pending_requests() == 0) return !passed(mixed_batch_);
   return !passed(mixed_batch_) || open_->initiators.contains(&connection) ||
          (in_flight_ != nullptr && in_flight_->initiators.contains(&connection));
 }
 
-bool FarExecutor::may_take(const Connection& connection, const Access& access) noexcept {
+bool FarExecutor::may_take(const TargetConnection& connection, const Access& access) noexcept {
   if (!has_room(access)) return false;
   if (!has_piece(access, true)) return !holds_back(connection);
   if (open_->batch.sealed() || (in_flight_ != nullptr && in_flight_->batch.sealed())) return false;
@@ -208,10 +184,11 @@ void FarExecutor::prefetch(const Access& access) {
   for (HeaderCache::Entry* entry : planned_) entry->wanted = true;
 }
 
-std::optional<Verdict> FarExecutor::plan(Connection& connection, const Access& access, uint64_t& asked) {
+std::optional<Verdict> FarExecutor::plan(TargetConnection& connection, const Access& access,
+                                         uint64_t& asked) {
   if (asked == 0) asked = headers_.next_read_number();
   if (!access.fault && !may_take(connection, access)) return std::nullopt;
-  StoppedLogs& stopped = connection.stopped_logs;
+  StoppedLogs& stopped = connection.stopped_logs();
   std::optional<Verdict> verdict;
   if (gather_headers(access)) {
     const auto unread =
@@ -262,7 +239,7 @@ void FarExecutor::execute(const Access& access, Bytes data, MutableBytes result)
   }
 }
 
-void FarExecutor::submit(Client& client, Connection& connection, const Access& access, Bytes data) {
+void FarExecutor::submit(Client& client, TargetConnection& connection, const Access& access, Bytes data) {
   auto made = std::make_unique<Ticket>(*this, client, connection, access);
   // A request without pieces touches no memory but the notice board.
   if (access.header.pieces != 0 ? !has_piece(access, true) : !client.notices().far()) {

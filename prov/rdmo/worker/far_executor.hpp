@@ -7,8 +7,8 @@
 
 #include <unordered_set>
 
-#include "proto/connection.hpp"
-#include "proto/offload.hpp"
+#include "proto/serve/offload.hpp"
+#include "proto/serve/target_connection.hpp"
 #include "worker/batch.hpp"
 #include "worker/header_cache.hpp"
 #include "worker/notice_writer.hpp"
@@ -34,12 +34,12 @@ class FarExecutor : Immovable {
   ~FarExecutor() = default;
 
   // As Offload's.
-  std::optional<Verdict> plan(Connection& connection, const Access& access, uint64_t& asked);
+  std::optional<Verdict> plan(TargetConnection& connection, const Access& access, uint64_t& asked);
   void prefetch(const Access& access);
-  void submit(Client& client, Connection& connection, const Access& access, Bytes data);
+  void submit(Client& client, TargetConnection& connection, const Access& access, Bytes data);
 
   // Must a request to mapped memory wait, because earlier ones are still in a batch?
-  [[nodiscard]] bool holds_back(const Connection& connection) const noexcept;
+  [[nodiscard]] bool holds_back(const TargetConnection& connection) const noexcept;
 
   // Moves the batches on, and counts what happened.
   unsigned pump() noexcept;
@@ -64,7 +64,7 @@ class FarExecutor : Immovable {
     uint64_t number = 0;
     Batch batch;
     std::vector<Ticket*> tickets;
-    std::unordered_set<const Connection*> initiators;
+    std::unordered_set<const TargetConnection*> initiators;
     size_t published =
         0;  // Once the batch has ended: so many of the tickets have their notices at the target.
   };
@@ -81,7 +81,7 @@ class FarExecutor : Immovable {
   };
 
   [[nodiscard]] bool has_room(const Access& access) const noexcept;
-  [[nodiscard]] bool may_take(const Connection& connection, const Access& access) noexcept;
+  [[nodiscard]] bool may_take(const TargetConnection& connection, const Access& access) noexcept;
   [[nodiscard]] uint64_t last_write_to(uint64_t at, size_t bytes) const noexcept;
   [[nodiscard]] bool gather_headers(const Access& access);
   std::optional<Verdict> judge(const Access& access, Verdict verdict, uint64_t& asked);

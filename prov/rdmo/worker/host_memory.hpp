@@ -5,7 +5,7 @@
 #include <deque>
 #include <list>
 
-#include "proto/outbox.hpp"
+#include "proto/core/outbox.hpp"
 #include "worker/far_memory.hpp"
 
 namespace rdmo::worker {

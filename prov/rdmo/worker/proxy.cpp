@@ -9,9 +9,9 @@ constexpr int kMostStreamingNotices = control::kNoticeWindow / 4;
 
 }  // namespace
 
-Proxy::Proxy(Context context, const control::OpenEndpoint& command, std::unique_ptr<LentRegion> board,
+Proxy::Proxy(Services services, const control::OpenEndpoint& command, std::unique_ptr<LentRegion> board,
              Settings settings, RegionTable& regions, const LinkOpener& opener, Address& self)
-    : context_(context),
+    : services_(services),
       counts_reads_(command.counts_reads != 0),
       counts_writes_(command.counts_writes != 0),
       notices_(std::move(board)),
@@ -19,32 +19,31 @@ Proxy::Proxy(Context context, const control::OpenEndpoint& command, std::unique_
       engine_({.settings = settings_,
                .regions = regions,
                .book = book_,
-               .reporter = {},
-               .offload = this,
+               .takes_messages = false,
                .auth_key = {command.auth_key},
                .realm = command.realm},
-              opener, self) {}
+              opener, self, this) {}
 
-bool Proxy::diverts(const Connection& connection, const Access& access) const noexcept {
+bool Proxy::diverts(const TargetConnection& connection, const Access& access) const noexcept {
   const auto far = [](const Region* region) { return region != nullptr && is_far(region->base); };
   if (access.header.pieces == 0 && notices_.far()) return true;
   if (access.header.has(kNotify) && streaming_notices_ >= kMostStreamingNotices) return true;
   return std::any_of(access.regions, access.regions + access.header.pieces, far) || must_wait(access) ||
-         context_.executor.holds_back(connection);
+         services_.executor.holds_back(connection);
 }
 
 bool Proxy::watches(const Region& region) const noexcept {
   return counts_writes_ || is_far(region.base) || lent(&region).count_index != 0 || delayed_ != 0 ||
-         context_.executor.has_batches();
+         services_.executor.has_batches();
 }
 
-std::optional<Verdict> Proxy::plan(Connection& connection, const Access& access, uint64_t& asked) {
+std::optional<Verdict> Proxy::plan(TargetConnection& connection, const Access& access, uint64_t& asked) {
   return !access.fault && must_wait(access) ? std::nullopt
-                                            : context_.executor.plan(connection, access, asked);
+                                            : services_.executor.plan(connection, access, asked);
 }
 
-void Proxy::submit(Connection& connection, const Access& access, Bytes data) {
-  context_.executor.submit(*this, connection, access, data);
+void Proxy::submit(TargetConnection& connection, const Access& access, Bytes data) {
+  services_.executor.submit(*this, connection, access, data);
 }
 
 void Proxy::on_submitted(const Access& access) noexcept {
@@ -53,13 +52,13 @@ void Proxy::on_submitted(const Access& access) noexcept {
 
 void Proxy::on_ended(const Address& initiator, const Access& access, bool applied) noexcept {
   if (access.header.has(kNotify)) --submitted_notices_;
-  if (applied) announce(initiator, access);
+  if (applied) notify(initiator, access);
 }
 
 // The initiator's answer comes later, so a target that hears from the initiator finds the notice on its
 // board.
-void Proxy::announce(const Address& initiator, const Access& access) noexcept {
-  ++context_.counts.requests;
+void Proxy::notify(const Address& initiator, const Access& access) noexcept {
+  ++services_.counts.requests;
   const RequestHeader& header = access.header;
   if (header.has(kNotify)) {
     notices_.add(
@@ -83,8 +82,8 @@ void Proxy::count_regions(const Access& access) noexcept {
 }
 
 unsigned Proxy::pump() {
-  if (context_.to_target.owes_replies() || !notices_.take_news()) return 0;
-  context_.to_target.send(control::Doorbell{});
+  if (services_.to_target.owes_replies() || !notices_.take_news()) return 0;
+  services_.to_target.send(control::Doorbell{});
   return 1;
 }
 

@@ -11,15 +11,18 @@ namespace rdmo::worker {
 
 class Proxy final : Offload, FarExecutor::Client, Immovable {
  public:
-  struct Context {
+  struct Services {
     FarExecutor& executor;
     Outbox& to_target;
     Counts& counts;
   };
 
   // `self` gets the port and links.
-  Proxy(Context context, const control::OpenEndpoint& command, std::unique_ptr<LentRegion> board,
+  Proxy(Services services, const control::OpenEndpoint& command, std::unique_ptr<LentRegion> board,
         Settings settings, RegionTable& regions, const LinkOpener& opener, Address& self);
+
+  // The worker has others to serve, and has waited for this one's peers already.
+  ~Proxy() { (void)engine_.close(Instant()); }
 
   Engine& engine() noexcept { return engine_; }
 
@@ -28,13 +31,13 @@ class Proxy final : Offload, FarExecutor::Client, Immovable {
   unsigned pump();
 
  private:
-  bool diverts(const Connection& connection, const Access& access) const noexcept override;
-  std::optional<Verdict> plan(Connection& connection, const Access& access, uint64_t& asked) override;
-  void prefetch(const Access& access) override { context_.executor.prefetch(access); }
-  void submit(Connection& connection, const Access& access, Bytes data) override;
-  void announce(const Address& initiator, const Access& access) noexcept override;
+  bool diverts(const TargetConnection& connection, const Access& access) const noexcept override;
+  std::optional<Verdict> plan(TargetConnection& connection, const Access& access, uint64_t& asked) override;
+  void prefetch(const Access& access) override { services_.executor.prefetch(access); }
+  void submit(TargetConnection& connection, const Access& access, Bytes data) override;
+  void notify(const Address& initiator, const Access& access) noexcept override;
   bool watches(const Region& region) const noexcept override;
-  void count_unwatched() noexcept override { ++context_.counts.requests; }
+  void count_unwatched() noexcept override { ++services_.counts.requests; }
   void count_delayed(int change) noexcept override { delayed_ += change; }
   void count_streaming_notice(int change) noexcept override { streaming_notices_ += change; }
   void on_submitted(const Access& access) noexcept override;
@@ -46,7 +49,7 @@ class Proxy final : Offload, FarExecutor::Client, Immovable {
   }
   void count_regions(const Access& access) noexcept;
 
-  const Context context_;
+  const Services services_;
   const bool counts_reads_;
   const bool counts_writes_;
   // A request with CQ data is begun only when its notice has a place on the board.

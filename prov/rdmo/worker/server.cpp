@@ -50,7 +50,7 @@ void Server::on_accepted(std::unique_ptr<Channel> channel) {
   const auto unproved = [](const Client& client) { return client.alive() && client.tenant() == nullptr; };
   if (static_cast<size_t>(std::ranges::count_if(clients_, unproved)) >= kMaxUnproved)
     std::ranges::find_if(clients_, unproved)->dismiss();
-  clients_.emplace_back(premises_, links_, agenda_, std::move(channel));
+  clients_.emplace_back(premises_, links_, pending_, std::move(channel));
 }
 
 void Server::on_ready(uint32_t /*epoll_events*/) {
@@ -85,7 +85,7 @@ void Server::print_counts() const {
 unsigned Server::progress() {
   unsigned work = links_.look_around(coarse_now(), armed_, false) + links_.progress();
   for (const Client& client : clients_) work += client.tenant() != nullptr ? client.tenant()->pump() : 0;
-  if (!agenda_.outboxes.empty()) work += Outbox::pump_all(agenda_);
+  if (pending_.has_outboxes()) work += Outbox::pump_all(pending_);
   links_.flush();
   if (work != 0) armed_ = false;
   return work;

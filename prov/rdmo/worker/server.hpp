@@ -36,7 +36,7 @@ class Server final : ChannelSink, Progressor, Poller::Handler, Immovable {
   DomainLock lock_{false};
   Waiter waiter_{lock_, true};
   Premises premises_{options_, waiter_, {}, {}};
-  Agenda agenda_;
+  PendingWork pending_;
   LinkSet links_{control_settings_, *this};
   Fd signals_;
   Poller::Watch signal_watch_;

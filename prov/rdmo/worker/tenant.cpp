@@ -91,11 +91,11 @@ NetAddress Tenant::open_endpoint(const control::OpenEndpoint& command, shm::ShmC
   self.secret = command.secret;
   Endpoint endpoint{table_for(command.domain), nullptr};
   endpoint.proxy =
-      std::make_unique<Proxy>(Proxy::Context{executor_, to_target_, premises_.counts}, command,
+      std::make_unique<Proxy>(Proxy::Services{executor_, to_target_, premises_.counts}, command,
                               std::move(board), std::move(settings), *endpoint.table, premises_.opener, self);
   Engine& engine = endpoints_.emplace(command.endpoint, std::move(endpoint)).first->second.proxy->engine();
   premises_.waiter.add(engine);
-  if (premises_.draining) engine.send_away();
+  if (premises_.draining) engine.send_initiators_away();
   return self.target;
 }
 
@@ -208,7 +208,7 @@ void Tenant::vacate() {
 }
 
 void Tenant::drain() {
-  for (auto& entry : endpoints_) entry.second.proxy->engine().send_away();
+  for (auto& entry : endpoints_) entry.second.proxy->engine().send_initiators_away();
 }
 
 size_t Tenant::unanswered_initiators() const noexcept {

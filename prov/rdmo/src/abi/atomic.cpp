@@ -46,12 +46,13 @@ RDMO_INLINE int add_elements(Elements elements, size_t element_bytes, iovec* sto
 }
 
 ssize_t post_flush(Endpoint& endpoint, const fi_msg_atomic& msg, uint64_t flags) noexcept {
-  if (endpoint.receipt(nullptr, FI_COMPLETION, 0, Tally::kNothing).entry == Receipt::Entry::kNone) {
+  if (endpoint.completion(nullptr, FI_COMPLETION, 0, CounterKind::kNothing).entry ==
+      CompletionSpec::Entry::kNone) {
     return endpoint.engine ? -FI_ENOCQ : -FI_EOPBADSTATE;
   }
   Post post;
   apply_flags(endpoint, post, msg.context, (flags & FI_FENCE) | FI_COMPLETION, FI_ATOMIC | FI_WRITE,
-              Tally::kNothing);
+              CounterKind::kNothing);
   post.header.verb = Verb::kFlush;
   return post_request(endpoint, post, msg.addr, nullptr, 0, 0, Stat::kFlush);
 }
@@ -82,7 +83,7 @@ ssize_t post_flush(Endpoint& endpoint, const fi_msg_atomic& msg, uint64_t flags)
   if (error != 0) [[unlikely]]
     return error;
   apply_flags(endpoint, post, msg.context, flags, FI_ATOMIC | (fetches ? FI_READ : FI_WRITE),
-              fetches ? Tally::kRead : Tally::kWrite);
+              fetches ? CounterKind::kRead : CounterKind::kWrite);
   post.descriptor = op != FI_ATOMIC_READ ? first_of(msg.desc, msg.iov_count) : nullptr;
   post.cq_data = msg.data;
   post.header.flags = kAsAtomic | (fetches ? kFetch : 0);
@@ -130,9 +131,9 @@ RDMO_INLINE ssize_t plain_one(fid_ep* ep, const void* buffer, size_t count, void
                               const Where& where, void* context, uint64_t flags) noexcept {
   const Endpoint& endpoint = endpoint_of(ep);
   if (load<unsigned>(&where.op) == kOpAppend && load<unsigned>(&where.datatype) == FI_UINT8 &&
-      request_express<Verb::kAppend>(
+      request_small<Verb::kAppend>(
           endpoint, where.peer, kAsAtomic | request_flags(flags & FI_INJECT), where.address, where.key,
-          buffer, count, receipt_for(endpoint, context, flags, FI_ATOMIC | FI_WRITE, Tally::kWrite)))
+          buffer, count, completion_for(endpoint, context, flags, FI_ATOMIC | FI_WRITE, CounterKind::kWrite)))
       [[likely]] {
     return 0;
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "abi/domain.hpp"
-#include "proto/address_book.hpp"
+#include "proto/core/address_book.hpp"
 
 namespace rdmo {
 

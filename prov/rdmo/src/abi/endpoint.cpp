@@ -6,7 +6,7 @@
 namespace rdmo {
 namespace {
 
-// In the order of Tally.
+// In the order of CounterKind.
 constexpr std::array<uint64_t, 6> kCountedEvents{FI_SEND,  FI_RECV,        FI_READ,
                                                  FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE};
 
@@ -60,7 +60,7 @@ void Endpoint::stop() noexcept {
 
 bool Endpoint::has_worker() {
   if (delegated_) delegated_->progress();
-  return engine->port().refusal == Reason::kServedByWorker;
+  return engine->has_worker();
 }
 
 int Endpoint::bind(struct fid& bound, uint64_t flags) {
@@ -94,9 +94,9 @@ int Endpoint::bind_cq(Cq& cq, uint64_t flags) {
   if ((transmit && transmit_cq_) || (receive && receive_cq_)) return -FI_EINVAL;
   if (transmit) {
     transmit_cq_.start(cq);
-    inject_entry = Receipt::Entry::kOnFailure;
-    asked_entry_ = Receipt::Entry::kAlways;
-    unasked_entry_ = selective ? Receipt::Entry::kOnFailure : Receipt::Entry::kAlways;
+    inject_entry = CompletionSpec::Entry::kOnFailure;
+    asked_entry_ = CompletionSpec::Entry::kAlways;
+    unasked_entry_ = selective ? CompletionSpec::Entry::kOnFailure : CompletionSpec::Entry::kAlways;
   }
   if (receive) {
     receive_cq_.start(cq);
@@ -129,11 +129,11 @@ int Endpoint::enable() {
                     receive_cq_ ? &receive_cq_->queue : nullptr};
   for (size_t i = 0; i < cntrs_.size(); ++i) reporter.counters[i] = cntrs_[i] ? &cntrs_[i]->counter : nullptr;
   // Programs that only write bind nothing for receives, whatever their caps, so that is left to the receive.
-  const auto counted = [&](Tally tally) { return reporter.counter(tally) != nullptr; };
-  const bool hears_of_sends =
-      transmit_cq_ || counted(Tally::kSend) || counted(Tally::kRead) || counted(Tally::kWrite);
+  const auto counted = [&](CounterKind counter_kind) { return reporter.counter(counter_kind) != nullptr; };
+  const bool hears_of_sends = transmit_cq_ || counted(CounterKind::kSend) || counted(CounterKind::kRead) ||
+                              counted(CounterKind::kWrite);
   if ((caps & (FI_SEND | FI_READ | FI_WRITE)) != 0 && !hears_of_sends) return -FI_ENOCQ;
-  const bool hears_of_receives = receive_cq_ || counted(Tally::kReceive);
+  const bool hears_of_receives = receive_cq_ || counted(CounterKind::kReceive);
   if ((caps & FI_RECV) != 0 && !hears_of_receives && !hears_of_sends) return -FI_ENOCQ;
 
   const bool delegates = domain->delegated.check(domain->settings);
@@ -141,15 +141,15 @@ int Endpoint::enable() {
   chosen.worker = {};
   if (chosen.is_named() && chosen.target.port == 0 && !domain->format.is_socket())
     chosen.secret = random_value<Secret>();
-  const PortOptions options{.settings = domain->settings,
-                            .regions = domain->regions,
-                            .book = av_->book,
-                            .reporter = reporter,
-                            .ordering = ordering_,
-                            .fences = (caps & FI_FENCE) != 0,
-                            .sources = (caps & FI_SOURCE) != 0,
-                            .source_errors = (caps & FI_SOURCE_ERR) != 0,
-                            .auth_key = auth_key_};
+  const EndpointOptions options{.settings = domain->settings,
+                                .regions = domain->regions,
+                                .book = av_->book,
+                                .reporter = reporter,
+                                .ordering = ordering_,
+                                .fences = (caps & FI_FENCE) != 0,
+                                .sources = (caps & FI_SOURCE) != 0,
+                                .source_errors = (caps & FI_SOURCE_ERR) != 0,
+                                .auth_key = auth_key_};
   engine = std::make_unique<Engine>(options, open_links, chosen);
   try {
     if (delegates) {
@@ -165,8 +165,8 @@ int Endpoint::enable() {
   can_receive = hears_of_receives;
   can_transmit = hears_of_sends;
   const bool plain = ordering_ != Ordering::kAll;
-  express_transmit = plain && can_transmit ? engine.get() : nullptr;
-  express_receive = plain && can_receive ? engine.get() : nullptr;
+  short_transmit = plain && can_transmit ? engine.get() : nullptr;
+  short_receive = plain && can_receive ? engine.get() : nullptr;
   return 0;
 }
 

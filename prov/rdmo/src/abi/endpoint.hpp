@@ -24,12 +24,12 @@ class Endpoint : public fid_ep, public Shared {
   [[nodiscard]] bool has_worker();
   int set_op_flags(uint64_t flags) noexcept;
   // Before it is destroyed.
-  int finish() noexcept { return !engine || engine->close() ? 0 : -FI_ETIMEDOUT; }
+  int finish() noexcept { return !engine || engine->close(domain->settings.timeout) ? 0 : -FI_ETIMEDOUT; }
 
   // What an operation with these flags owes its caller.
-  [[nodiscard]] Receipt receipt(void* context, uint64_t flags, uint64_t entry_flags,
-                                Tally tally) const noexcept {
-    return {context, entry_flags, tally, (flags & FI_COMPLETION) != 0 ? asked_entry_ : unasked_entry_};
+  [[nodiscard]] CompletionSpec completion(void* context, uint64_t flags, uint64_t entry_flags,
+                                          CounterKind counter_kind) const noexcept {
+    return {context, entry_flags, counter_kind, (flags & FI_COMPLETION) != 0 ? asked_entry_ : unasked_entry_};
   }
   [[nodiscard]] bool reports_receive(uint64_t flags) const noexcept {
     return ((flags & FI_COMPLETION) != 0 ? asked_receive_ : unasked_receive_);
@@ -37,12 +37,12 @@ class Endpoint : public fid_ep, public Shared {
 
   const Use<Domain> domain;
   std::unique_ptr<Engine> engine;  // Once it is enabled.
-  // The engine, for Express, unless messages have to keep their place among requests.
-  Engine* express_transmit = nullptr;
-  Engine* express_receive = nullptr;
+  // The engine, for its short paths, unless messages have to keep their place among requests.
+  Engine* short_transmit = nullptr;
+  Engine* short_receive = nullptr;
   bool can_receive = false;   // Enabled, and with somewhere to report receives to.
   bool can_transmit = false;  // Likewise.
-  Receipt::Entry inject_entry = Receipt::Entry::kNone;
+  CompletionSpec::Entry inject_entry = CompletionSpec::Entry::kNone;
   uint64_t transmit_flags = 0;  // For calls without a flags argument.
   uint64_t receive_flags = 0;
   const uint64_t caps;
@@ -57,8 +57,8 @@ class Endpoint : public fid_ep, public Shared {
   void abandon(Progressor& source) noexcept;
   void stop() noexcept;
 
-  Receipt::Entry asked_entry_ = Receipt::Entry::kNone;
-  Receipt::Entry unasked_entry_ = Receipt::Entry::kNone;
+  CompletionSpec::Entry asked_entry_ = CompletionSpec::Entry::kNone;
+  CompletionSpec::Entry unasked_entry_ = CompletionSpec::Entry::kNone;
   bool asked_receive_ = false;
   bool unasked_receive_ = false;
   const Ordering ordering_;
@@ -68,7 +68,7 @@ class Endpoint : public fid_ep, public Shared {
   Use<Eq> eq_;
   Use<Cq> transmit_cq_;
   Use<Cq> receive_cq_;
-  std::array<Use<Cntr>, static_cast<size_t>(Tally::kNothing)> cntrs_;
+  std::array<Use<Cntr>, static_cast<size_t>(CounterKind::kNothing)> cntrs_;
 };
 
 int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** endpoint, void* context) noexcept;

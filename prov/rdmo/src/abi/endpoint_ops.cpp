@@ -92,7 +92,7 @@ template <bool Transmit>
 ssize_t size_left(fid_ep* handle) noexcept {
   return with_endpoint(&handle->fid, [](Endpoint& endpoint) -> ssize_t {
     if (!endpoint.engine) return -FI_EOPBADSTATE;
-    return static_cast<ssize_t>(Transmit ? endpoint.engine->operations().room()
+    return static_cast<ssize_t>(Transmit ? endpoint.engine->initiator().operations().room()
                                          : endpoint.engine->inbox().receives().room());
   });
 }

@@ -3,7 +3,7 @@
 #include "abi/address_format.hpp"
 #include "abi/auth_key.hpp"
 #include "abi/boundary.hpp"
-#include "proto/receives.hpp"
+#include "proto/receive/receives.hpp"
 
 namespace rdmo {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <rdma/fabric.h>
 
-#include "proto/port.hpp"
+#include "proto/core/context.hpp"
 
 namespace rdmo {
 

@@ -31,7 +31,7 @@ template <bool Tagged>
   if (const int error = check_buffers(call.list, call.count, post.data)) [[unlikely]]
     return error;
   apply_flags(endpoint, post, call.context, call.flags, FI_SEND | (Tagged ? FI_TAGGED : FI_MSG),
-              Tally::kSend);
+              CounterKind::kSend);
   if (post.data.bytes > (post.inject ? kInjectBytes : kMaxTransferBytes)) [[unlikely]]
     return -FI_EMSGSIZE;
   const bool has_data = (call.flags & FI_REMOTE_CQ_DATA) != 0;
@@ -44,30 +44,30 @@ template <bool Tagged>
   post.cq_data = has_data ? call.data : 0;
   return post_to(
       endpoint, call.address, Tagged ? Stat::kTaggedSend : Stat::kSend,
-      [&](Initiator & initiator, Peer & peer)
+      [&](Initiator & initiator, TxPeer & peer)
           __attribute__((always_inline)) { return initiator.send(peer, post); });
 }
 
 // `call.list` is not looked at.
 template <bool Tagged>
-RDMO_INLINE bool send_express(fid_ep* handle, const void* buffer, size_t length, const Call& call) noexcept {
+RDMO_INLINE bool send_small(fid_ep* handle, const void* buffer, size_t length, const Call& call) noexcept {
   const Endpoint& endpoint = endpoint_of(handle);
-  if (!is_express(endpoint, buffer, length) || (call.flags & (kAcknowledged | FI_FENCE)) != 0) [[unlikely]]
+  if (!is_small(endpoint, buffer, length) || (call.flags & (kAcknowledged | FI_FENCE)) != 0) [[unlikely]]
     return false;
   const bool has_data = (call.flags & FI_REMOTE_CQ_DATA) != 0;
   const auto flags = static_cast<uint8_t>((Tagged ? kTagged : 0) | (has_data ? kHasData : 0));
   const Locked locked(endpoint.domain->lock);
-  return Express::send(
-      *endpoint.express_transmit, call.address,
-      {FrameType::kEager, flags, 0, 0, call.tag, has_data ? call.data : 0},
+  return endpoint.short_transmit->send_small(
+      call.address, {FrameType::kEager, flags, 0, 0, call.tag, has_data ? call.data : 0},
       {static_cast<const std::byte*>(buffer), length},
-      receipt_for(endpoint, call.context, call.flags, FI_SEND | (Tagged ? FI_TAGGED : FI_MSG), Tally::kSend));
+      completion_for(endpoint, call.context, call.flags, FI_SEND | (Tagged ? FI_TAGGED : FI_MSG),
+                     CounterKind::kSend));
 }
 
 template <bool Tagged>
 [[gnu::noinline, gnu::flatten]] ssize_t send_any(fid_ep* handle, const Call& call) noexcept {
   const bool one = call.count == 1 && call.list != nullptr;
-  return one && send_express<Tagged>(handle, call.list->iov_base, call.list->iov_len, call)
+  return one && send_small<Tagged>(handle, call.list->iov_base, call.list->iov_len, call)
              ? 0
              : send_general<Tagged>(handle, call);
 }
@@ -113,7 +113,7 @@ template <bool Tagged>
       return engine != nullptr ? -FI_ENOCQ : -FI_EOPBADSTATE;
     const bool claims = Tagged && (call.flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
     if (call.address != FI_ADDR_UNSPEC && (endpoint.caps & FI_DIRECTED_RECV) != 0 && !claims) {
-      post.source = engine->port().peers.at(call.address);
+      post.source = engine->context().peers().at(call.address);
       if (post.source == nullptr) [[unlikely]]
         return -FI_EINVAL;
     }
@@ -126,37 +126,35 @@ template <bool Tagged>
     } else {
       waits = engine->inbox().receive(post);
     }
-    if (waits && post.source != nullptr && post.source->lost) [[unlikely]]
-      engine->look_for(*post.source);
-    engine->after_receive();
+    engine->after_receive(waits ? post.source : nullptr);
     return result;
   });
 }
 
 template <bool Tagged>
-RDMO_INLINE bool receive_express(fid_ep* handle, const iovec buffer, const Call& call) noexcept {
+RDMO_INLINE bool receive_small(fid_ep* handle, const iovec buffer, const Call& call) noexcept {
   const Endpoint& endpoint = endpoint_of(handle);
-  if (endpoint.express_receive == nullptr ||
+  if (endpoint.short_receive == nullptr ||
       (call.flags & (Tagged ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV)) != 0 ||
       (buffer.iov_base == nullptr && buffer.iov_len != 0)) [[unlikely]]
     return false;
   const Locked locked(endpoint.domain->lock);
-  return Express::receive(*endpoint.express_receive,
-                          (endpoint.caps & FI_DIRECTED_RECV) != 0 ? call.address : FI_ADDR_UNSPEC,
-                          {{&buffer, 1, buffer.iov_len},
-                           call.descriptor,
-                           call.context,
-                           nullptr,
-                           call.tag,
-                           call.data,
-                           Tagged,
-                           endpoint.reports_receive(call.flags)});
+  return endpoint.short_receive->receive_small(
+      (endpoint.caps & FI_DIRECTED_RECV) != 0 ? call.address : FI_ADDR_UNSPEC,
+      {{&buffer, 1, buffer.iov_len},
+       call.descriptor,
+       call.context,
+       nullptr,
+       call.tag,
+       call.data,
+       Tagged,
+       endpoint.reports_receive(call.flags)});
 }
 
 template <bool Tagged>
 [[gnu::noinline, gnu::flatten]] ssize_t receive_any(fid_ep* handle, const Call& call) noexcept {
   const bool one = call.count == 1 && call.list != nullptr && (call.flags & (FI_PEEK | FI_DISCARD)) == 0;
-  return one && receive_express<Tagged>(handle, *call.list, call) ? 0 : receive_general<Tagged>(handle, call);
+  return one && receive_small<Tagged>(handle, *call.list, call) ? 0 : receive_general<Tagged>(handle, call);
 }
 
 uint64_t send_flags(fid_ep* handle) { return endpoint_of(handle).transmit_flags; }
@@ -169,7 +167,7 @@ template <bool Tagged, uint64_t Flags>
                                                              void* descriptor, uint64_t data, fi_addr_t to,
                                                              uint64_t tag, void* context) noexcept {
   const uint64_t flags = ((Flags & kSilent) != 0 ? 0 : send_flags(ep) & kTransmitOpFlags) | Flags;
-  if (send_express<Tagged>(ep, buffer, length, {nullptr, 1, descriptor, to, context, flags, tag, data}))
+  if (send_small<Tagged>(ep, buffer, length, {nullptr, 1, descriptor, to, context, flags, tag, data}))
       [[likely]]
     return 0;
   const iovec one = buffer_at(buffer, length);
@@ -180,8 +178,8 @@ template <bool Tagged>
 [[gnu::flatten]] ssize_t receive_one(fid_ep* ep, void* buffer, size_t length, void* descriptor,
                                      fi_addr_t from, uint64_t tag, uint64_t ignore, void* context) noexcept {
   const uint64_t flags = receive_flags(ep) & kReceiveOpFlags;
-  if (receive_express<Tagged>(ep, {buffer, length},
-                              {nullptr, 1, descriptor, from, context, flags, tag, ignore})) [[likely]]
+  if (receive_small<Tagged>(ep, {buffer, length},
+                            {nullptr, 1, descriptor, from, context, flags, tag, ignore})) [[likely]]
     return 0;
   const iovec one{buffer, length};
   return receive_general<Tagged>(ep, {&one, 1, descriptor, from, context, flags, tag, ignore});

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "abi/endpoint.hpp"
-#include "proto/express.hpp"
+#include "proto/engine.hpp"
 
 namespace rdmo {
 
@@ -38,16 +38,16 @@ inline const void* first_of(void** descriptors, size_t count) noexcept {
   return descriptors != nullptr && count != 0 ? *descriptors : nullptr;
 }
 
-RDMO_INLINE Receipt receipt_for(const Endpoint& endpoint, void* context, uint64_t flags, uint64_t entry_flags,
-                                Tally tally) noexcept {
-  return (flags & kSilent) != 0 ? Receipt{context, entry_flags, tally, endpoint.inject_entry}
-                                : endpoint.receipt(context, flags, entry_flags, tally);
+RDMO_INLINE CompletionSpec completion_for(const Endpoint& endpoint, void* context, uint64_t flags,
+                                          uint64_t entry_flags, CounterKind counter_kind) noexcept {
+  return (flags & kSilent) != 0 ? CompletionSpec{context, entry_flags, counter_kind, endpoint.inject_entry}
+                                : endpoint.completion(context, flags, entry_flags, counter_kind);
 }
 
-// May a call with this one buffer try Express?
-RDMO_INLINE bool is_express(const Endpoint& endpoint, const void* buffer, size_t length) noexcept {
+// May a call with this one buffer try a short path?
+RDMO_INLINE bool is_small(const Endpoint& endpoint, const void* buffer, size_t length) noexcept {
   static_assert(kSmallBytes <= kInjectBytes);
-  return endpoint.express_transmit != nullptr && length <= kSmallBytes && (buffer != nullptr || length == 0);
+  return endpoint.short_transmit != nullptr && length <= kSmallBytes && (buffer != nullptr || length == 0);
 }
 
 // The RequestFlags that a call's flags bring.
@@ -57,19 +57,19 @@ constexpr uint8_t request_flags(uint64_t flags) noexcept {
 
 // A write or an append of one buffer, without CQ data or a fence.
 template <Verb Kind>
-RDMO_INLINE bool request_express(const Endpoint& endpoint, fi_addr_t to, uint8_t flags, uint64_t address,
-                                 uint64_t key, const void* buffer, size_t length,
-                                 const Receipt& receipt) noexcept {
-  if (!is_express(endpoint, buffer, length)) [[unlikely]]
+RDMO_INLINE bool request_small(const Endpoint& endpoint, fi_addr_t to, uint8_t flags, uint64_t address,
+                               uint64_t key, const void* buffer, size_t length,
+                               const CompletionSpec& completion) noexcept {
+  if (!is_small(endpoint, buffer, length)) [[unlikely]]
     return false;
   const Locked locked(endpoint.domain->lock);
-  return Express::request<Kind>(*endpoint.express_transmit, to, flags, address, key,
-                                {static_cast<const std::byte*>(buffer), length}, receipt);
+  return endpoint.short_transmit->request_small<Kind>(
+      to, flags, {address, length, key}, {static_cast<const std::byte*>(buffer), length}, completion);
 }
 
 RDMO_INLINE void apply_flags(const Endpoint& endpoint, Post& post, void* context, uint64_t flags,
-                             uint64_t entry_flags, Tally tally) noexcept {
-  post.receipt = receipt_for(endpoint, context, flags, entry_flags, tally);
+                             uint64_t entry_flags, CounterKind counter_kind) noexcept {
+  post.completion = completion_for(endpoint, context, flags, entry_flags, counter_kind);
   post.fence = (flags & FI_FENCE) != 0;
   post.inject = (flags & FI_INJECT) != 0;
   post.more = (flags & FI_MORE) != 0;
@@ -83,12 +83,12 @@ RDMO_INLINE ssize_t post_to(Endpoint& endpoint, fi_addr_t destination, Stat stat
     Engine* engine = endpoint.engine.get();
     if (!endpoint.can_transmit) [[unlikely]]
       return engine != nullptr ? -FI_ENOCQ : -FI_EOPBADSTATE;
-    Peer* peer = engine->port().peers.at(destination);
+    TxPeer* peer = engine->destination(destination);
     if (peer == nullptr) [[unlikely]]
       return -FI_EINVAL;
     const int result = start(engine->initiator(), *peer);
     if (result == 0) [[likely]] {
-      engine->port().stats.add(stat);
+      engine->context().stats().add(stat);
     } else if (result == -FI_EAGAIN) {
       // Some programs retry without reading a queue in between.
       engine->progress();
@@ -132,7 +132,7 @@ RDMO_INLINE ssize_t post_request(Endpoint& endpoint, Post& post, fi_addr_t desti
   post.pieces = pieces;
   post.result.bytes = result_bytes;
   return post_to(
-      endpoint, destination, stat, [&](Initiator & initiator, Peer & peer) __attribute__((always_inline)) {
+      endpoint, destination, stat, [&](Initiator & initiator, TxPeer & peer) __attribute__((always_inline)) {
         return initiator.request(peer, post);
       });
 }

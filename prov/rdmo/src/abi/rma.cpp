@@ -21,7 +21,7 @@ template <Verb Kind>
       [[unlikely]]
     return error;
   apply_flags(endpoint, post, msg.context, flags, FI_RMA | (kReads ? FI_READ : FI_WRITE),
-              kReads ? Tally::kRead : Tally::kWrite);
+              kReads ? CounterKind::kRead : CounterKind::kWrite);
   post.descriptor = first_of(msg.desc, msg.iov_count);
   post.cq_data = msg.data;
   post.header.verb = Kind;
@@ -37,9 +37,9 @@ RDMO_INLINE ssize_t transfer_one(fid_ep* ep, const void* buffer, size_t length, 
                                  uint64_t flags) noexcept {
   const Endpoint& endpoint = endpoint_of(ep);
   if (Kind == Verb::kWrite && (flags & FI_REMOTE_CQ_DATA) == 0 &&
-      request_express<Verb::kWrite>(endpoint, peer, request_flags(flags), address, key, buffer, length,
-                                    receipt_for(endpoint, context, flags, FI_RMA | FI_WRITE, Tally::kWrite)))
-      [[likely]] {
+      request_small<Verb::kWrite>(
+          endpoint, peer, request_flags(flags), address, key, buffer, length,
+          completion_for(endpoint, context, flags, FI_RMA | FI_WRITE, CounterKind::kWrite))) [[likely]] {
     return 0;
   }
   const iovec local = buffer_at(buffer, length);

@@ -64,7 +64,7 @@ void Attachment::connect(const WorkerPlace& place) {
   for (const auto& link : links_.links()) {
     std::unique_ptr<Channel> channel = link->dial(place.address);
     if (!channel) continue;
-    session_ = std::make_unique<Session>(links_, agenda_, std::move(channel), secret_);
+    session_ = std::make_unique<Session>(links_, pending_, std::move(channel), secret_);
     const std::optional<control::Answer> answer = await(lock, 0);
     if (session_->refusal != nullptr) throw Error(FI_EACCES, session_->refusal);
     if (answer && answer->error != 0)
@@ -80,7 +80,7 @@ void Attachment::connect(const WorkerPlace& place) {
 unsigned Attachment::progress(bool urgent) {
   const bool woken = urgent || !sleepers_.empty();
   unsigned work = links_.look_around(coarse_now(), woken, false) + links_.progress();
-  if (!agenda_.outboxes.empty()) work += Outbox::pump_all(agenda_);
+  if (pending_.has_outboxes()) work += Outbox::pump_all(pending_);
   links_.flush();
   if (!session_->alive() && session_->channel() != nullptr) {
     if (attached_)

@@ -74,7 +74,7 @@ class Attachment final : ChannelSink, Immovable {
   AuthKey secret_;
   std::atomic<uint64_t> ids_ = 0;
   std::mutex mutex_;
-  Agenda agenda_;
+  PendingWork pending_;
   LinkSet links_{settings_, *this};
   std::unique_ptr<Session> session_;
   std::vector<Waiter*> sleepers_;

@@ -92,17 +92,17 @@ DelegatedEndpoint::DelegatedEndpoint(DelegatedDomain& domain, Engine& engine, Ad
       engine_(engine),
       id_(attachment_.new_id()),
       fd_(Fd::open("dup", [&] { return fcntl(attachment_.fd(), F_DUPFD_CLOEXEC, 0); })) {
-  const Port& port = engine.port();
+  const Context& context = engine.context();
   control::OpenEndpoint command{.where = {name.target.ip, 0}, .domain = domain.id_, .endpoint = id_};
-  command.counts_reads = port.reporter.counter(Tally::kRemoteRead) != nullptr ? 1 : 0;
-  command.counts_writes = port.reporter.counter(Tally::kRemoteWrite) != nullptr ? 1 : 0;
-  for (const LinkKind kind : port.settings.links)
+  command.counts_reads = context.reporter.counter(CounterKind::kRemoteRead) != nullptr ? 1 : 0;
+  command.counts_writes = context.reporter.counter(CounterKind::kRemoteWrite) != nullptr ? 1 : 0;
+  for (const LinkKind kind : context.settings.links)
     command.links[command.link_count++] = static_cast<uint8_t>(kind);
-  port.settings.iface.copy(command.iface.data(), command.iface.size() - 1);
+  context.settings.iface.copy(command.iface.data(), command.iface.size() - 1);
   // A named service's address has no secret to derive from, and its peers learn this one from a Route.
   command.secret = name.is_named() ? random_value<Secret>() : worker_secret_for(name.secret);
-  command.auth_key = port.auth_key.for_worker(command.secret).digest;
-  command.realm = port.realm;
+  command.auth_key = context.auth_key.for_worker(command.secret).digest;
+  command.realm = context.realm;
   domain_.endpoints_.reserve(domain_.endpoints_.size() + 1);
   std::optional<Attachment::Proxy> proxy = attachment_.open_endpoint(command);
   if (!proxy) return;
@@ -114,7 +114,7 @@ DelegatedEndpoint::DelegatedEndpoint(DelegatedDomain& domain, Engine& engine, Ad
   }
   domain_.endpoints_.push_back(this);
   if (!name.is_named()) name.worker = proxy->listens;
-  engine_.delegate({.worker = proxy->listens, .secret = command.secret}, name);
+  engine_.hand_over({.worker = proxy->listens, .secret = command.secret}, name);
 }
 
 // The queue and the counters outlive the endpoint, and get what it has acknowledged until its end.
@@ -134,7 +134,7 @@ unsigned DelegatedEndpoint::progress() {
     work += static_cast<unsigned>(notices.value_or(0));
     return notices;
   });
-  if (!collected.alive && engine_.port().refusal != Reason::kNone) {
+  if (!collected.alive && engine_.has_worker()) {
     engine_.take_over();
     ++work;
   }
@@ -158,9 +158,9 @@ unsigned DelegatedEndpoint::deliver_counts() noexcept {
     counter->set(counter->value() + count);
     ++changed;
   };
-  const Reporter& reporter = engine_.port().reporter;
-  add(control::kRemoteReads, reporter.counter(Tally::kRemoteRead));
-  add(control::kRemoteWrites, reporter.counter(Tally::kRemoteWrite));
+  const Reporter& reporter = engine_.context().reporter;
+  add(control::kRemoteReads, reporter.counter(CounterKind::kRemoteRead));
+  add(control::kRemoteWrites, reporter.counter(CounterKind::kRemoteWrite));
   size_t index = control::kFirstRegionCount;
   for (Counter* counter : domain_.counters_) add(index++, counter);
   return changed;
@@ -168,17 +168,17 @@ unsigned DelegatedEndpoint::deliver_counts() noexcept {
 
 // Returns how many it has taken, or nothing if the board is unsound.
 std::optional<uint64_t> DelegatedEndpoint::deliver_notices() noexcept {
-  const Port& port = engine_.port();
+  const Context& context = engine_.context();
   const uint64_t waiting = reader_ ? reader_->waiting() : 0;
   if (waiting > control::kNoticeWindow) return std::nullopt;
   uint64_t taken = 0;
   for (; taken != waiting; ++taken, reader_->pop()) {
-    if (port.reporter.receive == nullptr) continue;
+    if (context.reporter.receive == nullptr) continue;
     const control::Notice notice = reader_->front();
     const Address alias{.target = notice.target, .worker = {}, .secret = notice.secret};
-    const fi_addr_t source = port.sources ? port.book.find_alias(alias) : FI_ADDR_NOTAVAIL;
+    const fi_addr_t source = context.sources ? context.book.find_alias(alias) : FI_ADDR_NOTAVAIL;
     try {
-      port.reporter.receive->push() = {
+      context.reporter.receive->push() = {
           {nullptr, notice.flags, notice.length, nullptr, notice.data, 0}, source, false};
     } catch (const std::bad_alloc&) {
       break;  // The rest wait until the queue has been read.

@@ -26,8 +26,9 @@ const char* refusal_for(Handshake::Outcome outcome) {
 
 }  // namespace
 
-Session::Session(LinkSet& links, Agenda& agenda, std::unique_ptr<Channel> channel, const AuthKey& secret)
-    : ControlChannel(links, agenda, std::move(channel)),
+Session::Session(LinkSet& links, PendingWork& pending, std::unique_ptr<Channel> channel,
+                 const AuthKey& secret)
+    : ControlChannel(links, pending, std::move(channel)),
       has_secret_(secret.present()),
       handshake_(Handshake(Role::kDialler, {.protocol = Protocol::kControl, .auth_key = secret}, {})) {
   answers[0];

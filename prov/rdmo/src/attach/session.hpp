@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "os/backing.hpp"
-#include "proto/control_channel.hpp"
+#include "proto/core/control_channel.hpp"
 #include "wire/control.hpp"
 #include "wire/handshake.hpp"
 
@@ -22,7 +22,7 @@ class Session final : public ControlChannel {
     Backing backing{};
   };
 
-  Session(LinkSet& links, Agenda& agenda, std::unique_ptr<Channel> channel, const AuthKey& secret);
+  Session(LinkSet& links, PendingWork& pending, std::unique_ptr<Channel> channel, const AuthKey& secret);
 
   using ControlChannel::channel;
   using ControlChannel::fail;

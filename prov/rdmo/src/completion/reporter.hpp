@@ -6,53 +6,56 @@
 
 namespace rdmo {
 
-enum class Tally : uint8_t { kSend, kReceive, kRead, kWrite, kRemoteRead, kRemoteWrite, kNothing };
+enum class CounterKind : uint8_t { kSend, kReceive, kRead, kWrite, kRemoteRead, kRemoteWrite, kNothing };
 
 // What an operation that we started owes its caller.
-struct Receipt {
+struct CompletionSpec {
   enum class Entry : uint8_t { kNone, kOnFailure, kAlways };
 
   void* context;
   uint64_t flags;  // Of its entry.
-  Tally tally;
+  CounterKind counter_kind;
   Entry entry;
 };
 
 struct Reporter {
   CompletionQueue* transmit = nullptr;
   CompletionQueue* receive = nullptr;
-  std::array<Counter*, static_cast<size_t>(Tally::kNothing) + 1> counters{};
+  std::array<Counter*, static_cast<size_t>(CounterKind::kNothing) + 1> counters{};
 
-  [[nodiscard]] Counter* counter(Tally tally) const noexcept { return counters[static_cast<size_t>(tally)]; }
+  [[nodiscard]] Counter* counter(CounterKind counter_kind) const noexcept {
+    return counters[static_cast<size_t>(counter_kind)];
+  }
 
-  RDMO_INLINE void count(Tally tally, bool succeeded) const noexcept {
-    if (Counter* bound = counter(tally)) [[unlikely]]
+  RDMO_INLINE void count(CounterKind counter_kind, bool succeeded) const noexcept {
+    if (Counter* bound = counter(counter_kind)) [[unlikely]]
       bound->count(succeeded);
   }
 
-  RDMO_INLINE void succeed(const Receipt& receipt) const {
-    if (receipt.entry == Receipt::Entry::kAlways) {
-      Completion& completion = transmit->push();
-      completion.entry = {receipt.context, receipt.flags, 0, nullptr, 0, 0};
-      completion.source = FI_ADDR_NOTAVAIL;
+  RDMO_INLINE void succeed(const CompletionSpec& completion) const {
+    if (completion.entry == CompletionSpec::Entry::kAlways) {
+      Completion& pushed = transmit->push();
+      pushed.entry = {completion.context, completion.flags, 0, nullptr, 0, 0};
+      pushed.source = FI_ADDR_NOTAVAIL;
     }
-    count(receipt.tally, true);
+    count(completion.counter_kind, true);
   }
 
-  [[nodiscard]] RDMO_INLINE bool has_room(const Receipt& receipt) const noexcept {
-    return receipt.entry != Receipt::Entry::kAlways || transmit->has_room();
+  [[nodiscard]] RDMO_INLINE bool has_room(const CompletionSpec& completion) const noexcept {
+    return completion.entry != CompletionSpec::Entry::kAlways || transmit->has_room();
   }
-  RDMO_INLINE void succeed_in_room(const Receipt& receipt) const noexcept {
-    if (receipt.entry == Receipt::Entry::kAlways)
-      transmit->push_in_room({receipt.context, receipt.flags, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL);
-    count(receipt.tally, true);
+  RDMO_INLINE void succeed_in_room(const CompletionSpec& completion) const noexcept {
+    if (completion.entry == CompletionSpec::Entry::kAlways)
+      transmit->push_in_room({completion.context, completion.flags, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL);
+    count(completion.counter_kind, true);
   }
 
-  void fail(const Receipt& receipt, Fault fault) const {
-    if (receipt.entry != Receipt::Entry::kNone) {
-      transmit->push_failure({receipt.context, receipt.flags, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL, {fault});
+  void fail(const CompletionSpec& completion, Fault fault) const {
+    if (completion.entry != CompletionSpec::Entry::kNone) {
+      transmit->push_failure({completion.context, completion.flags, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL,
+                             {fault});
     }
-    count(receipt.tally, false);
+    count(completion.counter_kind, false);
   }
 };
 

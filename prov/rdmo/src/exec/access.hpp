@@ -27,6 +27,19 @@ struct Access {
   [[nodiscard]] Buffers buffers() const noexcept { return {extents, header.pieces, total}; }
 };
 
+// The Rights that a request needs of its regions.
+inline uint8_t rights_needed(const RequestHeader& header) noexcept {
+  return (header.writes() ? kMayWrite : 0) | (header.has(kFetch) ? kMayRead : 0);
+}
+
+// May an initiator of this realm use these bytes of the region, with these Rights?
+RDMO_INLINE Reason check_piece(const Region& region, uint64_t realm, uint64_t address, size_t bytes,
+                               uint8_t rights) noexcept {
+  if (!region.open_to(realm)) return Reason::kUnknownKey;
+  if ((region.rights & rights) != rights) return Reason::kNoRight;
+  return in_bounds(region, address, bytes) ? Reason::kNone : Reason::kOutOfBounds;
+}
+
 class AccessChecker : Immovable {
  public:
   explicit AccessChecker(RegionTable& table, uint64_t realm = 0) : table_(table), realm_(realm) {}
@@ -35,7 +48,7 @@ class AccessChecker : Immovable {
   [[nodiscard]] RDMO_INLINE bool check(const RequestView& request, Access& access) noexcept {
     const RequestHeader& header = request.header;
     access = {header, request.cq_data, 0, {}, extents_.data(), regions_.data()};
-    const uint8_t rights = (header.writes() ? kMayWrite : 0) | (header.has(kFetch) ? kMayRead : 0);
+    const uint8_t rights = rights_needed(header);
     const std::byte* next = request.pieces;
     Piece piece{};
     for (uint16_t i = 0; i < header.pieces; ++i) {
@@ -64,12 +77,12 @@ class AccessChecker : Immovable {
   RDMO_INLINE Reason locate(const Piece& piece, size_t bytes, uint8_t rights, size_t index) noexcept {
     regions_[index] = nullptr;
     Region* region = table_.find(piece.key);
-    if (region == nullptr || !region->open_to(realm_)) return Reason::kUnknownKey;
-    if ((region->rights & rights) != rights) return Reason::kNoRight;
-    const uint64_t offset = piece.address - region->origin;
-    if (piece.address < region->origin || !within(offset, bytes, region->length)) return Reason::kOutOfBounds;
+    if (region == nullptr) return Reason::kUnknownKey;
+    if (const Reason reason = check_piece(*region, realm_, piece.address, bytes, rights);
+        reason != Reason::kNone)
+      return reason;
     regions_[index] = region;
-    extents_[index].iov_base = pointer_at(address_of(region->base) + offset);
+    extents_[index].iov_base = region->from(piece.address).data();
     return Reason::kNone;
   }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/flat_map.hpp"
+#include "exec/bounds.hpp"
 #include "exec/mappers.hpp"
 #include "exec/update_lock.hpp"
 #include "os/backing.hpp"
@@ -33,6 +34,10 @@ struct Region {
     return backing.populate({base, length}, part, writes);
   }
   [[nodiscard]] bool open_to(uint64_t its_realm) const noexcept { return realm == 0 || realm == its_realm; }
+  // The memory from an RMA address, which is in bounds, to the end.
+  [[nodiscard]] MutableBytes from(uint64_t address) const noexcept {
+    return {pointer_at(address_of(base) + (address - origin)), length - (address - origin)};
+  }
   // The bytes from `at`, which is inside, to the end.
   [[nodiscard]] size_t room_from(const void* at) const noexcept {
     return length - (address_of(at) - address_of(base));
@@ -92,10 +97,5 @@ class RegionTable : Immovable {
   std::vector<RegionWatcher*> watchers_;
   Mappers mappers_;
 };
-
-// Is [offset, offset + bytes) within [0, length)? No sum is formed, so nothing wraps.
-constexpr bool within(uint64_t offset, uint64_t bytes, uint64_t length) noexcept {
-  return offset <= length && bytes <= length - offset;
-}
 
 }  // namespace rdmo

@@ -2,7 +2,7 @@
 // The strict logs that take no appends from one connection, because one has failed since its last flush.
 //
 // This stops the appends that were already on their way. The initiator keeps the stop beyond the connection:
-// see AppendStream.
+// see PeerQueue.
 #pragma once
 
 #include <new>

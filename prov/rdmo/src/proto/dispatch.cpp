@@ -1,159 +1,156 @@
-// Hands what a link delivers to the protocol that it is for.
-#include "proto/express.hpp"
+// SPDX-License-Identifier: BSD-2-Clause
+#include "proto/dispatch.hpp"
 
 namespace rdmo {
 
-RDMO_INLINE void Engine::on_frame(Connection& connection, Bytes frame) {
-  if (connection.state != Connection::State::kOpen) [[unlikely]]
-    return connections_.on_handshake(connection, frame);
-  const auto type = load<FrameType>(frame.data());
-  if (type == FrameType::kEager) return inbox_.on_eager(connection, frame);
-  on_other(connection, type, frame);
-}
-
-// Apart from on_frame, so that a message does not pay for this one's stack frame.
-[[gnu::noinline]] void Engine::on_other(Connection& connection, FrameType type, Bytes frame) {
-  if (type == FrameType::kRequest) {
-    target_.on_request(connection, frame);
-  } else if (type == FrameType::kDone) {
-    operations_.on_done(connection, frame);
-  } else {
-    on_control(connection, type, frame);
-  }
-  if (connection.outbox.overflowing()) [[unlikely]]
-    port_.reject(connection, "it asks, and reads no answers");
-}
-
-void Engine::on_control(Connection& connection, FrameType type, Bytes frame) {
-  const auto with = [&]<class Frame>(Frame parsed, auto handle) {
-    parse_whole(frame, parsed) ? handle(parsed) : port_.reject(connection, "a frame of the wrong size");
-  };
-  switch (type) {
-    case FrameType::kSar:
-    case FrameType::kRendezvous:
-      return inbox_.on_large(connection, frame);
-    case FrameType::kData:
-    case FrameType::kBody:
-      return on_data(connection, frame);
-    case FrameType::kCredit:
-      return with(CreditFrame{}, [&](const CreditFrame& grant) {
-        if (!connection.window.has_first_credit()) Delegation::on_greeted(connection);
-        connection.window.on_credit(grant.bytes);
-      });
-    case FrameType::kCreditQuery:
-      return with(CreditFrame{},
-                  [&](const CreditFrame& query) { credits_.on_query(connection, query.bytes); });
-    case FrameType::kSeenQuery:
-      return with(QueryFrame{type}, [&](const QueryFrame&) { confirmations_.on_query(connection); });
-    case FrameType::kRouteQuery:
-      return with(QueryFrame{type}, [&](const QueryFrame&) { delegation_.on_query(connection); });
-    case FrameType::kPull:
-      return with(PullFrame{}, [&](const PullFrame& pull) { operations_.on_pull(connection, pull); });
-    case FrameType::kFail:
-      return with(FailFrame{}, [&](const FailFrame& failure) { operations_.on_fail(connection, failure); });
-    case FrameType::kKeyQuery:
-      return with(KeyFrame{type}, [&](const KeyFrame& query) { direct_.on_query(connection, query.key); });
-    case FrameType::kKeyReply:
-      return with(KeyReplyFrame{},
-                  [&](const KeyReplyFrame& answer) { Direct::on_reply(connection, answer); });
-    case FrameType::kKeyRevoke:
-      return with(KeyFrame{type}, [&](const KeyFrame& revoked) {
-        Direct::on_revoke(connection, revoked.key);
-        mapped_.on_revoke(connection, revoked.key);
-      });
-    case FrameType::kMap:
-      return with(MapFrame{}, [&](const MapFrame& offer) { mapped_.on_offer(connection, offer); });
-    case FrameType::kRoute:
-      return with(RouteFrame{}, [&](const RouteFrame& route) { delegation_.on_route(connection, route); });
-    case FrameType::kSeen:
-    case FrameType::kBye:
-      return with(PositionFrame{type}, [&](const PositionFrame& seen) {
-        if (!connection.window.on_seen(seen.position))
-          return port_.reject(connection, "it confirms messages that were not sent");
-        if (type != FrameType::kBye) return;
-        connection.said_bye = true;
-        port_.close(connection, ECONNRESET);
-      });
-    default:
-      return port_.reject(connection, "a frame of an unknown type");
-  }
-}
-
-void Engine::on_data(Connection& connection, Bytes frame) {
-  DataHeader header{};
-  if (!take(frame, header)) return port_.reject(connection, "a short frame");
-  // The body was checked against the room that its buffer had when it was announced.
-  if (connection.body_left != 0) return port_.reject(connection, "data ahead of a body that was announced");
-  const bool is_result = (header.flags & kReply) != 0;
-  if (header.type != FrameType::kBody) {
-    return is_result ? operations_.on_result(connection, header, frame)
-                     : intakes_.on_data(connection, header, frame);
-  }
-  uint64_t length = 0;
-  if (!connection.traits.bodies || !parse_whole(frame, length) || length == 0) {
-    return port_.reject(connection, "a malformed body");
-  }
-  connection.body_left = length;
-  is_result ? operations_.on_result_body(connection, header, length)
-            : intakes_.on_body_header(connection, header);
-}
-
-[[gnu::flatten]] void Connection::on_frame(Bytes frame) {
-  if (state == State::kOpen && !engine_.port_.closing) [[likely]] {
+// Each step away from the usual frame is a function of its own, so that the usual one does not pay for its
+// stack frame.
+[[gnu::flatten]] void Dispatcher::on_frame(Bytes frame) {
+  if (is_open()) [[likely]] {
     const auto type = load<FrameType>(frame.data());
     if (type == FrameType::kRequest) return on_request(frame);
-    if (type == FrameType::kEager && Express::on_eager(engine_, *this, frame)) [[likely]]
+    if (type == FrameType::kEager && roles_.receive.on_eager_small(roles_.context, receive, peer(), frame))
+        [[likely]]
       return;
   }
   on_any_frame(frame);
 }
 
-[[gnu::noinline, gnu::flatten]] void Connection::on_request(Bytes frame) {
-  if (!Express::on_request(engine_, *this, frame)) [[unlikely]]
+[[gnu::noinline, gnu::flatten]] void Dispatcher::on_request(Bytes frame) {
+  if (!roles_.serve.on_request_small(roles_.context, serve, outbox(), frame)) [[unlikely]]
     on_any_frame(frame);
 }
 
-[[gnu::noinline]] void Connection::on_any_frame(Bytes frame) {
-  if (engine_.port_.closing) [[unlikely]]
-    return engine_.on_frame_while_closing(*this, frame);
+[[gnu::noinline]] void Dispatcher::on_any_frame(Bytes frame) {
+  const auto type = load<FrameType>(frame.data());
   try {
-    engine_.on_frame(*this, frame);
+    if (is_open()) [[likely]] {
+      type == FrameType::kEager ? roles_.receive.on_eager(receive, frame) : on_other(type, frame);
+    } else if (is_shutting_down()) {
+      // Two endpoints that close at once need not wait for each other.
+      if (type == FrameType::kBye) close(ECONNRESET);
+    } else if (is_handshaking() && !roles_.context.is_closing()) {
+      roles_.connect.on_handshake(connect, frame);
+    }
   } catch (const std::bad_alloc&) {
-    outbox.give_up();
+    outbox().give_up();
   }
 }
 
-// Two endpoints that close at once need not wait for each other.
-void Engine::on_frame_while_closing(Connection& connection, Bytes frame) noexcept {
-  if (load<FrameType>(frame.data()) == FrameType::kBye) port_.close(connection, ECONNRESET);
+[[gnu::noinline]] void Dispatcher::on_other(FrameType type, Bytes frame) {
+  if (type == FrameType::kRequest) {
+    roles_.serve.on_request(serve, frame);
+  } else if (type == FrameType::kDone) {
+    roles_.transmit.operations().on_done(transmit, frame);
+  } else {
+    on_control(type, frame);
+  }
+  if (outbox().overflowing()) [[unlikely]]
+    reject("it asks, and reads no answers");
 }
 
-void Connection::on_closed(int reason) {
-  reason == EPROTO ? engine_.port_.reject(*this, "it sent something that is no frame")
-                   : engine_.port_.close(*this, reason);
+void Dispatcher::on_control(FrameType type, Bytes frame) {
+  const auto with = [&]<class Frame>(Frame parsed, auto handle) {
+    parse_whole(frame, parsed) ? handle(parsed) : reject("a frame of the wrong size");
+  };
+  Operations& operations = roles_.transmit.operations();
+  switch (type) {
+    case FrameType::kData:
+    case FrameType::kBody:
+      return on_data(frame);
+
+    // For the receive role.
+    case FrameType::kSar:
+    case FrameType::kRendezvous:
+      return roles_.receive.on_large(receive, frame);
+    case FrameType::kCreditQuery:
+      return with(CreditFrame{},
+                  [&](const CreditFrame& query) { roles_.receive.on_credit_query(receive, query.bytes); });
+    case FrameType::kSeenQuery:
+      return with(QueryFrame{type}, [&](const QueryFrame&) { roles_.receive.on_seen_query(receive); });
+
+    // For the serve role.
+    case FrameType::kKeyQuery:
+      return with(KeyFrame{type},
+                  [&](const KeyFrame& query) { roles_.serve.on_key_query(serve, query.key); });
+    case FrameType::kRouteQuery:
+      return with(QueryFrame{type}, [&](const QueryFrame&) { roles_.serve.on_route_query(serve); });
+
+    // For the transmit role.
+    case FrameType::kCredit:
+      return with(CreditFrame{}, [&](const CreditFrame& grant) {
+        if (!transmit.window().has_first_credit()) Router::on_first_credit(transmit);
+        transmit.window().on_credit(grant.bytes);
+      });
+    case FrameType::kPull:
+      return with(PullFrame{}, [&](const PullFrame& pull) { operations.on_pull(transmit, pull); });
+    case FrameType::kFail:
+      return with(FailFrame{}, [&](const FailFrame& failure) { operations.on_fail(transmit, failure); });
+    case FrameType::kKeyReply:
+      return with(KeyReplyFrame{}, [&](const KeyReplyFrame& answer) { transmit.keys().on_reply(answer); });
+    case FrameType::kKeyRevoke:
+      return with(KeyFrame{type}, [&](const KeyFrame& revoked) {
+        transmit.keys().forget(revoked.key);
+        transmit.mappings().on_revoke(revoked.key);
+      });
+    case FrameType::kMap:
+      return with(MapFrame{}, [&](const MapFrame& offer) { transmit.mappings().on_offer(offer); });
+    case FrameType::kRoute:
+      return with(RouteFrame{},
+                  [&](const RouteFrame& route) { roles_.transmit.router().on_route(transmit, route); });
+    case FrameType::kSeen:
+    case FrameType::kBye:
+      return with(PositionFrame{type}, [&](const PositionFrame& seen) { on_position(seen); });
+
+    default:
+      return reject("a frame of an unknown type");
+  }
 }
 
-void Connection::on_drained() {
-  if (!engine_.port_.closing) engine_.operations_.on_drained(*this);
+void Dispatcher::on_position(const PositionFrame& frame) {
+  if (!transmit.window().on_seen(frame.position)) return reject("it confirms messages that were not sent");
+  if (frame.type == FrameType::kBye) connect.on_bye();
 }
 
-MutableBytes Connection::body_space(size_t left) {
-  if (state != State::kOpen || engine_.port_.closing) return {};
-  if (left != body_left) {
-    engine_.port_.reject(*this, "a body of another length than its frame's");
+void Dispatcher::on_data(Bytes frame) {
+  DataHeader header{};
+  if (!take(frame, header)) return reject("a short frame");
+  // A body was checked against the room that its buffer had when the body was announced.
+  if (body_left_ != 0) return reject("data ahead of a body that was announced");
+  Operations& operations = roles_.transmit.operations();
+  const bool is_result = (header.flags & kReply) != 0;
+  if (header.type != FrameType::kBody)
+    return is_result ? operations.on_result(transmit, header, frame)
+                     : roles_.fetcher.on_data(transfer, header, frame);
+  uint64_t length = 0;
+  if (!traits().bodies || !parse_whole(frame, length) || length == 0) return reject("a malformed body");
+  body_left_ = length;
+  body_is_result_ = is_result;
+  is_result ? operations.on_body_header(transmit, header, length) : Fetcher::on_body_header(transfer, header);
+}
+
+MutableBytes Dispatcher::body_space(size_t left) {
+  if (!is_open()) return {};
+  if (left != body_left_) {
+    reject("a body of another length than its frame's");
     return {};
   }
-  if (body_intake != nullptr) return Intakes::body_space(*body_intake, left);
-  return body_op != nullptr ? Operations::body_space(*body_op, left) : MutableBytes();
+  return body_is_result_ ? Operations::body_space(transmit, left) : Fetcher::body_space(transfer, left);
 }
 
-void Connection::on_body(size_t bytes) {
-  if (state != State::kOpen || engine_.port_.closing) return;
-  body_left -= bytes;
-  Intake* intake = body_left != 0 ? body_intake : std::exchange(body_intake, nullptr);
-  Op* op = body_left != 0 ? body_op : std::exchange(body_op, nullptr);
-  if (op != nullptr) op->result_received += bytes;
-  if (intake != nullptr) engine_.intakes_.on_body(*intake, bytes);
+void Dispatcher::on_body(size_t bytes) {
+  if (!is_open()) return;
+  body_left_ -= bytes;
+  body_is_result_ ? Operations::on_body(transmit, bytes, body_left_ == 0)
+                  : roles_.fetcher.on_body(transfer, bytes, body_left_ == 0);
+}
+
+void Dispatcher::on_closed(int reason) {
+  reason == EPROTO ? reject("it sent something that is no frame") : close(reason);
+}
+
+void Dispatcher::on_drained() {
+  if (!roles_.context.is_closing()) roles_.transmit.operations().on_drained(transmit);
 }
 
 }  // namespace rdmo

@@ -1,172 +1,100 @@
+// SPDX-License-Identifier: BSD-2-Clause
 #include "proto/engine.hpp"
 
 #include <thread>
 
 #include "os/log.hpp"
+#include "proto/dispatch.hpp"
 
 namespace rdmo {
 namespace {
 
-constexpr unsigned kBusyRoundsPerLook = 32;
-// For Agenda::polls.
+constexpr unsigned kBusyRoundsPerPoll = 32;
+// For PendingWork::request_polling.
 constexpr Instant kPollPeriod = std::chrono::milliseconds(10);
-// For replies. Their operations fail at the peer, so nothing is lost in silence.
+// A reply that we give up on fails its operation at the peer, so nothing is lost in silence.
 constexpr Instant kLongestReplyLinger = std::chrono::seconds(5);
 
 // Would closing now lose a send or an inject that is complete?
 bool owes_sends(const Connection& connection) noexcept {
-  return connection.state == Connection::State::kOpen && connection.channel().unsent() &&
+  return connection.is_shutting_down() && connection.channel().unsent() &&
          connection.channel().delivery() == Delivery::kUnderWay;
 }
 
-class Round {
- public:
-  explicit Round(Agenda& agenda) : agenda_(agenda) { agenda_.in_progress = true; }
-  ~Round() { agenda_.in_progress = false; }
-
- private:
-  Agenda& agenda_;
-};
+void update_route(PeerRecord& peer) noexcept {
+  Connection* route = peer.connect.route();
+  Router::set_route(peer.transmit, route != nullptr ? &ConnectionRecord::of(*route).transmit : nullptr);
+}
 
 }  // namespace
 
-Engine::Engine(const PortOptions& options, const LinkOpener& opener, Address& self)
-    : port_(options, *this), self_(self) {
-  port_.links.open(opener, self_);
+Engine::Engine(const EndpointOptions& options, const LinkOpener& opener, Address& self, Offload* offload)
+    : self_(self), roles_(options, *this, *this, self_, offload) {
+  context().links().open(opener, self_);
   self = self_;
-  if (self_.is_named()) delegation_.tell({});
-  port_.regions.watch(*this);
+  if (self_.is_named()) roles_.serve.announce_route({});
+  context().regions.watch(*this);
 }
 
-bool Engine::close() noexcept {
-  if (port_.closing) return true;
-  port_.regions.forget(*this);
-  bool delivered =
-      !port_.peers.any_of([](const Peer& peer) { return peer.doubt.reason == Reason::kTimedOut; });
-  port_.closing = true;
-  try {
-    delivered = linger() && delivered;
-    for (Connection& connection : connections_.all()) port_.close(connection, ECONNRESET);
-    connections_.settle();
-    if (port_.settings.stats) port_.stats.print();
-  } catch (const std::exception& error) {
-    log_warn("closing an endpoint: %s", error.what());
-  }
-  if (!delivered)
-    log_warn(
-        "an endpoint has closed, and completed sends may be lost: a peer did not take them within "
-        "FI_RDMO_TIMEOUT");
-  return delivered;
-}
-
-// The peers are owed our answers to what we have applied, and the sends that we have called complete.
-bool Engine::linger() {
-  for (Connection& connection : connections_.all()) {
-    if (connection.state != Connection::State::kOpen) port_.close(connection, ECONNRESET);
-  }
-  connections_.settle();
-  for (Connection& connection : connections_.all())
-    connection.outbox.send_last({.type = FrameType::kBye, .position = connection.allowance.position()});
-  // A worker has others to serve, and has waited before it closes an engine.
-  const Instant limit = port_.offload != nullptr ? Instant() : port_.settings.timeout;
-  const Instant began = now();
-  const auto waits = [&] {
-    const Instant waited = now() - began;
-    return waited < limit &&
-           (waited < kLongestReplyLinger ? owes_peers()
-                                         : std::ranges::any_of(connections_.all(), owes_sends));
-  };
-  for (port_.links.flush(); waits(); port_.links.flush()) {
-    const unsigned work = port_.links.dispatch() + port_.links.tick(now()) + port_.links.progress() +
-                          Outbox::pump_all(port_.agenda);
-    if (work == 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
-  }
-  return std::ranges::none_of(connections_.all(), [](const Connection& connection) {
-    return owes_sends(connection) ||
-           (connection.error == ETIMEDOUT && connection.channel().delivery() == Delivery::kUnderWay);
-  });
-}
-
-bool Engine::owes_peers() noexcept {
-  return std::ranges::any_of(connections_.all(), [](const Connection& connection) {
-    return connection.state == Connection::State::kOpen &&
-           (connection.outbox.owes_replies() || connection.channel().unsent());
-  });
-}
-
-size_t Engine::unanswered_peers() noexcept {
-  return static_cast<size_t>(std::ranges::count_if(connections_.all(), [](const Connection& connection) {
-    return connection.state == Connection::State::kOpen &&
-           (connection.pending_requests != 0 || connection.outbox.owes_replies());
-  }));
-}
-
-void Engine::delegate(const RouteFrame& route, const Address& name) {
+void Engine::hand_over(const RouteFrame& route, const Address& name) {
   self_ = name;
-  port_.refusal = Reason::kServedByWorker;
-  delegation_.tell(route);
+  roles_.serve.refuse_all(Reason::kServedByWorker);
+  roles_.serve.announce_route(route);
 }
 
 void Engine::take_over() {
-  port_.refusal = Reason::kNone;
-  delegation_.tell({});
+  roles_.serve.refuse_all(Reason::kNone);
+  roles_.serve.announce_route({});
   wake_sleepers();
 }
 
-void Engine::stop_serving() {
-  port_.refusal = Reason::kConnectionLost;
-  target_.updates().fail_all({port_.refusal});
-}
+// ---- Progress
 
 unsigned Engine::progress() {
-  const Round round(port_.agenda);
+  const PendingWork::Round round(context().pending());
   const bool woken = !sleepers_.empty();
-  unsigned work = woken ? look_around(true) : 0;
-  work += port_.links.progress();
+  unsigned work = woken ? poll_events(true) : 0;
+  work += context().links().progress();
   // The clock is kept off the path from a message to its completion.
-  if (!woken && (work == 0 || ++busy_rounds_ % kBusyRoundsPerLook == 0)) work += look_around(false);
-  if (port_.agenda.due) work += do_chores();
-  port_.links.flush();
+  if (!woken && (work == 0 || ++busy_rounds_ % kBusyRoundsPerPoll == 0)) work += poll_events(false);
+  if (context().pending().is_scheduled()) work += pump_roles();
+  context().links().flush();
   if (woken && work != 0) wake_sleepers();
   return work;
 }
 
 // Sockets and timers.
-RDMO_INLINE unsigned Engine::look_around(bool woken) {
+RDMO_INLINE unsigned Engine::poll_events(bool woken) {
   const Instant time = coarse_now();
-  return port_.links.look_around(time, woken, connections_.shaking_hands(time));
+  return context().links().look_around(time, woken, roles_.connect.expects_handshake(time));
 }
 
-unsigned Engine::do_chores() {
-  UpdateServer& updates = target_.updates();
+unsigned Engine::pump_roles() {
   unsigned work = 0;
-  if (connections_.unsettled()) work += connections_.settle();
-  if (has_overdue()) work += operations_.report_overdue() + inbox_.receives().report_overdue();
-  if (delegation_.busy()) work += delegation_.pump();
-  if (intakes_.busy()) work += intakes_.pump();
-  if (updates.busy()) work += updates.pump();
-  if (confirmations_.busy()) work += confirmations_.pump();
-  if (operations_.has_exposed()) work += operations_.release_exposed();
-  if (!port_.waiting.empty()) work += initiator_.pump();
-  work += Outbox::pump_all(port_.agenda);
-  port_.agenda.due = connections_.unsettled() || delegation_.busy() || intakes_.busy() || updates.busy() ||
-                     !port_.waiting.empty() || !port_.agenda.outboxes.empty() || has_overdue() ||
-                     confirmations_.busy() || operations_.has_exposed();
-  // No event says that there is memory again.
-  if (has_overdue()) port_.agenda.polls = true;
+  if (roles_.connect.busy()) work += roles_.connect.pump();
+  if (roles_.fetcher.busy()) work += roles_.fetcher.pump();
+  if (roles_.serve.busy()) work += roles_.serve.pump();
+  if (roles_.receive.busy()) work += roles_.receive.pump();
+  if (roles_.transmit.busy()) work += roles_.transmit.pump();
+  if (!departed_.empty())
+    drop_departed([](const ConnectionRecord& record) { return Target::is_finished(record.serve); });
+  work += Outbox::pump_all(context().pending());
+  context().pending().on_pumped(roles_.connect.busy() || roles_.fetcher.busy() || roles_.serve.busy() ||
+                                roles_.receive.busy() || roles_.transmit.busy() || !departed_.empty());
   return work;
 }
 
 void Engine::send_owed() {
-  Outbox::pump_all(port_.agenda);
-  if (port_.agenda.due || port_.links.has_remote()) wake_sleepers();
+  Outbox::pump_all(context().pending());
+  if (context().pending().is_scheduled() || context().links().has_remote()) wake_sleepers();
 }
 
 bool Engine::arm(Waiter& waiter) {
   if (std::ranges::find(sleepers_, &waiter) == sleepers_.end()) sleepers_.push_back(&waiter);
-  port_.links.arm(std::min({target_.updates().next_look(), connections_.deadline(), delegation_.deadline()}));
+  context().links().arm(
+      std::min({roles_.serve.deadline(), roles_.connect.deadline(), roles_.transmit.router().deadline()}));
   const bool idle = progress() == 0;
-  if (std::exchange(port_.agenda.polls, false)) port_.links.ring_by(now() + kPollPeriod);
+  if (context().pending().take_polling_request()) context().links().ring_by(now() + kPollPeriod);
   return idle;
 }
 
@@ -175,59 +103,157 @@ void Engine::wake_sleepers() noexcept {
   sleepers_.clear();
 }
 
-void Engine::look_for(Peer& peer) {
-  if (connections_.reach(peer)) on_no_route(peer, {Reason::kConnectionLost});
-  wake_sleepers();
+// ---- Connections
+
+Connection& Engine::create(Connection::ClosedList& closed, std::unique_ptr<Channel> channel) {
+  auto& record = *new Dispatcher(roles_, closed, std::move(channel));
+  connections_.push_back(record);
+  return record;
 }
 
 void Engine::on_open(Connection& connection) {
-  connection.serial = ++opened_;
-  delegation_.on_open(connection);
-  credits_.open(connection);
+  ConnectionRecord& record = ConnectionRecord::of(connection);
+  PeerRecord& peer = PeerRecord::of(connection.peer());
+  // A peer that comes back has been told that its injects failed, and they must not land behind later ones.
+  drop_departed(
+      [&](const ConnectionRecord& old) { return old.connect.incarnation() == record.connect.incarnation(); });
+  update_route(peer);
+  roles_.transmit.router().on_open(peer.transmit, record.transmit);
+  // The peer takes our first Credit for the end of what we send unasked, so the Route goes before it.
+  roles_.serve.on_open(record.serve);
+  roles_.receive.on_open(record.receive);
 }
 
-void Engine::on_lost(Connection& connection, Fault fault, bool arrived) {
-  operations_.on_lost(connection, fault, arrived);
-  inbox_.on_lost(connection, fault);
-  credits_.close(connection);
-  mapped_.on_lost(connection);
+void Engine::on_lost(Connection& connection, Fault fault, bool all_read) {
+  ConnectionRecord& record = ConnectionRecord::of(connection);
+  PeerRecord& peer = PeerRecord::of(connection.peer());
+  roles_.transmit.operations().on_lost(peer.transmit, record.transmit, fault, all_read);
+  update_route(peer);
+  record.transmit.mappings().clear();
+  record.outlives_peer = roles_.serve.on_lost(record.serve, fault);
+  roles_.receive.on_lost(record.receive, fault);
+}
+
+void Engine::on_ended(std::unique_ptr<Connection> connection) noexcept {
+  if (!ConnectionRecord::of(*connection).outlives_peer) return;
+  ConnectionRecord& record = ConnectionRecord::of(*connection.release());
+  record.hook.unlink();
+  departed_.push_back(record);
+}
+
+void Engine::drop_departed(auto select) noexcept {
+  departed_.remove_and_dispose_if(select, [](ConnectionRecord* record) {
+    const std::unique_ptr<ConnectionRecord> owned(record);
+    Target::abandon_requests(record->serve, {Reason::kConnectionLost});
+  });
+}
+
+bool Engine::awaits_route(Peer& peer) const noexcept {
+  PeerRecord& record = PeerRecord::of(peer);
+  // Receives that name a lost peer wait to learn whether it is back.
+  return record.transmit.queue().awaits_route() ||
+         (roles_.context.takes_messages && record.connect.is_lost());
 }
 
 void Engine::on_no_route(Peer& peer, Fault fault) {
-  initiator_.fail_waiting(peer, fault);
-  if (!port_.closing) delegation_.on_no_route(peer, fault);
-  if (peer.lost)
-    inbox_.receives().fail_directed(
+  PeerRecord& record = PeerRecord::of(peer);
+  roles_.transmit.router().on_no_route(record.transmit, fault);
+  if (record.connect.is_lost())
+    roles_.receive.receives().fail_directed(
         peer, fault.reason == Reason::kUnreachable ? Fault{Reason::kConnectionLost} : fault);
 }
+
+void Engine::look_for(Peer& peer) {
+  if (roles_.connect.reach(PeerRecord::of(peer).connect)) on_no_route(peer, {Reason::kConnectionLost});
+  wake_sleepers();
+}
+
+void Engine::end_connections(int error) {
+  for (Connection& connection : connections_) connection.close(error);
+  roles_.connect.pump();
+  drop_departed([](const ConnectionRecord& /*record*/) { return true; });
+}
+
+// ---- Regions
 
 void Engine::on_closing(const Region& region) noexcept {
   if (region.users != 0) {
     try {
-      target_.on_closing(region);
-      target_.updates().pump();
+      roles_.serve.on_closing(region);
       send_owed();
     } catch (const std::exception& error) {
       // Without memory for the answers, only ending the connections stops their transfers.
       log_warn("closing a region: %s", error.what());
-      for (Connection& connection : connections_.all()) port_.close(connection, ENOMEM);
-      connections_.settle();
+      end_connections(ENOMEM);
     }
   }
   on_changed(region);
 }
 
 void Engine::on_changed(const Region& region) noexcept {
-  if (!port_.pins.forget(region) && !region.allocated) return;
-  for (Connection& connection : connections_.all()) {
-    try {
-      Direct::revoke(connection, region);
-      Mapped::revoke(connection, region);
-    } catch (const std::bad_alloc&) {
-      port_.close(connection, ENOMEM);
-    }
+  if (roles_.serve.revoke(region)) wake_sleepers();
+}
+
+// ---- Closing
+
+bool Engine::close(Instant limit) noexcept {
+  if (context().is_closing()) return true;
+  context().regions.forget(*this);
+  bool delivered = !context().peers().any_of(
+      [](Peer& peer) { return PeerRecord::of(peer).transmit.queue().doubt().reason == Reason::kTimedOut; });
+  context().begin_closing();
+  try {
+    delivered = linger(limit) && delivered;
+    end_connections(ECONNRESET);
+    if (context().settings.stats) context().stats().print();
+  } catch (const std::exception& error) {
+    log_warn("closing an endpoint: %s", error.what());
   }
-  wake_sleepers();
+  if (!delivered) {
+    log_warn(
+        "an endpoint has closed, and completed sends may be lost: a peer did not take them within "
+        "FI_RDMO_TIMEOUT");
+  }
+  return delivered;
+}
+
+// The peers are owed our answers to what we have applied, and the sends that we have called complete. False
+// if some of those sends are still on their way in the end.
+bool Engine::linger(Instant limit) {
+  for (Connection& connection : connections_)
+    connection.is_open() ? connection.shut_down() : connection.close(ECONNRESET);
+  roles_.connect.pump();
+  for (ConnectionRecord& record : connections_)
+    record.outbox().send_last({.type = FrameType::kBye, .position = record.receive.window().position()});
+  const Instant began = now();
+  const auto waits = [&] {
+    const Instant waited = now() - began;
+    return waited < limit &&
+           (waited < kLongestReplyLinger ? owes_peers() : std::ranges::any_of(connections_, owes_sends));
+  };
+  LinkSet& links = context().links();
+  for (links.flush(); waits(); links.flush()) {
+    const unsigned work =
+        links.dispatch() + links.tick(now()) + links.progress() + Outbox::pump_all(context().pending());
+    if (work == 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+  return std::ranges::none_of(connections_, [](const Connection& connection) {
+    return owes_sends(connection) ||
+           (connection.error() == ETIMEDOUT && connection.channel().delivery() == Delivery::kUnderWay);
+  });
+}
+
+bool Engine::owes_peers() noexcept {
+  return std::ranges::any_of(connections_, [](Connection& connection) {
+    return (connection.is_open() || connection.is_shutting_down()) &&
+           (connection.outbox().owes_replies() || connection.channel().unsent());
+  });
+}
+
+size_t Engine::unanswered_peers() noexcept {
+  return static_cast<size_t>(std::ranges::count_if(connections_, [](ConnectionRecord& record) {
+    return record.is_open() && (record.serve.pending_requests() != 0 || record.outbox().owes_replies());
+  }));
 }
 
 }  // namespace rdmo

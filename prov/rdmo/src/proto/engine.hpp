@@ -1,106 +1,139 @@
-// An enabled endpoint: it puts the protocols together, and runs them in rounds of progress.
+// SPDX-License-Identifier: BSD-2-Clause
+// An enabled endpoint: it owns the roles and their records, and runs them in rounds of progress.
 #pragma once
 
-#include "proto/inbox.hpp"
-#include "proto/initiator.hpp"
-#include "proto/target.hpp"
+#include "proto/roles.hpp"
 
 namespace rdmo {
 
 // Every call needs the domain's lock.
-class Engine final : public Progressor, ChannelSink, ConnectionEvents, RegionWatcher, Immovable {
+class Engine final : public Progressor, ChannelSink, ConnectionOwner, RegionWatcher, Immovable {
  public:
-  // `self` gets its port and links.
-  Engine(const PortOptions& options, const LinkOpener& opener, Address& self);
-  ~Engine() { (void)close(); }
-  // Waits for the sends that we have called complete to reach their peers' hosts, and drops the operations
-  // that have not ended. False if a peer's silence has cost some of those sends.
-  [[nodiscard]] bool close() noexcept;
+  // `self` gets its port and links. A worker gives an `offload`.
+  Engine(const EndpointOptions& options, const LinkOpener& opener, Address& self, Offload* offload = nullptr);
+  ~Engine() { (void)close(roles_.context.settings.timeout); }
 
-  Port& port() noexcept { return port_; }
-  Initiator& initiator() noexcept { return initiator_; }
-  Inbox& inbox() noexcept { return inbox_; }
-  [[nodiscard]] const Operations& operations() const noexcept { return operations_; }
+  // Waits up to `limit` for the sends that we have called complete to reach their peers' hosts, and drops the
+  // operations that have not ended. False if a peer's silence has cost some of those sends.
+  [[nodiscard]] bool close(Instant limit) noexcept;
 
-  // A worker serves our requests from now on. No peer has connected yet.
-  void delegate(const RouteFrame& route, const Address& name);
-  // It has gone, and we serve them.
+  Context& context() noexcept { return roles_.context; }
+  Initiator& initiator() noexcept { return roles_.transmit; }
+  Inbox& inbox() noexcept { return roles_.receive; }
+
+  // ---- The application's calls
+
+  // Null if the address vector has no such entry.
+  RDMO_INLINE TxPeer* destination(fi_addr_t index) {
+    Peer* peer = context().peers().at(index);
+    return peer != nullptr ? &PeerRecord::of(*peer).transmit : nullptr;
+  }
+
+  // The roles' short paths, for peers that have been used before.
+  [[nodiscard]] RDMO_INLINE bool send_small(fi_addr_t to, const MessageHeader& header, Bytes data,
+                                            const CompletionSpec& completion) noexcept {
+    Peer* peer = context().peers().known(to);
+    return peer != nullptr &&
+           Initiator::send_small(context(), PeerRecord::of(*peer).transmit, header, data, completion);
+  }
+  template <Verb Kind>
+  [[nodiscard]] RDMO_INLINE bool request_small(fi_addr_t to, uint8_t flags, const Piece& piece, Bytes data,
+                                               const CompletionSpec& completion) noexcept {
+    Peer* peer = context().peers().known(to);
+    return peer != nullptr && roles_.transmit.request_small<Kind>(context(), PeerRecord::of(*peer).transmit,
+                                                                  flags, piece, data, completion);
+  }
+  // `from` may be FI_ADDR_UNSPEC.
+  [[nodiscard]] RDMO_INLINE bool receive_small(fi_addr_t from, ReceivePost post) noexcept {
+    if (from != FI_ADDR_UNSPEC) {
+      post.source = context().peers().known(from);
+      if (post.source == nullptr || PeerRecord::of(*post.source).connect.is_lost()) [[unlikely]]
+        return false;
+    }
+    return roles_.receive.receive_small(post);
+  }
+
+  // Ends a call that posted an operation. A sleeper is woken if the call has left something to do that no
+  // event would announce.
+  RDMO_INLINE void after_post(const TxPeer& peer) {
+    if (sleepers_.empty()) [[likely]]
+      return;
+    if (peer.message_route() == nullptr || context().links().has_remote() ||
+        context().pending().is_scheduled())
+      wake_sleepers();
+  }
+  // Ends a call that posted a receive, and sends the replies that it owes, since it may be the last call for
+  // a while. `awaited` is the peer that the receive waits for, if it names one. If that has died, the receive
+  // fails unless the peer is back.
+  RDMO_INLINE void after_receive(Peer* awaited) {
+    if (awaited != nullptr && PeerRecord::of(*awaited).connect.is_lost()) [[unlikely]]
+      look_for(*awaited);
+    if (context().pending().is_scheduled() || !sleepers_.empty()) [[unlikely]]
+      send_owed();
+  }
+
+  // ---- A target and its worker
+
+  // In a target: a worker serves our requests from now on, and we are known by `name`. No peer has connected
+  // yet.
+  void hand_over(const RouteFrame& route, const Address& name);
+  // In a target: the worker has gone, and we serve our requests again.
   void take_over();
+  [[nodiscard]] bool has_worker() const noexcept { return roles_.serve.refusal() == Reason::kServedByWorker; }
 
   // In a worker: asks the initiators to finish and hang up.
-  void send_away() { take_over(); }
+  void send_initiators_away() { take_over(); }
   // In a worker: fails the requests that wait, and all later ones.
-  void stop_serving();
-  [[nodiscard]] bool has_connections() noexcept { return !connections_.all().empty(); }
+  void stop_serving() { roles_.serve.refuse_all(Reason::kConnectionLost); }
+  [[nodiscard]] bool has_connections() const noexcept { return !connections_.empty() || !departed_.empty(); }
   // Would closing now lose something that a peer is owed?
   [[nodiscard]] bool owes_peers() noexcept;
   // The peers that wait for the answer to a request.
   [[nodiscard]] size_t unanswered_peers() noexcept;
 
-  // Something waits to hear from a peer that has died. It fails, unless the peer is back.
-  void look_for(Peer& peer);
-
-  // These end the application's calls. A sleeper is woken if the call has left something to do that no event
-  // would announce.
-  RDMO_INLINE void after_post(const Peer& peer) {
-    if (sleepers_.empty()) [[likely]]
-      return;
-    if (peer.route == nullptr || port_.links.has_remote() || port_.agenda.due) wake_sleepers();
-  }
-  // It also sends the replies that the call owes to peers, since it may be the last call for a while.
-  RDMO_INLINE void after_receive() {
-    if (port_.agenda.due || !sleepers_.empty()) [[unlikely]]
-      send_owed();
-  }
+  // ---- Progress
 
   unsigned progress() override;
   bool arm(Waiter& waiter) override;
   void forget(Waiter& waiter) noexcept override { std::erase(sleepers_, &waiter); }
-  [[nodiscard]] int fd() const noexcept override { return port_.links.fd(); }
+  [[nodiscard]] int fd() const noexcept override { return roles_.context.links().fd(); }
 
  private:
-  friend class Connection;
-  friend class Express;
+  using RecordList = List<ConnectionRecord, &ConnectionRecord::hook>;
 
-  unsigned look_around(bool woken);
-  unsigned do_chores();
-  bool has_overdue() noexcept { return operations_.has_overdue() || inbox_.receives().has_overdue(); }
+  unsigned poll_events(bool woken);
+  unsigned pump_roles();
   void send_owed();
   void wake_sleepers() noexcept;
-  [[nodiscard]] bool linger();
-
-  void on_frame(Connection& connection, Bytes frame);
-  void on_other(Connection& connection, FrameType type, Bytes frame);
-  void on_control(Connection& connection, FrameType type, Bytes frame);
-  void on_frame_while_closing(Connection& connection, Bytes frame) noexcept;
-  void on_data(Connection& connection, Bytes frame);
+  void look_for(Peer& peer);
+  [[nodiscard]] bool linger(Instant limit);
+  void end_connections(int error);
+  void drop_departed(auto select) noexcept;
 
   void on_accepted(std::unique_ptr<Channel> channel) override {
-    connections_.on_accepted(std::move(channel));
+    roles_.connect.on_accepted(std::move(channel));
   }
+
+  Connection& create(Connection::ClosedList& closed, std::unique_ptr<Channel> channel) override;
+  Lifecycle& lifecycle_of(Connection& connection) noexcept override {
+    return ConnectionRecord::of(connection).connect;
+  }
+  PeerConnections& connections_of(Peer& peer) noexcept override { return PeerRecord::of(peer).connect; }
   void on_open(Connection& connection) override;
-  void on_lost(Connection& connection, Fault fault, bool arrived) override;
+  void on_lost(Connection& connection, Fault fault, bool all_read) override;
+  void on_ended(std::unique_ptr<Connection> connection) noexcept override;
+  [[nodiscard]] bool awaits_route(Peer& peer) const noexcept override;
   void on_no_route(Peer& peer, Fault fault) override;
+
   void on_closing(const Region& region) noexcept override;
   void on_changed(const Region& region) noexcept override;
 
   std::vector<Waiter*> sleepers_;  // Those that have armed us, and count on nothing having happened since.
   unsigned busy_rounds_ = 0;
-  uint64_t opened_ = 0;
-
-  Port port_;
   Address self_;
-  Operations operations_{port_};
-  Credits credits_{port_};
-  Confirmations confirmations_{port_};
-  Intakes intakes_{port_};
-  Direct direct_{port_};
-  Mapped mapped_{port_};
-  ConnectionMap connections_{port_, *this, *this, self_};
-  Delegation delegation_{port_, connections_, initiator_};
-  Initiator initiator_{port_, operations_, direct_, mapped_, connections_, delegation_};
-  Inbox inbox_{port_, credits_, confirmations_, intakes_};
-  Target target_{port_, intakes_};
+  Roles roles_;
+  RecordList connections_;  // Until they end.
+  RecordList departed_;     // Ours: they have ended, and their injects are still to be applied.
 };
 
 }  // namespace rdmo

@@ -92,6 +92,16 @@ RDMO_INLINE void store_header(std::byte* to, const MessageHeader& header) noexce
   store(to + offsetof(MessageHeader, data), header.data);
 }
 
+// Likewise, for a kEager frame whose id is of no interest.
+RDMO_INLINE MessageHeader load_eager_header(const std::byte* from) noexcept {
+  return {FrameType::kEager,
+          load<uint8_t>(from + offsetof(MessageHeader, flags)),
+          0,
+          0,
+          load<uint64_t>(from + offsetof(MessageHeader, tag)),
+          load<uint64_t>(from + offsetof(MessageHeader, data))};
+}
+
 // A buffer of the sender's that the receiver may read by CMA or RDMA.
 struct Source {
   uint64_t address;

@@ -17,6 +17,8 @@ inline constexpr size_t kMaxTransferBytes = size_t{1} << 40;
 // An atomic's operands are staged whole.
 inline constexpr size_t kMaxAtomicBytes = size_t{1} << 30;
 inline constexpr size_t kMaxPieces = 1024;
+// The regions whose NIC keys one connection carries.
+inline constexpr size_t kMaxNicKeys = 16384;
 // That one endpoint has started and not yet seen end.
 inline constexpr size_t kMaxOperations = 4096;
 // What a message costs in credit beyond its data: the receiver's bookkeeping, if it is unexpected.

@@ -26,6 +26,13 @@ struct Piece {
   uint64_t key;
 };
 
+// Word by word, so that a piece that is in registers stays there.
+RDMO_INLINE void store_piece(std::byte* to, const Piece& piece) noexcept {
+  store(to + offsetof(Piece, address), piece.address);
+  store(to + offsetof(Piece, count), piece.count);
+  store(to + offsetof(Piece, key), piece.key);
+}
+
 // Then the CQ data, the pieces and the data. An atomic's compare operands follow all of its other ones.
 struct RequestHeader {
   FrameType type;
@@ -105,6 +112,50 @@ struct RequestView {
     data = frame.subspan(header.piece_bytes());
     return true;
   }
+};
+
+// A write or an append of one piece, with its data and no more, read and written as whole words.
+class SmallRequest {
+ public:
+  static constexpr size_t kHeadBytes = sizeof(RequestHeader) + sizeof(Piece);
+
+  // `flags` has at most kAsAtomic and kInjected.
+  RDMO_INLINE static void store_head(std::byte* to, Verb verb, uint8_t flags, OpId id,
+                                     const Piece& piece) noexcept {
+    store(to, first_word(verb, flags) | uint64_t{id} << 32);
+    store(to + sizeof(uint64_t), kOnePiece);
+    store_piece(to + sizeof(RequestHeader), piece);
+  }
+
+  // False unless the frame has one piece and its data.
+  [[nodiscard]] RDMO_INLINE bool parse(Bytes frame) noexcept {
+    if (frame.size() < kHeadBytes) return false;
+    first_word_ = load<uint64_t>(frame.data());
+    piece = load<Piece>(&frame[sizeof(RequestHeader)]);
+    data = frame.subspan(kHeadBytes);
+    return load<uint64_t>(&frame[sizeof(uint64_t)]) == kOnePiece && piece.count == data.size();
+  }
+  // Has it this verb, and no flag that changes what the executor does?
+  [[nodiscard]] RDMO_INLINE bool is(Verb verb) const noexcept {
+    constexpr uint32_t kIgnored = uint32_t{kAsAtomic | kInjected} << 16;
+    return (static_cast<uint32_t>(first_word_) & ~kIgnored) == first_word(verb, 0);
+  }
+  [[nodiscard]] OpId id() const noexcept { return static_cast<OpId>(first_word_ >> 32); }
+
+  Piece piece;
+  Bytes data;
+
+ private:
+  // A RequestHeader is this word with the id above it, and then kOnePiece.
+  static constexpr uint64_t first_word(Verb verb, uint8_t flags) noexcept {
+    return static_cast<uint64_t>(FrameType::kRequest) | static_cast<uint64_t>(verb) << 8 |
+           uint64_t{flags} << 16;
+  }
+  static constexpr uint64_t kOnePiece = uint64_t{1} << 16;
+  static_assert(offsetof(RequestHeader, verb) == 1 && offsetof(RequestHeader, flags) == 2 &&
+                offsetof(RequestHeader, id) == 4 && offsetof(RequestHeader, pieces) == 10);
+
+  uint64_t first_word_;
 };
 
 }  // namespace rdmo

@@ -23,7 +23,7 @@ class ControlEnd : public ChannelSink {
   ~ControlEnd() = default;
 
   unsigned progress() {
-    const unsigned work = outlet_.progress() + links_.progress() + Outbox::pump_all(agenda_);
+    const unsigned work = outlet_.progress() + links_.progress() + Outbox::pump_all(pending_);
     links_.flush();
     return work;
   }
@@ -31,7 +31,7 @@ class ControlEnd : public ChannelSink {
   Estate estate_;
   FakeNetwork network_;
   const Settings settings_;
-  Agenda agenda_;
+  PendingWork pending_;
   LinkSet links_{settings_, *this};
   Address self_ = Node::address_of(0);
   Outlet outlet_{network_, Node::address_of(1)};
@@ -86,7 +86,7 @@ class WorkerRig final : ControlEnd {
 
  private:
   void on_accepted(std::unique_ptr<Channel> channel) override {
-    client_.emplace(premises_, links_, agenda_, std::move(channel));
+    client_.emplace(premises_, links_, pending_, std::move(channel));
   }
 
   void rest() {
@@ -225,7 +225,7 @@ class TargetRig final : ControlEnd {
  private:
   void on_accepted(std::unique_ptr<Channel> /*channel*/) override {}
 
-  Session session_{links_, agenda_, links_.links().front()->dial(Node::address_of(1)),
+  Session session_{links_, pending_, links_.links().front()->dial(Node::address_of(1)),
                    credentials().auth_key};
 };
 

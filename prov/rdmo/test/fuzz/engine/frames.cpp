@@ -74,7 +74,7 @@ class FrameRig {
       expect(pending.ticket->events.size() <= 1, "nothing ends twice");
     }
     for (Pending& many : many_) node_.cancel(*many.ticket);
-    expect(node_.engine->operations().room() == kMaxOperations, "no operation is left over");
+    expect(node_.engine->initiator().operations().room() == kMaxOperations, "no operation is left over");
     expect(node_.engine->inbox().receives().room() == kMaxReceives, "no receive is left over");
     for (const Region& region : estate_.regions) expect(region.users == 0, "a lost peer holds no region");
     Outlet other(world_.network, Node::address_of(1));
@@ -269,8 +269,9 @@ void add_other_seeds(Seeds& seeds) {
   for (const Blob& frame :
        {frame_of(KeyFrame{FrameType::kKeyQuery}), frame_of(KeyFrame{FrameType::kKeyRevoke}),
         frame_of(MapFrame{}), frame_of(RouteFrame{}), frame_of(PositionFrame{FrameType::kBye}),
- frame_of(PositionFrame{FrameType::kSeen}), frame_of(CreditFrame{.type = FrameType::kCreditQuery, .bytes = 700}),
- frame_of(QueryFrame{FrameType::kSeenQuery}), frame_of(QueryFrame{FrameType::kRouteQuery})}) {
+        frame_of(PositionFrame{FrameType::kSeen}),
+        frame_of(CreditFrame{.type = FrameType::kCreditQuery, .bytes = 700}),
+        frame_of(QueryFrame{FrameType::kSeenQuery}), frame_of(QueryFrame{FrameType::kRouteQuery})}) {
     send_all(seeds.emplace_back(choice(3)), {frame}).then(FrameAction::kToggleRegion, kPlainKey);
   }
   const Blob large = frame_of(MessageHeader{FrameType::kRendezvous, kTagged, 0, 0, 0, 0}, uint64_t{kMiB},

@@ -39,13 +39,21 @@ T& any_of(Dice& dice, std::list<T>& list) {
   return *std::next(list.begin(), static_cast<ptrdiff_t>(dice.below(list.size())));
 }
 
-// Each has a reference of the test's, so that none is ever released.
-using Senders = std::array<PeerCount, 3>;
+struct Senders {
+  Peer* any(Dice& dice) { return table.with_address(Node::address_of(dice.below(kept.size()))).get(); }
+
+  AddressBook book;
+  PeerTable table{
+      book, [](PeerTable& owner, const Address& address) { return std::make_unique<Peer>(owner, address); }};
+  std::array<PeerRef, 3> kept{table.with_address(Node::address_of(0)),
+                              table.with_address(Node::address_of(1)),
+                              table.with_address(Node::address_of(2))};
+};
 
 TEST(Matcher, ThePostedQueueGivesTheOldestReceiveThatAccepts) {
   for_each_seed(12, [](Dice& dice) {
     Tags tags(dice);
-    Senders senders{{{1}, {1}, {1}}};
+    Senders senders;
     PostedQueue queue;
     std::list<Receive> model;
     const auto take = [&](Receive& receive) {
@@ -53,7 +61,7 @@ TEST(Matcher, ThePostedQueueGivesTheOldestReceiveThatAccepts) {
       model.remove_if([&](const Receive& each) { return &each == &receive; });
     };
     for (int step = 0; step < 1600; ++step) {
-      PeerCount* sender = &senders[dice.below(senders.size())];
+      Peer* sender = senders.any(dice);
       if (dice.chance(growth_percent(step))) {
         Receive& receive = model.emplace_back();
         receive.tag = tags.tag();
@@ -65,7 +73,7 @@ TEST(Matcher, ThePostedQueueGivesTheOldestReceiveThatAccepts) {
       } else {
         const uint64_t tag = !model.empty() && dice.chance(70) ? any_of(dice, model).tag : tags.tag();
         const auto oldest = std::ranges::find_if(model, [&](const Receive& each) {
-          return tags_match(each.tag, each.ignore, tag) && (!each.source || each.source.identity() == sender);
+          return tags_match(each.tag, each.ignore, tag) && (!each.source || each.source.get() == sender);
         });
         ASSERT_EQ(queue.find(tag, sender), oldest != model.end() ? &*oldest : nullptr) << "step " << step;
         if (oldest != model.end() && dice.chance(90)) take(*oldest);
@@ -79,11 +87,11 @@ TEST(Matcher, ThePostedQueueGivesTheOldestReceiveThatAccepts) {
 TEST(Matcher, TheUnexpectedQueueGivesTheOldestMessageThatMatches) {
   for_each_seed(12, [](Dice& dice) {
     Tags tags(dice);
-    Senders senders{{{1}, {1}, {1}}};
+    Senders senders;
     UnexpectedQueue queue;
     std::list<Unexpected> model;
     for (int step = 0; step < 1600; ++step) {
-      PeerCount* sender = &senders[dice.below(senders.size())];
+      Peer* sender = senders.any(dice);
       if (dice.chance(growth_percent(step))) {
         Unexpected& message = model.emplace_back();
         message.envelope.header.tag = tags.tag();
@@ -96,7 +104,7 @@ TEST(Matcher, TheUnexpectedQueueGivesTheOldestMessageThatMatches) {
       const Pattern wanted{tag, tags.ignore(), dice.chance(50) ? sender : nullptr};
       const auto oldest = std::ranges::find_if(model, [&](const Unexpected& each) {
         return tags_match(wanted.tag, wanted.ignore, each.envelope.header.tag) &&
-               (wanted.source == nullptr || wanted.source == each.sender.identity());
+               (wanted.source == nullptr || wanted.source == each.sender.get());
       });
       ASSERT_EQ(queue.find(wanted), oldest != model.end() ? &*oldest : nullptr) << "step " << step;
       if (oldest == model.end() || dice.chance(10)) continue;

@@ -81,11 +81,14 @@ Address Node::address_of(fi_addr_t number) {
 
 void Node::open() {
   incarnation += kMax;
-  PortOptions options{.settings = settings, .regions = regions, .book = book, .reporter = {&queue_, &queue_}};
-  options.ordering = ordering;
-  options.sources = true;
-  options.incarnation = incarnation;
-  options.auth_key = auth_key;
+  const EndpointOptions options{.settings = settings,
+                                .regions = regions,
+                                .book = book,
+                                .reporter = {&queue_, &queue_},
+                                .ordering = ordering,
+                                .sources = true,
+                                .incarnation = incarnation,
+                                .auth_key = auth_key};
   engine = std::make_unique<Engine>(options, opener_, address);
 }
 
@@ -120,12 +123,12 @@ Ticket& Node::post(fi_addr_t to, const Call& call) {
   // The arrays last only for the call.
   const Call copy = call;  // NOLINT(performance-unnecessary-copy-initialization)
   Post post = copy.post;
-  post.receipt.context = &ticket;
+  post.completion.context = &ticket;
   post.data = view_of(copy.data);
   post.result = view_of(copy.result);
   post.pieces = copy.pieces.data();
   post.header.pieces = static_cast<uint16_t>(copy.pieces.size());
-  Peer& peer = *engine->port().peers.at(to);
+  TxPeer& peer = *engine->destination(to);
   ticket.refusal =
       post.is_request ? engine->initiator().request(peer, post) : engine->initiator().send(peer, post);
   collect();
@@ -135,7 +138,7 @@ Ticket& Node::post(fi_addr_t to, const Call& call) {
 ReceivePost Node::receive_post(const iovec& buffer, const Wanted& wanted, Ticket& ticket) const {
   return {.buffers = {&buffer, 1, buffer.iov_len},
           .context = &ticket,
-          .source = wanted.source != FI_ADDR_UNSPEC ? engine->port().peers.at(wanted.source) : nullptr,
+          .source = wanted.source != FI_ADDR_UNSPEC ? engine->context().peers().at(wanted.source) : nullptr,
           .tag = wanted.tag,
           .ignore = wanted.ignore,
           .tagged = wanted.tagged};
@@ -145,9 +148,7 @@ Ticket& Node::receive(MutableBytes buffer, const Wanted& wanted) {
   Ticket& ticket = tickets_.emplace_back();
   const iovec one = iovec_of(buffer);
   const ReceivePost post = receive_post(one, wanted, ticket);
-  if (engine->inbox().receive(post) && post.source != nullptr && post.source->lost)
-    engine->look_for(*post.source);
-  engine->after_receive();
+  engine->after_receive(engine->inbox().receive(post) ? post.source : nullptr);
   collect();
   return ticket;
 }

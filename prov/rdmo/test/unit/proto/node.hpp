@@ -59,11 +59,13 @@ struct Call {
   }
   // As fi_inject*: no entry, not even for a failure.
   Call& silent() {
-    post.receipt.entry = Receipt::Entry::kNone;
+    post.completion.entry = CompletionSpec::Entry::kNone;
     return injected();
   }
 
-  Post post{.receipt = {nullptr, 0, Tally::kNothing, Receipt::Entry::kAlways}, .data = {}, .result = {}};
+  Post post{.completion = {nullptr, 0, CounterKind::kNothing, CompletionSpec::Entry::kAlways},
+            .data = {},
+            .result = {}};
   std::vector<iovec> data;
   std::vector<iovec> result;
   std::vector<Piece> pieces;
@@ -109,7 +111,7 @@ class Node : Immovable {
   Area& expose(uint64_t key, size_t bytes, uint8_t rights = kMayRead | kMayWrite);
   Area& expose_log(uint64_t key, size_t capacity, uint32_t flags);
 
-  [[nodiscard]] uint64_t stat(Stat which) const { return engine->port().stats.get(which); }
+  [[nodiscard]] uint64_t stat(Stat which) const { return engine->context().stats().get(which); }
 
   const fi_addr_t index;
   Address address;

@@ -136,7 +136,7 @@ TEST_F(Flow, OperationsQueueForAFullLinkUpToTheLimit) {
   link.full = false;
   world.settle();
   EXPECT_EQ(b.stat(Stat::kExecuted), kMaxOperations);
-  EXPECT_EQ(a.engine->operations().room(), kMaxOperations);
+  EXPECT_EQ(a.engine->initiator().operations().room(), kMaxOperations);
 }
 
 TEST_F(Flow, AHeldMessageCompletesOnlyOnceItHasLeft) {

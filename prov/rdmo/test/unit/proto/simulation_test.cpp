@@ -485,7 +485,7 @@ class Simulation {
       EXPECT_TRUE(bytes[0] == kClosedByte && equal(bytes.first(kSlotsBytes - 1), bytes.subspan(1)));
     }
     for (const Node& node : world_.nodes) {
-      EXPECT_EQ(node.engine->operations().room(), kMaxOperations);
+      EXPECT_EQ(node.engine->initiator().operations().room(), kMaxOperations);
       EXPECT_EQ(node.engine->inbox().receives().room(), kMaxReceives);
     }
   }

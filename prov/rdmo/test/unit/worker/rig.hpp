@@ -94,7 +94,7 @@ class Rig : Immovable {
       region->base = pointer_at(address_of(&boards[index - kProxy]) | worker::kFarBit);
       region->length = sizeof(control::NoticeBoard);
       region->rights = kMayWrite;
-      proxies_.emplace_back(worker::Proxy::Context{executor, to_target_, counts}, control::OpenEndpoint{},
+      proxies_.emplace_back(worker::Proxy::Services{executor, to_target_, counts}, control::OpenEndpoint{},
                             std::move(region), Settings{}, tables_[index - kProxy],
                             fake_opener({&world_.network}), self);
     }
@@ -167,8 +167,8 @@ class Rig : Immovable {
   std::deque<FarArea> areas_;
   std::array<RegionTable, 2> tables_;
   World world_;
-  Agenda agenda_;
-  Outbox to_target_{agenda_, nullptr};
+  PendingWork pending_;
+  Outbox to_target_{pending_, nullptr};
   std::deque<worker::Proxy> proxies_;
 
  public:

@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "proto/connect/connection_map.hpp"
+
+#include "os/error.hpp"
+#include "os/log.hpp"
+
+namespace rdmo {
+namespace {
+
+// With more strangers than this, the oldest is dropped.
+constexpr size_t kMaxStrangers = 4096;
+constexpr Instant kEagerPeriod = std::chrono::milliseconds(100);
+// The time that a dead incarnation's connection gets to deliver its last frames, and to end by itself.
+constexpr Instant kRestartGrace = std::chrono::milliseconds(200);
+
+// Whoever is at the other end is not the peer, so to our operations nobody is there.
+void refuse_handshake(Connection& connection, const char* why) noexcept {
+  log_warn("a %s connection was dropped: %s", name_of(connection.link_kind()), why);
+  connection.close(ECONNREFUSED);
+}
+
+}  // namespace
+
+Lifecycle& ConnectionMap::adopt(std::unique_ptr<Channel> channel, Stage stage, Lifecycle::StageList& list) {
+  Connection& connection = owner_.create(closed_, std::move(channel));
+  Lifecycle& lifecycle = owner_.lifecycle_of(connection);
+  lifecycle.stage_ = stage;
+  list.push_back(lifecycle);
+  context_.links().count_channel(connection.channel().link(), 1);
+  eager_until_ = coarse_now() + kEagerPeriod;
+  return lifecycle;
+}
+
+// ---- Dialling
+
+Fault ConnectionMap::dial(PeerConnections& peer, size_t first_link, int error) {
+  const Address& address = peer.peer_.address();
+  const LinkList& links = context_.links().links();
+  for (size_t i = first_link; i < links.size(); ++i) {
+    if (!address.offers(links[i]->kind())) continue;
+    try {
+      peer.all_.reserve(peer.all_.size() + 1);
+      if (auto channel = links[i]->dial(address))
+        peer.dial_ = &adopt(std::move(channel), Stage::kDialled, dialled_);
+    } catch (const std::bad_alloc&) {
+      error = ENOMEM;
+    } catch (const Error& lack) {
+      log_warn("cannot dial by %s: %s", name_of(links[i]->kind()), lack.what());
+      error = lack.fi_errno();
+    }
+    if (peer.dial_ == nullptr) continue;
+    Lifecycle& lifecycle = *peer.dial_;
+    lifecycle.next_link_ = i + 1;
+    lifecycle.peer_ = &peer;
+    lifecycle.connection_.identify(&peer.peer_);
+    peer.all_.push_back(&lifecycle);
+    say_hello(lifecycle, peer);
+    return {};
+  }
+  try {
+    log_info("no link reaches the endpoint at %s", address.target.to_string().c_str());
+  } catch (const std::bad_alloc&) {
+    error = ENOMEM;
+  }
+  const Fault fault = Fault::of_connection(error);
+  return fault.reason == Reason::kConnectionLost ? Fault{Reason::kUnreachable} : fault;
+}
+
+void ConnectionMap::say_hello(Lifecycle& lifecycle, const PeerConnections& peer) {
+  Outbox& outbox = lifecycle.connection_.outbox();
+  const Secret& secret = peer.peer_.address().secret;
+  const Handshake::Credentials credentials{
+      .secret = secret,
+      .auth_key = peer.is_worker_ ? context_.auth_key.for_worker(secret) : context_.auth_key};
+  try {
+    lifecycle.handshake_ = std::make_unique<Handshake>(
+        Role::kDialler, credentials,
+        Identity{context_.incarnation, peer.is_worker_ ? alias_of(self_) : self_});
+  } catch (const std::bad_alloc&) {
+    return outbox.give_up();
+  }
+  outbox.send(lifecycle.handshake_->hello());
+}
+
+// ---- The handshake
+
+void ConnectionMap::on_accepted(std::unique_ptr<Channel> channel) {
+  if (stranger_count_ >= kMaxStrangers) expel_oldest_stranger();
+  adopt(std::move(channel), Stage::kAccepted, strangers_);
+  ++stranger_count_;
+}
+
+void ConnectionMap::expel_oldest_stranger() noexcept {
+  if (strangers_.empty()) return;
+  strangers_.front().connection_.close(ECONNREFUSED);
+  strangers_.pop_front();
+}
+
+void ConnectionMap::on_handshake(Lifecycle& lifecycle, Bytes frame) {
+  Connection& connection = lifecycle.connection_;
+  if (!lifecycle.handshake_) {
+    lifecycle.handshake_ = std::make_unique<Handshake>(
+        Role::kAcceptor, Handshake::Credentials{.secret = self_.secret, .auth_key = context_.auth_key},
+        Identity{.incarnation = context_.incarnation});
+  }
+  const Handshake::Step step = lifecycle.handshake_->on_frame(frame);
+  if (!step.reply.empty()) connection.outbox().send(step.reply, {});
+  if (step.refused()) return refuse_handshake(connection, describe(step.outcome));
+  if (step.outcome == Handshake::Outcome::kPending || connection.is_closed()) return;
+  lifecycle.incarnation_ = lifecycle.handshake_->theirs().incarnation;
+  if (lifecycle.stage_ == Stage::kAccepted) return on_proved(lifecycle);
+  connection.channel().admit();
+  lifecycle.peer_->dial_ = nullptr;
+  open(lifecycle);
+}
+
+void ConnectionMap::on_proved(Lifecycle& lifecycle) {
+  const Address& address = lifecycle.handshake_->theirs().address;
+  if (!address.valid()) return refuse_handshake(lifecycle.connection_, "it has no valid address");
+  PeerRef peer = context_.peers().with_address(address);
+  PeerConnections& connections = owner_.connections_of(*peer);
+  connections.all_.push_back(&lifecycle);
+  lifecycle.peer_ = &connections;
+  lifecycle.connection_.identify(std::move(peer));
+  --stranger_count_;
+  lifecycle.proved_at_ = now();
+  lifecycle.stage_ = Stage::kProved;
+  lifecycle.stage_hook_.unlink();
+  proved_.push_back(lifecycle);
+  context_.pending().schedule();
+}
+
+// False if the Welcome has to wait.
+bool ConnectionMap::try_welcome(Lifecycle& lifecycle) {
+  Connection& connection = lifecycle.connection_;
+  PeerConnections& peer = *lifecycle.peer_;
+  if (connection.is_closed()) return false;
+  if (peer.route_ != nullptr && peer.route_->incarnation_ != lifecycle.incarnation_) {
+    if (now() >= lifecycle.proved_at_ + kRestartGrace) peer.route()->close(ECONNRESET);
+    return false;
+  }
+  // A Welcome that was deferred would be overtaken by our operations, which go straight to the link.
+  if (connection.outbox().owes_replies() || connection.reserve(sizeof(ProofFrame)) == nullptr) return false;
+  const bool from_ourselves = lifecycle.incarnation_ == context_.incarnation;
+  if (peer.dial_ != nullptr && !from_ourselves) {
+    // If our dial wins, the peer drops this connection. If our dial fails, this connection is still here.
+    if (context_.incarnation > lifecycle.incarnation_) return false;
+    std::exchange(peer.dial_, nullptr)->connection_.close(ECONNRESET);
+  }
+  connection.channel().admit();
+  connection.outbox().send(lifecycle.handshake_->welcome());
+  if (!connection.is_closed()) open(lifecycle);
+  return true;
+}
+
+void ConnectionMap::open(Lifecycle& lifecycle) {
+  PeerConnections& peer = *lifecycle.peer_;
+  lifecycle.stage_ = Stage::kOpen;
+  lifecycle.stage_hook_.unlink();
+  lifecycle.connection_.open(std::exchange(lifecycle.handshake_, nullptr)->cipher());
+  if (peer.route_ == nullptr) {
+    peer.route_ = &lifecycle;
+    context_.stats().add(Stat::kConnections);
+  }
+  peer.lost_ = false;
+  owner_.on_open(lifecycle.connection_);
+}
+
+unsigned ConnectionMap::pump() {
+  unsigned work = 0;
+  do {
+    for (; !closed_.empty(); ++work) {
+      Connection& connection = closed_.front();
+      closed_.pop_front();
+      end(owner_.lifecycle_of(connection));
+    }
+    for (auto next = proved_.begin(); next != proved_.end();) {
+      Lifecycle& lifecycle = *next++;
+      try {
+        work += try_welcome(lifecycle) ? 1 : 0;
+      } catch (const std::bad_alloc&) {
+        lifecycle.connection_.outbox().give_up();
+      }
+    }
+  } while (!closed_.empty());
+  return work;
+}
+
+Instant ConnectionMap::deadline() const noexcept {
+  const auto is_restart = [](const Lifecycle& lifecycle) { return lifecycle.peer_->route_ != nullptr; };
+  return std::ranges::any_of(proved_, is_restart) ? now() + kRestartGrace : kNever;
+}
+
+// ---- The end
+
+void ConnectionMap::end(Lifecycle& lifecycle) {
+  Connection& connection = lifecycle.connection_;
+  std::unique_ptr<Connection> owned(&connection);
+  lifecycle.stage_hook_.unlink();
+  if (connection.error() == ENOMEM)
+    log_warn("a %s connection was dropped: out of memory", name_of(connection.link_kind()));
+  Channel& channel = connection.channel();
+  const bool ends_without_bye = lifecycle.stage_ == Stage::kOpen && !lifecycle.peer_said_bye_;
+  const bool all_read = ends_without_bye && channel.delivery() == Delivery::kRead;
+  // Without a Bye of ours, a clean end would tell the peer that we have had all its messages.
+  if (ends_without_bye && context_.takes_messages && !connection.outbox().has_sent_last()) channel.abort();
+  Link& link = channel.link();
+  connection.outbox().close();
+  context_.links().count_channel(link, -1);
+  if (lifecycle.peer_ != nullptr) {
+    leave_peer(lifecycle, *lifecycle.peer_, all_read);
+  } else {
+    --stranger_count_;
+  }
+  owner_.on_ended(std::move(owned));
+}
+
+void ConnectionMap::leave_peer(Lifecycle& lifecycle, PeerConnections& peer, bool all_read) {
+  const int error = lifecycle.connection_.error();
+  Fault fault = Fault::of_connection(error);
+  std::erase(peer.all_, &lifecycle);
+  const bool was_route = peer.route_ == &lifecycle;
+  const bool was_dial = peer.dial_ == &lifecycle;
+  if (was_route) peer.route_ = peer.first_in(Stage::kOpen);
+  if (was_dial) peer.dial_ = nullptr;
+  if (lifecycle.stage_ == Stage::kOpen) owner_.on_lost(lifecycle.connection_, fault, all_read);
+  if (was_route) {
+    peer.lost_ = peer.route_ == nullptr && !lifecycle.peer_said_bye_;
+  } else {
+    const bool stranded =
+        peer.route_ == nullptr && peer.dial_ == nullptr && (was_dial || owner_.awaits_route(peer.peer_));
+    // A peer that waits for our Welcome gets its route from that connection, unless that ends too.
+    if (!stranded || peer.first_in(Stage::kProved) != nullptr) return;
+    if (!context_.is_closing()) fault = dial(peer, lifecycle.next_link_, error);
+  }
+  if (fault) owner_.on_no_route(peer.peer_, fault);
+}
+
+}  // namespace rdmo

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// The connect role's parts of a connection and of a peer. Only ConnectionMap changes them.
+#pragma once
+
+#include "proto/core/connection.hpp"
+
+namespace rdmo {
+
+class PeerConnections;
+
+// How far one connection has come.
+class Lifecycle : Immovable {
+ public:
+  explicit Lifecycle(Connection& connection) noexcept : connection_(connection) {}
+
+  // Of the peer's endpoint, once it has proved itself.
+  [[nodiscard]] uint64_t incarnation() const noexcept { return incarnation_; }
+
+  // The peer has closed its endpoint, and has not died.
+  void on_bye() noexcept {
+    peer_said_bye_ = true;
+    connection_.close(ECONNRESET);
+  }
+
+ private:
+  friend class ConnectionMap;
+  friend class PeerConnections;
+
+  enum class Stage : uint8_t {
+    kDialled,   // We have sent Hello, and have had no Welcome yet.
+    kAccepted,  // A stranger has connected, and has not proved itself yet.
+    kProved,    // The peer has proved itself, and our Welcome is due.
+    kOpen,
+  };
+
+  [[nodiscard]] bool is_in(Stage stage) const noexcept { return stage_ == stage && !connection_.is_closed(); }
+
+  Connection& connection_;
+  PeerConnections* peer_ = nullptr;  // Null for a stranger.
+  Stage stage_ = Stage::kAccepted;
+  bool peer_said_bye_ = false;
+  size_t next_link_ = 0;  // The link to try if this dial fails.
+  uint64_t incarnation_ = 0;
+  Instant proved_at_{};
+  std::unique_ptr<Handshake> handshake_;  // Until the connection is open.
+  ListHook stage_hook_;
+
+  using StageList = List<Lifecycle, &Lifecycle::stage_hook_>;
+};
+
+// All connections to one peer, open or not.
+class PeerConnections : Immovable {
+ public:
+  explicit PeerConnections(Peer& peer) noexcept : peer_(peer) {}
+
+  // The open connection that our operations take, or null.
+  [[nodiscard]] Connection* route() const noexcept {
+    return route_ != nullptr ? &route_->connection_ : nullptr;
+  }
+  [[nodiscard]] bool is_dialling() const noexcept { return dial_ != nullptr; }
+  // The peer was connected, went without a Bye, and has not come back.
+  [[nodiscard]] bool is_lost() const noexcept { return lost_; }
+
+  // The peer is another endpoint's worker, and is dialled with the credentials for that.
+  void set_worker() noexcept { is_worker_ = true; }
+
+  void close_all(int error) noexcept {
+    for (Lifecycle* each : all_) each->connection_.close(error);
+  }
+
+ private:
+  friend class ConnectionMap;
+
+  [[nodiscard]] Lifecycle* first_in(Lifecycle::Stage stage) const noexcept {
+    const auto found = std::ranges::find_if(all_, [&](const Lifecycle* each) { return each->is_in(stage); });
+    return found != all_.end() ? *found : nullptr;
+  }
+
+  Peer& peer_;
+  Lifecycle* route_ = nullptr;
+  Lifecycle* dial_ = nullptr;
+  bool lost_ = false;
+  bool is_worker_ = false;
+  std::vector<Lifecycle*> all_;
+};
+
+}  // namespace rdmo

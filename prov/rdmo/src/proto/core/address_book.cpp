@@ -1,0 +1,38 @@
+#include "proto/core/address_book.hpp"
+
+#include <algorithm>
+
+namespace rdmo {
+
+fi_addr_t AddressBook::insert(const Address& address) {
+  const bool fresh = free_.empty();
+  const fi_addr_t index = fresh ? entries_.size() : free_.top();
+  (fresh ? entries_.emplace_back() : entries_[index]) = address;
+  try {
+    indexes_.insert(index);
+  } catch (...) {
+    entries_[index].magic = 0;
+    if (fresh) entries_.pop_back();
+    throw;
+  }
+  if (!fresh) free_.pop();
+  ++edition_;
+  return index;
+}
+
+bool AddressBook::remove(fi_addr_t index) {
+  if (at(index) == nullptr) return false;
+  free_.push(index);
+  indexes_.erase(std::find(indexes_.find(index), indexes_.end(), index));
+  entries_[index].magic = 0;
+  ++edition_;
+  for (Watcher* watcher : watchers_) watcher->on_removed(index);
+  return true;
+}
+
+fi_addr_t AddressBook::find_alias(const Address& alias) const noexcept {
+  const auto found = indexes_.find(alias);
+  return found != indexes_.end() ? *found : FI_ADDR_NOTAVAIL;
+}
+
+}  // namespace rdmo

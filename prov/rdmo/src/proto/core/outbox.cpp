@@ -1,0 +1,190 @@
+#include "proto/core/outbox.hpp"
+
+namespace rdmo {
+namespace {
+
+constexpr size_t kIdsPerFrame = 252;  // Small enough for a shm ring.
+// Replies and new operations get their turn between bodies, and other connections between pumps.
+constexpr size_t kBodyBytes = kMiB;
+constexpr size_t kPumpBytes = kMiB;
+
+}  // namespace
+
+void Outbox::close() noexcept {
+  channel_.reset();
+  if (std::exchange(listed_, false)) pending_.remove(*this);
+  done_.clear();
+  deferred_.clear();
+  streams_.clear();
+  body_stream_ = nullptr;
+  body_left_ = 0;
+}
+
+void Outbox::give_up() noexcept {
+  if (!usable()) return;
+  given_up_ = true;
+  channel_->receiver().on_closed(ENOMEM);
+}
+
+[[gnu::noinline]] void Outbox::enlist() {
+  if (listed_ || !channel_) return;
+  pending_.add(*this);
+  listed_ = true;
+}
+
+void Outbox::send(Bytes header, const Buffers& data) {
+  if (!usable()) return;
+  or_give_up([&] {
+    if (!done_.empty()) send_done();
+    send_in_order(header, data);
+  });
+}
+
+void Outbox::send_last(const PositionFrame& bye) {
+  streams_.clear();
+  // Zeros must not pass for the rest of a body, so nothing can follow one that is under way.
+  if (std::exchange(body_left_, 0) != 0) {
+    done_.clear();
+    deferred_.clear();
+  } else {
+    or_give_up([&] {
+      ended_ = owes_replies() || channel_->reserve(sizeof bye) != nullptr;
+      if (ended_) send(bye);
+    });
+  }
+}
+
+[[gnu::noinline]] void Outbox::first_done(OpId id) {
+  enlist();
+  done_.push_back(id);
+}
+
+void Outbox::send_done() {
+  for (size_t sent = 0; sent < done_.size(); sent += kIdsPerFrame) {
+    const iovec ids{&done_[sent], std::min(kIdsPerFrame, done_.size() - sent) * sizeof(OpId)};
+    send_in_order(bytes_of(DoneHeader{}), {&ids, 1, ids.iov_len});
+  }
+  done_.clear();
+}
+
+void Outbox::send_in_order(Bytes header, const Buffers& data) {
+  if (given_up_) return;
+  const size_t bytes = header.size() + data.bytes;
+  std::byte* room = deferred_.empty() ? channel_->reserve(bytes) : nullptr;
+  const bool now = room != nullptr;
+  if (!now) {
+    enlist();
+    room = deferred_.emplace_back(bytes).data();
+  }
+  copy_bytes(room, header.data(), header.size());
+  data.gather(room + header.size());
+  if (now) channel_->commit(bytes, urgency());
+}
+
+void Outbox::start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, uint64_t offset,
+                   uint64_t end) {
+  or_give_up([&] { enlist(); });
+  if (!usable()) return;
+  stream.next_ = {FrameType::kData, flags, 0, id, offset};
+  stream.end_ = end;
+  stream.cursor_ = Cursor(data.list, offset);
+  if (!stream.hook_.is_linked()) streams_.push_back(stream);
+}
+
+void Outbox::cancel(Stream& stream) noexcept {
+  stream.hook_.unlink();
+  if (body_stream_ == &stream) body_stream_ = nullptr;
+}
+
+unsigned Outbox::pump() {
+  unsigned work = 1;
+  if (usable()) or_give_up([&] { work = send_what_fits(); });
+  return work;
+}
+
+unsigned Outbox::send_what_fits() {
+  unsigned work = body_left_ != 0 && continue_body() != 0 ? 1 : 0;
+  for (; !deferred_.empty(); deferred_.pop_front(), ++work) {
+    const std::vector<std::byte>& frame = deferred_.front();
+    std::byte* room = channel_->reserve(frame.size());
+    if (room == nullptr) break;
+    std::memcpy(room, frame.data(), frame.size());
+    channel_->commit(frame.size(), urgency());
+  }
+  for (size_t sent = 0; sent < kPumpBytes && !streams_.empty() && deferred_.empty() && body_left_ == 0;
+       ++work) {
+    if (!done_.empty()) send_done();
+    const size_t bytes = advance(streams_.front());
+    if (bytes == 0) break;
+    sent += bytes;
+  }
+  if (!done_.empty()) send_done();
+  return work;
+}
+
+size_t Outbox::advance(Stream& stream) {
+  DataHeader header = stream.next_;
+  const size_t left = stream.end_ - header.offset;
+  const Bytes run = stream.cursor_.run(std::min(left, kBodyBytes));
+  const bool as_body = channel_->traits().bodies && run.size() > kSegmentBytes / 2;
+  const size_t bytes = as_body ? run.size() : std::min(left, kSegmentBytes);
+  const size_t frame_bytes = sizeof header + (as_body ? sizeof(uint64_t) : bytes);
+  std::byte* room = channel_->reserve(frame_bytes);
+  if (room == nullptr) return 0;
+  stream.next_.offset += bytes;
+  if (as_body) {
+    header.type = FrameType::kBody;
+    store(room, header);
+    store(room + sizeof header, uint64_t{bytes});
+    channel_->begin_body(frame_bytes, bytes);
+    stream.cursor_.advance(bytes);
+    body_stream_ = &stream;
+    body_ = run.data();
+    body_left_ = bytes;
+    continue_body();
+    return bytes;
+  }
+  store(room, header);
+  stream.cursor_.read(room + sizeof header, bytes);
+  const bool gone = channel_->commit(frame_bytes, urgency());
+  if (bytes == left) {
+    stream.hook_.unlink();
+    stream.on_streamed(gone);
+  }
+  return bytes;
+}
+
+size_t Outbox::continue_body() {
+  static constexpr std::array<std::byte, 4 * kKiB> kZeros{};
+  Stream* stream = body_stream_;
+  const size_t taken =
+      channel_->write_body(stream != nullptr ? Bytes(body_, body_left_)
+                                             : Bytes(kZeros).first(std::min(body_left_, kZeros.size())));
+  body_ += taken;
+  body_left_ -= taken;
+  if (body_left_ != 0) return taken;
+  body_stream_ = nullptr;
+  if (stream != nullptr && stream->next_.offset == stream->end_) {
+    stream->hook_.unlink();
+    stream->on_streamed(true);
+  }
+  return taken;
+}
+
+unsigned Outbox::pump_all(PendingWork& pending) {
+  unsigned work = 0;
+  for (size_t i = 0; i < pending.outboxes_.size();) {
+    Outbox& outbox = *pending.outboxes_[i];
+    work += outbox.pump();
+    if (outbox.idle()) {
+      outbox.listed_ = false;
+      pending.outboxes_[i] = pending.outboxes_.back();
+      pending.outboxes_.pop_back();
+    } else {
+      ++i;
+    }
+  }
+  return work;
+}
+
+}  // namespace rdmo

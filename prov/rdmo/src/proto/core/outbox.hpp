@@ -1,0 +1,121 @@
+// The sending side of a connection: it keeps the replies and the large data that a full link cannot take now.
+#pragma once
+
+#include <list>
+#include <vector>
+
+#include "base/iov.hpp"
+#include "link/link.hpp"
+#include "proto/core/pending_work.hpp"
+#include "wire/frames.hpp"
+#include "wire/limits.hpp"
+
+namespace rdmo {
+
+// Large data on its way out. It is read as the link takes it.
+class Stream {
+ public:
+  // The link has all of it; `left` is as from Channel::commit. The stream may be destroyed in here.
+  virtual void on_streamed(bool left) = 0;
+
+  [[nodiscard]] bool is_streaming() const noexcept { return hook_.is_linked(); }
+
+ protected:
+  ~Stream() = default;
+
+ private:
+  friend class Outbox;
+
+  ListHook hook_;
+  DataHeader next_{};
+  uint64_t end_ = 0;
+  Cursor cursor_;
+};
+
+// No call throws for want of memory: it gives up instead.
+class Outbox : Immovable {
+ public:
+  Outbox(PendingWork& pending, std::unique_ptr<Channel> channel)
+      : channel_(std::move(channel)), pending_(pending) {}
+  ~Outbox() { close(); }
+
+  // Null once it is closed.
+  [[nodiscard]] Channel* channel() const noexcept { return channel_.get(); }
+  void close() noexcept;
+  // There is no memory for something that the peer is owed. Nothing more is sent, since it would hide the
+  // gap, and the channel's receiver hears that it is closed.
+  [[gnu::cold]] void give_up() noexcept;
+
+  // Success is reported in batches, at the end of progress.
+  RDMO_INLINE void done(OpId id) {
+    or_give_up([&]() __attribute__((always_inline)) {
+      if (done_.empty() || done_.size() == done_.capacity()) [[unlikely]]
+        return first_done(id);
+      done_.push_back(id);
+    });
+  }
+  void fail(OpId id, Fault fault, Stopped stopped = Stopped::kUnknown) {
+    send(FailFrame{.reason = fault.reason, .piece = fault.piece, .id = id, .stopped = stopped});
+  }
+
+  // These go now or later, in order, and after every earlier `done`.
+  template <Plain T>
+  void send(const T& frame) {
+    send(bytes_of(frame), {});
+  }
+  void send(Bytes header, const Buffers& data);
+
+  // Drops the streams. The frame follows the replies that are owed, but is not worth waiting for by itself.
+  void send_last(const PositionFrame& bye);
+  [[nodiscard]] bool has_sent_last() const noexcept { return ended_ && !given_up_ && deferred_.empty(); }
+
+  // Sends `data` from `offset` to `end`, in frames with these DataFlags. A stream under way starts again.
+  void start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, uint64_t offset, uint64_t end);
+  // On return its memory is not read again.
+  void cancel(Stream& stream) noexcept;
+
+  // Sends what the link takes now, and returns how much that was.
+  unsigned pump();
+  // Pumps the outboxes that hold frames, and returns as pump.
+  static unsigned pump_all(PendingWork& pending);
+
+  [[nodiscard]] bool owes_replies() const noexcept { return !done_.empty() || !deferred_.empty(); }
+  // A peer that keeps to its limit of operations cannot cause this.
+  [[nodiscard]] bool overflowing() const noexcept { return deferred_.size() > 4 * kMaxOperations; }
+
+ private:
+  [[nodiscard]] Urgency urgency() const noexcept {
+    return pending_.in_round() ? Urgency::kHold : Urgency::kNow;
+  }
+  [[nodiscard]] bool idle() const noexcept { return !owes_replies() && streams_.empty() && body_left_ == 0; }
+  [[nodiscard]] bool usable() const noexcept { return channel_ && !given_up_; }
+  RDMO_INLINE void or_give_up(auto step) {
+    try {
+      step();
+    } catch (const std::bad_alloc&) {
+      give_up();
+    }
+  }
+  void enlist();
+  unsigned send_what_fits();
+  void first_done(OpId id);  // Of a batch, or of a larger array.
+  void send_done();
+  void send_in_order(Bytes header, const Buffers& data);
+  size_t advance(Stream& stream);
+  size_t continue_body();
+
+  std::unique_ptr<Channel> channel_;
+  std::vector<OpId> done_;
+  PendingWork& pending_;
+  bool listed_ = false;
+  bool given_up_ = false;
+  bool ended_ = false;
+  std::list<std::vector<std::byte>> deferred_;
+  List<Stream, &Stream::hook_> streams_;
+  // The body that the link is waiting for. If its stream is cancelled, zeros take the place of the rest.
+  Stream* body_stream_ = nullptr;
+  const std::byte* body_ = nullptr;
+  size_t body_left_ = 0;
+};
+
+}  // namespace rdmo

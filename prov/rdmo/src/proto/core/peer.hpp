@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// Other endpoints, each known by its address, whether or not the application has inserted that.
+#pragma once
+
+#include <boost/intrusive_ptr.hpp>
+#include <functional>
+#include <memory>
+#include <unordered_set>
+
+#include "proto/core/address_book.hpp"
+
+namespace rdmo {
+
+class PeerTable;
+
+// A peer's identity. The engine derives a record from it, which adds each role's part.
+class Peer : Immovable {
+ public:
+  Peer(PeerTable& table, const Address& address) noexcept : address_(address), table_(table) {}
+  virtual ~Peer() = default;
+
+  [[nodiscard]] const Address& address() const noexcept { return address_; }
+
+ private:
+  friend class PeerTable;
+  friend void intrusive_ptr_add_ref(Peer* peer) noexcept { ++peer->references_; }
+  friend void intrusive_ptr_release(Peer* peer) noexcept {
+    if (--peer->references_ == 0) [[unlikely]]
+      peer->leave_table();
+  }
+
+  void leave_table() noexcept;
+
+  size_t references_ = 0;  // The endpoint's lock covers the count.
+  // The peer's place in the address vector, as of that edition of the vector.
+  fi_addr_t index_ = FI_ADDR_NOTAVAIL;
+  uint64_t index_edition_ = 0;
+  const Address address_;
+  PeerTable& table_;
+};
+
+// A peer's record lasts as long as one of these does.
+using PeerRef = boost::intrusive_ptr<Peer>;
+
+class PeerTable final : AddressBook::Watcher, Immovable {
+ public:
+  using Factory = std::function<std::unique_ptr<Peer>(PeerTable&, const Address&)>;
+
+  PeerTable(AddressBook& book, Factory factory) : book_(book), factory_(std::move(factory)) {
+    book_.watch(*this);
+  }
+  ~PeerTable();
+
+  // Null if the address vector has no such entry.
+  RDMO_INLINE Peer* at(fi_addr_t index) {
+    Peer* peer = known(index);
+    return peer != nullptr ? peer : first_use(index);
+  }
+  // As at, but null too for an entry that has not been used yet.
+  [[nodiscard]] RDMO_INLINE Peer* known(fi_addr_t index) const noexcept {
+    return index < by_index_.size() ? by_index_[index].get() : nullptr;
+  }
+  PeerRef with_address(const Address& address);
+
+  // FI_ADDR_NOTAVAIL if the address vector lacks the peer.
+  [[gnu::noinline]] fi_addr_t index_of(Peer& peer) const noexcept {
+    if (const uint64_t edition = book_.edition(); std::exchange(peer.index_edition_, edition) != edition)
+      peer.index_ = book_.find(peer.address_);
+    return peer.index_;
+  }
+
+  [[nodiscard]] bool any_of(auto test) const {
+    return std::ranges::any_of(peers_, [&](const std::unique_ptr<Peer>& peer) { return test(*peer); });
+  }
+
+ private:
+  friend class Peer;
+
+  struct ByAddress {
+    using is_transparent = void;  // NOLINT(readability-identifier-naming)
+
+    static const Address& of(const std::unique_ptr<Peer>& peer) noexcept { return peer->address(); }
+    static const Address& of(const Address& address) noexcept { return address; }
+    size_t operator()(const auto& key) const { return AddressHash()(of(key)); }
+    bool operator()(const auto& left, const auto& right) const noexcept { return of(left) == of(right); }
+  };
+
+  Peer* first_use(fi_addr_t index);
+  void on_removed(fi_addr_t index) noexcept override;
+
+  std::vector<PeerRef> by_index_;
+  std::unordered_set<std::unique_ptr<Peer>, ByAddress, ByAddress> peers_;
+  AddressBook& book_;
+  const Factory factory_;
+};
+
+}  // namespace rdmo

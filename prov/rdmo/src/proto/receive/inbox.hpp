@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// The receive role: it brings each message together with a receive, whichever comes first.
+#pragma once
+
+#include "proto/core/short_paths.hpp"
+#include "proto/receive/credits.hpp"
+#include "proto/receive/receives.hpp"
+#include "proto/receive/rx_connection.hpp"
+#include "proto/transfer/fetcher.hpp"
+
+namespace rdmo {
+
+// A receive as the caller posts it, with its arguments checked.
+struct ReceivePost {
+  Buffers buffers;
+  const void* descriptor = nullptr;
+  void* context = nullptr;
+  Peer* source = nullptr;
+  uint64_t tag = 0;
+  uint64_t ignore = 0;
+  bool tagged = false;
+  bool reports = true;  // Success writes an entry.
+
+  [[nodiscard]] Pattern pattern() const noexcept { return {tag, ignore, source}; }
+};
+
+class Inbox : Immovable {
+ public:
+  Inbox(Context& context, Fetcher& fetcher)
+      : context_(context), fetcher_(fetcher), credits_(context), receives_(context) {}
+  ~Inbox();
+
+  Receives& receives() noexcept { return receives_; }
+
+  // ---- The application's calls
+
+  // True if the receive stays posted.
+  RDMO_INLINE bool receive(const ReceivePost& post) {
+    if (!queue_of(post.tagged).empty() && receive_unexpected(post)) return false;
+    receives_.post(make_receive(post), post.tagged);
+    return true;
+  }
+  // The short path of receive, where posting takes neither a search nor an allocation.
+  [[nodiscard]] RDMO_INLINE bool receive_small(const ReceivePost& post) noexcept {
+    if (!kShortPaths || !queue_of(post.tagged).empty() || !receives_.has_spare()) [[unlikely]]
+      return false;
+    receives_.post(make_receive(post), post.tagged);
+    return true;
+  }
+  // FI_MULTI_RECV. The buffer is released when less than `minimum` is left.
+  void receive_many(const ReceivePost& post, size_t minimum);
+
+  enum class Peek : uint8_t { kLook, kClaim, kDiscard };
+  // Always writes an entry. False if no message matched.
+  bool peek(const ReceivePost& post, Peek mode);
+  // False, with no entry, if the context has claimed nothing.
+  bool receive_claimed(const ReceivePost& post, bool discard);
+
+  // ---- The peers' frames
+
+  RDMO_INLINE void on_eager(RxConnection& from, Bytes frame) {
+    Connection& connection = from.connection_;
+    Envelope envelope;
+    if (!take(frame, envelope.header) || frame.size() > kEagerBytes ||
+        !from.window_.covers(kMessageOverheadBytes + frame.size())) [[unlikely]]
+      return connection.reject("a malformed message, or one without credit");
+    from.window_.spend(kMessageOverheadBytes + frame.size());
+    envelope.length = frame.size();
+    if (Receive* receive = receives_.match(envelope, &connection.peer())) [[likely]] {
+      receive->buffers().scatter(frame.first(std::min(frame.size(), receive->bytes)));
+      receives_.complete(*receive, envelope, connection.peer());
+      if ((envelope.header.flags & (kAckArrival | kAckMatch)) != 0)
+        connection.outbox().done(envelope.header.id);
+    } else {
+      keep_eager(from, envelope, frame);
+    }
+    context_.stats().add(Stat::kReceived);
+    if ((envelope.header.flags & kQueriesSeen) != 0) on_seen_query(from);
+  }
+
+  // The short path of on_eager, for up to kSmallBytes that the oldest receive takes.
+  [[nodiscard]] RDMO_INLINE bool on_eager_small(Context& context, RxConnection& from, Peer& sender,
+                                                Bytes frame) noexcept {
+    const size_t length = frame.size() - sizeof(MessageHeader);
+    if (!kShortPaths || length > kSmallBytes) [[unlikely]]
+      return false;
+    const MessageHeader header = load_eager_header(frame.data());
+    const size_t cost = kMessageOverheadBytes + length;
+    if ((header.flags & (kAckArrival | kAckMatch | kQueriesSeen)) != 0 || !from.window_.covers(cost) ||
+        !receives_.complete_small(context, {header, length}, frame.last(length), sender)) [[unlikely]]
+      return false;
+    from.window_.spend(cost);
+    context.stats().add(Stat::kReceived);
+    return true;
+  }
+
+  // A Sar or a Rendezvous frame.
+  void on_large(RxConnection& from, Bytes frame);
+  void on_credit_query(RxConnection& from, size_t needed) { credits_.on_query(from.window_, needed); }
+  // The sender wants to know how far its messages have got, so that it may reach their buffers by another
+  // route. One answer serves all the queries of a round.
+  void on_seen_query(RxConnection& from) noexcept;
+
+  void on_open(RxConnection& connection) { credits_.on_open(connection.window_); }
+  void on_lost(RxConnection& connection, Fault fault);
+
+  [[nodiscard]] bool busy() const noexcept { return !queried_.empty() || receives_.has_overdue(); }
+  unsigned pump();
+
+ private:
+  class LargeMessage;
+
+  UnexpectedQueue& queue_of(bool tagged) noexcept { return queues_[tagged ? 1 : 0]; }
+
+  RDMO_INLINE Receive& make_receive(const ReceivePost& post) {
+    Receive& receive = receives_.make(post.source);
+    receive.tag = post.tag;
+    receive.ignore = post.ignore;
+    receive.context = post.context;
+    receive.bytes = post.buffers.bytes;
+    receive.count = static_cast<uint8_t>(post.buffers.count);
+    receive.tagged = post.tagged;
+    receive.reports = post.reports;
+    (void)post.buffers.kept_in(receive.list);
+    receive.descriptor = post.descriptor;
+    return receive;
+  }
+
+  Receive& make_discard(const ReceivePost& post);
+  bool receive_unexpected(const ReceivePost& post);
+  Unexpected& keep(RxConnection& from, const Envelope& envelope, size_t data_bytes, size_t payload_bytes);
+  void keep_eager(RxConnection& from, const Envelope& envelope, Bytes data);
+  void fill(RxConnection& from, const Envelope& envelope, Receive& receive, Bytes rest);
+  void on_arrived(Unexpected& message);
+  void hand_over(Unexpected& message, Receive& receive);
+  void drop(Unexpected& message);
+  unsigned answer_seen_queries();
+
+  Context& context_;
+  Fetcher& fetcher_;
+  Credits credits_;
+  Receives receives_;
+  std::array<UnexpectedQueue, 2> queues_;
+  Pool<Unexpected> pool_;
+  std::unordered_multimap<const void*, Unexpected*> claimed_;  // By the context of their FI_CLAIM.
+  List<RxConnection, &RxConnection::queried_hook_> queried_;
+};
+
+}  // namespace rdmo

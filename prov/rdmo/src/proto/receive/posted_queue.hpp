@@ -1,0 +1,112 @@
+// Receives that wait for a message. A match costs the same at any depth.
+#pragma once
+
+#include <vector>
+
+#include "base/iov.hpp"
+#include "proto/receive/buckets.hpp"
+#include "wire/fault.hpp"
+
+namespace rdmo {
+
+// What a match needs comes first, to touch few cache lines.
+struct Receive : Immovable {
+  // It leaves most members unwritten.
+
+  explicit Receive(Peer* from = nullptr) noexcept : source(from) {}
+
+  [[nodiscard]] Pattern pattern() const noexcept { return {tag, ignore, source.get()}; }
+  [[nodiscard]] Buffers buffers() const noexcept { return {list.data(), count, bytes}; }
+
+  [[nodiscard]] bool posted() const noexcept { return order != 0 || hook.is_linked(); }
+
+  ListHook hook;  // Until it is indexed.
+  BucketLinks<Receive> links;
+  uint64_t order = 0;  // 0 unless it is indexed.
+  uint64_t tag;
+  uint64_t ignore;
+  PeerRef source;
+  void* context;
+  size_t bytes;
+  const void* descriptor;
+  Receive* whole = nullptr;  // The multi-receive buffer that this is a part of.
+  Fault withdrawn;           // Kept until its parts have ended, or its completion queue has room.
+  uint8_t count;
+  bool tagged;
+  bool reports;  // FI_COMPLETION
+  bool multi = false;
+  bool discards = false;
+  std::array<iovec, kMaxBuffers> list;
+  // A multi-receive buffer's.
+  size_t parts;
+  size_t minimum;
+};
+
+using ReceiveList = List<Receive, &Receive::hook>;
+
+// Receives are indexed only when a search passes them over, so the indexed ones are older than the others.
+class PostedQueue : Immovable {
+ public:
+  void push(Receive& receive) noexcept { fresh_.push_back(receive); }
+
+  // The oldest, unless some are indexed.
+  [[nodiscard]] RDMO_INLINE Receive* first() noexcept {
+    return indexed_ == 0 && !fresh_.empty() ? &fresh_.front() : nullptr;
+  }
+
+  // The oldest that accepts the message. It stays in the queue.
+  RDMO_INLINE Receive* find(uint64_t tag, const Peer* source) {
+    if (Receive* oldest = first(); oldest != nullptr && oldest->pattern().matches(tag, source)) return oldest;
+    return search(tag, source);
+  }
+
+  RDMO_INLINE void remove(Receive& receive) noexcept {
+    receive.order != 0 ? unindex(receive) : receive.hook.unlink();
+  }
+
+  // For the queue's last moment: it is not usable afterwards.
+  void dispose(auto destroy) noexcept {
+    for (const Index& each : indexes_) {
+      each.buckets.for_each(links_of, [&](Receive& receive) { fresh_.push_back(receive); });
+    }
+    while (!fresh_.empty()) destroy(fresh_.front());
+  }
+
+  // Removes those that name this source, and gives them oldest first. It needs no memory.
+  ReceiveList take_directed(const Peer& source) noexcept;
+
+  // Those that `wanted` accepts, oldest first.
+  std::vector<Receive*> select(auto wanted) {
+    std::vector<Receive*> selected;
+    for (const Index& each : indexes_) {
+      each.buckets.for_each(links_of, [&](Receive& receive) {
+        if (wanted(receive)) selected.push_back(&receive);
+      });
+    }
+    std::ranges::sort(selected, {}, &Receive::order);
+    for (Receive& receive : fresh_) {
+      if (wanted(receive)) selected.push_back(&receive);
+    }
+    return selected;
+  }
+
+ private:
+  struct Index {
+    Shape shape;
+    Buckets<Receive> buckets;
+  };
+
+  static BucketLinks<Receive>& links_of(Receive& receive) noexcept { return receive.links; }
+
+  Receive* search(uint64_t tag, const Peer* source);
+  void index(Receive& receive);
+  void unindex(Receive& receive) noexcept;
+
+  ReceiveList fresh_;
+  // These are in no list: unlinking one from a long list would miss the cache twice more.
+  size_t indexed_ = 0;
+  std::vector<Index> indexes_;
+  uint64_t orders_ = 0;
+};
+
+}  // namespace rdmo

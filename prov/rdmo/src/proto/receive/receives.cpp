@@ -1,0 +1,133 @@
+#include "proto/receive/receives.hpp"
+
+namespace rdmo {
+
+Receives::~Receives() {
+  // The endpoint is closing, so these end without a word.
+  (void)report_overdue();
+  for (PostedQueue& queue : queues_) queue.dispose([&](Receive& receive) { destroy(receive); });
+}
+
+Receive& Receives::carve(Receive& whole, size_t length) {
+  Receive& part = make();
+  part.context = whole.context;
+  part.bytes = std::min(length, whole.bytes);
+  part.count = 1;
+  part.list[0] = {whole.list[0].iov_base, part.bytes};
+  part.descriptor = whole.descriptor;
+  part.tagged = false;
+  part.reports = whole.reports;
+  part.whole = &whole;
+  ++whole.parts;
+  whole.list[0].iov_base = static_cast<std::byte*>(whole.list[0].iov_base) + part.bytes;
+  whole.bytes -= part.bytes;
+  if (whole.bytes < whole.minimum || whole.bytes == 0) queue_of(false).remove(whole);
+  return part;
+}
+
+void Receives::finish(Receive& receive, const Envelope& envelope, Peer& sender, Fault fault) noexcept {
+  fi_cq_tagged_entry entry = entry_for(receive.context, envelope);
+  Failure failure{fault};
+  if (fault) {
+    entry.len = 0;
+  } else if (envelope.length > receive.bytes && !receive.discards) {
+    entry.len = receive.bytes;
+    failure = {{Reason::kTruncated}, envelope.length - receive.bytes};
+  }
+  // A multi-receive buffer is released by the last entry for it, whichever of its messages that is.
+  Receive* whole = receive.whole;
+  const bool last = whole != nullptr && whole->parts == 1 && !whole->posted();
+  if (whole != nullptr) entry.buf = receive.list[0].iov_base;
+  if (last && !whole->withdrawn) entry.flags |= FI_MULTI_RECV;
+  try {
+    if (!context_.is_closing()) report(receive, entry, sender, failure);
+  } catch (const std::bad_alloc&) {
+    return postpone(receive, envelope, sender, fault);
+  }
+  if (whole != nullptr) --whole->parts;
+  destroy(receive);
+  if (last) whole->withdrawn ? withdraw(*whole, whole->withdrawn) : destroy(*whole);
+}
+
+// Only the first of its buffers is still of use, so the envelope takes the others' place.
+void Receives::postpone(Receive& receive, Envelope envelope, Peer& sender, Fault fault) noexcept {
+  static_assert(sizeof envelope <= sizeof receive.list - sizeof(iovec));
+  store(&receive.list[1], envelope);
+  receive.source = PeerRef(&sender);
+  receive.withdrawn = fault;
+  overdue_.push_back(receive);
+  context_.pending().schedule();
+}
+
+unsigned Receives::report_overdue() noexcept {
+  const size_t before = count_;
+  for (ReceiveList* list : {&overdue_, &overdue_withdrawals_}) {
+    for (size_t left = 0; !list->empty() && std::exchange(left, count_) != count_;) {
+      Receive& receive = list->front();
+      receive.hook.unlink();
+      if (list == &overdue_) {
+        const PeerRef sender = receive.source;
+        finish(receive, load<Envelope>(&receive.list[1]), *sender, receive.withdrawn);
+      } else {
+        withdraw(receive, receive.withdrawn);
+      }
+    }
+  }
+  return static_cast<unsigned>(before - count_);
+}
+
+void Receives::report(const Receive& receive, const fi_cq_tagged_entry& entry, Peer& sender,
+                      Failure failure) {
+  CompletionQueue* queue = context_.reporter.receive;
+  const fi_addr_t source = context_.source_of(sender);
+  const bool received = !failure.fault;
+  if (received && source == FI_ADDR_NOTAVAIL && context_.source_errors)
+    failure = {{Reason::kUnknownSource}, 0, sender.address()};
+  if (queue != nullptr && failure.fault) {
+    queue->push_failure(entry, source, failure);
+  } else if (receive.reports) {
+    queue->push() = {entry, source, false};
+  } else if (queue != nullptr && (entry.flags & FI_MULTI_RECV) != 0) {
+    queue->push() = {{entry.op_context, FI_MULTI_RECV, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL, false};
+  }
+  context_.reporter.count(CounterKind::kReceive, received);
+}
+
+void Receives::withdraw(Receive& receive, Fault fault) noexcept {
+  if (receive.posted()) queue_of(receive.tagged).remove(receive);
+  receive.withdrawn = fault;
+  if (receive.multi && receive.parts != 0) return;
+  const uint64_t flags =
+      FI_RECV | (receive.tagged ? FI_TAGGED : FI_MSG) | (receive.multi ? FI_MULTI_RECV : 0);
+  const fi_cq_tagged_entry entry{receive.context, flags, 0, nullptr, 0, receive.tag};
+  const fi_addr_t source = receive.source ? context_.source_of(*receive.source) : FI_ADDR_NOTAVAIL;
+  if (context_.is_closing()) return destroy(receive);
+  try {
+    if (CompletionQueue* queue = context_.reporter.receive) queue->push_failure(entry, source, {fault});
+  } catch (const std::bad_alloc&) {
+    overdue_withdrawals_.push_back(receive);
+    context_.pending().schedule();
+    return;
+  }
+  destroy(receive);
+  context_.reporter.count(CounterKind::kReceive, false);
+}
+
+bool Receives::cancel(const void* op_context) {
+  for (PostedQueue& queue : queues_) {
+    const std::vector<Receive*> found =
+        queue.select([&](const Receive& receive) { return receive.context == op_context; });
+    if (found.empty()) continue;
+    withdraw(*found.front(), {Reason::kCancelled});
+    return true;
+  }
+  return false;
+}
+
+void Receives::fail_directed(const Peer& peer, Fault fault) noexcept {
+  for (PostedQueue& queue : queues_) {
+    queue.take_directed(peer).clear_and_dispose([&](Receive* receive) { withdraw(*receive, fault); });
+  }
+}
+
+}  // namespace rdmo

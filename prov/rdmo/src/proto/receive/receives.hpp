@@ -1,0 +1,116 @@
+// The life of a posted buffer: its queue, the parts of a multi-receive buffer, and its completion.
+#pragma once
+
+#include "base/pool.hpp"
+#include "proto/core/context.hpp"
+#include "proto/receive/envelope.hpp"
+#include "proto/receive/posted_queue.hpp"
+
+namespace rdmo {
+
+inline constexpr size_t kMaxReceives = size_t{1} << 20;
+
+class Receives : Immovable {
+ public:
+  explicit Receives(Context& context) : context_(context) {}
+  ~Receives();
+
+  [[nodiscard]] size_t room() const noexcept { return kMaxReceives - std::min(count_, kMaxReceives); }
+
+  [[nodiscard]] bool has_spare() const noexcept { return pool_.has_spare() && count_ < kMaxReceives; }
+  RDMO_INLINE Receive& make(Peer* source = nullptr) {
+    Receive& receive = pool_.make(source);
+    ++count_;
+    return receive;
+  }
+  void post(Receive& receive, bool tagged) noexcept { queue_of(tagged).push(receive); }
+
+  // The buffer for a message, if one is posted.
+  RDMO_INLINE Receive* match(const Envelope& envelope, const Peer* sender) {
+    Receive* receive = queue_of((envelope.header.flags & kTagged) != 0).find(envelope.header.tag, sender);
+    return receive != nullptr ? &take(*receive, envelope.length) : nullptr;
+  }
+
+  // Takes a posted receive out of its queue, or the part of a multi-receive buffer that a message needs.
+  RDMO_INLINE Receive& take(Receive& receive, size_t length) {
+    if (receive.multi) [[unlikely]]
+      return carve(receive, length);
+    queue_of(receive.tagged).remove(receive);
+    return receive;
+  }
+
+  // The buffer has the message, or as much as fits. This ends the receive.
+  RDMO_INLINE void complete(Receive& receive, const Envelope& envelope, Peer& sender) noexcept {
+    if (envelope.length > receive.bytes || receive.whole != nullptr || context_.source_errors) [[unlikely]] {
+      return finish(receive, envelope, sender, {});
+    }
+    try {
+      if (receive.reports) {
+        Completion& completion = context_.reporter.receive->push();
+        completion.entry = entry_for(receive.context, envelope);
+        completion.source = context_.source_of(sender);
+      }
+    } catch (const std::bad_alloc&) {
+      return postpone(receive, envelope, sender, {});
+    }
+    context_.reporter.count(CounterKind::kReceive, true);
+    destroy(receive);
+  }
+  // The short path of match and complete: fills the oldest receive with up to kSmallBytes, if it accepts
+  // them.
+  RDMO_INLINE bool complete_small(const Context& context, const Envelope& envelope, Bytes data,
+                                  Peer& sender) noexcept {
+    const bool tagged = (envelope.header.flags & kTagged) != 0;
+    Receive* receive = tagged ? queues_[1].first() : queues_[0].first();
+    CompletionQueue* queue = context.reporter.receive;
+    if (receive == nullptr || !receive->pattern().matches(envelope.header.tag, &sender) ||
+        data.size() > receive->bytes || receive->count != 1 || receive->multi || !receive->reports ||
+        context.source_errors || !queue->has_room()) [[unlikely]]
+      return false;
+    copy_small(receive->list[0].iov_base, data);
+    queue->push_in_room(entry_for(receive->context, envelope), context.source_of(sender));
+    context.reporter.count(CounterKind::kReceive, true);
+    destroy(*receive);
+    return true;
+  }
+  // As complete, in every case.
+  void finish(Receive& receive, const Envelope& envelope, Peer& sender, Fault fault) noexcept;
+  // Fails one that no message has taken.
+  void withdraw(Receive& receive, Fault fault) noexcept;
+
+  // If the completion queue is full and cannot grow, a receive keeps its outcome until report_overdue.
+  [[nodiscard]] bool has_overdue() const noexcept {
+    return !overdue_.empty() || !overdue_withdrawals_.empty();
+  }
+  unsigned report_overdue() noexcept;
+
+  // False if no such receive is posted.
+  bool cancel(const void* op_context);
+  void fail_directed(const Peer& peer, Fault fault) noexcept;
+
+  static fi_cq_tagged_entry entry_for(void* op_context, const Envelope& envelope) noexcept {
+    const MessageHeader& header = envelope.header;
+    const uint64_t flags = FI_RECV | ((header.flags & kTagged) != 0 ? FI_TAGGED : FI_MSG) |
+                           ((header.flags & kHasData) != 0 ? FI_REMOTE_CQ_DATA : 0);
+    return {op_context, flags, envelope.length, nullptr, header.data, header.tag};
+  }
+
+ private:
+  PostedQueue& queue_of(bool tagged) noexcept { return queues_[tagged ? 1 : 0]; }
+  RDMO_INLINE void destroy(Receive& receive) noexcept {
+    pool_.destroy(receive);
+    --count_;
+  }
+  Receive& carve(Receive& whole, size_t length);
+  [[gnu::cold]] void postpone(Receive& receive, Envelope envelope, Peer& sender, Fault fault) noexcept;
+  void report(const Receive& receive, const fi_cq_tagged_entry& entry, Peer& sender, Failure failure);
+
+  Context& context_;
+  size_t count_ = 0;
+  Pool<Receive> pool_;
+  std::array<PostedQueue, 2> queues_;
+  ReceiveList overdue_;
+  ReceiveList overdue_withdrawals_;
+};
+
+}  // namespace rdmo

@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "proto/serve/backend.hpp"
+
+namespace rdmo {
+
+void Backend::notify_endpoint(Peer& initiator, const Access& access) {
+  const RequestHeader& header = access.header;
+  if (header.has(kNotify) && context_.reporter.receive != nullptr) {
+    context_.reporter.receive->push() = {
+        {nullptr, notification_flags(header), access.total, nullptr, access.cq_data, 0},
+        context_.source_of(initiator),
+        false};
+  }
+  if (!header.writes() || !context_.regions.counted()) return;
+  // A request counts once on each counter, however many of its pieces or regions share that.
+  const uint64_t request = context_.regions.next_request();
+  for (const Region* region : std::span(access.regions, header.pieces)) {
+    if (region->counter != nullptr) region->counter->count_once(request);
+  }
+}
+
+uint8_t Backend::direct_rights(const Region& region) const noexcept {
+  // A worker's regions have one executor, the worker.
+  if (offload_ != nullptr || refusal_ != Reason::kNone) return 0;
+  const Reporter& reporter = context_.reporter;
+  uint8_t rights = region.rights;
+  if (reporter.counter(CounterKind::kRemoteRead) != nullptr) rights &= ~kMayRead;
+  if (reporter.counter(CounterKind::kRemoteWrite) != nullptr || region.counter != nullptr)
+    rights &= ~kMayWrite;
+  return rights;
+}
+
+}  // namespace rdmo

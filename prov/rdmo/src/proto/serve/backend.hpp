@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// Whom requests are served for: our own endpoint or, in a worker, another process's. Nothing else in the
+// engine tells the two apart.
+#pragma once
+
+#include "proto/core/context.hpp"
+#include "proto/serve/offload.hpp"
+
+namespace rdmo {
+
+// Of the entry that a request's CQ data makes at the target.
+inline uint64_t notification_flags(const RequestHeader& header) noexcept {
+  return FI_REMOTE_CQ_DATA | (header.has(kAsAtomic) ? FI_ATOMIC : FI_RMA) |
+         (header.writes() ? FI_REMOTE_WRITE : FI_REMOTE_READ);
+}
+
+class Backend : Immovable {
+ public:
+  // `offload` is null outside a worker.
+  Backend(Context& context, Offload* offload) noexcept : context_(context), offload_(offload) {}
+
+  // The answer to every request while we serve none, and otherwise Reason::kNone.
+  [[nodiscard]] Reason refusal() const noexcept { return refusal_; }
+  void set_refusal(Reason reason) noexcept { refusal_ = reason; }
+
+  // Is the request for the worker to execute, through `offload`?
+  [[nodiscard]] RDMO_INLINE bool diverts(const TargetConnection& from, const Access& access) const noexcept {
+    return offload_ != nullptr &&
+           (from.lanes().is_occupied(verdict_lane()) || offload_->diverts(from, access));
+  }
+  // As diverts, for a request that has no earlier one in the verdict lane.
+  [[nodiscard]] bool diverts_alone(const TargetConnection& from, const Access& access) const noexcept {
+    return offload_ != nullptr && offload_->diverts(from, access);
+  }
+  [[nodiscard]] Offload& offload() const noexcept { return *offload_; }
+  // A worker must not let a request be passed where the target would have run it on arrival. So while it has
+  // no verdict on one, that and the connection's later ones stand in this lane.
+  [[nodiscard]] Lanes::Key verdict_lane() const noexcept { return this; }
+
+  // Tells the target's queue and counters of a request whose data is visible.
+  RDMO_INLINE void notify(TargetConnection& from, const Access& access) {
+    context_.stats().add(Stat::kExecuted);
+    try {
+      if (offload_ != nullptr) [[unlikely]]
+        return offload_->notify(from.connection().peer().address(), access);
+      context_.reporter.count(
+          access.header.has(kFetch) ? CounterKind::kRemoteRead : CounterKind::kRemoteWrite, true);
+      if (access.header.has(kNotify) || context_.regions.counted())
+        notify_endpoint(from.connection().peer(), access);
+    } catch (const std::bad_alloc&) {
+      from.outbox().give_up();
+    }
+  }
+
+  // A large read or write has begun to move its data, or with a change of -1 has ended.
+  void count_streaming(const Access& access, int change) const noexcept {
+    if (offload_ != nullptr && access.header.has(kNotify)) offload_->count_streaming_notice(change);
+  }
+
+  // May a write or an append without CQ data change this region, with nobody to tell but notify_small?
+  [[nodiscard]] RDMO_INLINE bool is_unwatched(const Context& context, const Region& region) const noexcept {
+    return refusal_ == Reason::kNone && region.counter == nullptr &&
+           context.reporter.counter(CounterKind::kRemoteWrite) == nullptr &&
+           (offload_ == nullptr || !offload_->watches(region));
+  }
+  RDMO_INLINE void notify_small(Context& context) noexcept {
+    context.stats().add(Stat::kExecuted);
+    if (offload_ != nullptr) [[unlikely]]
+      offload_->count_unwatched();
+  }
+
+  // The Rights that an initiator may use without the executor, which has to see whatever a counter counts.
+  [[nodiscard]] uint8_t direct_rights(const Region& region) const noexcept;
+
+ private:
+  void notify_endpoint(Peer& initiator, const Access& access);
+
+  Context& context_;
+  Offload* const offload_;
+  Reason refusal_ = Reason::kNone;
+};
+
+}  // namespace rdmo

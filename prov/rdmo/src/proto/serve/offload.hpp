@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// All that a worker adds to an engine which serves in the place of another process's endpoint.
+#pragma once
+
+#include <optional>
+
+#include "exec/executor.hpp"
+#include "proto/serve/target_connection.hpp"
+
+namespace rdmo {
+
+class Offload {
+ public:
+  // Must this request go through plan and submit? It must if its memory is not mapped here, or if it has to
+  // wait for the target or for earlier requests.
+  [[nodiscard]] virtual bool diverts(const TargetConnection& from, const Access& access) const noexcept = 0;
+
+  // As Executor::plan, but empty while the worker cannot tell. A fault is final, and has stopped the
+  // request's strict logs. `asked` is 0 at a request's first call, and the worker's to keep between calls.
+  virtual std::optional<Verdict> plan(TargetConnection& from, const Access& access, uint64_t& asked) = 0;
+  // The request will be planned soon.
+  virtual void prefetch(const Access& access) = 0;
+  // Takes over what has just been planned, and answers the initiator once that is visible.
+  virtual void submit(TargetConnection& from, const Access& access, Bytes data) = 0;
+
+  // Tells the target's queue and counters of a request that the engine has executed.
+  virtual void notify(const Address& initiator, const Access& access) = 0;
+
+  // Would a write or an append without CQ data have to be diverted or notified? If not, it is just counted.
+  [[nodiscard]] virtual bool watches(const Region& region) const noexcept = 0;
+  virtual void count_unwatched() noexcept = 0;
+  // One more, or one fewer, of the connections has requests that wait for a first verdict.
+  virtual void count_delayed(int change) noexcept = 0;
+  // One more, or one fewer, of the requests with CQ data is moving its data without having been diverted.
+  virtual void count_streaming_notice(int change) noexcept = 0;
+
+ protected:
+  ~Offload() = default;
+};
+
+}  // namespace rdmo

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "proto/serve/target.hpp"
+
+#include "os/log.hpp"
+
+namespace rdmo {
+namespace {
+
+// What initiators that have gone may leave waiting, all together.
+constexpr size_t kMaxDepartedRequests = 65536;
+
+}  // namespace
+
+void Target::serve_other(TargetConnection& from, const Access& access, Bytes data) {
+  const RequestHeader& header = access.header;
+  Sources sources;
+  const bool sound = header.has(kPulled)
+                         ? access.data_bytes() > kNeverPulledBytes && sources.parse(data, access.data_bytes())
+                         : data.size() == access.data_bytes();
+  if (!sound) return from.connection().reject("a request whose data and pieces differ");
+  if (from.pending_requests() >= kMaxOperations) return from.connection().reject("too many requests at once");
+  const bool diverted = backend_.diverts(from, access);
+  if (refusal() != Reason::kNone) {
+    if (header.is_append()) from.stopped_logs().add_all();
+    from.outbox().fail(header.id, {refusal()});
+  } else if (header.verb == Verb::kFlush) {
+    from.stopped_logs().clear();
+    from.reply(header.id, {});
+  } else if (diverted && !header.has(kPulled)) {
+    updates_.divert(from, access, data);
+  } else if (diverted || header.verb == Verb::kAtomic || header.is_append()) {
+    updates_.serve_pulled(from, access, sources, diverted);
+  } else if (access.fault) {
+    from.refuse(header.id, access.fault);
+  } else if (header.verb == Verb::kRead) {
+    rma_.read(from, access);
+  } else {
+    rma_.pull(from, access, sources);
+  }
+}
+
+// ---- Connections
+
+void Target::on_open(TargetConnection& connection) {
+  open_.push_back(connection);
+  if (route_) send_route(connection);
+}
+
+bool Target::may_keep_injects(const TargetConnection& connection) const noexcept {
+  if (connection.pending_injects_ == 0 || context_.is_closing() || connection.connection().error() == EPROTO)
+    return false;
+  size_t requests = connection.pending_requests();
+  for (const TargetConnection& departed : departed_) requests += departed.pending_requests();
+  if (requests <= kMaxDepartedRequests) return true;
+  log_warn("%zu injects of a peer that has gone were dropped: too many wait", connection.pending_injects_);
+  return false;
+}
+
+bool Target::on_lost(TargetConnection& connection, Fault fault) {
+  connection.hook_.unlink();
+  if (!may_keep_injects(connection)) {
+    abandon_requests(connection, fault);
+    return false;
+  }
+  connection.departed_ = true;
+  departed_.push_back(connection);
+  for (auto next = connection.pending_.begin(); next != connection.pending_.end();)
+    (next++)->wind_down(fault);
+  return true;
+}
+
+void Target::abandon_requests(TargetConnection& connection, Fault fault) {
+  while (!connection.pending_.empty()) connection.pending_.front().abandon(fault);
+}
+
+// ---- Who serves
+
+void Target::announce_route(const RouteFrame& route) {
+  route_ = route;
+  for (TargetConnection& each : open_) {
+    // On a link that resets, a frame that was not asked for could destroy messages of a peer that has exited.
+    if (!each.connection().traits().resets || !context_.takes_messages || each.owes_route_) send_route(each);
+  }
+}
+
+void Target::on_route_query(TargetConnection& from) {
+  from.owes_route_ = true;
+  if (route_ && route_->worker == NetAddress{}) send_route(from);
+}
+
+void Target::send_route(TargetConnection& to) {
+  to.owes_route_ = false;
+  RouteFrame route = *route_;
+  to.connection().cipher().encrypt(route);
+  to.outbox().send(route);
+}
+
+void Target::refuse_all(Reason reason) {
+  backend_.set_refusal(reason);
+  if (reason != Reason::kNone) updates_.fail_all({reason});
+}
+
+// ---- Regions
+
+void Target::on_closing(const Region& region) {
+  rma_.on_closing(region);
+  updates_.on_closing(region);
+  updates_.pump();
+}
+
+bool Target::revoke(const Region& region) noexcept {
+  if (!grants_.unpin(region)) return false;
+  for (TargetConnection& each : open_) {
+    try {
+      Grants::revoke(each, region);
+    } catch (const std::bad_alloc&) {
+      each.connection().close(ENOMEM);
+    }
+  }
+  return true;
+}
+
+}  // namespace rdmo

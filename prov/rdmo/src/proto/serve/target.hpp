@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// The serve role: it takes one-sided requests off connections, checks them, and hands them to their server.
+#pragma once
+
+#include "proto/core/short_paths.hpp"
+#include "proto/serve/grants.hpp"
+#include "proto/serve/rma_server.hpp"
+#include "proto/serve/update_server.hpp"
+
+namespace rdmo {
+
+class Target : Immovable {
+ public:
+  Target(Context& context, Offload* offload, Fetcher& fetcher, Pins& pins)
+      : context_(context),
+        backend_(context, offload),
+        grants_(context, backend_, pins),
+        rma_(context, backend_, fetcher, executor_),
+        updates_(context, backend_, fetcher, executor_),
+        checker_(context.regions, context.realm) {}
+
+  // ---- The initiators' frames
+
+  RDMO_INLINE void on_request(TargetConnection& from, Bytes frame) {
+    RequestView request;
+    Access access;
+    if (!request.parse(frame) || !checker_.check(request, access)) [[unlikely]]
+      return from.connection().reject("a malformed request");
+    // Once the request has been applied it is too late to find no room for its CQ data.
+    if (access.header.has(kNotify) && context_.reporter.receive != nullptr)
+      context_.reporter.receive->make_room();
+    grants_.consider_mapping(from, access);
+    const bool ours = backend_.refusal() == Reason::kNone && !backend_.diverts(from, access);
+    if (ours && !access.header.has(kPulled) && request.data.size() == access.data_bytes() &&
+        from.pending_requests() < kMaxOperations) [[likely]] {
+      const Verb verb = access.header.verb;
+      if (verb == Verb::kWrite && !access.fault) return rma_.write(from, access, request.data);
+      if (verb == Verb::kAtomic || access.header.is_append())
+        return updates_.serve(from, access, request.data);
+    }
+    serve_other(from, access, request.data);
+  }
+
+  // The short path of on_request, for a write or an append of one piece that nobody has to be told of.
+  // `outbox` is the connection's.
+  [[nodiscard]] RDMO_INLINE bool on_request_small(Context& context, TargetConnection& from, Outbox& outbox,
+                                                  Bytes frame) {
+    SmallRequest request;
+    if (!kShortPaths || !request.parse(frame)) [[unlikely]]
+      return false;
+    const Region* region = context.regions.find(request.piece.key);
+    if (region == nullptr ||
+        check_piece(*region, context.realm, request.piece.address, 0, kMayWrite) != Reason::kNone ||
+        !backend_.is_unwatched(context, *region)) [[unlikely]]
+      return false;
+    const MutableBytes rest = region->from(request.piece.address);
+    if (request.is(Verb::kWrite)) {
+      // A write to allocated memory brings the offer of a mapping.
+      if (request.data.size() > rest.size() || region->allocated ||
+          !region->backing.is_memory(rest.first(request.data.size()))) [[unlikely]]
+        return false;
+      copy_bytes(rest.data(), request.data.data(), request.data.size());
+    } else if (!request.is(Verb::kAppend) || !region->backing.is_memory(rest) ||
+               !updates_.append_small(context, from, rest, request.data)) {
+      return false;
+    }
+    backend_.notify_small(context);
+    outbox.done(request.id());
+    return true;
+  }
+
+  void on_key_query(TargetConnection& from, uint64_t key) { grants_.on_key_query(from, key); }
+  void on_route_query(TargetConnection& from);
+
+  // ---- Connections
+
+  void on_open(TargetConnection& connection);
+  // True if the connection has to stay until is_finished, because its injects are still to be applied.
+  [[nodiscard]] bool on_lost(TargetConnection& connection, Fault fault);
+  static bool is_finished(const TargetConnection& departed) noexcept {
+    return departed.pending_requests() == 0;
+  }
+  // Ends the connection's pending requests, injects too.
+  static void abandon_requests(TargetConnection& connection, Fault fault);
+
+  // ---- Who serves
+
+  // Tells initiators, now and when they connect, who serves their requests. From a worker, a route without a
+  // worker means: go elsewhere.
+  void announce_route(const RouteFrame& route);
+  // Fails the requests that wait, and all later ones. With Reason::kNone, requests are served again.
+  void refuse_all(Reason reason);
+  [[nodiscard]] Reason refusal() const noexcept { return backend_.refusal(); }
+
+  // ---- Regions
+
+  // Fails the requests that use the region. On return none touches it.
+  void on_closing(const Region& region);
+  // Revokes what initiators were granted of the region. False if there can have been nothing.
+  bool revoke(const Region& region) noexcept;
+
+  [[nodiscard]] bool busy() const noexcept { return updates_.busy(); }
+  unsigned pump() { return updates_.pump(); }
+  // When pump has to run, even if nothing arrives.
+  Instant deadline() noexcept { return updates_.next_look(); }
+
+ private:
+  using ConnectionList = List<TargetConnection, &TargetConnection::hook_>;
+
+  void serve_other(TargetConnection& from, const Access& access, Bytes data);
+  void send_route(TargetConnection& to);
+  [[nodiscard]] bool may_keep_injects(const TargetConnection& connection) const noexcept;
+
+  Context& context_;
+  Backend backend_;
+  Grants grants_;
+  std::optional<RouteFrame> route_;
+  ConnectionList open_;
+  ConnectionList departed_;
+  Executor<LocalMemory> executor_;
+  RmaServer rma_;
+  UpdateServer updates_;
+  AccessChecker checker_;
+};
+
+}  // namespace rdmo

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// The serve role's part of a connection: the initiator's requests that are under way, and their answers.
+#pragma once
+
+#include <unordered_set>
+
+#include "exec/stopped_logs.hpp"
+#include "proto/serve/lanes.hpp"
+#include "proto/transfer/fetch.hpp"
+#include "wire/request.hpp"
+
+namespace rdmo {
+
+class TargetConnection;
+
+// A request that is not answered on arrival. Whoever derives from it owns it.
+class PendingRequest : Stream, Immovable {
+ public:
+  // The connection is lost. This ends the request, or at least detaches it.
+  virtual void abandon(Fault fault) = 0;
+  // As abandon, on a connection that stays for its injects' sake. The request may take its time to end.
+  virtual void wind_down(Fault fault) { abandon(fault); }
+
+  [[nodiscard]] OpId id() const noexcept { return id_; }
+  [[nodiscard]] bool is_attached() const noexcept { return from_ != nullptr; }
+  [[nodiscard]] TargetConnection& from() const noexcept { return *from_; }
+
+ protected:
+  PendingRequest(TargetConnection& from, const RequestHeader& header) noexcept;
+  ~PendingRequest() { detach(); }
+
+  // Sends the result, which may be empty, and tells the initiator of success. on_replied follows, perhaps
+  // within this call. The result's memory is read until then, or until detach.
+  void reply(const Buffers& result);
+  // The request may be destroyed in here.
+  virtual void on_replied() = 0;
+
+  // Leaves the connection, and stops a reply that is under way.
+  void detach() noexcept;
+
+ private:
+  friend class TargetConnection;
+
+  void on_streamed(bool left) final;
+
+  TargetConnection* from_;
+  const OpId id_;
+  const bool injected_;
+  ListHook hook_;
+};
+
+class TargetConnection : Immovable {
+ public:
+  TargetConnection(Connection& connection, FetchTable& fetches) noexcept
+      : connection_(connection), fetches_(fetches) {}
+
+  [[nodiscard]] Connection& connection() const noexcept { return connection_; }
+  [[nodiscard]] Outbox& outbox() const noexcept { return connection_.outbox(); }
+  [[nodiscard]] FetchTable& fetches() const noexcept { return fetches_; }
+  Lanes& lanes() noexcept { return lanes_; }
+  [[nodiscard]] const Lanes& lanes() const noexcept { return lanes_; }
+  StoppedLogs& stopped_logs() noexcept { return stopped_logs_; }
+
+  [[nodiscard]] size_t pending_requests() const noexcept { return pending_count_; }
+  // May its pending requests still run?
+  [[nodiscard]] bool is_served() const noexcept { return !connection_.is_closed() || departed_; }
+
+  // Tells the initiator of success, with a result of up to kSegmentBytes, which may be empty.
+  RDMO_INLINE void reply(OpId id, const Buffers& result) const {
+    if (result.bytes == 0) return outbox().done(id);
+    outbox().send(bytes_of(DataHeader{FrameType::kData, kReply | kLast, 0, id, 0}), result);
+  }
+  // Tells the initiator of a failure. If that was an append's, its strict logs have been stopped.
+  void refuse(OpId id, Fault fault) const {
+    outbox().fail(id, fault, stopped_logs_.any() ? Stopped::kSome : Stopped::kNone);
+  }
+
+ private:
+  friend class Grants;
+  friend class PendingRequest;
+  friend class Target;
+
+  StoppedLogs stopped_logs_;
+  Connection& connection_;
+  FetchTable& fetches_;
+  List<PendingRequest, &PendingRequest::hook_> pending_;
+  size_t pending_count_ = 0;
+  size_t pending_injects_ = 0;
+  Lanes lanes_;
+
+  // Target keeps these.
+  ListHook hook_;
+  bool departed_ = false;    // The initiator has gone, and has left injects that are still to be applied.
+  bool owes_route_ = false;  // A RouteQuery waits for its answer.
+
+  // Grants keeps these: the keys of the regions that the initiator reaches without us.
+  std::unordered_set<uint64_t> nic_keys_;
+  std::unordered_set<uint64_t> mapped_keys_;
+  bool is_mapper_ = false;  // RegionTable::mappers knows the initiator.
+};
+
+}  // namespace rdmo

@@ -1,0 +1,316 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "proto/serve/update_server.hpp"
+
+namespace rdmo {
+namespace {
+
+constexpr Instant kFirstLook = std::chrono::microseconds(100);
+constexpr Instant kLongestLook = std::chrono::milliseconds(10);
+
+constexpr size_t kPrefetchedRequests = 64;
+constexpr Lanes::Key kAtomicsLane = nullptr;
+
+// Calls `visit` with each lane of a request, some perhaps more than once, until it returns true.
+bool any_lane(const Access& access, auto visit) {
+  // A pointer append is an atomic on its word, and never waits for room.
+  const Verb verb = access.header.verb;
+  if (verb != Verb::kAppend)
+    return (verb == Verb::kAtomic || verb == Verb::kAppendPointer) && visit(kAtomicsLane);
+  for (size_t i = 0; i < access.header.records(); ++i) {
+    if (access.regions[i] != nullptr && visit(access.extents[i].iov_base)) return true;
+  }
+  return false;
+}
+
+bool is_behind_others(const TargetConnection& from, const Access& access) noexcept {
+  return any_lane(access, [&](Lanes::Key lane) { return from.lanes().is_occupied(lane); });
+}
+
+}  // namespace
+
+Update::Update(UpdateServer& owner, TargetConnection& from, const Access& request)
+    : PendingRequest(from, request.header),
+      Fetch(from.fetches(), request.header.id),
+      server(owner),
+      access(owner.context_, request) {}
+
+void Update::abandon(Fault /*fault*/) { server.end(*this); }
+
+// An append that is no inject fails in its turn, so that no later inject leaves a gap in a strict log.
+void Update::wind_down(Fault fault) {
+  if (access.header.has(kInjected) && has_data) return;
+  access.header.is_append() ? server.fail(*this, fault) : abandon(fault);
+}
+
+void Update::on_replied() { server.end(*this); }
+
+void Update::on_fetched() {
+  has_data = true;
+  server.make_ready(*this);
+}
+
+void Update::on_first() noexcept { server.make_ready(*this); }
+
+// ---- Arrival
+
+bool UpdateServer::on_full_log(const Access& access) const noexcept {
+  return !access.fault && any_lane(access, [&](Lanes::Key lane) { return full_logs_.find(lane) != nullptr; });
+}
+
+void UpdateServer::serve_in_turn(TargetConnection& from, const Access& access, Bytes data) {
+  if (!is_behind_others(from, access) && !on_full_log(access) && access.result_bytes() <= result_.size()) {
+    const Verdict verdict = executor_.plan(access, from.stopped_logs());
+    if (verdict.fault) {
+      executor_.stop_strict_logs(access, from.stopped_logs());
+      return from.refuse(access.header.id, verdict.fault);
+    }
+    if (verdict.ok()) {
+      executor_.apply(access, data, access.header.has(kFetch) ? result_.data() : nullptr);
+      backend_.notify(from, access);
+      const iovec result{result_.data(), access.result_bytes()};
+      return from.reply(access.header.id, {&result, 1, result.iov_len});
+    }
+  }
+  staging_.keep(enqueue(from, access, false), data);
+}
+
+void UpdateServer::divert(TargetConnection& from, const Access& access, Bytes data) {
+  uint64_t asked = 0;
+  bool awaits_verdict = awaits_verdicts(from);
+  if (!awaits_verdict && !is_behind_others(from, access) && !on_full_log(access)) {
+    const std::optional<Verdict> verdict = backend_.offload().plan(from, access, asked);
+    awaits_verdict = !verdict;
+    if (verdict && verdict->fault) return from.refuse(access.header.id, verdict->fault);
+    if (verdict && verdict->ok()) return backend_.offload().submit(from, access, data);
+  }
+  Update& update = enqueue(from, access, awaits_verdict);
+  update.diverted = true;
+  update.asked = asked;
+  staging_.keep(update, data);
+}
+
+void UpdateServer::serve_pulled(TargetConnection& from, const Access& access, const Sources& sources,
+                                bool diverted) {
+  Update& update = enqueue(from, access, awaits_verdicts(from));
+  update.set_sources(sources);
+  update.diverted = diverted;
+}
+
+// ---- Lanes
+
+Update& UpdateServer::enqueue(TargetConnection& from, const Access& access, bool awaits_verdict) {
+  auto& update = *new Update(*this, from, access);
+  all_.push_back(update);
+  update.awaits_verdict = awaits_verdict;
+  join_lanes(update);
+  return update;
+}
+
+void UpdateServer::join_lanes(Update& update) {
+  Lanes& lanes = update.from().lanes();
+  if (update.awaits_verdict) {
+    lanes.join(update, backend_.verdict_lane());
+    if (update.is_first()) backend_.offload().count_delayed(1);
+  } else {
+    any_lane(update.access, [&](Lanes::Key lane) {
+      lanes.join(update, lane);
+      return false;
+    });
+  }
+  if (update.is_first()) make_ready(update);
+}
+
+void UpdateServer::leave_lanes(Update& update) noexcept {
+  const bool was_delayed = awaits_verdicts(update.from());
+  update.from().lanes().leave_all(update);
+  if (was_delayed && !awaits_verdicts(update.from())) backend_.offload().count_delayed(-1);
+}
+
+// The first in the verdict lane has to wait as it would at the target, where others may pass it.
+void UpdateServer::join_own_lanes(Update& update) {
+  update.awaits_verdict = false;
+  update.ready_hook.unlink();
+  leave_lanes(update);
+  join_lanes(update);
+}
+
+void UpdateServer::prefetch_behind(const Update& update) {
+  size_t count = 0;
+  for (const Lanes::Member* member : update.from().lanes().members(backend_.verdict_lane())) {
+    if (++count > kPrefetchedRequests) return;
+    backend_.offload().prefetch(static_cast<const Update*>(member)->access);
+  }
+}
+
+void UpdateServer::make_ready(Update& update) noexcept {
+  if (!update.ready_hook.is_linked()) ready_.push_back(update);
+  context_.pending().schedule();
+}
+
+// ---- Waiting
+
+unsigned UpdateServer::pump() {
+  full_logs_.clear();
+  staging_full_ = false;
+  unsigned work = 0;
+  // An update's successor joins the end of ready_, so initiators take turns.
+  ReadyList waiting;
+  while (!ready_.empty()) {
+    Update& update = ready_.front();
+    update.ready_hook.unlink();
+    waiting.push_back(update);
+    const TargetConnection& from = update.from();
+    try {
+      if (from.is_served() && attempt(update)) ++work;
+    } catch (const std::bad_alloc&) {
+      from.outbox().give_up();
+    }
+  }
+  ready_.swap(waiting);
+  if (work != 0) look_period_ = {};
+  return work;
+}
+
+Instant UpdateServer::next_look() noexcept {
+  if (!busy()) return kNever;
+  look_period_ = std::clamp(look_period_ + look_period_ / 2, kFirstLook, kLongestLook);
+  return now() + look_period_;
+}
+
+std::optional<Verdict> UpdateServer::plan(Update& update) {
+  TargetConnection& from = update.from();
+  update.diverted = update.diverted || backend_.diverts_alone(from, update.access);
+  if (update.diverted) return backend_.offload().plan(from, update.access, update.asked);
+  const Verdict verdict = executor_.plan(update.access, from.stopped_logs());
+  if (verdict.fault) executor_.stop_strict_logs(update.access, from.stopped_logs());
+  return verdict;
+}
+
+// False if the update has to wait.
+bool UpdateServer::attempt(Update& update) {
+  const Updating updating(context_.regions.update_lock());
+  if (update.awaits_verdict &&
+      (update.access.header.has(kPulled) || is_behind_others(update.from(), update.access))) {
+    join_own_lanes(update);
+    return true;
+  }
+  const std::optional<Verdict> verdict = plan(update);
+  if (!verdict) {
+    if (update.awaits_verdict) prefetch_behind(update);
+    return false;
+  }
+  if (verdict->fault) {
+    update.from().refuse(update.id(), verdict->fault);
+    end(update);
+    return true;
+  }
+  if (verdict->full_log != nullptr) full_logs_.set(verdict->full_log, &update);
+  if (!on_full_log(update.access)) return execute(update);
+  if (update.awaits_verdict) join_own_lanes(update);
+  return false;
+}
+
+// The update has just been planned, and nothing is in its way. False if it has to wait for staging room.
+bool UpdateServer::execute(Update& update) {
+  const Access& access = update.access;
+  if (update.diverted) {
+    if (!update.has_data) return fetch(update);
+    backend_.offload().submit(update.from(), access, update.data.span());
+    end(update);
+  } else if (!update.result.resize(access.result_bytes())) {
+    fail(update, {Reason::kNoMemory});
+  } else if (update.has_data) {
+    executor_.apply(access, update.data.span(),
+                    access.header.has(kFetch) ? update.result.span().data() : nullptr);
+    acknowledge(update);
+  } else if (append_by_cma(update)) {
+    acknowledge(update);
+  } else {
+    return fetch(update);
+  }
+  return true;
+}
+
+// Reads straight into the log. The call returns before anyone else is served, so a stopped sender blocks
+// nothing.
+bool UpdateServer::append_by_cma(Update& update) {
+  const Access& access = update.access;
+  constexpr size_t kWorthACall = 4 * kKiB;
+  if (!access.header.is_append() || !update.from().connection().traits().copies || !update.has_sources())
+    return false;
+  if (access.total / access.header.records() < kWorthACall) return false;
+  size_t offset = 0;
+  auto fill = [&](std::byte* at, size_t bytes) {
+    return fetcher_.copy(update, std::exchange(offset, offset + bytes), {at, bytes});
+  };
+  if (executor_.append(access, fill, access.header.has(kFetch) ? update.result.span().data() : nullptr))
+    return true;
+  update.set_sources({});
+  return false;
+}
+
+bool UpdateServer::fetch(Update& update) {
+  if (staging_full_) return false;
+  const Staging::Room room = staging_.make_room(update, [this](Update& evicted) {
+    if (evicted.is_first()) make_ready(evicted);
+  });
+  if (room == Staging::Room::kLater) {
+    staging_full_ = true;
+    return false;
+  }
+  if (room == Staging::Room::kNoMemory) {
+    fail(update, {Reason::kNoMemory});
+    return true;
+  }
+  update.ready_hook.unlink();
+  update.buffer = {update.data.span().data(), update.data.span().size()};
+  if (fetcher_.pull(update, {{&update.buffer, 1, update.buffer.iov_len}})) update.on_fetched();
+  return true;
+}
+
+// ---- The end
+
+// The update has been applied. It keeps its lanes until its result has gone, so that a connection has one
+// large result at a time. Its regions may close meanwhile.
+void UpdateServer::acknowledge(Update& update) {
+  update.access.release_entry();
+  backend_.notify(update.from(), update.access);
+  staging_.drop(update);
+  update.ready_hook.unlink();
+  update.access.forget_all();
+  update.buffer = {update.result.span().data(), update.result.span().size()};
+  update.reply({&update.buffer, 1, update.buffer.iov_len});
+}
+
+// The update is answered in its turn, like any request with a fault.
+void UpdateServer::fail(Update& update, Fault fault) noexcept {
+  update.access.fault = fault;
+  staging_.drop(update);
+  if (update.is_first()) make_ready(update);
+}
+
+void UpdateServer::fail_all(Fault fault) {
+  while (!all_.empty()) {
+    Update& update = all_.back();
+    update.from().outbox().fail(update.id(), fault);
+    end(update);
+  }
+}
+
+void UpdateServer::end(Update& update) noexcept {
+  const std::unique_ptr<Update> owned(&update);
+  staging_.drop(update);
+  leave_lanes(update);
+}
+
+// Failing each in its turn lets a batch cancel only the later appends to its other logs.
+void UpdateServer::on_closing(const Region& region) {
+  for (auto next = all_.begin(); next != all_.end() && region.users != 0; ++next) {
+    Update& update = *next;
+    const bool waited = update.access.header.is_append() && !update.is_fetching();
+    if (update.access.forget(region, waited ? Reason::kClosedWhileWaiting : Reason::kRegionClosed))
+      fail(update, update.access.fault);
+  }
+}
+
+}  // namespace rdmo

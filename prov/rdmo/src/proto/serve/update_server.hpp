@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// Serves appends and atomics, which are applied whole and in order.
+//
+// One that has to wait, for its data or for room in its log, holds up only its connection's later ones in the
+// same lane: that log, or the atomics. Nothing is reserved in a log until the record can be written to its
+// end.
+#pragma once
+
+#include "proto/serve/backend.hpp"
+#include "proto/serve/staging.hpp"
+
+namespace rdmo {
+
+class UpdateServer : Immovable {
+ public:
+  UpdateServer(Context& context, Backend& backend, Fetcher& fetcher, Executor<LocalMemory>& executor)
+      : context_(context),
+        backend_(backend),
+        fetcher_(fetcher),
+        executor_(executor),
+        staging_(context.settings.staging_limit_bytes) {}
+
+  // A request whose data has come with it.
+  RDMO_INLINE void serve(TargetConnection& from, const Access& access, Bytes data) {
+    const bool simple = all_.empty() && !access.header.has(kFetch);
+    const Updating updating(context_.regions.update_lock());
+    if (simple && executor_.plan(access, from.stopped_logs()).ok()) [[likely]] {
+      executor_.apply(access, data, nullptr);
+      backend_.notify(from, access);
+      return from.reply(access.header.id, {});
+    }
+    serve_in_turn(from, access, data);
+  }
+
+  // The short path of serve: appends one record to the log at the start of `memory`, which is in no file.
+  [[nodiscard]] RDMO_INLINE bool append_small(const Context& context, TargetConnection& from,
+                                              MutableBytes memory, Bytes data) noexcept {
+    const Updating updating(context.regions.update_lock());
+    return all_.empty() && !from.stopped_logs().any() && append_record(memory, data);
+  }
+
+  // A request whose data we have to fetch.
+  void serve_pulled(TargetConnection& from, const Access& access, const Sources& sources, bool diverted);
+  // As serve, for any request that Backend::diverts.
+  void divert(TargetConnection& from, const Access& access, Bytes data);
+
+  void fail_all(Fault fault);
+  // Each request that uses the region fails in its turn.
+  void on_closing(const Region& region);
+
+  [[nodiscard]] bool busy() const noexcept { return !ready_.empty(); }
+  // Tries the updates that are first in their lanes, and counts those that got somewhere.
+  unsigned pump();
+  // A consumer's release wakes nobody, so a sleeper has to come back by this time and look.
+  Instant next_look() noexcept;
+
+ private:
+  friend struct Update;
+  using ReadyList = List<Update, &Update::ready_hook>;
+
+  void serve_in_turn(TargetConnection& from, const Access& access, Bytes data);
+  [[nodiscard]] bool on_full_log(const Access& access) const noexcept;
+  [[nodiscard]] bool awaits_verdicts(const TargetConnection& from) const noexcept {
+    return from.lanes().is_occupied(backend_.verdict_lane());
+  }
+  Update& enqueue(TargetConnection& from, const Access& access, bool awaits_verdict);
+  void join_lanes(Update& update);
+  void leave_lanes(Update& update) noexcept;
+  void join_own_lanes(Update& update);
+  void prefetch_behind(const Update& update);
+  void make_ready(Update& update) noexcept;
+  std::optional<Verdict> plan(Update& update);
+  [[nodiscard]] bool attempt(Update& update);
+  [[nodiscard]] bool execute(Update& update);
+  [[nodiscard]] bool fetch(Update& update);
+  [[nodiscard]] bool append_by_cma(Update& update);
+  void acknowledge(Update& update);
+  void fail(Update& update, Fault fault) noexcept;
+  void end(Update& update) noexcept;
+
+  Context& context_;
+  Backend& backend_;
+  Fetcher& fetcher_;
+  Executor<LocalMemory>& executor_;
+  List<Update, &Update::all_hook> all_;
+  ReadyList ready_;  // First in their lanes, and not being fetched or answered.
+  // Logs for which an update waits. Later ones queue behind it, or small records could starve a large one.
+  FlatMap<const void*, Update> full_logs_;
+  bool staging_full_ = false;
+  Instant look_period_{};
+  Staging staging_;
+  alignas(kCacheLine) std::array<std::byte, kSegmentBytes> result_;
+};
+
+}  // namespace rdmo

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// Large data on its way in, for a message or a request alike.
+#pragma once
+
+#include <memory>
+
+#include "base/flat_map.hpp"
+#include "link/rdma.hpp"
+#include "proto/core/connection.hpp"
+#include "wire/sources.hpp"
+
+namespace rdmo {
+
+class FetchTable;
+class Fetcher;
+
+// The data of one operation of a peer's. Whoever derives from it cancels it before destroying it.
+class Fetch : RdmaJob {
+ public:
+  // Where the data goes.
+  struct Sink {
+    Buffers buffers;                   // They take the first of the sender's bytes.
+    const void* descriptor = nullptr;  // Of their region, if they lie in one.
+    bool any_order = true;             // False if they may overlap.
+  };
+
+  [[nodiscard]] bool is_fetching() const noexcept { return fetcher_ != nullptr; }
+  [[nodiscard]] size_t missing_bytes() const noexcept { return back_ - front_; }
+
+  // The sender's buffers that we may read by CMA or RDMA. Without any, the sender has to stream the data.
+  void set_sources(const Sources& sources) noexcept { sources_ = sources; }
+  [[nodiscard]] bool has_sources() const noexcept { return !sources_.empty(); }
+
+ protected:
+  Fetch(FetchTable& table, OpId id) noexcept : table_(table), id_(id) {}
+  ~Fetch() = default;
+
+  // The sink is full. The fetch may be destroyed in here.
+  virtual void on_fetched() = 0;
+
+ private:
+  friend class Fetcher;
+
+  void on_end(End end) final;
+
+  FetchTable& table_;
+  const OpId id_;
+  Sink sink_;
+  Sources sources_;
+  Fetcher* fetcher_ = nullptr;
+  // [front_, back_) is missing. Frames and RDMA fill it from the front, and CMA from the back.
+  size_t front_ = 0;
+  size_t back_ = 0;
+  Cursor cursor_;          // At front_.
+  size_t copy_bytes_ = 0;  // Of the next CMA call.
+  bool reading_ = false;   // The NIC has our job.
+  std::shared_ptr<Pin> sink_pin_;
+  ListHook copying_hook_;
+};
+
+// The transfer role's part of a connection: the fetches under way on it.
+class FetchTable : Immovable {
+ public:
+  explicit FetchTable(Connection& connection) noexcept : connection_(connection) {}
+
+ private:
+  friend class Fetcher;
+
+  Connection& connection_;
+  FlatMap<OpId, Fetch> by_id_;
+  Fetch* body_owner_ = nullptr;  // The fetch that the link's current body is for.
+  bool fed_ = false;             // A Data frame has come since the last round.
+};
+
+}  // namespace rdmo

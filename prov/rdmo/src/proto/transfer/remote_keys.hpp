@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// What one peer has told us of its regions, so that our NIC can reach them without the peer's CPU.
+//
+// A NIC answers a bad access by breaking its queue pair. So a request goes to it only once the target has
+// described the region, and the request has been checked against that here.
+#pragma once
+
+#include <unordered_map>
+
+#include "proto/core/outbox.hpp"
+#include "wire/request.hpp"
+
+namespace rdmo {
+
+class RemoteKeys : Immovable {
+ public:
+  // Has the peer been asked about any region, or about this one?
+  [[nodiscard]] bool empty() const noexcept { return regions_.empty(); }
+  [[nodiscard]] bool has_asked(uint64_t key) const noexcept { return regions_.contains(key); }
+
+  enum class Answer : uint8_t { kAllowed, kDenied, kPending };
+  // May the NIC make this access, which needs these PinAccess bits? If so, `job` gets its remote address and
+  // key. The first call for a region asks the peer.
+  Answer aim(RdmaJob& job, const Piece& piece, size_t bytes, unsigned access, Outbox& outbox);
+
+  void on_reply(const KeyReplyFrame& reply);
+  void forget(uint64_t key) noexcept { regions_.erase(key); }
+
+ private:
+  struct Known {
+    KeyReplyFrame reply;
+    bool answered = false;
+    unsigned denials_left = 0;  // Until we ask about a denied region again.
+  };
+
+  std::unordered_map<uint64_t, Known> regions_;
+};
+
+}  // namespace rdmo

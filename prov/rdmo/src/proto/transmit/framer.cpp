@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "proto/transmit/framer.hpp"
+
+namespace rdmo {
+namespace {
+
+constexpr size_t kLargeHeaderBytes = sizeof(MessageHeader) + sizeof(uint64_t);
+
+bool wants_ack(const Post& post) { return (post.message_flags & (kAckArrival | kAckMatch)) != 0; }
+
+// An eager or a SAR message has been committed, at least in part.
+void launch_message(TxConnection& route, Op& op, const Post& post) {
+  const size_t cost = Framer::cost_of(post);
+  wants_ack(post) ? route.window().spend_awaited(cost) : route.window().spend(cost);
+  Operations::launch(op, route, wants_ack(post) ? Op::State::kAwaited : Op::State::kSending);
+}
+
+}  // namespace
+
+bool Framer::message(TxConnection& route, Op& op, const Post& post) {
+  const size_t cost = cost_of(post);
+  if (post.data.bytes > kEagerBytes) {
+    // Short of credit for SAR, a rendezvous costs the receiver next to nothing.
+    const bool by_sar = post.data.bytes <= route.connection().sar_bytes() &&
+                        route.window().can_afford(cost, kMessageOverheadBytes, route.outbox());
+    return by_sar ? sar(route, op, post) : rendezvous(route, op, post);
+  }
+  const Sent sent =
+      route.window().can_afford(cost, cost, route.outbox()) ? eager(route, post, op.id) : Sent::kNo;
+  if (sent == Sent::kNo) return false;
+  launch_message(route, op, post);
+  operations_.on_streamed(op, sent == Sent::kLeft);
+  return true;
+}
+
+bool Framer::sar(TxConnection& route, Op& op, const Post& post) {
+  Connection& connection = route.connection();
+  const size_t bytes = post.data.bytes;
+  // A body leaves from the caller's buffer, which saves copying a first segment.
+  const bool as_body = connection.traits().distant && post.data.list->iov_len > kSegmentBytes / 2;
+  const size_t first = as_body ? 0 : std::min(bytes, kSegmentBytes);
+  std::byte* room = connection.reserve(kLargeHeaderBytes + first);
+  if (room == nullptr) return false;
+  write_header(room, FrameType::kSar, post, op.id);
+  store(room + sizeof(MessageHeader), uint64_t{bytes});
+  Cursor(post.data.list).read(room + kLargeHeaderBytes, first);
+  const bool left =
+      connection.commit(kLargeHeaderBytes + first, first == bytes ? post.urgency() : Urgency::kHold);
+  context_.stats().add(connection.link_kind());
+  context_.stats().add(Stat::kSar);
+  launch_message(route, op, post);
+  if (first == bytes) {
+    operations_.on_streamed(op, left);
+  } else {
+    connection.outbox().start(op, op.id, 0, op.post.data, first, bytes);
+    connection.outbox().pump();
+  }
+  return true;
+}
+
+// Sends a frame of `head` bytes, which `write` fills, and behind them the sources of the operation's data.
+bool Framer::send_offer(TxConnection& route, Op& op, const Post& post, size_t head, auto write) {
+  Connection& connection = route.connection();
+  // The first reservation only saves pinning for a link that is full. It says nothing about another size.
+  if (connection.traits().rdma && connection.reserve(head) == nullptr) return false;
+  const Sources sources = share_data(connection, op, post);
+  const size_t frame_bytes = head + sources.bytes().size();
+  std::byte* room = connection.reserve(frame_bytes);
+  if (room == nullptr) {
+    op.pins.clear();
+    return false;
+  }
+  write(room);
+  copy_bytes(room + head, sources.bytes().data(), sources.bytes().size());
+  connection.commit(frame_bytes, post.urgency());
+  context_.stats().add(connection.link_kind());
+  context_.stats().add(Stat::kRendezvous);
+  Operations::launch(op, route, Op::State::kAwaited);
+  return true;
+}
+
+bool Framer::rendezvous(TxConnection& route, Op& op, const Post& post) {
+  if (!route.window().can_afford(kMessageOverheadBytes, kMessageOverheadBytes, route.outbox())) return false;
+  const bool sent = send_offer(route, op, post, kLargeHeaderBytes, [&](std::byte* room) {
+    write_header(room, FrameType::kRendezvous, post, op.id);
+    store(room + sizeof(MessageHeader), uint64_t{post.data.bytes});
+  });
+  if (sent) route.window().spend_awaited(kMessageOverheadBytes);
+  return sent;
+}
+
+bool Framer::offer_request(TxConnection& route, Op& op, const Post& post) {
+  return send_offer(route, op, post, head_bytes(post.header),
+                    [&](std::byte* room) { write_head(room, route, op, post, kPulled); });
+}
+
+// Lets the peer read the data by CMA or RDMA. Empty if it cannot, and so has to ask for a stream.
+Sources Framer::share_data(const Connection& connection, Op& op, const Post& post) {
+  Sources sources;
+  if (!connection.traits().copies && !connection.traits().rdma) return sources;
+  for (const iovec& buffer : std::span(post.data.list, post.data.count)) {
+    if (buffer.iov_len == 0) continue;
+    uint64_t key = 0;
+    if (connection.traits().rdma) {
+      std::shared_ptr<Pin> pin =
+          pins_.for_rendezvous(connection.channel().link(), post.descriptor, span_of(buffer));
+      if (!pin) {
+        op.pins.clear();
+        return {};
+      }
+      key = connection.channel().share(*op.pins.emplace_back(std::move(pin)));
+    }
+    sources.add({address_of(buffer.iov_base), buffer.iov_len, key});
+  }
+  return sources;
+}
+
+}  // namespace rdmo

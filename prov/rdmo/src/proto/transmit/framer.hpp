@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// Puts messages and requests into frames, by the protocol that suits their size.
+#pragma once
+
+#include "proto/transfer/pins.hpp"
+#include "proto/transmit/operations.hpp"
+
+namespace rdmo {
+
+// Every call either starts the operation, or changes nothing because the link is full or credit is lacking.
+class Framer : Immovable {
+ public:
+  Framer(Context& context, Operations& operations, Pins& pins)
+      : context_(context), operations_(operations), pins_(pins) {}
+
+  // ---- Messages
+
+  // The operation is in no list. It may have ended by the time this returns true.
+  [[nodiscard]] bool message(TxConnection& route, Op& op, const Post& post);
+
+  enum class Sent : uint8_t { kNo, kHeld, kLeft };
+  static size_t cost_of(const Post& post) noexcept { return kMessageOverheadBytes + post.data.bytes; }
+
+  // A message in one frame. The window covers its cost, which the caller then spends.
+  RDMO_INLINE Sent eager(TxConnection& route, const Post& post, OpId id) {
+    const size_t frame_bytes = sizeof(MessageHeader) + post.data.bytes;
+    std::byte* room = reserve(route, post, frame_bytes);
+    if (room == nullptr) [[unlikely]]
+      return Sent::kNo;
+    write_header(room, FrameType::kEager, post, id);
+    post.data.gather(room + sizeof(MessageHeader));
+    const bool left = route.connection().commit(frame_bytes, post.urgency());
+    context_.stats().add(route.connection().link_kind());
+    context_.stats().add(Stat::kEager);
+    return left ? Sent::kLeft : Sent::kHeld;
+  }
+
+  // The short path of eager, on shm, for up to kSmallBytes. It spends the credit too.
+  [[nodiscard]] RDMO_INLINE static bool eager_small(Context& context, TxConnection& route,
+                                                    const MessageHeader& header, Bytes data) noexcept {
+    shm::RingWriter& ring = route.shm()->writer();
+    const size_t cost = kMessageOverheadBytes + data.size();
+    const size_t frame_bytes = sizeof header + data.size();
+    if (!route.window().covers(cost) || !ring.has_room(frame_bytes)) [[unlikely]]
+      return false;
+    std::byte* room = ring.room();
+    store_header(room, header);
+    copy_small(room + sizeof header, data);
+    ring.commit_small(frame_bytes);
+    ring.mark();
+    route.window().spend(cost);
+    context.stats().add(Stat::kShm);
+    context.stats().add(Stat::kEager);
+    return true;
+  }
+
+  // ---- Requests
+
+  // Does the request's data travel in its frame? If not, the target pulls it.
+  static bool carries_data(const Post& post) noexcept {
+    return post.data.bytes <= kSegmentBytes && head_bytes(post.header) + post.data.bytes <= kMaxFrameBytes;
+  }
+
+  // The operation is in no list.
+  [[nodiscard]] RDMO_INLINE bool request(TxConnection& route, Op& op, const Post& post) {
+    if (!carries_data(post)) [[unlikely]]
+      return offer_request(route, op, post);
+    const size_t frame_bytes = head_bytes(post.header) + post.data.bytes;
+    std::byte* room = reserve(route, post, frame_bytes);
+    if (room == nullptr) [[unlikely]]
+      return false;
+    post.data.gather(write_head(room, route, op, post, 0));
+    route.connection().commit(frame_bytes, post.urgency());
+    if (post.inject) route.connection().mark();
+    Operations::launch(op, route, Op::State::kAwaited);
+    context_.stats().add(route.connection().link_kind());
+    return true;
+  }
+
+  // The short path of request, on shm, for a write or an append of one piece and up to kSmallBytes.
+  [[nodiscard]] RDMO_INLINE static bool request_small(Context& context, Operations& operations, TxPeer& peer,
+                                                      TxConnection& route, Verb verb, uint8_t flags,
+                                                      const Piece& piece, Bytes data,
+                                                      const CompletionSpec& completion) noexcept {
+    shm::RingWriter& ring = route.shm()->writer();
+    const size_t frame_bytes = SmallRequest::kHeadBytes + data.size();
+    if (!ring.has_room(frame_bytes) || !operations.has_spare()) [[unlikely]]
+      return false;
+    const OpId id = operations.launch_small(peer, route, verb, completion);
+    std::byte* room = ring.room();
+    SmallRequest::store_head(room, verb, flags, id, piece);
+    copy_small(room + SmallRequest::kHeadBytes, data);
+    ring.commit_small(frame_bytes);
+    context.stats().add(Stat::kShm);
+    return true;
+  }
+
+ private:
+  // An inject is complete on return, so it cannot wait out an exposure afterwards as other sends do.
+  RDMO_INLINE static std::byte* reserve(const TxConnection& route, const Post& post, size_t frame_bytes) {
+    return post.inject && route.is_exposed(frame_bytes) ? nullptr : route.connection().reserve(frame_bytes);
+  }
+
+  RDMO_INLINE static void write_header(std::byte* room, FrameType type, const Post& post, OpId id) noexcept {
+    store_header(room, {type, post.message_flags, 0, id, post.tag, post.cq_data});
+  }
+
+  static size_t head_bytes(const RequestHeader& header) noexcept {
+    return sizeof header + (header.has(kNotify) ? sizeof(uint64_t) : 0) + header.piece_bytes();
+  }
+
+  // Writes all of a request that comes before its data, and returns the place for that.
+  RDMO_INLINE static std::byte* write_head(std::byte* room, const TxConnection& route, const Op& op,
+                                           const Post& post, uint8_t flags) noexcept {
+    const RequestHeader& header = post.header;
+    if (op.peer->queue().must_tell_of_failure(route.serial())) flags |= kAfterLoss;
+    store(room, RequestHeader{FrameType::kRequest, header.verb, static_cast<uint8_t>(header.flags | flags),
+                              header.op, op.id, header.datatype, 0, header.pieces, 0});
+    room += sizeof header;
+    if (header.has(kNotify)) store(std::exchange(room, room + sizeof post.cq_data), post.cq_data);
+    const size_t whole = header.has(kUniform) ? 1 : header.pieces;
+    for (size_t i = 0; i < whole; ++i, room += sizeof(Piece)) store_piece(room, post.pieces[i]);
+    for (size_t i = whole; i < header.pieces; ++i, room += sizeof(uint64_t))
+      store(room, post.pieces[i].address);
+    return room;
+  }
+
+  bool sar(TxConnection& route, Op& op, const Post& post);
+  bool rendezvous(TxConnection& route, Op& op, const Post& post);
+  bool offer_request(TxConnection& route, Op& op, const Post& post);
+  bool send_offer(TxConnection& route, Op& op, const Post& post, size_t head, auto write);
+  Sources share_data(const Connection& connection, Op& op, const Post& post);
+
+  Context& context_;
+  Operations& operations_;
+  Pins& pins_;
+};
+
+}  // namespace rdmo

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "proto/transmit/initiator.hpp"
+
+namespace rdmo {
+namespace {
+
+// Could the target still be working on the request when the next one arrives?
+bool takes_a_while(const Post& post) {
+  return !Framer::carries_data(post) || post.result.bytes > kSegmentBytes;
+}
+
+}  // namespace
+
+// The general way of every operation: through its peer's queue.
+int Initiator::submit(TxPeer& peer, const Post& post) {
+  if (operations_.room() == 0) return -FI_EAGAIN;
+  if (post.inject) return inject(peer, post);
+  Op& op = operations_.begin(peer, post);
+  try {
+    op.keep(post);
+  } catch (...) {
+    operations_.retire(op);
+    throw;
+  }
+  PeerQueue& queue = peer.queue();
+  queue.enqueue(op);
+  if (queue.doubt()) {
+    operations_.fail_waiting(peer, queue.doubt());
+  } else if (const Fault fault = router_.reach(peer, post)) {
+    operations_.fail_waiting(peer, fault, Router::reaches_target(peer));
+  } else {
+    queue.start_waiting(*this);
+    if (queue.has_waiting()) operations_.keep_trying(peer);
+  }
+  return 0;
+}
+
+// An inject never waits in the queue, since its caller has no completion to keep it calling us.
+int Initiator::inject(TxPeer& peer, const Post& post) {
+  PeerQueue& queue = peer.queue();
+  if (peer.route_for(post) == nullptr || queue.doubt()) {
+    Fault fault = queue.take_inject_fault(post);
+    if (!fault) fault = router_.reach(peer, post);
+    queue.set_inject_awaits_route(!fault);
+    return fault ? -fault.fi_errno() : -FI_EAGAIN;
+  }
+  queue.on_connected();
+  if (!queue.admits_inject(post)) return -FI_EAGAIN;
+  if (post.fence) on_fence(peer);
+  Op& op = operations_.begin(peer, post);
+  if (try_start(op, post)) return 0;
+  operations_.retire(op);
+  return -FI_EAGAIN;
+}
+
+unsigned Initiator::pump() {
+  unsigned work = 0;
+  if (operations_.has_late_completions()) work += operations_.complete_late();
+  if (router_.busy()) work += router_.pump();
+  if (operations_.has_waiting()) work += operations_.start_waiting(*this);
+  return work;
+}
+
+// A send completes before it arrives, so requests behind the fence may have to wait for more than that.
+void Initiator::on_fence(TxPeer& peer) noexcept {
+  TxConnection* route = peer.message_route();
+  if (route != nullptr && has_bypass(peer) && route->window().has_unconfirmed())
+    peer.queue().hold_requests_until(route->window().position());
+}
+
+bool Initiator::try_start(Op& op, const Post& post) {
+  TxConnection* route = op.peer->route_for(post);
+  if (route == nullptr) return false;
+  if (context_.pending().in_round()) op.post.more = true;
+  try {
+    return post.is_request ? start_request(*route, op, post) : start_message(*route, op, post);
+  } catch (const std::bad_alloc&) {
+    // Failing this operation alone would leave a gap before those that wait behind it.
+    route->outbox().give_up();
+    if (op.connection == nullptr) op.pins.clear();
+    return op.connection != nullptr;
+  }
+}
+
+bool Initiator::start_message(TxConnection& route, Op& op, const Post& post) {
+  TxPeer& peer = *op.peer;
+  if (!asks_confirmation(peer, post)) return framer_.message(route, op, post);
+  Post asking = post;
+  asking.message_flags |= kQueriesSeen;
+  if (!framer_.message(route, op, asking)) return false;
+  route.window().on_query_sent();
+  if (context_.ordering == Ordering::kAll) peer.queue().hold_requests_until(route.window().position());
+  return true;
+}
+
+bool Initiator::start_request(TxConnection& route, Op& op, const Post& post) {
+  TxPeer& peer = *op.peer;
+  PeerQueue& queue = peer.queue();
+  if (queue.awaits_confirmation(peer.message_route())) {
+    // On shm the peer may read the messages, and stop before it reads our query.
+    if (peer.message_route()->shm() != nullptr) context_.pending().request_polling();
+    return false;
+  }
+  if (post.header.verb == Verb::kFlush) {
+    // The flush still travels, since it lets strict logs take our appends again.
+    if (!queue.may_flush() || !framer_.request(route, op, post)) return false;
+    op.outcome = queue.on_flush();
+    return true;
+  }
+  if (!route.mappings().empty() && apply_by_mapping(peer, route, post)) {
+    operations_.succeed(op);
+    return true;
+  }
+  if (route.connection().traits().rdma) {
+    const NicRequests::Outcome outcome = nic_.try_start(route, op, post);
+    if (outcome != NicRequests::Outcome::kByFrames) return outcome == NicRequests::Outcome::kStarted;
+  }
+  if (!framer_.request(route, op, post)) return false;
+  // A worker answers when the target's memory has, and may begin the next request before that.
+  if (context_.ordering != Ordering::kBasic && (takes_a_while(post) || peer.uses_worker()))
+    queue.hold_requests_behind(op);
+  return true;
+}
+
+}  // namespace rdmo

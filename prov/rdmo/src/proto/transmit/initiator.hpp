@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// The transmit role: it takes the application's sends and one-sided requests, and starts each when its peer's
+// queue allows, by frames, a mapping or the NIC.
+#pragma once
+
+#include <rdma/fi_errno.h>
+
+#include "proto/core/short_paths.hpp"
+#include "proto/transmit/framer.hpp"
+#include "proto/transmit/nic_requests.hpp"
+#include "proto/transmit/router.hpp"
+
+namespace rdmo {
+
+class Initiator final : PeerQueue::Starter, Immovable {
+ public:
+  Initiator(Context& context, ConnectionMap& connections, Pins& pins, Router::PartOf part_of)
+      : context_(context),
+        operations_(context),
+        router_(context, connections, operations_, part_of),
+        framer_(context, operations_, pins),
+        nic_(context, pins) {}
+
+  Operations& operations() noexcept { return operations_; }
+  Router& router() noexcept { return router_; }
+
+  // Returns 0 or a negative libfabric error. An eager message that can leave at once needs no Op.
+  RDMO_INLINE int send(TxPeer& peer, const Post& post) {
+    const bool plain = !post.fence && post.data.bytes <= kEagerBytes &&
+                       (post.message_flags & (kAckArrival | kAckMatch)) == 0;
+    TxConnection* route = peer.message_route();
+    if (!plain || route == nullptr || !peer.queue().is_clear() || !operations_.has_spare() ||
+        !route->window().covers(Framer::cost_of(post)) || asks_confirmation(peer, post)) [[unlikely]]
+      return submit(peer, post);
+    const Framer::Sent sent = framer_.eager(*route, post, 0);
+    if (sent == Framer::Sent::kNo) [[unlikely]]
+      return submit(peer, post);
+    route->window().spend(Framer::cost_of(post));
+    if (sent == Framer::Sent::kLeft && (post.inject || !route->is_exposed(0))) [[likely]] {
+      route->connection().mark();
+      return complete_at_once(peer, post);
+    }
+    Op& op = operations_.begin(peer, post);
+    Operations::launch(op, *route, Op::State::kSending);
+    operations_.on_streamed(op, sent == Framer::Sent::kLeft);
+    return 0;
+  }
+
+  // The short path of send, for one buffer of up to kSmallBytes. The endpoint's order is not Ordering::kAll.
+  // The short paths are handed the context, which their caller finds without a load.
+  [[nodiscard]] RDMO_INLINE static bool send_small(Context& context, TxPeer& peer,
+                                                   const MessageHeader& header, Bytes data,
+                                                   const CompletionSpec& completion) noexcept {
+    TxConnection* route = peer.message_route();
+    if (!kShortPaths || !peer.queue().is_clear() || route == nullptr || route->shm() == nullptr ||
+        !context.reporter.has_room(completion) || !Framer::eager_small(context, *route, header, data))
+        [[unlikely]]
+      return false;
+    context.stats().add((header.flags & kTagged) != 0 ? Stat::kTaggedSend : Stat::kSend);
+    context.reporter.succeed_in_room(completion);
+    route->shm()->wake_peer();
+    return true;
+  }
+
+  // Returns 0 or a negative libfabric error.
+  RDMO_INLINE int request(TxPeer& peer, const Post& post) {
+    TxConnection* route = peer.request_route();
+    if (post.fence || route == nullptr || !peer.queue().is_clear()) [[unlikely]]
+      return submit(peer, post);
+    if (!route->mappings().empty() && operations_.has_spare() && apply_by_mapping(peer, *route, post))
+      return complete_at_once(peer, post);
+    if (post.header.verb != Verb::kFlush && context_.ordering == Ordering::kBasic &&
+        !route->connection().traits().rdma && operations_.room() != 0) [[likely]] {
+      Op& op = operations_.begin(peer, post);
+      try {
+        if (framer_.request(*route, op, post)) [[likely]]
+          return 0;
+      } catch (const std::bad_alloc&) {
+        operations_.retire(op);
+        return -FI_ENOMEM;
+      }
+      operations_.retire(op);
+    }
+    return submit(peer, post);
+  }
+
+  // The short path of request, for a write or an append of one buffer, on the terms of send_small.
+  template <Verb Kind>
+  [[nodiscard]] RDMO_INLINE bool request_small(Context& context, TxPeer& peer, uint8_t flags,
+                                               const Piece& piece, Bytes data,
+                                               const CompletionSpec& completion) noexcept {
+    const PeerQueue& queue = peer.queue();
+    if (!kShortPaths || !queue.is_clear() || queue.has_failed_append()) [[unlikely]]
+      return false;
+    TxConnection* route = peer.request_route();
+    if (route == nullptr || route->shm() == nullptr ||
+        (peer.uses_worker() && context.ordering != Ordering::kBasic)) [[unlikely]]
+      return false;
+    if (Kind == Verb::kWrite && !route->mappings().empty()) {
+      if (queue.has_requests_in_flight() || !context.reporter.has_room(completion) ||
+          !route->mappings().write_small(piece, data))
+        return false;
+      count_mapped_access(context);
+      context.reporter.succeed_in_room(completion);
+    } else {
+      if (!Framer::request_small(context, operations_, peer, *route, Kind, flags, piece, data, completion))
+          [[unlikely]]
+        return false;
+      route->shm()->wake_peer();
+    }
+    context.stats().add(Kind == Verb::kWrite ? Stat::kWrite : Stat::kAppend);
+    return true;
+  }
+
+  [[nodiscard]] bool busy() const noexcept {
+    return router_.busy() || operations_.has_waiting() || operations_.has_late_completions();
+  }
+  unsigned pump();
+
+ private:
+  // Completes what has succeeded without an Op. A spare Op keeps the completion if the queue cannot.
+  RDMO_INLINE int complete_at_once(TxPeer& peer, const Post& post) {
+    try {
+      context_.reporter.succeed(post.completion);
+    } catch (const std::bad_alloc&) {
+      operations_.succeed(operations_.begin(peer, post));
+    }
+    return 0;
+  }
+
+  // Could a request reach the peer's memory other than behind our messages? The peer has a message route.
+  static bool has_bypass(const TxPeer& peer) noexcept {
+    return peer.uses_worker() || peer.message_route()->has_direct_access();
+  }
+  // Should the peer confirm this message as it takes it? The peer may make no more progress afterwards, and
+  // the requests behind a fence may need none. The shm link shows what the peer has read without being asked.
+  [[nodiscard]] bool asks_confirmation(const TxPeer& peer, const Post& post) const noexcept {
+    if (context_.ordering == Ordering::kAll) return peer.uses_worker() || post.data.bytes > kEagerBytes;
+    return context_.fences && peer.message_route()->shm() == nullptr && has_bypass(peer);
+  }
+
+  // An access by a mapping takes effect at once, so it must have no request before it.
+  RDMO_INLINE bool apply_by_mapping(TxPeer& peer, TxConnection& route, const Post& post) noexcept {
+    if (context_.ordering == Ordering::kAll || peer.queue().has_requests_in_flight() ||
+        !route.mappings().apply(post))
+      return false;
+    count_mapped_access(context_);
+    return true;
+  }
+  RDMO_INLINE static void count_mapped_access(Context& context) noexcept {
+    context.stats().add(Stat::kShm);
+    context.stats().add(Stat::kDirect);
+  }
+
+  int submit(TxPeer& peer, const Post& post);
+  int inject(TxPeer& peer, const Post& post);
+  bool try_start(Op& op, const Post& post) override;
+  void on_fence(TxPeer& peer) noexcept override;
+  bool start_message(TxConnection& route, Op& op, const Post& post);
+  bool start_request(TxConnection& route, Op& op, const Post& post);
+
+  Context& context_;
+  Operations operations_;
+  Router router_;
+  Framer framer_;
+  NicRequests nic_;
+};
+
+}  // namespace rdmo

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "proto/transmit/nic_requests.hpp"
+
+namespace rdmo {
+namespace {
+
+bool is_nic_atomic(const Post& post) {
+  const RequestHeader& header = post.header;
+  return header.verb == Verb::kAtomic && (header.datatype == FI_UINT64 || header.datatype == FI_INT64) &&
+         (header.op == FI_SUM || header.op == FI_CSWAP) && post.pieces->count == 1 && post.result.count <= 1;
+}
+
+}  // namespace
+
+// The PinAccess that the request needs of its region, or 0 if it is not one for the NIC.
+unsigned NicRequests::access_needed(const Op& op, const Post& post) const noexcept {
+  const RequestHeader& header = post.header;
+  if (context_.ordering != Ordering::kBasic || op.by_frames_only || post.inject) return 0;
+  if (header.pieces != 1 || header.has(kNotify) || post.pieces->count == 0) return 0;
+  if (header.verb == Verb::kWrite) return post.data.count == 1 ? unsigned{kPinRemoteWrite} : 0;
+  if (header.verb == Verb::kRead) return post.result.count == 1 ? unsigned{kPinRemoteRead} : 0;
+  // Atomics keep their order, so one goes to the NIC only when it is alone. A run of them is faster in
+  // frames.
+  return !op.peer->queue().has_requests() && is_nic_atomic(post) ? unsigned{kPinRemoteAtomic} : 0;
+}
+
+NicRequests::Outcome NicRequests::try_start(TxConnection& route, Op& op, const Post& post) {
+  const unsigned access = access_needed(op, post);
+  if (access == 0) return Outcome::kByFrames;
+  const Piece& piece = *post.pieces;
+  const size_t bytes = piece.count * post.header.element_bytes();
+  // Once a key is known, each message asks to be confirmed. This covers the earlier ones.
+  if (context_.fences && !route.keys().has_asked(piece.key)) route.window().query_seen(route.outbox());
+  const RemoteKeys::Answer answer = route.keys().aim(op, piece, bytes, access, route.outbox());
+  // A large transfer takes a round trip before its data moves anyway.
+  if (answer == RemoteKeys::Answer::kPending && bytes > kSegmentBytes) return Outcome::kNotYet;
+  if (answer != RemoteKeys::Answer::kAllowed) return Outcome::kByFrames;
+  op.keep(post);
+  start(route, op);
+  return Outcome::kStarted;
+}
+
+void NicRequests::start(TxConnection& route, Op& op) {
+  const Post& post = op.post;
+  Channel& channel = route.connection().channel();
+  op.pin = nullptr;
+  if (post.header.verb == Verb::kAtomic) {
+    std::array<uint64_t, 2> operands{};
+    post.data.gather(reinterpret_cast<std::byte*>(operands.data()));
+    op.kind = post.header.compares() ? RdmaJob::Kind::kCompareSwap : RdmaJob::Kind::kFetchAdd;
+    op.operand = operands[0];
+    op.compare = operands[1];
+    op.local = post.result.count != 0 ? span_of(*post.result.list).first(sizeof(uint64_t)) : MutableBytes();
+    op.peer->queue().hold_requests_behind(op);
+  } else {
+    const bool writes = post.header.verb == Verb::kWrite;
+    op.kind = writes ? RdmaJob::Kind::kWrite : RdmaJob::Kind::kRead;
+    op.local = span_of(writes ? *post.data.list : *post.result.list);
+    if (auto pin = pins_.for_transfer(channel.link(), post.descriptor, op.local))
+      op.pin = op.pins.emplace_back(std::move(pin)).get();
+  }
+  Operations::launch(op, route, Op::State::kWithNic);
+  context_.stats().add(route.connection().link_kind());
+  channel.start(op);
+}
+
+}  // namespace rdmo

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// An operation that we have posted and that has not ended. Nothing outside the transmit role sees one.
+#pragma once
+
+#include "proto/core/outbox.hpp"
+#include "proto/core/peer.hpp"
+#include "proto/core/post.hpp"
+#include "wire/sources.hpp"
+
+namespace rdmo {
+
+class Operations;
+class TxConnection;
+class TxPeer;
+
+struct Op final : Stream, RdmaJob, Immovable {
+  enum class State : uint8_t {
+    kFree,
+    // In its peer's queue.
+    kFenced,  // It is a fence, or stands behind one, and earlier operations are under way.
+    kQueued,  // It waits for a route, credit or room.
+    // On a connection.
+    kAwaited,  // It waits for the peer's Done or Fail.
+    kSending,  // Its data is being streamed, and it needs no answer.
+    kHeld,     // The link has all of it, and has not sent it yet.
+    kExposed,  // It has been sent, but our exit could still lose it.
+    kWithNic,  // The NIC is executing it.
+  };
+
+  Op(Operations& table, OpId index) : id(index), owner(table) {}
+
+  [[nodiscard]] bool is_append() const noexcept { return post.is_request && post.header.is_append(); }
+  [[nodiscard]] bool is_flush() const noexcept { return post.is_request && post.header.verb == Verb::kFlush; }
+
+  // Copies as much of the caller's post as it takes to end the operation, and to answer a Pull.
+  RDMO_INLINE void keep_buffers(const Post& from) noexcept {
+    post.data = from.data.kept_in(data_list);
+    post.result = from.result.kept_in(result_list);
+  }
+  // Copies all of the caller's post, so that the operation can start later.
+  void keep(const Post& from);
+
+  void on_streamed(bool left) override;
+  void on_end(End end) override;
+
+  ListHook hook;
+  TxPeer* peer = nullptr;
+  PeerRef peer_ref;  // Keeps `peer` alive.
+  TxConnection* connection = nullptr;
+  const OpId id;
+  State state = State::kFree;
+  bool by_frames_only = false;  // The NIC has refused it.
+  Fault outcome;                // An error that it reports even if it succeeds, as a flush does.
+  size_t result_received = 0;
+  Post post;
+  std::array<iovec, Sources::kMax> data_list{};
+  std::array<iovec, kMaxBuffers> result_list{};
+  std::vector<Piece> piece_list;
+  std::vector<std::shared_ptr<Pin>> pins;
+  Operations& owner;
+};
+
+using OpList = List<Op, &Op::hook>;
+
+}  // namespace rdmo

@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "proto/transmit/operations.hpp"
+
+namespace rdmo {
+
+void Op::keep(const Post& from) {
+  if (&from == &post) return;
+  if (from.is_request) piece_list.assign(from.pieces, from.pieces + from.header.pieces);
+  post = from;
+  post.pieces = piece_list.data();
+  keep_buffers(from);
+}
+
+void Op::on_streamed(bool left) { owner.on_streamed(*this, left); }
+
+void Op::on_end(End end) { owner.on_nic_end(*this, end); }
+
+// ---- The start
+
+void Operations::grow() {
+  // So that retire never allocates.
+  if (free_.capacity() <= by_id_.size()) free_.reserve(2 * by_id_.size() + 64);
+  by_id_.push_back(std::make_unique<Op>(*this, static_cast<OpId>(by_id_.size())));
+  free_.push_back(by_id_.back().get());
+}
+
+void Operations::keep_trying(TxPeer& peer) noexcept {
+  if (!peer.waiting_hook_.is_linked()) waiting_.push_back(peer);
+  context_.pending().schedule();
+}
+
+unsigned Operations::start_waiting(PeerQueue::Starter& starter) {
+  unsigned started = 0;
+  for (auto next = waiting_.begin(); next != waiting_.end();) {
+    TxPeer& peer = *next++;
+    const PeerRef keep(&peer.identity());
+    started += peer.queue().start_waiting(starter);
+    if (!peer.queue().has_waiting()) peer.waiting_hook_.unlink();
+  }
+  return started;
+}
+
+// ---- The peer's answers
+
+void Operations::on_fail(TxConnection& connection, const FailFrame& frame) {
+  if (frame.reason == Reason::kNone) return connection.connection().reject("a failure without a reason");
+  if (Op* op = awaited(connection, frame.id)) fail(*op, {frame.reason, frame.piece}, frame.stopped);
+}
+
+void Operations::on_pull(TxConnection& connection, const PullFrame& frame) {
+  Op* op = awaited(connection, frame.id);
+  if (op == nullptr) return;
+  // An inject's buffer is the caller's again, and the peer never asks for one.
+  const bool pullable = op->post.data.bytes > kNeverPulledBytes;
+  if (!pullable || frame.offset >= frame.end || frame.end > op->post.data.bytes)
+    return connection.connection().reject("a request for data that was not offered");
+  connection.outbox().start(*op, op->id, 0, op->post.data, frame.offset, frame.end);
+}
+
+Op* Operations::awaiting_result(TxConnection& connection, const DataHeader& header, size_t length) {
+  Op* op = awaited(connection, header.id);
+  if (op == nullptr) return nullptr;
+  if (header.offset == op->result_received && length <= op->post.result.bytes - op->result_received)
+    return op;
+  connection.connection().reject("a result that was not asked for");
+  return nullptr;
+}
+
+void Operations::on_result(TxConnection& connection, const DataHeader& header, Bytes data) {
+  Op* op = awaiting_result(connection, header, data.size());
+  if (op == nullptr) return;
+  Cursor(op->post.result.list, op->result_received).write(data);
+  op->result_received += data.size();
+  if ((header.flags & kLast) == 0) return context_.stats().add(Stat::kStreamBytes, data.size());
+  op->result_received == op->post.result.bytes ? succeed(*op)
+                                               : connection.connection().reject("a result is incomplete");
+}
+
+void Operations::on_body_header(TxConnection& connection, const DataHeader& header, size_t length) {
+  connection.body_owner_ = awaiting_result(connection, header, length);
+  context_.stats().add(Stat::kStreamBytes, length);
+}
+
+MutableBytes Operations::body_space(TxConnection& connection, size_t left) noexcept {
+  const Op* op = connection.body_owner_;
+  return op != nullptr ? Cursor(op->post.result.list, op->result_received).run(left) : MutableBytes();
+}
+
+void Operations::on_body(TxConnection& connection, size_t bytes, bool last) noexcept {
+  if (connection.body_owner_ != nullptr) connection.body_owner_->result_received += bytes;
+  if (last) connection.body_owner_ = nullptr;
+}
+
+// ---- The link's news
+
+void Operations::on_streamed(Op& op, bool left) {
+  if (op.state != Op::State::kSending) return;
+  TxConnection& connection = *op.connection;
+  connection.connection().mark();
+  op.hook.unlink();
+  op.state = Op::State::kHeld;
+  OpList one;
+  (left ? one : connection.held_).push_back(op);
+  on_left(connection, one);
+}
+
+// These sends have left the process, and complete unless they are exposed.
+void Operations::on_left(TxConnection& connection, OpList& sends) {
+  if (sends.empty()) return;
+  if (!connection.is_exposed(0)) {
+    while (!sends.empty()) succeed(sends.front());
+    return;
+  }
+  for (Op& op : sends) op.state = Op::State::kExposed;
+  connection.exposed_.splice(connection.exposed_.end(), sends);
+  if (!connection.exposed_hook_.is_linked()) exposed_.push_back(connection);
+  context_.pending().schedule();
+}
+
+void Operations::on_nic_end(Op& op, RdmaJob::End end) {
+  if (end == RdmaJob::End::kDone) {
+    context_.stats().add(Stat::kDirect);
+    return succeed(op);
+  }
+  // The request goes to the executor, which has the last word and knows why.
+  op.connection->keys().forget(op.post.pieces->key);
+  land(op);
+  op.hook.unlink();
+  op.by_frames_only = true;
+  op.peer->queue().requeue(op);
+  keep_trying(*op.peer);
+}
+
+void Operations::on_lost(TxPeer& peer, TxConnection& connection, Fault fault, bool all_read) {
+  const bool arrived = all_read || !connection.window().has_unconfirmed();
+  connection.exposed_hook_.unlink();
+  while (arrived && !context_.is_closing() && !connection.exposed_.empty())
+    succeed(connection.exposed_.front());
+  bool caller_is_told = false;
+  for (OpList* list : {&connection.awaited_, &connection.exposed_, &connection.held_, &connection.sending_}) {
+    for (; !list->empty(); caller_is_told = true) fail(list->front(), fault);
+  }
+  if (peer.message_route() == &connection)
+    peer.queue().on_route_lost(arrived || caller_is_told ? Fault{} : fault);
+}
+
+// ---- The end
+
+void Operations::fail(Op& op, Fault fault, Stopped stopped) noexcept {
+  op.peer->queue().on_failed(op, fault, stopped, op.connection != nullptr ? op.connection->serial() : 0);
+  try {
+    if (!context_.is_closing()) context_.reporter.fail(op.post.completion, fault);
+  } catch (const std::bad_alloc&) {
+    return postpone(op, fault);
+  }
+  retire(op);
+}
+
+void Operations::fail_waiting(TxPeer& peer, Fault fault, bool requests_only) {
+  const PeerRef keep(&peer.identity());
+  peer.queue().fail_waiting(fault, requests_only, [this](Op& op, Fault its) { fail(op, its); });
+}
+
+// The operation ends as far as its peer is concerned, but keeps its id.
+void Operations::postpone(Op& op, Fault fault) noexcept {
+  retire(op);
+  free_.pop_back();
+  ++live_;
+  op.outcome = fault;
+  overdue_.push_back(op);
+  context_.pending().schedule();
+}
+
+unsigned Operations::report_overdue() noexcept {
+  unsigned work = 0;
+  for (; !overdue_.empty(); ++work) {
+    Op& op = overdue_.front();
+    try {
+      op.outcome ? context_.reporter.fail(op.post.completion, op.outcome)
+                 : context_.reporter.succeed(op.post.completion);
+    } catch (const std::bad_alloc&) {
+      break;
+    }
+    op.hook.unlink();
+    op.outcome = {};
+    free_.push_back(&op);
+    --live_;
+  }
+  return work;
+}
+
+unsigned Operations::complete_late() noexcept {
+  unsigned work = report_overdue();
+  for (auto next = exposed_.begin(); next != exposed_.end();) {
+    TxConnection& connection = *next++;
+    if (connection.is_exposed(0)) continue;
+    connection.exposed_hook_.unlink();
+    for (; !connection.exposed_.empty(); ++work) succeed(connection.exposed_.front());
+  }
+  // No event says that there is memory again, or that the kernel has sent what it held.
+  if (has_late_completions()) context_.pending().request_polling();
+  return work;
+}
+
+}  // namespace rdmo

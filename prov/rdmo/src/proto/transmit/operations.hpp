@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// The table of our operations, from posting to completion: their ids, the peer's answers to them, and their
+// ends.
+#pragma once
+
+#include "proto/transmit/tx_peer.hpp"
+
+namespace rdmo {
+
+class Operations : Immovable {
+ public:
+  explicit Operations(Context& context) : context_(context) {}
+
+  // How many more may begin.
+  [[nodiscard]] size_t room() const noexcept { return kMaxOperations - live_; }
+  // There is room, and begin will not throw.
+  [[nodiscard]] bool has_spare() const noexcept { return !free_.empty(); }
+
+  // ---- The start
+
+  // Needs room. The operation is in no list yet.
+  RDMO_INLINE Op& begin(TxPeer& peer, const Post& post) {
+    if (free_.empty()) [[unlikely]]
+      grow();
+    Op& op = take_spare(peer, post.completion, post.is_request, post.header.verb);
+    op.state = Op::State::kQueued;
+    op.keep_buffers(post);
+    return op;
+  }
+
+  // The operation is in no list, and has gone out on `connection`.
+  RDMO_INLINE static void launch(Op& op, TxConnection& connection, Op::State state) noexcept {
+    op.connection = &connection;
+    op.state = state;
+    (state == Op::State::kSending ? connection.sending_ : connection.awaited_).push_back(op);
+    op.peer->queue().on_launched(op);
+  }
+
+  // The short path of begin and launch, for a request that fetches nothing and is never pulled. Needs a
+  // spare.
+  RDMO_INLINE OpId launch_small(TxPeer& peer, TxConnection& connection, Verb verb,
+                                const CompletionSpec& completion) noexcept {
+    static_assert(kSmallBytes <= kNeverPulledBytes);
+    Op& op = take_spare(peer, completion, true, verb);
+    op.post.data.bytes = 0;
+    op.post.result.bytes = 0;
+    launch(op, connection, Op::State::kAwaited);
+    return op.id;
+  }
+
+  // The peer's queue has operations that wait, so start_waiting is to try it in each round.
+  void keep_trying(TxPeer& peer) noexcept;
+  [[nodiscard]] bool has_waiting() const noexcept { return !waiting_.empty(); }
+  unsigned start_waiting(PeerQueue::Starter& starter);
+
+  // ---- The peer's answers
+
+  RDMO_INLINE void on_done(TxConnection& connection, Bytes frame) {
+    DoneHeader header;
+    if (!take(frame, header)) return connection.connection().reject("a short frame");
+    for (OpId id = 0; take(frame, id);) {
+      Op* op = awaited(connection, id);
+      if (op == nullptr) return;
+      if (op->result_received != op->post.result.bytes)
+        return connection.connection().reject("a result is incomplete");
+      succeed(*op);
+    }
+  }
+  void on_fail(TxConnection& connection, const FailFrame& frame);
+  void on_pull(TxConnection& connection, const PullFrame& frame);
+  // Data and Body frames with a result, and the link's body behind the latter.
+  void on_result(TxConnection& connection, const DataHeader& header, Bytes data);
+  void on_body_header(TxConnection& connection, const DataHeader& header, size_t length);
+  static MutableBytes body_space(TxConnection& connection, size_t left) noexcept;
+  static void on_body(TxConnection& connection, size_t bytes, bool last) noexcept;
+
+  // ---- The link's news
+
+  // The link has all of a send in Op::State::kSending. `left` is as from Channel::commit.
+  void on_streamed(Op& op, bool left);
+  void on_nic_end(Op& op, RdmaJob::End end);
+  void on_drained(TxConnection& connection) { on_left(connection, connection.held_); }
+  // `all_read` is as for ConnectionOwner::on_lost.
+  void on_lost(TxPeer& peer, TxConnection& connection, Fault fault, bool all_read);
+
+  // ---- The end
+
+  // If the completion queue is full and cannot grow, the operation keeps its outcome until pump.
+  RDMO_INLINE void succeed(Op& op) noexcept {
+    if (op.outcome) [[unlikely]]
+      return fail(op, op.outcome);
+    try {
+      context_.reporter.succeed(op.post.completion);
+    } catch (const std::bad_alloc&) {
+      return postpone(op, {});
+    }
+    retire(op);
+  }
+  // Fails what waits for a route that will not come: all operations, or the requests alone.
+  void fail_waiting(TxPeer& peer, Fault fault, bool requests_only = false);
+  // Ends the operation without a completion.
+  RDMO_INLINE void retire(Op& op) noexcept {
+    if (op.connection != nullptr) land(op);
+    op.peer->queue().on_ended(op);
+    op.hook.unlink();
+    op.state = Op::State::kFree;
+    op.by_frames_only = false;
+    op.outcome = {};
+    op.peer_ref = nullptr;
+    free_.push_back(&op);
+    --live_;
+  }
+
+  [[nodiscard]] bool has_late_completions() const noexcept { return !overdue_.empty() || !exposed_.empty(); }
+  // Completes the operations that waited for room in their queue, and the sends that are exposed no longer.
+  unsigned complete_late() noexcept;
+
+ private:
+  RDMO_INLINE Op& take_spare(TxPeer& peer, const CompletionSpec& completion, bool is_request,
+                             Verb verb) noexcept {
+    Op& op = *free_.back();
+    free_.pop_back();
+    ++live_;
+    peer.queue().on_begun();
+    op.peer = &peer;
+    std::construct_at(&op.peer_ref, &peer.identity());  // A free operation's is null.
+    op.post.completion = completion;
+    op.post.is_request = is_request;
+    op.post.header.verb = verb;
+    op.result_received = 0;
+    return op;
+  }
+
+  // The operation that the peer answers. If there is none, the connection is rejected.
+  RDMO_INLINE Op* awaited(TxConnection& connection, OpId id) noexcept {
+    Op* op = id < by_id_.size() ? by_id_[id].get() : nullptr;
+    if (op != nullptr && op->connection == &connection && op->state == Op::State::kAwaited) [[likely]]
+      return op;
+    connection.connection().reject("an answer to no operation");
+    return nullptr;
+  }
+
+  // The reverse of launch.
+  RDMO_INLINE static void land(Op& op) noexcept {
+    TxConnection& connection = *std::exchange(op.connection, nullptr);
+    if (op.is_streaming()) connection.outbox().cancel(op);
+    if (connection.body_owner_ == &op) connection.body_owner_ = nullptr;
+    op.peer->queue().on_landed(op);
+    if (!op.pins.empty()) op.pins.clear();
+  }
+
+  void grow();
+  Op* awaiting_result(TxConnection& connection, const DataHeader& header, size_t length);
+  void on_left(TxConnection& connection, OpList& sends);
+  void fail(Op& op, Fault fault, Stopped stopped = Stopped::kUnknown) noexcept;
+  [[gnu::cold]] void postpone(Op& op, Fault fault) noexcept;
+  unsigned report_overdue() noexcept;
+
+  Context& context_;
+  std::vector<Op*> free_;
+  size_t live_ = 0;
+  std::vector<std::unique_ptr<Op>> by_id_;
+  OpList overdue_;  // They have ended, and their completion queue had no room.
+  List<TxConnection, &TxConnection::exposed_hook_> exposed_;
+  List<TxPeer, &TxPeer::waiting_hook_> waiting_;
+};
+
+}  // namespace rdmo

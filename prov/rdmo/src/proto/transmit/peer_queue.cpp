@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "proto/transmit/peer_queue.hpp"
+
+namespace rdmo {
+
+void PeerQueue::enqueue(Op& op) noexcept {
+  ++waiting_;
+  if (fenced_.empty() && !op.post.fence) return list_for(op.post).push_back(op);
+  op.state = Op::State::kFenced;
+  --active_;
+  fenced_.push_back(op);
+}
+
+void PeerQueue::requeue(Op& op) noexcept {
+  ++waiting_;
+  op.state = Op::State::kQueued;
+  requests_.push_front(op);
+}
+
+bool PeerQueue::admits_inject(const Post& post) noexcept {
+  const OpList& list = list_for(post);
+  const bool barred = &list == &requests_ && barrier_ != nullptr;
+  return !barred && list.empty() && fenced_.empty() && (!post.fence || active_ == 0);
+}
+
+unsigned PeerQueue::start_waiting(Starter& starter) {
+  unsigned started = 0;
+  do {
+    started += start_from(messages_, starter);
+    started += start_from(requests_, starter);
+  } while (release_fenced(starter));
+  return started;
+}
+
+unsigned PeerQueue::start_from(OpList& list, Starter& starter) {
+  unsigned started = 0;
+  for (; !list.empty() && (&list != &requests_ || barrier_ == nullptr); ++started, --waiting_) {
+    Op& op = list.front();
+    op.hook.unlink();
+    if (!starter.try_start(op, op.post)) {
+      list.push_front(op);
+      break;
+    }
+  }
+  return started;
+}
+
+// Moves operations on, up to the first fence that still has to wait. False if there were none.
+bool PeerQueue::release_fenced(Starter& starter) noexcept {
+  bool released = false;
+  for (; !fenced_.empty() && (active_ == 0 || !fenced_.front().post.fence); released = true) {
+    Op& op = fenced_.front();
+    if (op.post.fence) starter.on_fence(*op.peer);
+    op.hook.unlink();
+    op.state = Op::State::kQueued;
+    ++active_;
+    list_for(op.post).push_back(op);
+  }
+  return released;
+}
+
+void PeerQueue::fail_waiting(Fault fault, bool requests_only, const std::function<void(Op&, Fault)>& fail) {
+  if (std::exchange(inject_awaits_route_, false)) inject_fault_ = fault;
+  for (OpList* list : {&messages_, &requests_, &fenced_}) {
+    for (auto next = list->begin(); next != list->end();) {
+      Op& op = *next++;
+      if (requests_only && !op.post.is_request) continue;
+      const Fault earlier = op.is_flush() ? on_flush() : Fault{};
+      if (!requests_only) doubt_ = {};  // This operation's error tells the caller as much.
+      --waiting_;
+      fail(op, earlier ? earlier : fault);
+    }
+  }
+}
+
+bool PeerQueue::awaits_confirmation(TxConnection* route) {
+  if (!awaits_confirmation_) return false;
+  SendWindow& window = route->window();
+  if (ordering_ == Ordering::kAll) {
+    // A large message may still be on its way into its receive, so only the peer's word will do.
+    awaits_confirmation_ = window.awaits_seen();
+  } else {
+    // Behind a fence no message is half received, so one that the peer has read is in its place.
+    awaits_confirmation_ = window.is_unconfirmed(position_to_confirm_) &&
+                           route->connection().channel().delivery() != Delivery::kRead;
+    if (awaits_confirmation_ && !window.awaits_seen()) window.query_seen(route->outbox());
+  }
+  return awaits_confirmation_;
+}
+
+void PeerQueue::on_failed(const Op& op, Fault fault, Stopped stopped, uint64_t serial) noexcept {
+  if (op.post.is_request && op.post.completion.entry != CompletionSpec::Entry::kAlways && !unreported_)
+    unreported_ = fault;
+  if (!op.is_append() || stopped == Stopped::kNone) return;
+  const bool executor_knows_all = stopped == Stopped::kSome && !must_tell_of_failure(serial);
+  logs_stopped_on_ = executor_knows_all ? serial : kNowhere;
+}
+
+Fault PeerQueue::on_flush() noexcept {
+  logs_stopped_on_ = kNoFailure;
+  return std::exchange(unreported_, {});
+}
+
+void PeerQueue::on_connected() noexcept {
+  inject_awaits_route_ = false;
+  inject_fault_ = {};
+}
+
+void PeerQueue::on_route_lost(Fault doubt) noexcept {
+  if (doubt) doubt_ = doubt;
+  awaits_confirmation_ = false;
+}
+
+Fault PeerQueue::take_inject_fault(const Post& post) noexcept {
+  const Fault of_dial = std::exchange(inject_fault_, {});
+  if (!doubt_) return of_dial;
+  if (post.is_request && post.header.is_append()) logs_stopped_on_ = kNowhere;
+  return std::exchange(doubt_, {});
+}
+
+}  // namespace rdmo

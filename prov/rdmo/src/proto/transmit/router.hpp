@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// Finds the connections for our operations: a peer's own for messages, and for requests its own or its
+// worker's. It follows when that changes.
+//
+// A word of memory has one executor. So we turn from a worker that we cannot reach to its target only once
+// the target has said that it has taken over.
+#pragma once
+
+#include "proto/connect/connection_map.hpp"
+#include "proto/transmit/operations.hpp"
+
+namespace rdmo {
+
+class Router : Immovable {
+ public:
+  // Finds this role's part in a peer's record.
+  using PartOf = TxPeer& (*)(Peer&) noexcept;
+
+  Router(Context& context, ConnectionMap& connections, Operations& operations, PartOf part_of)
+      : context_(context), connections_(connections), operations_(operations), part_of_(part_of) {}
+
+  // Sees to it that the operation has a route or will get one, or says why not.
+  Fault reach(TxPeer& peer, const Post& post) {
+    return post.is_request ? reach_server(peer) : reach_target(peer);
+  }
+  // Could the peer's messages still go, although its requests cannot?
+  static bool reaches_target(const TxPeer& peer) noexcept {
+    return peer.route_ != nullptr || peer.connections_.is_dialling();
+  }
+
+  // `route` is the open connection that the peer's messages take from now on, or null.
+  static void set_route(TxPeer& peer, TxConnection* route) noexcept { peer.route_ = route; }
+  void on_open(TxPeer& peer, TxConnection& connection) noexcept;
+  // The peer has sent all that it sends unasked: its Route if it has one, and its first Credit.
+  static void on_first_credit(TxConnection& connection);
+  void on_route(TxConnection& connection, RouteFrame route);
+  void on_no_route(TxPeer& peer, Fault fault);
+
+  [[nodiscard]] bool busy() const noexcept { return !orphans_.empty() || !draining_.empty(); }
+  // Hangs up on draining workers, and gives up on orphans.
+  unsigned pump();
+  [[nodiscard]] Instant deadline() const noexcept {
+    return orphans_.empty() ? kNever : orphans_.front().orphaned_until_;
+  }
+
+ private:
+  using Server = TxPeer::Server;
+
+  Fault reach_target(TxPeer& peer) { return connections_.reach(peer.connections_); }
+  Fault reach_server(TxPeer& peer);
+  void set_server(TxPeer& peer, Server server);
+  void orphan(TxPeer& peer);
+  static void query_route_if_orphaned(TxConnection& connection);
+  void on_worker_gone(TxPeer& peer, TxPeer& worker, Fault fault);
+
+  Context& context_;
+  ConnectionMap& connections_;
+  Operations& operations_;
+  const PartOf part_of_;
+  uint64_t serials_ = 0;
+  List<TxPeer, &TxPeer::orphan_hook_> orphans_;
+  List<TxConnection, &TxConnection::draining_hook_> draining_;  // To workers that wait for us to hang up.
+};
+
+}  // namespace rdmo

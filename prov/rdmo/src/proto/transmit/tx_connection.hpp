@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// The transmit role's part of a connection: our operations on it, and what they may use.
+#pragma once
+
+#include "proto/transfer/remote_keys.hpp"
+#include "proto/transfer/remote_mappings.hpp"
+#include "proto/transmit/op.hpp"
+#include "proto/transmit/send_window.hpp"
+
+namespace rdmo {
+
+class TxConnection : Immovable {
+ public:
+  TxConnection(Connection& connection, MappingQuota& quota) noexcept
+      : shm_(connection.is_shm() ? &connection.shm() : nullptr),
+        connection_(connection),
+        mappings_(connection, quota) {}
+
+  [[nodiscard]] Connection& connection() const noexcept { return connection_; }
+  [[nodiscard]] Outbox& outbox() const noexcept { return connection_.outbox(); }
+  // The channel, for the short paths. Null on any other link.
+  [[nodiscard]] shm::ShmChannel* shm() const noexcept { return shm_; }
+  // Counted from 1 among the endpoint's connections, once it is open.
+  [[nodiscard]] uint64_t serial() const noexcept { return serial_; }
+
+  SendWindow& window() noexcept { return window_; }
+  RemoteKeys& keys() noexcept { return keys_; }
+  RemoteMappings& mappings() noexcept { return mappings_; }
+
+  // Could a request reach the peer's memory by the NIC or by a mapping, and so pass our frames?
+  [[nodiscard]] bool has_direct_access() const noexcept { return !keys_.empty() || !mappings_.empty(); }
+  // Does an operation wait for the peer or the NIC?
+  [[nodiscard]] bool has_awaited() const noexcept { return !awaited_.empty(); }
+
+  // If we sent `bytes` more and exited, could an answer that we have asked for destroy some of what we sent?
+  [[nodiscard]] RDMO_INLINE bool is_exposed(size_t bytes) const noexcept {
+    return connection_.traits().resets && (has_awaited() || window_.awaits_frames() || awaits_route_) &&
+           !connection_.channel().passes_on(bytes);
+  }
+
+ private:
+  friend class Operations;
+  friend class Router;
+
+  shm::ShmChannel* const shm_;
+  SendWindow window_;
+  Connection& connection_;
+  RemoteMappings mappings_;
+  RemoteKeys keys_;
+
+  // Operations keeps these: a list for each Op::State, with kWithNic among the awaited.
+  OpList awaited_;
+  OpList sending_;
+  OpList held_;
+  OpList exposed_;
+  ListHook exposed_hook_;
+  Op* body_owner_ = nullptr;  // The operation whose result the link's current body is.
+
+  // Router keeps these.
+  TxPeer* peer_ = nullptr;
+  uint64_t serial_ = 0;
+  bool awaits_route_ = false;  // We have sent a RouteQuery.
+  ListHook draining_hook_;
+};
+
+}  // namespace rdmo

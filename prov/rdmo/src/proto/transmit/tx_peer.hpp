@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// The transmit role's part of a peer: the queue of our operations to it, and the connections that they take.
+#pragma once
+
+#include "proto/connect/lifecycle.hpp"
+#include "proto/transmit/peer_queue.hpp"
+
+namespace rdmo {
+
+class TxPeer : Immovable {
+ public:
+  TxPeer(Peer& peer, PeerConnections& connections, Ordering ordering);
+  ~TxPeer() { forget_worker(); }
+
+  [[nodiscard]] Peer& identity() const noexcept { return peer_; }
+  PeerQueue& queue() noexcept { return queue_; }
+
+  // Each of these is null until its connection is open.
+  [[nodiscard]] TxConnection* message_route() const noexcept { return route_; }
+  [[nodiscard]] TxConnection* request_route() const noexcept {
+    if (server_ == Server::kTarget) [[likely]]
+      return route_;
+    return server_ == Server::kWorker && worker_ != nullptr ? worker_->route_ : nullptr;
+  }
+  [[nodiscard]] TxConnection* route_for(const Post& post) const noexcept {
+    return post.is_request ? request_route() : route_;
+  }
+  // Do our requests go elsewhere than our messages, or may they?
+  [[nodiscard]] bool uses_worker() const noexcept { return server_ != Server::kTarget; }
+
+ private:
+  friend class Operations;
+  friend class Router;
+
+  // Who serves our requests to this peer.
+  enum class Server : uint8_t {
+    kTarget,
+    kWorker,
+    kUnknown,   // The peer is a named service, which says when we connect.
+    kOrphaned,  // We cannot use the peer's worker, and wait to hear that the peer has taken over.
+  };
+
+  void forget_worker() noexcept;
+
+  TxConnection* route_ = nullptr;
+  Server server_ = Server::kTarget;
+  PeerQueue queue_;
+  Peer& peer_;
+  ListHook waiting_hook_;  // Operations keeps this, and Router the rest.
+
+  PeerConnections& connections_;
+  // The peer's worker is a peer too, which has connections but no operations.
+  Address worker_address_;
+  TxPeer* worker_ = nullptr;
+  PeerRef worker_ref_;
+  bool target_has_taken_over_ = false;  // It has said so while our connection to its worker was still open.
+  ListHook orphan_hook_;
+  Instant orphaned_until_{};
+  // If this peer is a worker.
+  TxPeer* works_for_ = nullptr;
+  bool was_reached_ = false;  // A connection has opened since the last one was lost.
+};
+
+}  // namespace rdmo
