@@ -87,8 +87,9 @@ class Channel : Immovable {
   // channel by the end of it; `to` may then have changed.
   [[nodiscard]] virtual bool copy_from_peer(MutableBytes /*to*/, uint64_t /*address*/) { return false; }
 
-  // The peer has proved who it is. The accepting side says so first, and until then refuses the dialler's
-  // jobs, so that a stranger reaches no pinned memory.
+  // The peer has proved who it is. Until then its jobs are refused, so that a stranger reaches no pinned
+  // memory, whether it has called or answered. The acceptor says so first, and the dialler before its next
+  // frame.
   virtual void admit() noexcept {}
   // What this channel's peer calls the pin in its jobs, once it has a frame that is committed after this
   // call. Room that reserve has just found is still there afterwards.

@@ -90,7 +90,7 @@ void Connection::guard(auto step) noexcept {
 }
 
 Connection::Connection(VerbsLink& link, std::unique_ptr<Channel> control, Origin origin)
-    : link_(link), control_(std::move(control)), origin_(origin), trusted_(origin == Origin::kDialled) {
+    : link_(link), control_(std::move(control)), origin_(origin) {
   control_->set_receiver(*this);
 }
 
@@ -177,6 +177,8 @@ void Connection::on_drained() {
 }
 
 void Connection::deliver(Bytes frame) {
+  // A dialler sends nothing between its proof and admitting us.
+  if (trusted_ && frames_) frames_->allow_empty_writes();
   if (channel_ != nullptr && state_ <= State::kFailing) channel_->receiver().on_frame(frame);
 }
 
@@ -218,7 +220,6 @@ bool Connection::take_offer(const Offer& offer) {
   if (origin_ == Origin::kAccepted) create_pairs();
   path_ = {offer.port, link_.ack_timeout()};
   frames_->device_pair().connect(path_, offer.frames);
-  if (trusted_) frames_->device_pair().allow(kPinRemoteWrite);
   connect_responder(offer.requester);
   jobs_->connect(path_, offer.responder);
   state_ = State::kOpen;
@@ -252,8 +253,8 @@ void Connection::connect_responder(PairAddress requester) {
 void Connection::admit() noexcept {
   if (state_ != State::kOpen) return;
   control_->admit();
-  // The peer trusts us by now: it has dialled us, or has admitted us first.
-  frames_->allow_empty_writes();
+  // An acceptor has admitted us before we hear its proof.
+  if (origin_ == Origin::kDialled) frames_->allow_empty_writes();
   if (std::exchange(trusted_, true)) return;
   guard([&] {
     frames_->device_pair().allow(kPinRemoteWrite);

@@ -85,7 +85,7 @@ class Connection final : Supervisor, Channel::Receiver, Immovable {
   Origin origin_;
   bool offered_ = false;
   bool ended_cleanly_ = false;  // The peer has closed the control channel, and has not aborted it.
-  bool trusted_;                // The peer may use keys.
+  bool trusted_ = false;        // The peer may use keys.
   bool sent_since_tick_ = false;
 };
 

@@ -151,6 +151,21 @@ TEST_P(Verbs, AStrangerReachesNoMemory) {
   EXPECT_EQ(word, 9U);
 }
 
+TEST_P(Verbs, AStrangerThatAnswersReachesNoMemory) {
+  const Ends ends = connect(a_, b_);
+  ends.far.channel->admit();
+  uint64_t word = 0;
+  uint64_t value = 9;
+  const auto pin = a_.link->pin(word_bytes(word), kAnyAccess);
+  Job early(Kind::kWrite, word_bytes(value), &word, pin->remote_key());
+  EXPECT_EQ(finish(ends.far, early), End::kRefused);
+  EXPECT_EQ(word, 0U);
+  ends.near.channel->admit();
+  Job late(Kind::kWrite, word_bytes(value), &word, pin->remote_key());
+  EXPECT_EQ(finish(ends.far, late), End::kDone);
+  EXPECT_EQ(word, 9U);
+}
+
 TEST_P(Verbs, ACancelledReadLeavesItsMemoryAlone) {
   const Ends ends = admitted();
   Blob remote = pattern(2 * kMiB, 1);
