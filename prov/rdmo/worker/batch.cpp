@@ -10,9 +10,10 @@ void Batch::begin_request(const void* initiator) noexcept {
   request_start_ = steps_.size();
 }
 
-Step& Batch::add(Step::Kind kind, Place place, size_t bytes) {
+Step& Batch::add(Step::Kind kind, Location location, size_t bytes) {
   bytes_ += bytes;
-  return steps_.emplace_back(Step{.kind = kind, .initiator = initiator_, .place = place, .bytes = bytes});
+  return steps_.emplace_back(
+      Step{.kind = kind, .initiator = initiator_, .location = location, .bytes = bytes});
 }
 
 size_t Batch::keep(const std::byte* data, size_t bytes) {
@@ -20,36 +21,36 @@ size_t Batch::keep(const std::byte* data, size_t bytes) {
   return data_.size() - bytes;
 }
 
-void Batch::store(Step::Kind kind, Place place, Bytes data) {
+void Batch::store(Step::Kind kind, Location location, Bytes data) {
   if (data.empty()) return;
   const size_t offset = keep(data.data(), data.size());
   Step* last = steps_.size() > request_start_ ? &steps_.back() : nullptr;
   if (last != nullptr && kind == Step::Kind::kRecord && last->kind == kind &&
-      last->place.region == place.region && last->place.at + last->bytes == place.at) {
+      last->location.region == location.region && last->location.at + last->bytes == location.at) {
     last->bytes += data.size();
     bytes_ += data.size();
   } else {
-    add(kind, place, data.size()).value_offset = offset;
+    add(kind, location, data.size()).value_offset = offset;
   }
 }
 
-void Batch::publish(Place place, uint64_t value) {
-  add(Step::Kind::kPublish, place, sizeof value).word = value;
+void Batch::publish(Location location, uint64_t value) {
+  add(Step::Kind::kPublish, location, sizeof value).word = value;
 }
 
-void Batch::read(Place place, MutableBytes to) {
+void Batch::read(Location location, MutableBytes to) {
   if (to.empty()) return;
   const bool follows = steps_.size() > request_start_;
-  Step& step = add(Step::Kind::kRead, place, to.size());
+  Step& step = add(Step::Kind::kRead, location, to.size());
   step.result = to.data();
   step.ordered = follows;
 }
 
-void Batch::atomic(unsigned datatype, unsigned op, Place place, const std::byte* operand,
+void Batch::atomic(unsigned datatype, unsigned op, Location location, const std::byte* operand,
                    const std::byte* compare, std::byte* old, size_t count) {
   const size_t bytes = count * datatype_size(datatype);
   if (bytes == 0) return;
-  Step& step = add(op == FI_ATOMIC_READ ? Step::Kind::kAtomicRead : Step::Kind::kAtomic, place, bytes);
+  Step& step = add(op == FI_ATOMIC_READ ? Step::Kind::kAtomicRead : Step::Kind::kAtomic, location, bytes);
   step.datatype = static_cast<uint8_t>(datatype);
   step.op = static_cast<uint8_t>(op);
   step.result = old;
@@ -64,8 +65,8 @@ void Batch::atomic(unsigned datatype, unsigned op, Place place, const std::byte*
 size_t Batch::end_request() {
   for (const Step& step : std::span(steps_).subspan(request_start_)) {
     if (!step.writes()) continue;
-    const uint64_t last = (step.place.at + step.bytes - 1) / kPageBytes;
-    for (uint64_t page = step.place.at / kPageBytes; page <= last; ++page)
+    const uint64_t last = (step.location.at + step.bytes - 1) / kPageBytes;
+    for (uint64_t page = step.location.at / kPageBytes; page <= last; ++page)
       written_pages_.set(page % kPageBits);
   }
   if (may_find_file_full()) {
@@ -81,7 +82,8 @@ size_t Batch::end_request() {
 bool Batch::may_find_file_full() {
   bool found = false;
   for (Step& step : std::span(steps_).subspan(request_start_)) {
-    step.in_hole = step.place.region->file.note_access(step.place.at & ~kFarBit, step.bytes, step.writes());
+    step.in_hole =
+        step.location.region->file.note_access(step.location.at & ~kFarBit, step.bytes, step.writes());
     found = found || step.in_hole;
   }
   return found;
@@ -93,8 +95,9 @@ void Batch::probe_request() {
   std::vector<Step> probes;
   for (const Step& step : std::span(steps_).subspan(request_start_)) {
     if (!step.in_hole || (step.kind != Step::Kind::kWrite && step.kind != Step::Kind::kAtomic)) continue;
-    for (uint64_t at = step.place.at; at < step.place.at + step.bytes; at = round_up(at + 1, kPageBytes))
-      probes.push_back({.kind = Step::Kind::kProbe, .place = {step.place.region, at}, .bytes = 1});
+    for (uint64_t at = step.location.at; at < step.location.at + step.bytes;
+         at = round_up(at + 1, kPageBytes))
+      probes.push_back({.kind = Step::Kind::kProbe, .location = {step.location.region, at}, .bytes = 1});
   }
   steps_.insert(steps_.begin() + static_cast<ptrdiff_t>(request_start_), probes.begin(), probes.end());
 }
@@ -116,7 +119,7 @@ void Batch::next_transfer() {
     return play_round(round_, data_, transfer_.moves);
   }
   applied_ += std::exchange(round_, {}).size();
-  for (; applied_ != steps_.size() && !is_far(pointer_at(steps_[applied_].place.at)); ++applied_)
+  for (; applied_ != steps_.size() && !is_far(pointer_at(steps_[applied_].location.at)); ++applied_)
     play_mapped(steps_[applied_], data_);
   if (applied_ == steps_.size()) {
     state_ = State::kEnded;

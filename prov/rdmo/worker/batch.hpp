@@ -16,12 +16,12 @@ class Batch : Immovable {
   // The steps that follow are one request's. Its accesses keep their order with others of that `initiator`.
   void begin_request(const void* initiator) noexcept;
   // Data is copied, and `to` and `old` stay in place until the batch has ended.
-  void write(Place place, Bytes data) { store(Step::Kind::kWrite, place, data); }
-  void write_record(Place place, Bytes data) { store(Step::Kind::kRecord, place, data); }
-  void publish(Place place, uint64_t value);
-  void read(Place place, MutableBytes to);
-  void atomic(unsigned datatype, unsigned op, Place place, const std::byte* operand, const std::byte* compare,
-              std::byte* old, size_t count);
+  void write(Location location, Bytes data) { store(Step::Kind::kWrite, location, data); }
+  void write_record(Location location, Bytes data) { store(Step::Kind::kRecord, location, data); }
+  void publish(Location location, uint64_t value);
+  void read(Location location, MutableBytes to);
+  void atomic(unsigned datatype, unsigned op, Location location, const std::byte* operand,
+              const std::byte* compare, std::byte* old, size_t count);
   // Returns the mark that has_applied takes. The batch is sealed if the request may find a file full.
   size_t end_request();
   // The request could not be recorded whole. It fails, and the batch is sealed.
@@ -45,8 +45,8 @@ class Batch : Immovable {
   enum class State : uint8_t { kRecording, kReading, kWriting, kEnded };
   static constexpr size_t kPageBits = 16384;
 
-  Step& add(Step::Kind kind, Place place, size_t bytes);
-  void store(Step::Kind kind, Place place, Bytes data);
+  Step& add(Step::Kind kind, Location location, size_t bytes);
+  void store(Step::Kind kind, Location location, Bytes data);
   size_t keep(const std::byte* data, size_t bytes);
   [[nodiscard]] bool may_find_file_full();
   void probe_request();

@@ -34,12 +34,13 @@ size_t header_bytes(const Access& access, size_t piece) {
 
 // A request from its submission until its answer has gone. It owns itself, and outlives its connection if
 // need be.
-class FarExecutor::Ticket final : PendingRequest {
+class FarExecutor::SubmittedRequest final : PendingRequest {
  public:
-  Ticket(FarExecutor& owner, Client& client, TargetConnection& connection, const Access& access)
+  SubmittedRequest(FarExecutor& owner, Callbacks& callbacks, TargetConnection& connection,
+                   const Access& access)
       : PendingRequest(connection, access.header),
         owner_(owner),
-        client_(&client),
+        callbacks_(&callbacks),
         initiator_(connection.connection().peer().address()),
         access_(access),
         regions_(access.regions, access.regions + access.header.pieces) {
@@ -50,26 +51,26 @@ class FarExecutor::Ticket final : PendingRequest {
     owner_.result_bytes_ += result_.span().size();
   }
 
-  ~Ticket() { owner_.result_bytes_ -= result_.span().size(); }
+  ~SubmittedRequest() { owner_.result_bytes_ -= result_.span().size(); }
 
   MutableBytes result() noexcept { return result_.span(); }
 
   // Of its steps in its batch.
   size_t mark = SIZE_MAX;
 
-  NoticeWriter& notices() noexcept { return client_->notices(); }
-  void announce(bool applied) noexcept { client_->on_ended(initiator_, access_, applied); }
+  NoticeWriter& notices() noexcept { return callbacks_->notices(); }
+  void report_end(bool applied) noexcept { callbacks_->on_ended(initiator_, access_, applied); }
 
   void end(Reason failure) noexcept {
     if (failure == Reason::kNone) failure = notices().copy().failure;
     const bool applied = failure == Reason::kNone;
     for (size_t i = 0; !applied && i < regions_.size(); ++i) lent(regions_[i]).file.forget();
-    client_ = nullptr;
+    callbacks_ = nullptr;
     if (applied && is_attached()) {
       buffer_ = {result().data(), result().size()};
       return reply({&buffer_, 1, buffer_.iov_len});
     }
-    const std::unique_ptr<Ticket> self(this);
+    const std::unique_ptr<SubmittedRequest> self(this);
     if (!is_attached()) return;
     owner_.executor_.stop_strict_logs(access_, from().stopped_logs());
     from().refuse(id(), {failure});
@@ -80,11 +81,11 @@ class FarExecutor::Ticket final : PendingRequest {
 
   void abandon(Fault /*fault*/) override {
     detach();
-    if (client_ == nullptr) delete this;
+    if (callbacks_ == nullptr) delete this;
   }
 
   FarExecutor& owner_;
-  Client* client_;  // Null once its batch has ended.
+  Callbacks* callbacks_;  // Null once its batch has ended.
   const Address initiator_;
   Access access_;
   std::vector<Region*> regions_;
@@ -99,17 +100,17 @@ uint64_t FarExecutor::Recorder::load_word(std::byte* at) const noexcept {
 
 void FarExecutor::Recorder::publish_word(std::byte* at, uint64_t value) const {
   if (owner->recording_ == nullptr) return LocalMemory::publish_word(at, value);
-  owner->open_->batch.publish(owner->place_of(at, sizeof value), value);
+  owner->open_->batch.publish(owner->location_of(at, sizeof value), value);
   if (is_far(at)) owner->headers_.store(address_of(at), value, owner->open_->number);
 }
 
 void FarExecutor::Recorder::write(std::byte* at, Bytes bytes) const {
   if (owner->recording_ == nullptr) return LocalMemory::write(at, bytes);
   if (bytes.empty()) return;
-  const Place place = owner->place_of(at, bytes.size());
+  const Location location = owner->location_of(at, bytes.size());
   Batch& batch = owner->open_->batch;
-  owner->recording_->header.is_append() ? batch.write_record(place, bytes) : batch.write(place, bytes);
-  owner->headers_.spoil(place.at, bytes.size(), owner->open_->number);
+  owner->recording_->header.is_append() ? batch.write_record(location, bytes) : batch.write(location, bytes);
+  owner->headers_.spoil(location.at, bytes.size(), owner->open_->number);
 }
 
 void FarExecutor::Recorder::atomic(unsigned datatype, unsigned op, std::byte* at, const std::byte* operand,
@@ -117,12 +118,12 @@ void FarExecutor::Recorder::atomic(unsigned datatype, unsigned op, std::byte* at
   if (owner->recording_ == nullptr)
     return LocalMemory::atomic(datatype, op, at, operand, compare, old, count);
   const size_t bytes = count * datatype_size(datatype);
-  owner->open_->batch.atomic(datatype, op, owner->place_of(at, bytes), operand, compare, old, count);
+  owner->open_->batch.atomic(datatype, op, owner->location_of(at, bytes), operand, compare, old, count);
   if (op != FI_ATOMIC_READ) owner->headers_.spoil(address_of(at), bytes, owner->open_->number);
 }
 
 // Every access was checked against one of the request's regions, and most follow the order of its pieces.
-Place FarExecutor::place_of(const std::byte* at, size_t bytes) noexcept {
+Location FarExecutor::location_of(const std::byte* at, size_t bytes) noexcept {
   for (;; piece_ = (piece_ + 1) % recording_->header.pieces) {
     const Region* region = recording_->regions[piece_];
     if (within(address_of(at) - address_of(region->base), bytes, region->length))
@@ -138,7 +139,7 @@ FarExecutor::FarExecutor(FarMemory& memory, size_t limit_bytes, Counts& counts)
 // A request that is past the limit by itself goes alone. Small results never wait for a reader that has
 // stalled.
 bool FarExecutor::has_room(const Access& access) const noexcept {
-  const size_t held = open_->batch.bytes() + open_->tickets.size() * kTicketBytes;
+  const size_t held = open_->batch.bytes() + open_->requests.size() * kTicketBytes;
   if (held != 0 && held + access.total > limit_bytes_ / 4) return false;
   return access.result_bytes() <= kSegmentBytes || result_bytes_ == 0 ||
          result_bytes_ + access.result_bytes() <= limit_bytes_;
@@ -231,7 +232,7 @@ void FarExecutor::execute(const Access& access, Bytes data, MutableBytes result)
     return executor_.apply(access, data, access.header.has(kFetch) ? result.data() : nullptr);
   for (const iovec& extent : std::span(access.extents, access.header.pieces)) {
     if (recording_ != nullptr) {
-      open_->batch.read(place_of(span_of(extent).data(), extent.iov_len), result.first(extent.iov_len));
+      open_->batch.read(location_of(span_of(extent).data(), extent.iov_len), result.first(extent.iov_len));
     } else {
       copy_bytes(result.data(), extent.iov_base, extent.iov_len);
     }
@@ -239,26 +240,27 @@ void FarExecutor::execute(const Access& access, Bytes data, MutableBytes result)
   }
 }
 
-void FarExecutor::submit(Client& client, TargetConnection& connection, const Access& access, Bytes data) {
-  auto made = std::make_unique<Ticket>(*this, client, connection, access);
+void FarExecutor::submit(Callbacks& callbacks, TargetConnection& connection, const Access& access,
+                         Bytes data) {
+  auto made = std::make_unique<SubmittedRequest>(*this, callbacks, connection, access);
   // A request without pieces touches no memory but the notice board.
-  if (access.header.pieces != 0 ? !has_piece(access, true) : !client.notices().far()) {
-    client.on_submitted(access);
+  if (access.header.pieces != 0 ? !has_piece(access, true) : !callbacks.notices().far()) {
+    callbacks.on_submitted(access);
     execute(access, data, made->result());
-    made->announce(true);
+    made->report_end(true);
     return made.release()->end(Reason::kNone);
   }
   open_->initiators.insert(&connection);
-  open_->tickets.push_back(made.get());
-  Ticket& ticket = *made.release();
-  client.on_submitted(access);
+  open_->requests.push_back(made.get());
+  SubmittedRequest& request = *made.release();
+  callbacks.on_submitted(access);
   if (has_piece(access, false)) mixed_batch_ = open_->number;
   recording_ = &access;
   piece_ = 0;
   open_->batch.begin_request(&connection);
   try {
-    execute(access, data, ticket.result());
-    ticket.mark = open_->batch.end_request();
+    execute(access, data, request.result());
+    request.mark = open_->batch.end_request();
   } catch (const std::bad_alloc&) {
     open_->batch.drop_request();
   }
@@ -267,38 +269,38 @@ void FarExecutor::submit(Client& client, TargetConnection& connection, const Acc
 
 unsigned FarExecutor::pump() noexcept {
   unsigned work = 0;
-  if (in_flight_ == nullptr && !open_->tickets.empty()) {
+  if (in_flight_ == nullptr && !open_->requests.empty()) {
     const uint64_t next = open_->number + 1;
     in_flight_ = std::exchange(open_, &runs_[next % 2].emplace());
     open_->number = next;
     ++counts_.batches;
   }
-  if (in_flight_ != nullptr && !announced_ && in_flight_->batch.advance(memory_)) {
+  if (in_flight_ != nullptr && !notices_written_ && in_flight_->batch.advance(memory_)) {
     ++work;
-    if (in_flight_->batch.ended()) announce(*in_flight_);
+    if (in_flight_->batch.ended()) write_notices(*in_flight_);
   }
-  if (announced_ && is_published(*in_flight_)) {
+  if (notices_written_ && is_published(*in_flight_)) {
     ++work;
-    announced_ = false;
+    notices_written_ = false;
     end(*std::exchange(in_flight_, nullptr));
   }
   headers_.sweep(ended_);
   return work;
 }
 
-void FarExecutor::announce(Run& run) noexcept {
-  announced_ = true;
-  for (Ticket* ticket : run.tickets) ticket->announce(run.batch.has_applied(ticket->mark));
+void FarExecutor::write_notices(Run& run) noexcept {
+  notices_written_ = true;
+  for (SubmittedRequest* request : run.requests) request->report_end(run.batch.has_applied(request->mark));
   const NoticeWriter* last = nullptr;
-  for (Ticket* ticket : run.tickets) {
-    if (std::exchange(last, &ticket->notices()) != &ticket->notices()) ticket->notices().publish(memory_);
+  for (SubmittedRequest* request : run.requests) {
+    if (std::exchange(last, &request->notices()) != &request->notices()) request->notices().publish(memory_);
   }
 }
 
 bool FarExecutor::is_published(Run& run) noexcept {
-  while (run.published != run.tickets.size() && run.tickets[run.published]->notices().copy().done())
+  while (run.published != run.requests.size() && run.requests[run.published]->notices().copy().done())
     ++run.published;
-  return run.published == run.tickets.size();
+  return run.published == run.requests.size();
 }
 
 void FarExecutor::end(Run& run) noexcept {
@@ -306,11 +308,11 @@ void FarExecutor::end(Run& run) noexcept {
   ended_ = run.number;
   if (failure != Reason::kNone) {
     // The open batch was planned on tails that never reached the target.
-    if (!open_->tickets.empty()) open_->batch.abort(failure);
+    if (!open_->requests.empty()) open_->batch.abort(failure);
     headers_.spoil_all();
   }
-  for (Ticket* ticket : run.tickets)
-    ticket->end(run.batch.has_applied(ticket->mark) ? Reason::kNone : failure);
+  for (SubmittedRequest* request : run.requests)
+    request->end(run.batch.has_applied(request->mark) ? Reason::kNone : failure);
   runs_[run.number % 2].reset();
 }
 

@@ -18,7 +18,7 @@ namespace rdmo::worker {
 class FarExecutor : Immovable {
  public:
   // Hears how each submitted request ended, whether or not its initiator is still there.
-  class Client {
+  class Callbacks {
    public:
     virtual void on_submitted(const Access& access) noexcept = 0;
     virtual void on_ended(const Address& initiator, const Access& access, bool applied) noexcept = 0;
@@ -26,7 +26,7 @@ class FarExecutor : Immovable {
     virtual NoticeWriter& notices() noexcept = 0;
 
    protected:
-    ~Client() = default;
+    ~Callbacks() = default;
   };
 
   FarExecutor(FarMemory& memory, size_t limit_bytes, Counts& counts);
@@ -36,7 +36,7 @@ class FarExecutor : Immovable {
   // As Offload's.
   std::optional<Verdict> plan(TargetConnection& connection, const Access& access, uint64_t& asked);
   void prefetch(const Access& access);
-  void submit(Client& client, TargetConnection& connection, const Access& access, Bytes data);
+  void submit(Callbacks& callbacks, TargetConnection& connection, const Access& access, Bytes data);
 
   // Must a request to mapped memory wait, because earlier ones are still in a batch?
   [[nodiscard]] bool holds_back(const TargetConnection& connection) const noexcept;
@@ -46,7 +46,7 @@ class FarExecutor : Immovable {
 
   // A mark of all that has been submitted so far, and whether that has ended.
   [[nodiscard]] uint64_t mark() const noexcept {
-    return open_->tickets.empty() ? open_->number - 1 : open_->number;
+    return open_->requests.empty() ? open_->number - 1 : open_->number;
   }
   [[nodiscard]] bool passed(uint64_t mark) const noexcept { return ended_ >= mark; }
   [[nodiscard]] bool reads_from(const LentRegion* region) const noexcept {
@@ -56,17 +56,17 @@ class FarExecutor : Immovable {
   [[nodiscard]] bool idle() const noexcept { return !has_batches() && !reads_from(nullptr); }
 
  private:
-  class Ticket;
+  class SubmittedRequest;
 
   struct Run {
     Run() noexcept {}  // NOLINT(modernize-use-equals-default): std::optional needs it before the class ends.
 
     uint64_t number = 0;
     Batch batch;
-    std::vector<Ticket*> tickets;
+    std::vector<SubmittedRequest*> requests;
     std::unordered_set<const TargetConnection*> initiators;
     size_t published =
-        0;  // Once the batch has ended: so many of the tickets have their notices at the target.
+        0;  // Once the batch has ended: so many of the requests have their notices at the target.
   };
 
   // The executor's view of memory. A request to mapped memory alone is done on the spot.
@@ -86,8 +86,8 @@ class FarExecutor : Immovable {
   [[nodiscard]] bool gather_headers(const Access& access);
   std::optional<Verdict> judge(const Access& access, Verdict verdict, uint64_t& asked);
   void execute(const Access& access, Bytes data, MutableBytes result);
-  [[nodiscard]] Place place_of(const std::byte* at, size_t bytes) noexcept;
-  void announce(Run& run) noexcept;
+  [[nodiscard]] Location location_of(const std::byte* at, size_t bytes) noexcept;
+  void write_notices(Run& run) noexcept;
   [[nodiscard]] static bool is_published(Run& run) noexcept;
   void end(Run& run) noexcept;
 
@@ -103,7 +103,7 @@ class FarExecutor : Immovable {
   std::array<std::optional<Run>, 2> runs_;
   Run* open_ = &runs_[1].emplace();
   Run* in_flight_ = nullptr;
-  bool announced_ = false;  // Its batch has ended, and its notices are on their way.
+  bool notices_written_ = false;  // Its batch has ended, and its notices are on their way.
   uint64_t ended_ = 0;
   // The last batch with steps in mapped memory, which nobody else may touch meanwhile.
   uint64_t mixed_batch_ = 0;

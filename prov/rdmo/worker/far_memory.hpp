@@ -22,7 +22,7 @@ struct LentRegion : Region {
   LentRegion() { backing = Backing::without_files(); }
 
   uint64_t id = 0;
-  control::Way way = control::Way::kRelay;
+  control::AccessMethod method = control::AccessMethod::kRelay;
   uint64_t remote_key = 0;
   size_t count_index = 0;  // On a notice board, or 0 if it has no counter.
   std::shared_ptr<const SharedMapping> mapping;

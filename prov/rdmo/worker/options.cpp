@@ -118,8 +118,8 @@ std::optional<Options> Options::parse(int count, char** arguments) {
     apply(options, flag, optarg);
   }
   if (options.listen.empty()) throw Error(FI_EINVAL, "--listen is missing; see --help");
-  options.place = WorkerPlace::parse(options.listen, "--listen");
-  if (!options.place.local && !options.secret.present())
+  options.listen_address = WorkerAddress::parse(options.listen, "--listen");
+  if (!options.listen_address.local && !options.secret.present())
     throw Error(FI_EINVAL, "listening on a network needs --secret-file");
   Settings::define();
   options.settings = Settings::read();

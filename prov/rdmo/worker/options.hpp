@@ -14,7 +14,7 @@ struct Options {
   static std::optional<Options> parse(int count, char** arguments);
 
   std::string listen;
-  WorkerPlace place;
+  WorkerAddress listen_address;
   AuthKey secret;
   std::optional<cpu_set_t> cpus;
   size_t max_targets = 1024;

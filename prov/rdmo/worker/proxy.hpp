@@ -9,7 +9,7 @@
 
 namespace rdmo::worker {
 
-class Proxy final : Offload, FarExecutor::Client, Immovable {
+class Proxy final : Offload, FarExecutor::Callbacks, Immovable {
  public:
   struct Services {
     FarExecutor& executor;

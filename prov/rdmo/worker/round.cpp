@@ -18,13 +18,13 @@ MutableBytes value_of(Step& step, MutableBytes data) noexcept {
 }
 
 Transfer::Move move_of(const Step& step, MutableBytes data_part, size_t offset = 0) noexcept {
-  return {step.place.region, (step.place.at & ~kFarBit) + offset, data_part, step.ordered};
+  return {step.location.region, (step.location.at & ~kFarBit) + offset, data_part, step.ordered};
 }
 
 bool reads_first(const Step& step) noexcept { return !step.writes() || step.kind == Kind::kAtomic; }
 
 bool same_bytes(const Step& one, const Step& other) noexcept {
-  return one.place.at == other.place.at && one.bytes == other.bytes;
+  return one.location.at == other.location.at && one.bytes == other.bytes;
 }
 
 // What the steps of a round so far forbid a later read.
@@ -32,12 +32,12 @@ class Hazards {
  public:
   // False if the step has to wait for the next round. It may be given a `previous`.
   bool admit(Step& step) {
-    const auto range = address_range(step.place.at, step.bytes);
+    const auto range = address_range(step.location.at, step.bytes);
     const bool overlaps = boost::icl::intersects(written_, range);
     History& history = histories_.try_emplace(step.initiator, History{&step}).first->second;
     if (history.only != nullptr && !same_bytes(*history.only, step)) history.only = nullptr;
     if (overlaps && reads_first(step)) {
-      const auto last = atomics_.find(step.place.at);
+      const auto last = atomics_.find(step.location.at);
       if (last == atomics_.end() || !same_bytes(*last->second, step)) return false;
       step.previous = last->second;
     } else if (overlaps) {
@@ -47,7 +47,7 @@ class Hazards {
     const bool fetches = step.result != nullptr && (step.kind != Kind::kRead || step.ordered);
     if (fetches && step.previous != nullptr && history.only == nullptr) return false;
     if (fetches && step.previous == nullptr && step.kind != Kind::kRead && history.wrote) return false;
-    if (step.kind == Kind::kAtomic) atomics_[step.place.at] = &step;
+    if (step.kind == Kind::kAtomic) atomics_[step.location.at] = &step;
     if (step.writes()) written_ += range;
     history.wrote = history.wrote || step.writes();
     return true;
@@ -73,11 +73,11 @@ class WriteList {
   void add_record(const Transfer::Move& move) {
     const bool passes_tail = ends_in_tail_ && !overlap(moves_.back(), move);
     if (ends_in_tail_ && !passes_tail) has_record_ = ends_in_tail_ = false;
-    const auto place = moves_.end() - (passes_tail ? 1 : 0);
-    if (has_record_ && continues(place[-1], move)) {
-      place[-1].local = {place[-1].local.data(), place[-1].local.size() + move.local.size()};
+    const auto location = moves_.end() - (passes_tail ? 1 : 0);
+    if (has_record_ && continues(location[-1], move)) {
+      location[-1].local = {location[-1].local.data(), location[-1].local.size() + move.local.size()};
     } else {
-      moves_.insert(place, move);
+      moves_.insert(location, move);
     }
     has_record_ = true;
   }
@@ -140,7 +140,7 @@ std::span<Step> plan_round(std::span<Step> steps, MutableBytes data, std::vector
   size_t tracked = 0;  // Writes are looked at only once a read comes behind them.
   for (; count < steps.size(); ++count) {
     Step& step = steps[count];
-    if (count != 0 && (step.starts_round || !is_far(pointer_at(step.place.at)))) break;
+    if (count != 0 && (step.starts_round || !is_far(pointer_at(step.location.at)))) break;
     step.previous = nullptr;
     if (reads_first(step)) {
       for (; tracked < count; ++tracked) hazards.admit(steps[tracked]);
@@ -170,7 +170,7 @@ void play_round(std::span<Step> round, MutableBytes data, std::vector<Transfer::
 }
 
 void play_mapped(const Step& step, MutableBytes data) noexcept {
-  std::byte* at = pointer_at(step.place.at);
+  std::byte* at = pointer_at(step.location.at);
   if (step.kind == Kind::kPublish) return LocalMemory::publish_word(at, step.word);
   if (step.kind == Kind::kRead) return copy_bytes(step.result, at, step.bytes);
   if (step.kind == Kind::kWrite || step.kind == Kind::kRecord)

@@ -6,7 +6,7 @@
 
 namespace rdmo::worker {
 
-struct Place {
+struct Location {
   const LentRegion* region = nullptr;
   uint64_t at = 0;  // A far pointer, or one into a mapped region.
 };
@@ -31,7 +31,7 @@ struct Step {
   bool starts_round = false;
   bool in_hole = false;  // Its file may have no page there.
   const void* initiator = nullptr;
-  Place place{};
+  Location location{};
   size_t bytes = 0;
   // In the batch's data: what it writes. An atomic's operands follow that, and then its compare operands.
   size_t value_offset = 0;

@@ -22,35 +22,37 @@ constexpr Instant kLastRounds = std::chrono::milliseconds(100);
 
 Server::Server(const Options& options, const sigset_t& signals)
     : options_(options),
-      control_settings_(options.place.control_settings(options.settings)),
+      control_settings_(options.listen_address.control_settings(options.settings)),
       signals_(Fd::open("signalfd", [&] { return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK); })) {
-  Address self = options.place.address;
+  Address self = options.listen_address.address;
   links_.open(open_links, self);
-  premises_.host = self.target;
+  context_.host = self.target;
   signal_watch_.start(links_.poller(), signals_.get(), EPOLLIN, *this);
   waiter_.add(*this);
 }
 
 // Transfers in flight are failed first, since their requests belong to the proxies.
 Server::~Server() {
-  for (Client& client : clients_) client.dismiss();
-  for (const Instant limit = now() + std::chrono::milliseconds(200); !clients_.empty() && now() < limit;) {
-    serve_clients();
+  for (TargetSession& session : sessions_) session.disconnect();
+  for (const Instant limit = now() + std::chrono::milliseconds(200); !sessions_.empty() && now() < limit;) {
+    serve_sessions();
     waiter_.progress();
   }
-  clients_.clear();
+  sessions_.clear();
   waiter_.remove(*this);
 }
 
 std::string Server::address() const {
-  return options_.place.local ? options_.listen : premises_.host.to_string();
+  return options_.listen_address.local ? options_.listen : context_.host.to_string();
 }
 
 void Server::on_accepted(std::unique_ptr<Channel> channel) {
-  const auto unproved = [](const Client& client) { return client.alive() && client.tenant() == nullptr; };
-  if (static_cast<size_t>(std::ranges::count_if(clients_, unproved)) >= kMaxUnproved)
-    std::ranges::find_if(clients_, unproved)->dismiss();
-  clients_.emplace_back(premises_, links_, pending_, std::move(channel));
+  const auto unproved = [](const TargetSession& session) {
+    return session.alive() && session.tenant() == nullptr;
+  };
+  if (static_cast<size_t>(std::ranges::count_if(sessions_, unproved)) >= kMaxUnproved)
+    std::ranges::find_if(sessions_, unproved)->disconnect();
+  sessions_.emplace_back(context_, links_, pending_, std::move(channel));
 }
 
 void Server::on_ready(uint32_t /*epoll_events*/) {
@@ -67,13 +69,13 @@ void Server::print_counts() const {
   size_t targets = 0;
   size_t endpoints = 0;
   size_t regions = 0;
-  for (const Client& client : clients_) {
-    if (client.tenant() == nullptr) continue;
+  for (const TargetSession& session : sessions_) {
+    if (session.tenant() == nullptr) continue;
     ++targets;
-    endpoints += client.tenant()->endpoints();
-    regions += client.tenant()->regions();
+    endpoints += session.tenant()->endpoints();
+    regions += session.tenant()->regions();
   }
-  const Counts& counts = premises_.counts;
+  const Counts& counts = context_.counts;
   (void)std::fprintf(stderr,
                      "rdmo-worker stats: targets=%zu endpoints=%zu regions=%zu requests=%" PRIu64
                      " batches=%" PRIu64 " header_reads=%" PRIu64 " cma_bytes=%" PRIu64 " rdma_bytes=%" PRIu64
@@ -83,8 +85,9 @@ void Server::print_counts() const {
 }
 
 unsigned Server::progress() {
-  unsigned work = links_.look_around(coarse_now(), armed_, false) + links_.progress();
-  for (const Client& client : clients_) work += client.tenant() != nullptr ? client.tenant()->pump() : 0;
+  unsigned work = links_.poll_events(coarse_now(), armed_, false) + links_.progress();
+  for (const TargetSession& session : sessions_)
+    work += session.tenant() != nullptr ? session.tenant()->pump() : 0;
   if (pending_.has_outboxes()) work += Outbox::pump_all(pending_);
   links_.flush();
   if (work != 0) armed_ = false;
@@ -93,28 +96,28 @@ unsigned Server::progress() {
 
 bool Server::arm(Waiter& /*waiter*/) {
   Instant deadline = stop_at_;
-  for (const Client& client : clients_) {
-    if (client.tenant() != nullptr) deadline = std::min(deadline, client.tenant()->deadline());
+  for (const TargetSession& session : sessions_) {
+    if (session.tenant() != nullptr) deadline = std::min(deadline, session.tenant()->deadline());
   }
   armed_ = true;
   links_.arm(deadline);
   return progress() == 0;
 }
 
-unsigned Server::serve_clients() {
-  auto targets = static_cast<size_t>(
-      std::ranges::count_if(clients_, [](const Client& client) { return client.tenant() != nullptr; }));
+unsigned Server::serve_sessions() {
+  auto targets = static_cast<size_t>(std::ranges::count_if(
+      sessions_, [](const TargetSession& session) { return session.tenant() != nullptr; }));
   unsigned work = 0;
-  for (Client& client : clients_) {
-    const bool was_target = client.tenant() != nullptr;
-    work += client.serve(targets < options_.max_targets);
-    if (!was_target && client.tenant() != nullptr) ++targets;
+  for (TargetSession& session : sessions_) {
+    const bool was_target = session.tenant() != nullptr;
+    work += session.serve(targets < options_.max_targets);
+    if (!was_target && session.tenant() != nullptr) ++targets;
   }
-  clients_.remove_if([](const Client& client) { return client.gone(); });
-  if (stop_asked_ && !std::exchange(premises_.draining, true)) {
+  sessions_.remove_if([](const TargetSession& session) { return session.gone(); });
+  if (stop_asked_ && !std::exchange(context_.draining, true)) {
     stop_at_ = std::min(stop_at_, now() + options_.drain);
-    for (const Client& client : clients_) {
-      if (client.tenant() != nullptr) client.tenant()->drain();
+    for (const TargetSession& session : sessions_) {
+      if (session.tenant() != nullptr) session.tenant()->drain();
     }
     ++work;
   }
@@ -122,20 +125,20 @@ unsigned Server::serve_clients() {
 }
 
 bool Server::drained() const {
-  const auto busy = [](const Client& client) {
-    return client.tenant() != nullptr && (client.tenant()->has_initiators() || !client.tenant()->empty());
+  const auto busy = [](const TargetSession& session) {
+    return session.tenant() != nullptr && (session.tenant()->has_initiators() || !session.tenant()->empty());
   };
-  return premises_.draining && (now() >= stop_at_ || std::ranges::none_of(clients_, busy));
+  return context_.draining && (now() >= stop_at_ || std::ranges::none_of(sessions_, busy));
 }
 
 // Requests may have arrived since the last round, and those that need no waiting can still be answered.
 bool Server::finish() {
   for (const Instant limit = now() + kLastRounds;
-       waiter_.progress() + serve_clients() != 0 && now() < limit;) {
+       waiter_.progress() + serve_sessions() != 0 && now() < limit;) {
   }
   size_t unanswered = 0;
-  for (const Client& client : clients_)
-    unanswered += client.tenant() != nullptr ? client.tenant()->unanswered_initiators() : 0;
+  for (const TargetSession& session : sessions_)
+    unanswered += session.tenant() != nullptr ? session.tenant()->unanswered_initiators() : 0;
   if (unanswered != 0) {
     log_warn(
         "gave up on the requests of %zu initiator(s), which get FI_ECONNRESET: they did not end within "
@@ -149,7 +152,7 @@ bool Server::run() {
   Instant sleep_at = kNever;
   for (unsigned idle_rounds = 0; !drained();) {
     try {
-      if (waiter_.progress() + serve_clients() != 0) {
+      if (waiter_.progress() + serve_sessions() != 0) {
         idle_rounds = 0;
         sleep_at = kNever;
       } else if (++idle_rounds % kIdleRoundsPerYield == 0) {

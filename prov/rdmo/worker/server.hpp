@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "worker/client.hpp"
+#include "worker/target_session.hpp"
 
 namespace rdmo::worker {
 
@@ -27,7 +27,7 @@ class Server final : ChannelSink, Progressor, Poller::Handler, Immovable {
   void forget(Waiter& /*waiter*/) noexcept override {}
   [[nodiscard]] int fd() const noexcept override { return links_.fd(); }
 
-  unsigned serve_clients();
+  unsigned serve_sessions();
   [[nodiscard]] bool drained() const;
   [[nodiscard]] bool finish();
 
@@ -35,7 +35,7 @@ class Server final : ChannelSink, Progressor, Poller::Handler, Immovable {
   const Settings control_settings_;
   DomainLock lock_{false};
   Waiter waiter_{lock_, true};
-  Premises premises_{options_, waiter_, {}, {}};
+  WorkerContext context_{options_, waiter_, {}, {}};
   PendingWork pending_;
   LinkSet links_{control_settings_, *this};
   Fd signals_;
@@ -43,7 +43,7 @@ class Server final : ChannelSink, Progressor, Poller::Handler, Immovable {
   bool armed_ = false;
   bool stop_asked_ = false;
   Instant stop_at_ = kNever;
-  std::list<Client> clients_;
+  std::list<TargetSession> sessions_;
 };
 
 }  // namespace rdmo::worker

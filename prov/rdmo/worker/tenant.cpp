@@ -31,15 +31,15 @@ void forget_expired(auto& map, auto expired) {
 
 }  // namespace
 
-Tenant::Tenant(Premises& premises, Outbox& to_target)
-    : premises_(premises),
+Tenant::Tenant(WorkerContext& context, Outbox& to_target)
+    : context_(context),
       to_target_(to_target),
-      memory_(to_target, premises.counts),
-      executor_(memory_, premises.options.settings.staging_limit_bytes, premises.counts) {}
+      memory_(to_target, context.counts),
+      executor_(memory_, context.options.settings.staging_limit_bytes, context.counts) {}
 
 Tenant::~Tenant() {
-  for (auto& entry : endpoints_) premises_.waiter.remove(entry.second.proxy->engine());
-  for (Closing& closing : closing_) premises_.waiter.remove(closing.endpoint.proxy->engine());
+  for (auto& entry : endpoints_) context_.waiter.remove(entry.second.proxy->engine());
+  for (Closing& closing : closing_) context_.waiter.remove(closing.endpoint.proxy->engine());
 }
 
 std::shared_ptr<RegionTable> Tenant::table_for(uint64_t domain) {
@@ -53,7 +53,7 @@ std::shared_ptr<RegionTable> Tenant::table_for(uint64_t domain) {
 
 std::unique_ptr<LentRegion> Tenant::board_of(const control::OpenEndpoint& command,
                                              shm::ShmChannel* neighbour) {
-  const Fd memory = neighbour != nullptr && command.board_way == control::Way::kMapped
+  const Fd memory = neighbour != nullptr && command.board_method == control::AccessMethod::kMapped
                         ? neighbour->take_descriptor()
                         : Fd();
   auto board = std::make_unique<LentRegion>();
@@ -64,38 +64,38 @@ std::unique_ptr<LentRegion> Tenant::board_of(const control::OpenEndpoint& comman
     if (!memory) throw Error(EMFILE, "an endpoint's notice board has not arrived; raise ulimit -n");
     board->mapping = std::make_shared<const SharedMapping>(memory, board->length);
     board->base = board->mapping->data();
-    board->way = control::Way::kMapped;
+    board->method = control::AccessMethod::kMapped;
     return board;
   }
   if (!within(command.board_address, board->length, kFarBit))
     throw Error(FI_EINVAL, "a malformed notice board");
   board->base = pointer_at(command.board_address | kFarBit);
   board->remote_key = command.board_remote_key;
-  if (command.board_way == control::Way::kRdma && to_target_.channel()->traits().rdma)
-    board->way = control::Way::kRdma;
+  if (command.board_method == control::AccessMethod::kRdma && to_target_.channel()->traits().rdma)
+    board->method = control::AccessMethod::kRdma;
   return board;
 }
 
 NetAddress Tenant::open_endpoint(const control::OpenEndpoint& command, shm::ShmChannel* neighbour) {
   std::unique_ptr<LentRegion> board = board_of(command, neighbour);
-  const Options& options = premises_.options;
+  const Options& options = context_.options;
   if (endpoints_.size() >= options.max_endpoints)
     throw Error(FI_ENOSPC, "a target has reached --max-endpoints");
   if (endpoints_.contains(command.endpoint) || command.secret == Secret{})
     throw Error(FI_EINVAL, "a malformed endpoint");
   Settings settings =
-      options.place.local ? settings_like_target(options.settings, command) : options.settings;
+      options.listen_address.local ? settings_like_target(options.settings, command) : options.settings;
   settings.stats = false;
   Address self;
-  self.target.ip = options.place.local ? command.where.ip : premises_.host.ip;
+  self.target.ip = options.listen_address.local ? command.where.ip : context_.host.ip;
   self.secret = command.secret;
   Endpoint endpoint{table_for(command.domain), nullptr};
   endpoint.proxy =
-      std::make_unique<Proxy>(Proxy::Services{executor_, to_target_, premises_.counts}, command,
-                              std::move(board), std::move(settings), *endpoint.table, premises_.opener, self);
+      std::make_unique<Proxy>(Proxy::Services{executor_, to_target_, context_.counts}, command,
+                              std::move(board), std::move(settings), *endpoint.table, context_.opener, self);
   Engine& engine = endpoints_.emplace(command.endpoint, std::move(endpoint)).first->second.proxy->engine();
-  premises_.waiter.add(engine);
-  if (premises_.draining) engine.send_initiators_away();
+  context_.waiter.add(engine);
+  if (context_.draining) engine.send_initiators_away();
   return self.target;
 }
 
@@ -123,9 +123,9 @@ bool Tenant::map(LentRegion& region, const control::Register& command, const Fd&
   return true;
 }
 
-control::Way Tenant::add_region(const control::Register& command, shm::ShmChannel* neighbour) {
+control::AccessMethod Tenant::add_region(const control::Register& command, shm::ShmChannel* neighbour) {
   const Fd memory = neighbour != nullptr && command.allocation != 0 ? neighbour->take_descriptor() : Fd();
-  if (regions_.size() >= premises_.options.max_regions)
+  if (regions_.size() >= context_.options.max_regions)
     throw Error(FI_ENOSPC, "a target has reached --max-regions");
   const bool sound =
       command.rights != 0 && command.rights <= (kMayRead | kMayWrite) && command.address < kFarBit;
@@ -139,19 +139,20 @@ control::Way Tenant::add_region(const control::Register& command, shm::ShmChanne
   region.realm = command.realm;
   region.remote_key = command.remote_key;
   if (map(region, command, memory)) {
-    region.way = control::Way::kMapped;
+    region.method = control::AccessMethod::kMapped;
   } else {
     // Some programs register the whole address space, most of which no process can have.
     region.base = pointer_at(command.address | kFarBit);
     region.length = std::min(command.length, kFarBit - 1 - command.address);
     // CMA goes to the process that the kernel says is at the other end, and to no other.
-    if (neighbour != nullptr && neighbour->can_copy()) region.way = control::Way::kCma;
-    if (command.pinned != 0 && to_target_.channel()->traits().rdma) region.way = control::Way::kRdma;
+    if (neighbour != nullptr && neighbour->can_copy()) region.method = control::AccessMethod::kCma;
+    if (command.pinned != 0 && to_target_.channel()->traits().rdma)
+      region.method = control::AccessMethod::kRdma;
     // Pinned memory has all of its pages.
-    if (region.way != control::Way::kRdma) region.file = {command.files_start, command.files_end};
+    if (region.method != control::AccessMethod::kRdma) region.file = {command.files_start, command.files_end};
   }
   RegionTable& table = *regions_.emplace(command.region, std::move(held)).first->second.table;
-  if (table.add(region)) return region.way;
+  if (table.add(region)) return region.method;
   regions_.erase(command.region);
   throw Error(FI_ENOKEY, "a key is in use");
 }
@@ -182,7 +183,7 @@ unsigned Tenant::pump() {
   return work;
 }
 
-unsigned Tenant::settle() {
+unsigned Tenant::finish_closes() {
   size_t ended = revoked_.remove_if([&](const Revoked& revoked) {
     if (!executor_.passed(revoked.mark) || executor_.reads_from(revoked.region.get())) return false;
     answer(revoked.serial);
@@ -193,7 +194,7 @@ unsigned Tenant::settle() {
     if (!std::exchange(closing.answered, true)) answer(closing.serial);
     Engine& engine = closing.endpoint.proxy->engine();
     if (engine.owes_peers() && now() < closing.give_up_at) return false;
-    premises_.waiter.remove(engine);
+    context_.waiter.remove(engine);
     return true;
   });
   return static_cast<unsigned>(ended);
@@ -201,7 +202,7 @@ unsigned Tenant::settle() {
 
 Instant Tenant::deadline() const noexcept { return closing_.empty() ? kNever : now() + kClosingLook; }
 
-void Tenant::vacate() {
+void Tenant::on_target_lost() {
   memory_.on_lost();
   while (!endpoints_.empty()) close_endpoint(endpoints_.begin()->first, 0);
   while (!regions_.empty()) revoke(regions_.begin()->first, 0);

@@ -2,14 +2,14 @@
 // The target's numbers mean something only in here, so it can name nothing of another's.
 #pragma once
 
-#include "worker/host_memory.hpp"
+#include "worker/far_transport.hpp"
 #include "worker/options.hpp"
 #include "worker/proxy.hpp"
 
 namespace rdmo::worker {
 
 // What all tenants share.
-struct Premises {
+struct WorkerContext {
   const Options& options;
   Waiter& waiter;  // Drives the proxies' engines.
   NetAddress host;
@@ -20,7 +20,7 @@ struct Premises {
 
 class Tenant : Immovable {
  public:
-  Tenant(Premises& premises, Outbox& to_target);
+  Tenant(WorkerContext& context, Outbox& to_target);
   // It is settled, or the worker is exiting.
   ~Tenant();
 
@@ -28,22 +28,22 @@ class Tenant : Immovable {
   // `neighbour` is null for a target on another host.
   NetAddress open_endpoint(const control::OpenEndpoint& command, shm::ShmChannel* neighbour);
   void close_endpoint(uint64_t id, uint64_t serial);
-  control::Way add_region(const control::Register& command, shm::ShmChannel* neighbour);
+  control::AccessMethod add_region(const control::Register& command, shm::ShmChannel* neighbour);
   // False if there is no such index.
   [[nodiscard]] bool bind_counter(uint64_t region, uint64_t count_index) noexcept;
   void revoke(uint64_t id, uint64_t serial);
   [[nodiscard]] bool add_credit(uint64_t endpoint, uint64_t notices) noexcept;
 
-  HostMemory& memory() noexcept { return memory_; }
+  FarTransport& memory() noexcept { return memory_; }
 
   // Moves transfers and notices on. It may run inside a round of the waiter's.
   unsigned pump();
   // Finishes the closes and revocations that have nothing left to wait for. It may not.
-  unsigned settle();
+  unsigned finish_closes();
   [[nodiscard]] Instant deadline() const noexcept;
 
   // The target has gone, and its channel is destroyed.
-  void vacate();
+  void on_target_lost();
   // Asks the initiators to finish and hang up.
   void drain();
 
@@ -85,9 +85,9 @@ class Tenant : Immovable {
     if (serial != 0) to_target_.send(control::Answer{.serial = serial});
   }
 
-  Premises& premises_;
+  WorkerContext& context_;
   Outbox& to_target_;
-  HostMemory memory_;
+  FarTransport memory_;
   FarExecutor executor_;
   std::unordered_map<uint64_t, std::weak_ptr<RegionTable>> tables_;
   // An allocation is mapped once, so that a log has one address under all of its keys.

@@ -30,7 +30,7 @@ std::shared_ptr<Attachment> Attachment::join(const Settings& settings) {
   const std::lock_guard lock(attachments.mutex);
   std::weak_ptr<Attachment>& known = attachments.by_worker[settings.worker];
   if (auto attachment = known.lock(); attachment && attachment->alive()) return attachment;
-  const WorkerPlace place = WorkerPlace::parse(settings.worker, "FI_RDMO_WORKER");
+  const WorkerAddress place = WorkerAddress::parse(settings.worker, "FI_RDMO_WORKER");
   auto attachment = std::make_shared<Attachment>(place.control_settings(settings));
   attachment->connect(place);
   known = attachment;
@@ -46,7 +46,7 @@ Attachment::~Attachment() {
   if (session_) session_->end();
 }
 
-void Attachment::connect(const WorkerPlace& place) {
+void Attachment::connect(const WorkerAddress& place) {
   if (!place.local && !secret_.present())
     throw Error(FI_EACCES, "a worker on a network needs FI_RDMO_WORKER_SECRET_FILE");
   Address self;
@@ -79,7 +79,7 @@ void Attachment::connect(const WorkerPlace& place) {
 // The links outlive the session. Their timers and listeners still make fd() readable until they are served.
 unsigned Attachment::progress(bool urgent) {
   const bool woken = urgent || !sleepers_.empty();
-  unsigned work = links_.look_around(coarse_now(), woken, false) + links_.progress();
+  unsigned work = links_.poll_events(coarse_now(), woken, false) + links_.progress();
   if (pending_.has_outboxes()) work += Outbox::pump_all(pending_);
   links_.flush();
   if (!session_->alive() && session_->channel() != nullptr) {
@@ -140,12 +140,12 @@ std::shared_ptr<control::NoticeBoard> Attachment::offer_board(control::OpenEndpo
     const Fd memory = create_shared_memory(sizeof *board);
     const auto mapping = std::make_shared<SharedMapping>(memory, sizeof *board);
     board = {mapping, reinterpret_cast<control::NoticeBoard*>(mapping->data())};
-    if (neighbour->pass_descriptor(memory)) frame.board_way = control::Way::kMapped;
+    if (neighbour->pass_descriptor(memory)) frame.board_method = control::AccessMethod::kMapped;
   } else {
     board = std::make_shared<control::NoticeBoard>();
     lent = {.memory = std::as_writable_bytes(std::span(board.get(), 1)), .writable = true, .owner = board};
     if (const std::optional<uint64_t> remote_key = pin(lent)) {
-      frame.board_way = control::Way::kRdma;
+      frame.board_method = control::AccessMethod::kRdma;
       frame.board_remote_key = *remote_key;
     }
   }
@@ -225,7 +225,7 @@ void Attachment::lend(uint64_t domain, uint64_t id, const Region& region) {
     const std::optional<control::Answer> answer = command(lock, frame);
     if (answer && answer->error != 0)
       throw Error(answer->error, "the worker could not take another region; its log says why");
-    if (answer && answer->way == control::Way::kRelay && region.length != 0 &&
+    if (answer && answer->method == control::AccessMethod::kRelay && region.length != 0 &&
         !std::exchange(relay_warned_, true)) {
       log_warn(
           "the worker cannot reach a region by itself, so requests to it need this process's progress; see "

@@ -60,7 +60,7 @@ class Attachment final : ChannelSink, Immovable {
   using Lock = std::unique_lock<std::mutex>;
 
   void on_accepted(std::unique_ptr<Channel> /*channel*/) override {}
-  void connect(const WorkerPlace& place);
+  void connect(const WorkerAddress& place);
   unsigned progress(bool urgent);
   std::optional<control::Answer> await(Lock& lock, uint64_t serial);
   template <class Command>

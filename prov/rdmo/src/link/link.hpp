@@ -160,9 +160,9 @@ class Link : Immovable {
   [[nodiscard]] virtual std::unique_ptr<Channel> dial(const Address& peer) = 0;
 
   // Delivers a bounded amount of what has arrived, and returns how much happened. It is called only while the
-  // link has channels. With `sparing`, another link has traffic, and an idle one should cost it next to
+  // link has channels. With `others_busy`, another link has traffic, and an idle one should cost it next to
   // nothing.
-  virtual unsigned progress(bool sparing) = 0;
+  virtual unsigned progress(bool others_busy) = 0;
   // Sends the frames that are held, and ends the burst. Called before and after progress, if a commit on this
   // link has returned false or has asked for kBurst since the last one.
   virtual void flush() {}

@@ -42,7 +42,7 @@ class LinkSet : Immovable {
   }
 
   // Sockets and timers: at each tick of the coarse clock, after a sleep, and if the caller is `eager`.
-  RDMO_INLINE unsigned look_around(Instant coarse_time, bool woken, bool eager) {
+  RDMO_INLINE unsigned poll_events(Instant coarse_time, bool woken, bool eager) {
     const bool ticked = std::exchange(last_tick_, coarse_time) != coarse_time;
     if (!ticked && !woken && !eager) [[likely]]
       return 0;

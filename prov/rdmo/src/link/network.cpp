@@ -11,21 +11,22 @@ namespace rdmo {
 
 std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context, NetAddress& where) {
   std::vector<std::unique_ptr<Link>> links;
-  std::shared_ptr<tcp::Port> port;
-  const auto shared_port = [&] {
-    if (!port) port = std::make_shared<tcp::Port>(context.poller, where, context.settings.timeout);
-    return port;
+  std::shared_ptr<tcp::SharedListener> listener;
+  const auto shared_listener = [&] {
+    if (!listener)
+      listener = std::make_shared<tcp::SharedListener>(context.poller, where, context.settings.timeout);
+    return listener;
   };
   for (const LinkKind kind : context.settings.links) {
-    if (kind == LinkKind::kTcp) links.push_back(std::make_unique<tcp::TcpLink>(context, shared_port()));
+    if (kind == LinkKind::kTcp) links.push_back(std::make_unique<tcp::TcpLink>(context, shared_listener()));
     if (kind == LinkKind::kUcx) {
       auto library = ucx::load_context(context.settings.iface, where);
-      links.push_back(std::make_unique<ucx::UcxLink>(context, shared_port(), std::move(library)));
+      links.push_back(std::make_unique<ucx::UcxLink>(context, shared_listener(), std::move(library)));
     }
 #if RDMO_HAVE_VERBS
     if (kind != LinkKind::kVerbs) continue;
     if (auto device = verbs::open_device(context.settings.iface, where)) {
-      links.push_back(std::make_unique<verbs::VerbsLink>(context, shared_port(), std::move(device)));
+      links.push_back(std::make_unique<verbs::VerbsLink>(context, shared_listener(), std::move(device)));
     }
 #endif
   }

@@ -66,7 +66,7 @@ unsigned Engine::progress() {
 // Sockets and timers.
 RDMO_INLINE unsigned Engine::poll_events(bool woken) {
   const Instant time = coarse_now();
-  return context().links().look_around(time, woken, roles_.connect.expects_handshake(time));
+  return context().links().poll_events(time, woken, roles_.connect.expects_handshake(time));
 }
 
 unsigned Engine::pump_roles() {

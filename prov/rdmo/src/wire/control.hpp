@@ -25,13 +25,13 @@ enum class Type : uint8_t {
 };
 
 // How the worker reaches a region.
-enum class Way : uint8_t { kMapped, kCma, kRdma, kRelay };
+enum class AccessMethod : uint8_t { kMapped, kCma, kRdma, kRelay };
 
 // The target numbers its commands, and its domains, endpoints and regions, from 1. Serial 0
 // says whether the worker has room for the target.
 struct Answer {
   Type type = Type::kAnswer;
-  Way way = Way::kRelay;
+  AccessMethod method = AccessMethod::kRelay;
   NetAddress listens{};  // Of kOpenEndpoint.
   int32_t error = 0;     // A positive libfabric error.
   uint64_t serial = 0;
@@ -55,7 +55,8 @@ struct OpenEndpoint {
   // The endpoint's NoticeBoard. As a region it has the endpoint's number.
   uint64_t board_address = 0;
   uint64_t board_remote_key = 0;
-  Way board_way = Way::kRelay;  // With kMapped, its descriptor was passed before this frame.
+  AccessMethod board_method =
+      AccessMethod::kRelay;  // With kMapped, its descriptor was passed before this frame.
   std::array<uint8_t, 7> unused{};
 
   auto secrets() noexcept { return std::tie(secret, auth_key, realm); }

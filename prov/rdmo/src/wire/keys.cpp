@@ -71,14 +71,14 @@ uint64_t AuthKey::realm() const noexcept {
   return present() ? load<uint64_t>(digest_of<Key>(bytes_of_text("realm"), bytes_of(digest)).data()) | 1 : 0;
 }
 
-WorkerPlace WorkerPlace::parse(const std::string& text, const char* setting) {
+WorkerAddress WorkerAddress::parse(const std::string& text, const char* setting) {
   constexpr std::string_view kUnix = "unix:";
   const size_t colon = text.rfind(':');
   if (colon == std::string::npos || colon == 0 || colon + 1 == text.size()) {
     throw Error(FI_EINVAL,
                 std::string(setting) + " is \"" + text.substr(0, 80) + "\"; it takes unix:NAME or HOST:PORT");
   }
-  WorkerPlace place;
+  WorkerAddress place;
   place.local = strncasecmp(text.c_str(), kUnix.data(), kUnix.size()) == 0;
   if (place.local) {
     place.address.target.ip.back() = 1;  // ::1, though only the name counts.
@@ -95,7 +95,7 @@ WorkerPlace WorkerPlace::parse(const std::string& text, const char* setting) {
   return place;
 }
 
-Settings WorkerPlace::control_settings(Settings settings) const {
+Settings WorkerAddress::control_settings(Settings settings) const {
   std::erase(settings.links, LinkKind::kShm);
   if (settings.links.empty()) settings.links = {LinkKind::kVerbs, LinkKind::kTcp};
   if (local) settings.links = {LinkKind::kShm};

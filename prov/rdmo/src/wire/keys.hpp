@@ -33,9 +33,9 @@ struct AuthKey {
 };
 
 // Where a worker listens: "unix:NAME" or "HOST:PORT".
-struct WorkerPlace {
+struct WorkerAddress {
   // Throws an Error that says what is accepted. `setting` names where the text came from.
-  static WorkerPlace parse(const std::string& text, const char* setting);
+  static WorkerAddress parse(const std::string& text, const char* setting);
 
   // With the links that its own connections take, whatever carries the data.
   [[nodiscard]] Settings control_settings(Settings settings) const;

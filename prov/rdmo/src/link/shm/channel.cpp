@@ -28,7 +28,7 @@ ShmChannel::ShmChannel(ShmLink& link, const LinkContext& context, Role role, Fd 
 ShmChannel::~ShmChannel() {
   // Before the application can reuse a buffer that the peer is reading.
   cookie_ = 0;
-  announce_revocation();
+  publish_revocation();
   std::atomic_thread_fence(std::memory_order_seq_cst);
   watch_.stop();
   if (neighbour_) neighbour_->on_channel_end(mapping_, socket_);
@@ -113,7 +113,7 @@ bool ShmChannel::copy_many(bool writes, std::span<const iovec> local, std::span<
 }
 
 bool ShmChannel::fall_asleep() noexcept {
-  self_.rest.store(kAsleep, std::memory_order_relaxed);
+  self_.sleep_state.store(kAsleep, std::memory_order_relaxed);
   return std::exchange(has_slept_, true);
 }
 
@@ -133,8 +133,8 @@ void ShmChannel::sweep() noexcept {
 void ShmChannel::wake_sleeper() noexcept {
   // Pairs with the fence in ShmLink::arm: either the peer sees what we stored, or we see that it sleeps.
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (peer_.rest.load(std::memory_order_relaxed) != kAsleep) return;
-  peer_.rest.store(kMaySleep, std::memory_order_seq_cst);
+  if (peer_.sleep_state.load(std::memory_order_relaxed) != kAsleep) return;
+  peer_.sleep_state.store(kMaySleep, std::memory_order_seq_cst);
   const char bell = 0;
   const NoCancel no_cancel;
   send(socket_.get(), &bell, 1, MSG_NOSIGNAL);

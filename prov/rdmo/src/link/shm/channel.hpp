@@ -38,7 +38,7 @@ class ShmChannel final : public Channel, Poller::Handler {
   // For those who write a frame by themselves, and then wake the peer.
   RingWriter& writer() noexcept { return writer_; }
   RDMO_INLINE void wake_peer() noexcept {
-    if (peer_.rest.load(std::memory_order_relaxed) != kPolls) [[unlikely]]
+    if (peer_.sleep_state.load(std::memory_order_relaxed) != kPolls) [[unlikely]]
       wake_sleeper();
   }
 
@@ -56,7 +56,7 @@ class ShmChannel final : public Channel, Poller::Handler {
   void abort() noexcept override { self_.ring_delivered.store(0, std::memory_order_relaxed); }
 
   // Tells the peer, ahead of any frame, to leave our memory alone until it has read one more revocation.
-  void announce_revocation() noexcept { self_.revocations.fetch_add(1, std::memory_order_seq_cst); }
+  void publish_revocation() noexcept { self_.revocations.fetch_add(1, std::memory_order_seq_cst); }
   // Who may be accessing the memory that we let the peer map. Throws.
   std::shared_ptr<const Neighbour> neighbour();
 

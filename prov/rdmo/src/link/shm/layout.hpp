@@ -1,6 +1,7 @@
 // The memory that the two ends of a shm channel share. See docs/formats.md.
 //
-// Every word has one writer but `rest`, and all is valid after every store, since the writer may die there.
+// Every word has one writer but `sleep_state`, and all is valid after every store, since the writer may die
+// there.
 #pragma once
 
 #include <array>
@@ -44,7 +45,7 @@ constexpr size_t record_bytes(size_t length) noexcept {
   return length > kRingFrameBytes ? kCacheLine : ring_bytes(length);
 }
 
-enum Rest : uint32_t {
+enum SleepState : uint32_t {
   kPolls = 0,  // It has never slept, so the other side need not fence.
   kMaySleep = 1,
   kAsleep = 2,  // The other side sets kMaySleep, and sends a byte on the socket.
@@ -54,7 +55,7 @@ enum Rest : uint32_t {
 struct Side {
   alignas(128) std::atomic<uint64_t> ring_read;
   std::atomic<uint64_t> bulk_read;
-  alignas(128) std::atomic<uint32_t> rest;
+  alignas(128) std::atomic<uint32_t> sleep_state;
   // A private word that holds `cookie` while the channel is open. 0 if its memory is not to be read.
   std::atomic<uint64_t> cookie_address;
   std::atomic<uint64_t> cookie;

@@ -39,15 +39,15 @@ std::unique_ptr<Channel> ShmLink::dial(const Address& peer) {
 }
 
 void ShmLink::accept(Fd socket) {
-  std::list<Caller> one;
-  Caller& caller = one.emplace_back(*this, std::move(socket));
-  caller.place = one.begin();
-  caller.watch.start(context_.poller, caller.socket.get(), EPOLLIN, caller);
-  callers_.splice(callers_.end(), one);
-  caller.on_ready(EPOLLIN);
+  std::list<PendingSocket> one;
+  PendingSocket& pending = one.emplace_back(*this, std::move(socket));
+  pending.position = one.begin();
+  pending.watch.start(context_.poller, pending.socket.get(), EPOLLIN, pending);
+  pending_.splice(pending_.end(), one);
+  pending.on_ready(EPOLLIN);
 }
 
-void ShmLink::Caller::on_ready(uint32_t /*epoll_events*/) {
+void ShmLink::PendingSocket::on_ready(uint32_t /*epoll_events*/) {
   try {
     const Fd memory = receive_memory(socket);
     if (!memory) return;
@@ -61,7 +61,7 @@ void ShmLink::Caller::on_ready(uint32_t /*epoll_events*/) {
     if (ours == nullptr || ours->fi_errno() != ECONNRESET)
       log_warn("a shm connection was refused: %s", error.what());
   }
-  link.callers_.erase(place);
+  link.pending_.erase(position);
 }
 
 void ShmLink::heat(ShmChannel& channel) noexcept {
@@ -114,15 +114,15 @@ unsigned ShmLink::tick(Instant now) {
 }
 
 Instant ShmLink::arm() {
-  bool settled = dialling_.empty();
-  for (ShmChannel& channel : awake_) settled = channel.fall_asleep() && settled;
+  bool may_sleep = dialling_.empty();
+  for (ShmChannel& channel : awake_) may_sleep = channel.fall_asleep() && may_sleep;
   // Pairs with the fence in ShmChannel::wake_sleeper.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   for (ShmChannel& channel : awake_) {
     if (channel.has_frame()) heat(channel);
   }
   awake_.clear();
-  if (!settled) return now() + kSecondLook;
+  if (!may_sleep) return now() + kSecondLook;
   const bool unswept = std::ranges::any_of(hot_, &ShmChannel::needs_sweep) ||
                        std::ranges::any_of(cold_, &ShmChannel::needs_sweep);
   return unswept ? next_sweep_ : kNever;

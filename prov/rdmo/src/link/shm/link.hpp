@@ -18,7 +18,7 @@ class ShmLink final : public Link {
   [[nodiscard]] LinkKind kind() const noexcept override { return LinkKind::kShm; }
   std::unique_ptr<Channel> dial(const Address& peer) override;
 
-  RDMO_INLINE unsigned progress(bool /*sparing*/) override {
+  RDMO_INLINE unsigned progress(bool /*others_busy*/) override {
     if (!cold_.empty()) look_at_next_cold();
     unsigned work = 0;
     for (auto next = hot_.begin(); next != hot_.end();) {
@@ -41,14 +41,14 @@ class ShmLink final : public Link {
   static constexpr unsigned kFramesPerTurn = 32;
 
   // A socket whose memory has not come yet.
-  struct Caller final : Poller::Handler {
-    Caller(ShmLink& owner, Fd accepted) : link(owner), socket(std::move(accepted)) {}
+  struct PendingSocket final : Poller::Handler {
+    PendingSocket(ShmLink& owner, Fd accepted) : link(owner), socket(std::move(accepted)) {}
     void on_ready(uint32_t epoll_events) override;
 
     ShmLink& link;
     Fd socket;
     Poller::Watch watch;
-    std::list<Caller>::iterator place;
+    std::list<PendingSocket>::iterator position;
   };
 
   void accept(Fd socket);
@@ -61,7 +61,7 @@ class ShmLink final : public Link {
   // Those whose peer would not wake us.
   List<ShmChannel, &ShmChannel::awake_hook> awake_;
   const LinkContext& context_;
-  std::list<Caller> callers_;
+  std::list<PendingSocket> pending_;
   Instant next_cooling_{};
   Instant next_sweep_{};
   Listener listener_;

@@ -41,7 +41,7 @@ class BlockPool : Immovable {
   size_t spare_count_ = 0;
 };
 
-// A queue of bytes that has a block only from space() until it is found empty by settle().
+// A queue of bytes that has a block only from space() until it is found empty by release_if_empty().
 class Buffer : Immovable {
  public:
   explicit Buffer(BlockPool& pool) : pool_(pool) {}
@@ -67,7 +67,7 @@ class Buffer : Immovable {
     end_ -= std::exchange(begin_, 0);
   }
 
-  void settle() noexcept {
+  void release_if_empty() noexcept {
     if (empty()) clear();
   }
 

@@ -39,13 +39,13 @@ TcpChannel::TcpChannel(TcpLink& link, Fd socket, Origin origin)
       reached_(origin == Origin::kAccepted) {
   watch_.start(link.poller(), socket_.get(), EPOLLIN, *this);
   link.add(*this);
-  if (origin == Origin::kDialled) greet();
+  if (origin == Origin::kDialled) send_preamble();
 }
 
 TcpChannel::~TcpChannel() {
   push();
   watch_.stop();
-  if (is_connected()) link_.port().retire(std::move(socket_));
+  if (is_connected()) link_.listener().retire(std::move(socket_));
   set_state(State::kClosed);
   link_.remove(*this);
 }
@@ -66,14 +66,14 @@ bool TcpChannel::commit(size_t bytes, Urgency urgency) {
   if (!hold) push();
   if (outbox_.empty() && state_ == State::kOpen) return true;
   owes_drained_ = true;
-  link_.settle_later(*this);
+  link_.schedule_drain(*this);
   return false;
 }
 
 void TcpChannel::begin_body(size_t frame_bytes, size_t length) {
   append_record(frame_bytes, length);
   body_left_ = length;
-  link_.settle_later(*this);
+  link_.schedule_drain(*this);
 }
 
 size_t TcpChannel::write_body(Bytes data) {
@@ -137,29 +137,29 @@ void TcpChannel::push() noexcept {
   if (state_ == State::kOpen && !outbox_.empty()) transmit({});
 }
 
-void TcpChannel::settle() {
+void TcpChannel::drain() {
   push();
   if (state_ == State::kOpen && std::exchange(owes_drained_, false)) receiver().on_drained();
 }
 
 void TcpChannel::check_liveness() noexcept {
-  outbox_.settle();  // A reservation may have come to nothing.
+  outbox_.release_if_empty();  // A reservation may have come to nothing.
   if (!in_flight_ || !is_connected()) return;
   in_flight_ = has_unacknowledged(socket_);
-  if (in_flight_ && is_silent(socket_, link_.timeout())) break_off(ETIMEDOUT);
+  if (in_flight_ && is_silent(socket_, link_.timeout())) break_connection(ETIMEDOUT);
 }
 
 void TcpChannel::on_ready(uint32_t epoll_events) {
   link_.note_traffic();
-  if (state_ == State::kConnecting) greet();
+  if (state_ == State::kConnecting) send_preamble();
   if ((epoll_events & EPOLLOUT) != 0 && is_connected()) {
     set_state(State::kOpen);
-    settle();
+    drain();
   }
   if ((epoll_events & ~uint32_t{EPOLLOUT}) != 0 && state_ != State::kConnecting) receive();
 }
 
-void TcpChannel::greet() noexcept {
+void TcpChannel::send_preamble() noexcept {
   const Preamble preamble{.link = link_.purpose()};
   const ssize_t result = send_some(socket_, bytes_of(preamble));
   if (result == -EAGAIN) {
@@ -169,7 +169,7 @@ void TcpChannel::greet() noexcept {
     in_flight_ = true;
     set_state(State::kOpen);
   } else {
-    break_off(result < 0 ? static_cast<int>(-result) : ENOBUFS);
+    break_connection(result < 0 ? static_cast<int>(-result) : ENOBUFS);
   }
 }
 
@@ -184,13 +184,13 @@ size_t TcpChannel::transmit(Bytes body) noexcept {
   const Bytes held = outbox_.data();
   const ssize_t result = send_some(socket_, held, body);
   if (result < 0 && result != -EAGAIN) {
-    break_off(static_cast<int>(-result));
+    break_connection(static_cast<int>(-result));
     return 0;
   }
   const auto sent = static_cast<size_t>(std::max<ssize_t>(result, 0));
   const size_t of_held = std::min(sent, held.size());
   outbox_.consume(of_held);
-  outbox_.settle();
+  outbox_.release_if_empty();
   written_ += sent;
   if (headroom_ && sent <= std::min(headroom_->bytes, kKiB) && headroom_->packets != 0) {
     headroom_ = {headroom_->bytes - sent, headroom_->packets - 1};
@@ -210,7 +210,7 @@ void TcpChannel::set_state(State state) noexcept {
   watch_.change(waits(state) ? EPOLLIN | EPOLLOUT : EPOLLIN);
 }
 
-void TcpChannel::break_off(int error) noexcept {
+void TcpChannel::break_connection(int error) noexcept {
   error_ = error;
   last_delivery_ = delivery();
   set_state(State::kBroken);

@@ -36,13 +36,13 @@ class TcpChannel final : public Channel, Poller::Handler {
   // Sends what is held, as far as the socket takes it.
   void push() noexcept;
   // Pushes, and calls on_drained if that is due.
-  void settle();
+  void drain();
   // Makes the poller run this channel's handler.
   void request_attention() noexcept { watch_.change(EPOLLIN | EPOLLOUT); }
   void check_liveness() noexcept;
 
   ListHook member_hook;
-  ListHook unsettled_hook;
+  ListHook undrained_hook;
 
  private:
   enum class State : uint8_t {
@@ -58,11 +58,11 @@ class TcpChannel final : public Channel, Poller::Handler {
   }
   [[nodiscard]] bool is_mark_acknowledged() const noexcept;
   void on_ready(uint32_t epoll_events) override;
-  void greet() noexcept;
+  void send_preamble() noexcept;
   void append_record(size_t frame_bytes, size_t body_bytes);
   size_t transmit(Bytes body) noexcept;
   void set_state(State state) noexcept;
-  void break_off(int error) noexcept;
+  void break_connection(int error) noexcept;
   void close(int error);
 
   TcpLink& link_;

@@ -17,18 +17,18 @@ constexpr Instant kTrimPeriod = std::chrono::milliseconds(250);
 
 }  // namespace
 
-TcpLink::TcpLink(const LinkContext& context, std::shared_ptr<Port> port, LinkKind purpose)
+TcpLink::TcpLink(const LinkContext& context, std::shared_ptr<SharedListener> listener, LinkKind purpose)
     : poller_(context.poller),
       sink_(context.sink),
-      port_(std::move(port)),
+      listener_(std::move(listener)),
       timeout_(context.settings.timeout),
       purpose_(purpose) {
-  port_->serve(purpose_, [this](Fd socket) {
+  listener_->set_handler(purpose_, [this](Fd socket) {
     sink_.on_accepted(std::make_unique<TcpChannel>(*this, std::move(socket), TcpChannel::Origin::kAccepted));
   });
 }
 
-TcpLink::~TcpLink() { port_->serve(purpose_, nullptr); }
+TcpLink::~TcpLink() { listener_->set_handler(purpose_, nullptr); }
 
 std::unique_ptr<Channel> TcpLink::dial(const Address& peer) {
   Fd socket = connect_socket(peer.target, timeout_);
@@ -36,10 +36,10 @@ std::unique_ptr<Channel> TcpLink::dial(const Address& peer) {
   return std::make_unique<TcpChannel>(*this, std::move(socket), TcpChannel::Origin::kDialled);
 }
 
-unsigned TcpLink::progress(bool sparing) {
+unsigned TcpLink::progress(bool others_busy) {
   ++calls_;
-  const unsigned events = unsettled_.empty() ? 0 : settle_channels();
-  if (++quiet_calls_ > kIdleAfterCalls && sparing) {
+  const unsigned events = undrained_.empty() ? 0 : drain_channels();
+  if (++quiet_calls_ > kIdleAfterCalls && others_busy) {
     return calls_ % kIdlePollPeriod == 0 ? events + poller_.dispatch() : events;
   }
   return events + poll_sockets();
@@ -47,7 +47,7 @@ unsigned TcpLink::progress(bool sparing) {
 
 void TcpLink::flush() {
   ++burst_;
-  for (TcpChannel& channel : unsettled_) channel.push();
+  for (TcpChannel& channel : undrained_) channel.push();
 }
 
 unsigned TcpLink::tick(Instant now) {
@@ -76,15 +76,15 @@ void TcpLink::add(TcpChannel& channel) noexcept {
 void TcpLink::remove(TcpChannel& channel) noexcept {
   if (!channel.member_hook.is_linked()) return;
   channel.member_hook.unlink();
-  channel.unsettled_hook.unlink();
+  channel.undrained_hook.unlink();
   --channel_count_;
   if (hot_[1] == &channel) hot_[1] = nullptr;
   if (hot_[0] == &channel) hot_ = {hot_[1], nullptr};
 }
 
-void TcpLink::settle_later(TcpChannel& channel) noexcept {
+void TcpLink::schedule_drain(TcpChannel& channel) noexcept {
   if (!channel.member_hook.is_linked()) return;
-  if (!channel.unsettled_hook.is_linked()) unsettled_.push_back(channel);
+  if (!channel.undrained_hook.is_linked()) undrained_.push_back(channel);
   if (std::exchange(armed_, false)) channel.request_attention();
 }
 
@@ -95,19 +95,19 @@ void TcpLink::note_input(TcpChannel& channel) noexcept {
   hot_ = {&channel, hot_[0]};
 }
 
-unsigned TcpLink::settle_channels() {
-  // Receivers may commit again, which is for the next call. A channel that is left blocked settles itself.
-  Unsettled due;
-  due.swap(unsettled_);
+unsigned TcpLink::drain_channels() {
+  // Receivers may commit again, which is for the next call. A channel that is left blocked drains itself.
+  Undrained due;
+  due.swap(undrained_);
   unsigned events = 0;
   try {
     for (; !due.empty(); ++events) {
       TcpChannel& channel = due.front();
       due.pop_front();
-      channel.settle();
+      channel.drain();
     }
   } catch (...) {
-    unsettled_.splice(unsettled_.begin(), due);
+    undrained_.splice(undrained_.begin(), due);
     throw;
   }
   return events;

@@ -2,19 +2,20 @@
 #pragma once
 
 #include "link/tcp/channel.hpp"
-#include "link/tcp/port.hpp"
+#include "link/tcp/shared_listener.hpp"
 
 namespace rdmo::tcp {
 
 class TcpLink final : public Link {
  public:
   // `purpose` goes in the preamble. The verbs link has a TcpLink of its own, for setting up.
-  TcpLink(const LinkContext& context, std::shared_ptr<Port> port, LinkKind purpose = LinkKind::kTcp);
+  TcpLink(const LinkContext& context, std::shared_ptr<SharedListener> listener,
+          LinkKind purpose = LinkKind::kTcp);
   ~TcpLink() override;
 
   [[nodiscard]] LinkKind kind() const noexcept override { return LinkKind::kTcp; }
   std::unique_ptr<Channel> dial(const Address& peer) override;
-  unsigned progress(bool sparing) override;
+  unsigned progress(bool others_busy) override;
   void flush() override;
   unsigned tick(Instant now) override;
   Instant arm() override;
@@ -22,7 +23,7 @@ class TcpLink final : public Link {
   // The rest is for its channels.
 
   [[nodiscard]] Poller& poller() const noexcept { return poller_; }
-  [[nodiscard]] Port& port() const noexcept { return *port_; }
+  [[nodiscard]] SharedListener& listener() const noexcept { return *listener_; }
   [[nodiscard]] BlockPool& blocks() noexcept { return blocks_; }
   [[nodiscard]] std::chrono::seconds timeout() const noexcept { return timeout_; }
   [[nodiscard]] LinkKind purpose() const noexcept { return purpose_; }
@@ -30,27 +31,27 @@ class TcpLink final : public Link {
 
   void add(TcpChannel& channel) noexcept;
   void remove(TcpChannel& channel) noexcept;
-  void settle_later(TcpChannel& channel) noexcept;
+  void schedule_drain(TcpChannel& channel) noexcept;
   // Channels that wait for their socket to become writable.
   void count_waiting(int change) noexcept { waiting_count_ += change; }
   void note_traffic() noexcept { quiet_calls_ = 0; }
   void note_input(TcpChannel& channel) noexcept;
 
  private:
-  using Unsettled = List<TcpChannel, &TcpChannel::unsettled_hook>;
+  using Undrained = List<TcpChannel, &TcpChannel::undrained_hook>;
 
-  unsigned settle_channels();
+  unsigned drain_channels();
   unsigned poll_sockets();
 
   Poller& poller_;
   ChannelSink& sink_;
-  std::shared_ptr<Port> port_;
+  std::shared_ptr<SharedListener> listener_;
   std::chrono::seconds timeout_;
   LinkKind purpose_;
   BlockPool blocks_;
 
   List<TcpChannel, &TcpChannel::member_hook> channels_;
-  Unsettled unsettled_;  // They hold frames, or owe on_drained.
+  Undrained undrained_;  // They hold frames, or owe on_drained.
   size_t channel_count_ = 0;
   int waiting_count_ = 0;
 

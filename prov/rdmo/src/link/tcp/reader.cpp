@@ -35,7 +35,7 @@ Reader::Outcome Reader::read(const Fd& socket, Channel::Receiver& receiver) {
     }
     if (bytes < space.size()) break;
   }
-  buffer_.settle();
+  buffer_.release_if_empty();
   return outcome;
 }
 

@@ -19,8 +19,8 @@ UcxChannel::UcxChannel(UcxLink& link, std::unique_ptr<Channel> control)
     : Channel(link, {.rdma = true}),
       link_(link),
       control_(std::move(control)),
-      messages_(link.parcels(), *this),
-      jobs_(link.parcels(), *this),
+      messages_(link.bounce_pool(), *this),
+      jobs_(link.bounce_pool(), *this),
       id_(link.add(*this)) {
   control_->set_receiver(*this);
 }
@@ -42,7 +42,7 @@ void UcxChannel::guard(auto step) noexcept {
 
 std::byte* UcxChannel::reserve(size_t bytes) {
   // The next frame may tell the peer that a cancelled job's memory is free.
-  return state_ == State::kOpen && !jobs_.has_strays() ? messages_.reserve(bytes) : nullptr;
+  return state_ == State::kOpen && !jobs_.has_cancelled_chunks() ? messages_.reserve(bytes) : nullptr;
 }
 
 bool UcxChannel::commit(size_t /*bytes*/, Urgency /*urgency*/) {
@@ -56,9 +56,9 @@ bool UcxChannel::commit(size_t /*bytes*/, Urgency /*urgency*/) {
 uint64_t UcxChannel::share(const Pin& pin) {
   const auto& ours = static_cast<const UcxPin&>(pin);
   // A job with a key that its side was never sent is refused there, and its data goes by frames.
-  if (state_ == State::kOpen && route_->is_one_sided() && ours.note_shared(id_)) {
+  if (state_ == State::kOpen && shared_endpoint_->is_one_sided() && ours.note_shared(id_)) {
     ++shared_count_;
-    guard([&] { messages_.notify(MessageKind::kKey, bytes_of(ours.notice()), ours.packed_key()); });
+    guard([&] { messages_.send_key_message(MessageKind::kKey, bytes_of(ours.range()), ours.packed_key()); });
   }
   return pin.remote_key();
 }
@@ -66,14 +66,14 @@ uint64_t UcxChannel::share(const Pin& pin) {
 void UcxChannel::revoke(uint64_t key) noexcept {
   if (state_ != State::kOpen) return;
   --shared_count_;
-  guard([&] { messages_.notify(MessageKind::kRevoke, bytes_of(key)); });
+  guard([&] { messages_.send_key_message(MessageKind::kRevoke, bytes_of(key)); });
 }
 
 void UcxChannel::start(RdmaJob& job) {
   if (state_ > State::kOpen) return;  // It ends with the channel.
   link_.note_traffic();
   jobs_.add(job);
-  if (Endpoint* way = endpoint()) guard([&] { jobs_.issue(*way); });
+  if (Endpoint* peer = endpoint()) guard([&] { jobs_.issue(*peer); });
 }
 
 bool UcxChannel::unsent() const noexcept { return state_ == State::kOpen && !messages_.have_left(); }
@@ -122,20 +122,20 @@ void UcxChannel::take_offer(Bytes frame) {
     return end(State::kFailed, EPROTO);
   peer_address_.assign(frame.begin(), frame.end());
   messages_.address_to(offer.channel);
-  attend();
+  schedule();
 }
 
 void UcxChannel::connect() {
   // The peer may have gone since it sent its offer, and UCX prints an error when it calls in vain.
   static_cast<tcp::TcpChannel&>(*control_).receive();
   if (state_ != State::kSettingUp) return;
-  route_ = link_.route_to(peer_address_);
+  shared_endpoint_ = link_.endpoint_to(peer_address_);
   if (!offered_) send_offer();
   state_ = State::kOpen;
 }
 
 void UcxChannel::take_spilled(Bytes frame) noexcept {
-  if (state_ == State::kCut) deadline_ = now() + kSocketGrace;
+  if (state_ == State::kUcxFailed) deadline_ = now() + kSocketGrace;
   if (const auto header = std::exchange(spilled_header_, std::nullopt)) {
     take_message(*header, frame);
   } else if (frame.size() == sizeof(MessageHeader)) {
@@ -157,9 +157,9 @@ bool UcxChannel::deliver(MessageKind kind, Bytes payload) {
     receiver().on_frame(payload);
   } else if (kind == MessageKind::kRevoke && payload.size() == sizeof(uint64_t)) {
     jobs_.forget(load<uint64_t>(payload.data()));
-  } else if (KeyNotice notice{}; kind == MessageKind::kKey && take(payload, notice) && !payload.empty()) {
-    if (Endpoint* way = endpoint(); way != nullptr && route_->is_one_sided())
-      jobs_.learn(notice, way->unpack(payload));
+  } else if (KeyRange range{}; kind == MessageKind::kKey && take(payload, range) && !payload.empty()) {
+    if (Endpoint* peer = endpoint(); peer != nullptr && shared_endpoint_->is_one_sided())
+      jobs_.learn(range, peer->unpack(payload));
   } else {
     return false;
   }
@@ -167,14 +167,14 @@ bool UcxChannel::deliver(MessageKind kind, Bytes payload) {
 }
 
 Endpoint* UcxChannel::endpoint() const noexcept {
-  return state_ == State::kOpen ? route_->endpoint() : nullptr;
+  return state_ == State::kOpen ? shared_endpoint_->endpoint() : nullptr;
 }
 
-void UcxChannel::attend() noexcept { link_.attend(*this); }
+void UcxChannel::schedule() noexcept { link_.schedule(*this); }
 
 void UcxChannel::check(Instant now) noexcept {
-  if (state_ == State::kOpen && endpoint() == nullptr) cut();
-  if (state_ != State::kCut) return;
+  if (state_ == State::kOpen && endpoint() == nullptr) on_ucx_failed();
+  if (state_ != State::kUcxFailed) return;
   now < deadline_ ? link_.check_by(deadline_) : end(State::kEnding, ECONNRESET);
 }
 
@@ -188,15 +188,15 @@ void UcxChannel::serve() {
 }
 
 void UcxChannel::serve_open() {
-  if (endpoint() == nullptr || messages_.have_failed()) return cut();
+  if (endpoint() == nullptr || messages_.have_failed()) return on_ucx_failed();
   jobs_.reap();
-  if (Endpoint* way = endpoint()) jobs_.issue(*way);
+  if (Endpoint* peer = endpoint()) jobs_.issue(*peer);
   if (state_ == State::kOpen && messages_.have_left() && std::exchange(owes_drained_, false))
     receiver().on_drained();
 }
 
-void UcxChannel::cut() noexcept {
-  state_ = State::kCut;
+void UcxChannel::on_ucx_failed() noexcept {
+  state_ = State::kUcxFailed;
   deadline_ = now() + kSocketGrace;
   link_.check_by(deadline_);
 }
@@ -205,7 +205,7 @@ void UcxChannel::end(State state, int error) noexcept {
   if (state_ >= state) return;
   state_ = state;
   if (error_ == 0) error_ = error;
-  attend();
+  schedule();
 }
 
 void UcxChannel::release() noexcept {
@@ -215,8 +215,8 @@ void UcxChannel::release() noexcept {
   jobs_.clear();
   messages_.clear();
   // The peer can no longer be asked to leave our pins alone, so it loses the endpoint, shared or not.
-  if (shared_count_ != 0) route_->close();
-  route_.reset();
+  if (shared_count_ != 0) shared_endpoint_->close();
+  shared_endpoint_.reset();
   link_.remove(id_);
   attention_hook.unlink();
 }

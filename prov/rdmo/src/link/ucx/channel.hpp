@@ -10,7 +10,7 @@
 namespace rdmo::ucx {
 
 class UcxLink;
-class Route;
+class SharedEndpoint;
 
 class UcxChannel final : public Channel, Channel::Receiver, Messages::Owner {
  public:
@@ -40,7 +40,7 @@ class UcxChannel final : public Channel, Channel::Receiver, Messages::Owner {
   void revoke(uint64_t key) noexcept;
   // Notices that its route has failed, or that the socket has had its time to say why.
   void check(Instant now) noexcept;
-  // Does what attend asked for. It may call the receiver and jobs.
+  // Does what schedule asked for. It may call the receiver and jobs.
   void serve();
 
   ListHook attention_hook;
@@ -49,9 +49,9 @@ class UcxChannel final : public Channel, Channel::Receiver, Messages::Owner {
   enum class State : uint8_t {
     kSettingUp,
     kOpen,
-    kCut,     // UCX has failed. A peer that has closed still has messages on the socket.
-    kEnding,  // The socket has ended, and UCX may still hold messages.
-    kFailed,  // Nothing more is delivered.
+    kUcxFailed,  // UCX has failed. A peer that has closed still has messages on the socket.
+    kEnding,     // The socket has ended, and UCX may still hold messages.
+    kFailed,     // Nothing more is delivered.
     kClosed,
   };
 
@@ -62,7 +62,7 @@ class UcxChannel final : public Channel, Channel::Receiver, Messages::Owner {
   MutableBytes body_space(size_t /*left*/) override { return {}; }
   void on_body(size_t /*bytes*/) override { end(State::kFailed, EPROTO); }
 
-  void attend() noexcept override;
+  void schedule() noexcept override;
   bool deliver(MessageKind kind, Bytes payload) override;
   [[nodiscard]] Endpoint* endpoint() const noexcept override;
 
@@ -72,14 +72,14 @@ class UcxChannel final : public Channel, Channel::Receiver, Messages::Owner {
   void take_spilled(Bytes frame) noexcept;
   void serve_open();
   void guard(auto step) noexcept;
-  void cut() noexcept;
+  void on_ucx_failed() noexcept;
   void end(State state, int error) noexcept;
   void release() noexcept;
 
   UcxLink& link_;
   std::unique_ptr<Channel> control_;
   std::vector<std::byte> peer_address_;  // From its offer.
-  std::shared_ptr<Route> route_;
+  std::shared_ptr<SharedEndpoint> shared_endpoint_;
   Messages messages_;
   Jobs jobs_;
   std::optional<MessageHeader> spilled_header_;

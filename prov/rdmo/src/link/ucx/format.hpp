@@ -31,12 +31,12 @@ struct MessageHeader {
 };
 static_assert(Plain<MessageHeader> && sizeof(MessageHeader) == 24);
 
-struct KeyNotice {
+struct KeyRange {
   uint64_t key;
   uint64_t address;
   uint64_t length;
 };
-static_assert(Plain<KeyNotice> && sizeof(KeyNotice) == 24);
+static_assert(Plain<KeyRange> && sizeof(KeyRange) == 24);
 
 // No frame is sent while this much is unacknowledged. It stays within the credit of UCX's RC transport, so
 // that puts and gets never queue behind messages for a stopped peer.

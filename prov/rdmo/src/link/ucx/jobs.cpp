@@ -11,9 +11,9 @@ constexpr size_t kMaxPeerRegions = size_t{1} << 20;
 
 }  // namespace
 
-void Jobs::learn(const KeyNotice& notice, std::unique_ptr<RemoteKey> key) {
-  if (regions_.size() < kMaxPeerRegions)
-    regions_[notice.key] = {notice.address, notice.length, std::move(key)};
+void Jobs::learn(const KeyRange& range, std::unique_ptr<RemoteKey> key) {
+  if (peer_pins_.size() < kMaxPeerRegions)
+    peer_pins_[range.key] = {range.address, range.length, std::move(key)};
 }
 
 void Jobs::cancel(RdmaJob& job) noexcept {
@@ -24,15 +24,15 @@ void Jobs::cancel(RdmaJob& job) noexcept {
   for (Chunk& chunk : chunks_) {
     if (chunk.job != &job) continue;
     chunk.job = nullptr;
-    ++stray_count_;
+    ++cancelled_chunks_;
   }
 }
 
 std::shared_ptr<RemoteKey> Jobs::key_for(const RdmaJob& job) const noexcept {
-  const auto found = regions_.find(job.remote_key);
-  if (found == regions_.end() || (job.kind != RdmaJob::Kind::kRead && job.kind != RdmaJob::Kind::kWrite))
+  const auto found = peer_pins_.find(job.remote_key);
+  if (found == peer_pins_.end() || (job.kind != RdmaJob::Kind::kRead && job.kind != RdmaJob::Kind::kWrite))
     return nullptr;
-  const PeerRegion& region = found->second;
+  const PeerPin& region = found->second;
   const uint64_t offset = job.remote_address - region.address;
   return offset <= region.length && job.local.size() <= region.length - offset ? region.key : nullptr;
 }
@@ -44,35 +44,35 @@ void Jobs::issue(Endpoint& endpoint) {
     const size_t offset = issued_bytes_;
     const size_t bytes = key ? std::min(job.local.size() - offset, kChunkBytes) : 0;
     const bool last = !key || offset + bytes == job.local.size();
-    Parcel& parcel = *chunks_.emplace_back(Chunk{&job, offset, last, parcels_.lend(bytes)}).parcel;
+    BounceBuffer& bounce = *chunks_.emplace_back(Chunk{&job, offset, last, bounce_pool_.lend(bytes)}).bounce;
     issued_bytes_ = last ? 0 : offset + bytes;
     if (last) waiting_.pop_front();
-    parcel.attendant = &attendant_;
-    parcel.key = std::move(key);
-    if (!parcel.key) {
-      parcel.begin().on_complete(false);
+    bounce.channel = &channel_;
+    bounce.key = std::move(key);
+    if (!bounce.key) {
+      bounce.begin().on_complete(false);
     } else if (job.kind == RdmaJob::Kind::kRead) {
-      endpoint.get(parcel.bytes(), job.remote_address + offset, *parcel.key, parcel.begin());
+      endpoint.get(bounce.bytes(), job.remote_address + offset, *bounce.key, bounce.begin());
     } else {
-      std::ranges::copy(job.local.subspan(offset, bytes), parcel.bytes().data());
-      endpoint.put(parcel.bytes(), job.remote_address + offset, *parcel.key, parcel.begin());
-      endpoint.flush(parcel.begin());
+      std::ranges::copy(job.local.subspan(offset, bytes), bounce.bytes().data());
+      endpoint.put(bounce.bytes(), job.remote_address + offset, *bounce.key, bounce.begin());
+      endpoint.flush(bounce.begin());
     }
   }
 }
 
 void Jobs::reap() {
-  for (size_t count = 0; count < kMaxChunks && !chunks_.empty() && !chunks_.front().parcel->is_busy();
+  for (size_t count = 0; count < kMaxChunks && !chunks_.empty() && !chunks_.front().bounce->is_busy();
        ++count) {
     const Chunk chunk = std::move(chunks_.front());
     chunks_.pop_front();
     if (chunk.job == nullptr) {
-      --stray_count_;
+      --cancelled_chunks_;
       continue;
     }
-    refused_ = (chunk.offset != 0 && refused_) || chunk.parcel->failed;
+    refused_ = (chunk.offset != 0 && refused_) || chunk.bounce->failed;
     if (!refused_ && chunk.job->kind == RdmaJob::Kind::kRead)
-      std::ranges::copy(chunk.parcel->bytes(), chunk.job->local.data() + chunk.offset);
+      std::ranges::copy(chunk.bounce->bytes(), chunk.job->local.data() + chunk.offset);
     if (chunk.last) chunk.job->on_end(refused_ ? RdmaJob::End::kRefused : RdmaJob::End::kDone);
   }
 }
@@ -80,7 +80,7 @@ void Jobs::reap() {
 void Jobs::clear() noexcept {
   waiting_.clear();
   chunks_.clear();
-  regions_.clear();
+  peer_pins_.clear();
 }
 
 }  // namespace rdmo::ucx

@@ -4,22 +4,22 @@
 #include <deque>
 #include <unordered_map>
 
+#include "link/ucx/bounce_buffer.hpp"
 #include "link/ucx/format.hpp"
-#include "link/ucx/parcel.hpp"
 
 namespace rdmo::ucx {
 
 class Jobs : Immovable {
  public:
-  Jobs(ParcelPool& parcels, Attendant& attendant) : parcels_(parcels), attendant_(attendant) {}
+  Jobs(BouncePool& bounce_pool, Schedulable& channel) : bounce_pool_(bounce_pool), channel_(channel) {}
 
-  void learn(const KeyNotice& notice, std::unique_ptr<RemoteKey> key);
-  void forget(uint64_t key) noexcept { regions_.erase(key); }
+  void learn(const KeyRange& range, std::unique_ptr<RemoteKey> key);
+  void forget(uint64_t key) noexcept { peer_pins_.erase(key); }
 
   void add(RdmaJob& job) { waiting_.push_back(&job); }
   void cancel(RdmaJob& job) noexcept;
   // Is UCX still working on part of a cancelled job?
-  [[nodiscard]] bool has_strays() const noexcept { return stray_count_ != 0; }
+  [[nodiscard]] bool has_cancelled_chunks() const noexcept { return cancelled_chunks_ != 0; }
 
   // Hands waiting jobs to UCX, as far as there is room.
   void issue(Endpoint& endpoint);
@@ -28,7 +28,7 @@ class Jobs : Immovable {
   void clear() noexcept;
 
  private:
-  struct PeerRegion {
+  struct PeerPin {
     uint64_t address;
     uint64_t length;
     std::shared_ptr<RemoteKey> key;
@@ -37,19 +37,19 @@ class Jobs : Immovable {
     RdmaJob* job;  // Null once it is cancelled.
     size_t offset;
     bool last;
-    ParcelPool::Loan parcel;
+    BouncePool::Loan bounce;
   };
 
   // Null if the job is to be refused. UCX would end the connection for a bad key, or not notice it.
   [[nodiscard]] std::shared_ptr<RemoteKey> key_for(const RdmaJob& job) const noexcept;
 
-  ParcelPool& parcels_;
-  Attendant& attendant_;
-  std::unordered_map<uint64_t, PeerRegion> regions_;
+  BouncePool& bounce_pool_;
+  Schedulable& channel_;
+  std::unordered_map<uint64_t, PeerPin> peer_pins_;
   std::deque<RdmaJob*> waiting_;
   size_t issued_bytes_ = 0;   // Of the first that waits.
   std::deque<Chunk> chunks_;  // They are reaped in order, and a job's follow each other.
-  size_t stray_count_ = 0;
+  size_t cancelled_chunks_ = 0;
   bool refused_ = false;  // A chunk of the job that is being reaped has failed.
 };
 

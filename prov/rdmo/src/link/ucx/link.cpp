@@ -23,11 +23,11 @@ constexpr std::chrono::seconds kLongestCancellation{1};
 
 UcxPin::~UcxPin() {
   for (const uint32_t id : channels_) {
-    if (UcxChannel* channel = link_.find(id)) channel->revoke(notice_.key);
+    if (UcxChannel* channel = link_.find(id)) channel->revoke(range_.key);
   }
 }
 
-Route::Route(UcxLink& link, Bytes address)
+SharedEndpoint::SharedEndpoint(UcxLink& link, Bytes address)
     : link_(link),
       address_(address.begin(), address.end()),
       endpoint_(link.worker().connect(address)),
@@ -35,33 +35,33 @@ Route::Route(UcxLink& link, Bytes address)
   link.one_sided_ = link.one_sided_ || one_sided_;
 }
 
-Route::~Route() {
+SharedEndpoint::~SharedEndpoint() {
   // A route that failed may have been replaced.
-  const auto found = link_.routes_.find(address_);
-  if (found != link_.routes_.end() && found->second.expired()) link_.routes_.erase(found);
+  const auto found = link_.endpoints_.find(address_);
+  if (found != link_.endpoints_.end() && found->second.expired()) link_.endpoints_.erase(found);
 }
 
-void Route::close() noexcept {
+void SharedEndpoint::close() noexcept {
   endpoint_.reset();
   link_.check_by(Instant{});
 }
 
-UcxLink::UcxLink(const LinkContext& context, std::shared_ptr<tcp::Port> port, std::shared_ptr<Context> ucx,
-                 bool emulate)
+UcxLink::UcxLink(const LinkContext& context, std::shared_ptr<tcp::SharedListener> listener,
+                 std::shared_ptr<Context> ucx, bool emulate)
     : poller_(context.poller),
       sink_(context.sink),
       alarm_(poller_),
       ucx_(std::move(ucx)),
-      control_({context.settings, poller_, *this}, std::move(port), LinkKind::kUcx),
+      control_({context.settings, poller_, *this}, std::move(listener), LinkKind::kUcx),
       one_sided_(emulate),
       emulate_(emulate) {}
 
 // UCX warns of a worker that is destroyed before its closed endpoints have given back their operations.
 UcxLink::~UcxLink() {
-  for (const Instant deadline = now() + kLongestCancellation; parcels_.is_busy() && now() < deadline;) {
+  for (const Instant deadline = now() + kLongestCancellation; bounce_pool_.is_busy() && now() < deadline;) {
     if (worker_->progress() == 0) std::this_thread::yield();
   }
-  parcels_.drop_keys();
+  bounce_pool_.drop_keys();
 }
 
 std::unique_ptr<Channel> UcxLink::dial(const Address& peer) {
@@ -73,8 +73,8 @@ std::unique_ptr<Channel> UcxLink::dial(const Address& peer) {
   return channel;
 }
 
-unsigned UcxLink::progress(bool sparing) {
-  if (++quiet_calls_ > kQuietAfterCalls && sparing && quiet_calls_ % kQuietPollPeriod != 0) return 0;
+unsigned UcxLink::progress(bool others_busy) {
+  if (++quiet_calls_ > kQuietAfterCalls && others_busy && quiet_calls_ % kQuietPollPeriod != 0) return 0;
   return poll();
 }
 
@@ -95,7 +95,7 @@ Instant UcxLink::arm() {
   if (!worker_) return next;
   worker_watch_.change(EPOLLIN);
   if (!worker_->arm()) return Instant{};
-  return parcels_.is_busy() ? std::min(next, now() + kBusyPollPeriod) : next;
+  return bounce_pool_.is_busy() ? std::min(next, now() + kBusyPollPeriod) : next;
 }
 
 std::unique_ptr<Pin> UcxLink::pin(MutableBytes memory, unsigned access) {
@@ -105,7 +105,7 @@ std::unique_ptr<Pin> UcxLink::pin(MutableBytes memory, unsigned access) {
   if (memory.empty() || (access & kPinRemoteAtomic) != 0 || (remote && (access & kPinTrusted) == 0))
     return nullptr;
   try {
-    return std::make_unique<UcxPin>(*this, KeyNotice{++last_key_, address_of(memory.data()), memory.size()},
+    return std::make_unique<UcxPin>(*this, KeyRange{++last_key_, address_of(memory.data()), memory.size()},
                                     remote ? ucx_->map(memory, (access & kPinRemoteWrite) != 0) : nullptr);
   } catch (const Error& error) {
     explain("UCX cannot register memory; if that is for the limit on locked memory, raise it (ulimit -l)",
@@ -123,15 +123,15 @@ Worker& UcxLink::worker() {
   return *worker_;
 }
 
-std::shared_ptr<Route> UcxLink::route_to(Bytes address) {
+std::shared_ptr<SharedEndpoint> UcxLink::endpoint_to(Bytes address) {
   std::vector<std::byte> name(address.begin(), address.end());
-  const auto found = routes_.find(name);
-  std::shared_ptr<Route> route = found != routes_.end() ? found->second.lock() : nullptr;
-  if (!route || route->endpoint() == nullptr) {
-    route = std::make_shared<Route>(*this, address);
-    routes_[std::move(name)] = route;
+  const auto found = endpoints_.find(name);
+  std::shared_ptr<SharedEndpoint> shared = found != endpoints_.end() ? found->second.lock() : nullptr;
+  if (!shared || shared->endpoint() == nullptr) {
+    shared = std::make_shared<SharedEndpoint>(*this, address);
+    endpoints_[std::move(name)] = shared;
   }
-  return route;
+  return shared;
 }
 
 uint32_t UcxLink::add(UcxChannel& channel) {
@@ -146,7 +146,7 @@ UcxChannel* UcxLink::find(uint32_t id) const noexcept {
   return found != channels_.end() ? found->second : nullptr;
 }
 
-void UcxLink::attend(UcxChannel& channel) noexcept {
+void UcxLink::schedule(UcxChannel& channel) noexcept {
   if (!channel.attention_hook.is_linked()) attention_.push_back(channel);
   note_traffic();
   if (!polling_ && std::exchange(armed_, false)) alarm_.ring_by(Instant{});

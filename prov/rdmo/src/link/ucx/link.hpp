@@ -10,10 +10,10 @@ namespace rdmo::ucx {
 
 // The endpoint to one remote worker. Its channels share it: UCX joins endpoints in the order of their
 // creation, which differs between two sides that dial each other at once.
-class Route : Immovable {
+class SharedEndpoint : Immovable {
  public:
-  Route(UcxLink& link, Bytes address);
-  ~Route();
+  SharedEndpoint(UcxLink& link, Bytes address);
+  ~SharedEndpoint();
 
   // Null once it has failed or been closed.
   [[nodiscard]] Endpoint* endpoint() const noexcept {
@@ -30,17 +30,17 @@ class Route : Immovable {
   const bool one_sided_;
 };
 
-class UcxLink final : public Link, ChannelSink, Poller::Handler, Worker::Client {
+class UcxLink final : public Link, ChannelSink, Poller::Handler, Worker::Callbacks {
  public:
   // Only a route with RDMA is one-sided, unless a test sets `emulate`: where UCX emulates a get, it aborts
   // the process that answers one whose sender has died.
-  UcxLink(const LinkContext& context, std::shared_ptr<tcp::Port> port, std::shared_ptr<Context> ucx,
-          bool emulate = false);
+  UcxLink(const LinkContext& context, std::shared_ptr<tcp::SharedListener> listener,
+          std::shared_ptr<Context> ucx, bool emulate = false);
   ~UcxLink() override;
 
   [[nodiscard]] LinkKind kind() const noexcept override { return LinkKind::kUcx; }
   std::unique_ptr<Channel> dial(const Address& peer) override;
-  unsigned progress(bool sparing) override;
+  unsigned progress(bool others_busy) override;
   unsigned tick(Instant now) override;
   Instant arm() override;
   std::unique_ptr<Pin> pin(MutableBytes memory, unsigned access) override;
@@ -49,8 +49,8 @@ class UcxLink final : public Link, ChannelSink, Poller::Handler, Worker::Client 
 
   // These create the worker for the first connection, and throw.
   Worker& worker();
-  std::shared_ptr<Route> route_to(Bytes address);
-  [[nodiscard]] ParcelPool& parcels() noexcept { return parcels_; }
+  std::shared_ptr<SharedEndpoint> endpoint_to(Bytes address);
+  [[nodiscard]] BouncePool& bounce_pool() noexcept { return bounce_pool_; }
 
   // Returns the channel's id.
   uint32_t add(UcxChannel& channel);
@@ -58,7 +58,7 @@ class UcxLink final : public Link, ChannelSink, Poller::Handler, Worker::Client 
   [[nodiscard]] UcxChannel* find(uint32_t id) const noexcept;
 
   // The channel wants to be served by progress.
-  void attend(UcxChannel& channel) noexcept;
+  void schedule(UcxChannel& channel) noexcept;
   // Has all channels checked by then.
   void check_by(Instant when) noexcept;
   // Delivers all that UCX has received.
@@ -68,7 +68,7 @@ class UcxLink final : public Link, ChannelSink, Poller::Handler, Worker::Client 
   void explain(const char* what, const std::exception& error) noexcept;
 
  private:
-  friend class Route;
+  friend class SharedEndpoint;
   using Attention = List<UcxChannel, &UcxChannel::attention_hook>;
 
   void on_accepted(std::unique_ptr<Channel> control) override;
@@ -82,11 +82,11 @@ class UcxLink final : public Link, ChannelSink, Poller::Handler, Worker::Client 
   ChannelSink& sink_;
   Alarm alarm_;
   std::shared_ptr<Context> ucx_;
-  ParcelPool parcels_;
+  BouncePool bounce_pool_;
   std::unique_ptr<Worker> worker_;
   Poller::Watch worker_watch_;
   tcp::TcpLink control_;
-  std::map<std::vector<std::byte>, std::weak_ptr<Route>> routes_;
+  std::map<std::vector<std::byte>, std::weak_ptr<SharedEndpoint>> endpoints_;
   std::unordered_map<uint32_t, UcxChannel*> channels_;
   Attention attention_;
 

@@ -23,35 +23,35 @@ std::byte* Messages::reserve(size_t bytes) {
   if (!reserved_ && (unacknowledged_.size() >= kWindowMessages || unacknowledged_bytes_ >= kWindowBytes))
     return nullptr;
   reserved_.reset();
-  reserved_ = parcels_.lend(sizeof(MessageHeader) + bytes);
+  reserved_ = bounce_pool_.lend(sizeof(MessageHeader) + bytes);
   return reserved_->bytes().data() + sizeof(MessageHeader);
 }
 
 void Messages::commit() { send_numbered(MessageKind::kFrame, std::move(reserved_)); }
 
-void Messages::notify(MessageKind kind, Bytes head, Bytes tail) {
-  Loan parcel = parcels_.lend(sizeof(MessageHeader) + head.size() + tail.size());
-  std::ranges::copy(tail, std::ranges::copy(head, parcel->bytes().data() + sizeof(MessageHeader)).out);
-  send_numbered(kind, std::move(parcel));
+void Messages::send_key_message(MessageKind kind, Bytes head, Bytes tail) {
+  Loan bounce = bounce_pool_.lend(sizeof(MessageHeader) + head.size() + tail.size());
+  std::ranges::copy(tail, std::ranges::copy(head, bounce->bytes().data() + sizeof(MessageHeader)).out);
+  send_numbered(kind, std::move(bounce));
 }
 
-void Messages::send_numbered(MessageKind kind, Loan parcel) {
-  Parcel& kept = *unacknowledged_.emplace_back(std::move(parcel));
+void Messages::send_numbered(MessageKind kind, Loan bounce) {
+  BounceBuffer& kept = *unacknowledged_.emplace_back(std::move(bounce));
   unacknowledged_bytes_ += kept.bytes().size();
   transmit(kind, sent_++, kept);
-  if (kept.failed) owner_.attend();
+  if (kept.failed) owner_.schedule();
   if (!kept.is_busy() && !kept.failed) return;
-  kept.attendant = &owner_;
+  kept.channel = &owner_;
   perhaps_busy_ = true;
 }
 
-void Messages::transmit(MessageKind kind, uint64_t number, Parcel& parcel) noexcept {
-  store(parcel.bytes().data(), MessageHeader{peer_channel_, kind, number, received_});
+void Messages::transmit(MessageKind kind, uint64_t number, BounceBuffer& bounce) noexcept {
+  store(bounce.bytes().data(), MessageHeader{peer_channel_, kind, number, received_});
   unreported_messages_ = unreported_bytes_ = 0;
   if (Endpoint* endpoint = owner_.endpoint()) {
-    endpoint->send(parcel.bytes(), parcel.begin());
+    endpoint->send(bounce.bytes(), bounce.begin());
   } else {
-    parcel.failed = true;
+    bounce.failed = true;
   }
 }
 
@@ -70,7 +70,7 @@ bool Messages::receive(const MessageHeader& header, Bytes payload) {
     if (!deliver_next(next.mapped().kind, next.mapped().payload->bytes())) return false;
   }
   if (unreported_messages_ >= kAcknowledgeMessages || unreported_bytes_ >= kAcknowledgeBytes)
-    transmit(MessageKind::kAcknowledgement, 0, *parcels_.lend(sizeof(MessageHeader)));
+    transmit(MessageKind::kAcknowledgement, 0, *bounce_pool_.lend(sizeof(MessageHeader)));
   return true;
 }
 
@@ -80,7 +80,7 @@ bool Messages::take_acknowledgement(uint64_t received) noexcept {
   acknowledged_ = received;
   for (; unacknowledged_.size() > sent_ - received; unacknowledged_.pop_front())
     unacknowledged_bytes_ -= unacknowledged_.front()->bytes().size();
-  owner_.attend();
+  owner_.schedule();
   return true;
 }
 
@@ -92,27 +92,27 @@ bool Messages::deliver_next(MessageKind kind, Bytes payload) {
 }
 
 Messages::Loan Messages::copy_of(Bytes bytes) {
-  Loan parcel = parcels_.lend(bytes.size());
-  std::ranges::copy(bytes, parcel->bytes().data());
-  return parcel;
+  Loan bounce = bounce_pool_.lend(bytes.size());
+  std::ranges::copy(bytes, bounce->bytes().data());
+  return bounce;
 }
 
 bool Messages::have_left() const noexcept {
   if (perhaps_busy_) {
     perhaps_busy_ = std::ranges::any_of(
-        unacknowledged_, [](const Loan& parcel) { return parcel->is_busy() || parcel->failed; });
+        unacknowledged_, [](const Loan& bounce) { return bounce->is_busy() || bounce->failed; });
   }
   return !perhaps_busy_ && unacknowledged_bytes_ <= kBufferedBytes;
 }
 
 bool Messages::have_failed() const noexcept {
-  return perhaps_busy_ && std::ranges::any_of(unacknowledged_, &Parcel::failed);
+  return perhaps_busy_ && std::ranges::any_of(unacknowledged_, &BounceBuffer::failed);
 }
 
 void Messages::spill(Channel& control) {
-  for (const Loan& parcel : unacknowledged_) {
-    if (!hold_copy(control, parcel->bytes().first(sizeof(MessageHeader))) ||
-        !hold_copy(control, parcel->bytes().subspan(sizeof(MessageHeader)))) {
+  for (const Loan& bounce : unacknowledged_) {
+    if (!hold_copy(control, bounce->bytes().first(sizeof(MessageHeader))) ||
+        !hold_copy(control, bounce->bytes().subspan(sizeof(MessageHeader)))) {
       return;
     }
   }

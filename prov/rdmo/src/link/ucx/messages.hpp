@@ -4,14 +4,14 @@
 #include <deque>
 #include <map>
 
+#include "link/ucx/bounce_buffer.hpp"
 #include "link/ucx/format.hpp"
-#include "link/ucx/parcel.hpp"
 
 namespace rdmo::ucx {
 
 class Messages : Immovable {
  public:
-  class Owner : public Attendant {
+  class Owner : public Schedulable {
    public:
     // In order, once each. The payload is 8-aligned. False if it is garbage.
     [[nodiscard]] virtual bool deliver(MessageKind kind, Bytes payload) = 0;
@@ -22,14 +22,14 @@ class Messages : Immovable {
     ~Owner() = default;
   };
 
-  Messages(ParcelPool& parcels, Owner& owner) : parcels_(parcels), owner_(owner) {}
+  Messages(BouncePool& bounce_pool, Owner& owner) : bounce_pool_(bounce_pool), owner_(owner) {}
   void address_to(uint32_t channel) noexcept { peer_channel_ = channel; }
 
   // As Channel's.
   [[nodiscard]] std::byte* reserve(size_t bytes);
   void commit();
   // Ignores the window: the number of pins bounds these.
-  void notify(MessageKind kind, Bytes head, Bytes tail = {});
+  void send_key_message(MessageKind kind, Bytes head, Bytes tail = {});
 
   // False if it is garbage.
   [[nodiscard]] bool receive(const MessageHeader& header, Bytes payload);
@@ -44,19 +44,19 @@ class Messages : Immovable {
   void clear() noexcept;
 
  private:
-  using Loan = ParcelPool::Loan;
+  using Loan = BouncePool::Loan;
   struct Early {
     MessageKind kind;
     Loan payload;
   };
 
-  void send_numbered(MessageKind kind, Loan parcel);
-  void transmit(MessageKind kind, uint64_t number, Parcel& parcel) noexcept;
+  void send_numbered(MessageKind kind, Loan bounce);
+  void transmit(MessageKind kind, uint64_t number, BounceBuffer& bounce) noexcept;
   [[nodiscard]] bool take_acknowledgement(uint64_t received) noexcept;
   [[nodiscard]] bool deliver_next(MessageKind kind, Bytes payload);
   [[nodiscard]] Loan copy_of(Bytes bytes);
 
-  ParcelPool& parcels_;
+  BouncePool& bounce_pool_;
   Owner& owner_;
   uint32_t peer_channel_ = 0;
 

@@ -49,13 +49,13 @@ class Endpoint : Immovable {
 class Worker : Immovable {
  public:
   // Called from progress. It may start operations, but not create or destroy an endpoint.
-  class Client {
+  class Callbacks {
    public:
     virtual void on_message(Bytes message) noexcept = 0;
     virtual void on_endpoint_failed() noexcept = 0;
 
    protected:
-    ~Client() = default;
+    ~Callbacks() = default;
   };
 
   virtual ~Worker() = default;
@@ -79,7 +79,7 @@ class Mapping : Immovable {
 class Context : Immovable {
  public:
   virtual ~Context() = default;
-  [[nodiscard]] virtual std::unique_ptr<Worker> make_worker(Worker::Client& client) = 0;
+  [[nodiscard]] virtual std::unique_ptr<Worker> make_worker(Worker::Callbacks& callbacks) = 0;
   [[nodiscard]] virtual std::unique_ptr<Mapping> map(MutableBytes memory, bool writable) = 0;
 };
 

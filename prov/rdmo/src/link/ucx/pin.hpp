@@ -13,12 +13,12 @@ class UcxLink;
 class UcxPin final : public Pin {
  public:
   // Without a mapping it is for our own jobs, which copy.
-  UcxPin(UcxLink& link, KeyNotice notice, std::unique_ptr<Mapping> mapping)
-      : link_(link), notice_(notice), mapping_(std::move(mapping)) {}
+  UcxPin(UcxLink& link, KeyRange range, std::unique_ptr<Mapping> mapping)
+      : link_(link), range_(range), mapping_(std::move(mapping)) {}
   ~UcxPin() override;
 
-  [[nodiscard]] uint64_t remote_key() const noexcept override { return notice_.key; }
-  [[nodiscard]] const KeyNotice& notice() const noexcept { return notice_; }
+  [[nodiscard]] uint64_t remote_key() const noexcept override { return range_.key; }
+  [[nodiscard]] const KeyRange& range() const noexcept { return range_; }
   [[nodiscard]] Bytes packed_key() const noexcept { return mapping_->packed_key(); }
   // True if that channel's peer has yet to be sent the packed key.
   [[nodiscard]] bool note_shared(uint32_t channel) const {
@@ -27,7 +27,7 @@ class UcxPin final : public Pin {
 
  private:
   UcxLink& link_;
-  KeyNotice notice_;
+  KeyRange range_;
   std::unique_ptr<Mapping> mapping_;
   mutable std::unordered_set<uint32_t> channels_;
 };

@@ -9,7 +9,7 @@
 
 namespace rdmo::verbs {
 
-class Region : public Pin {
+class Registration : public Pin {
  public:
   [[nodiscard]] virtual uint32_t local_key() const noexcept = 0;
 };
@@ -53,10 +53,10 @@ class DeviceQueues : Immovable {
   [[nodiscard]] virtual size_t post_receives(std::span<ibv_recv_wr> chain) noexcept = 0;
   // Negative if the queue is broken.
   [[nodiscard]] virtual int poll(std::span<ibv_wc> completions) noexcept = 0;
-  // The next completion makes notice_fd readable, until take_notices.
-  virtual void request_notice() noexcept = 0;
-  virtual void take_notices() noexcept = 0;
-  [[nodiscard]] virtual int notice_fd() const noexcept = 0;
+  // The next completion makes event_fd readable, until acknowledge_events.
+  virtual void request_event() noexcept = 0;
+  virtual void acknowledge_events() noexcept = 0;
+  [[nodiscard]] virtual int event_fd() const noexcept = 0;
 };
 
 struct DeviceEvent {
@@ -77,7 +77,8 @@ class Device : Immovable {
   virtual ~Device() = default;
   [[nodiscard]] virtual const Facts& facts() const noexcept = 0;
   // With PinAccess bits. Null, with errno set, on failure.
-  [[nodiscard]] virtual std::unique_ptr<Region> register_memory(MutableBytes memory, unsigned access) = 0;
+  [[nodiscard]] virtual std::unique_ptr<Registration> register_memory(MutableBytes memory,
+                                                                      unsigned access) = 0;
   // Throws.
   [[nodiscard]] virtual std::unique_ptr<DeviceQueues> create_queues(uint32_t completions,
                                                                     uint32_t receives) = 0;

@@ -20,9 +20,9 @@ uint32_t fragments_of(size_t bytes) noexcept {
 
 }  // namespace
 
-FramePipe::FramePipe(Queues& queues, tcp::BlockPool& blocks, Supervisor& supervisor)
+FramePipe::FramePipe(Queues& queues, tcp::BlockPool& blocks, RcCallbacks& connection)
     : queues_(queues),
-      supervisor_(supervisor),
+      connection_(connection),
       partial_(blocks),
       pair_(queues, {.depth = kDepth - 1, .receives = true}, this),
       inline_bytes_(pair_.device_pair().inline_bytes()) {}
@@ -30,7 +30,7 @@ FramePipe::FramePipe(Queues& queues, tcp::BlockPool& blocks, Supervisor& supervi
 void FramePipe::open() noexcept {
   state_ = State::kOpen;
   must_greet_ = true;
-  if (!grant()) supervisor_.attend();
+  if (!grant()) connection_.schedule();
 }
 
 void FramePipe::halt() noexcept {
@@ -74,7 +74,7 @@ bool FramePipe::grant() noexcept {
   return pair_.room() != 0 && send({}, 0, IBV_SEND_SIGNALED);
 }
 
-bool FramePipe::close_tail() noexcept {
+bool FramePipe::signal_last_request() noexcept {
   if (state_ != State::kOpen || unsignalled_ == 0) return true;
   if (pair_.room() == 0) return false;
   probe();
@@ -90,18 +90,18 @@ void FramePipe::on_completion(ibv_wc_status status) {
   while (reclaimed_ != pair_.ended()) in_use_[++reclaimed_ % kDepth].reset();
   if (status != IBV_WC_SUCCESS) {
     if (state_ != State::kHalted) log_info("an RDMA send failed: %s", ibv_wc_status_str(status));
-    supervisor_.fail(status == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : ECONNRESET);
+    connection_.fail(status == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : ECONNRESET);
     return;
   }
   if (pair_.has_ended(last_frame_end_)) unacknowledged_ = false;
   if (pair_.has_ended(mark_)) mark_acknowledged_ = true;
-  if (grant_is_due()) supervisor_.attend();
+  if (grant_is_due()) connection_.schedule();
 }
 
 void FramePipe::on_receive(const ibv_wc& completion, Bytes data) {
   if (garbled_) return;
   if (completion.status != IBV_WC_SUCCESS) {
-    supervisor_.fail(completion.status == IBV_WC_WR_FLUSH_ERR ? ECONNRESET : EPROTO);
+    connection_.fail(completion.status == IBV_WC_WR_FLUSH_ERR ? ECONNRESET : EPROTO);
     return;
   }
   const uint32_t word = be32toh(completion.imm_data);
@@ -116,8 +116,8 @@ void FramePipe::on_receive(const ibv_wc& completion, Bytes data) {
     garbled_ = true;
     error = ENOMEM;
   }
-  if (garbled_) supervisor_.fail(error);
-  if (grant_is_due()) supervisor_.attend();
+  if (garbled_) connection_.fail(error);
+  if (grant_is_due()) connection_.schedule();
 }
 
 void FramePipe::on_event(ibv_event_type type) noexcept {
@@ -125,21 +125,21 @@ void FramePipe::on_event(ibv_event_type type) noexcept {
     // The error that brought this on has a completion or an event of its own, which says more.
     quiet_ = true;
   } else {
-    supervisor_.fail(ECONNRESET);
+    connection_.fail(ECONNRESET);
   }
 }
 
 bool FramePipe::assemble(Bytes fragment, bool more) {
   if (++owed_ > kCredits) return false;
   if (partial_.empty() && !more) {
-    supervisor_.deliver(fragment);
+    connection_.deliver(fragment);
     return true;
   }
   if (partial_.data().size() + fragment.size() > kMaxFrameBytes) return false;
   std::memcpy(partial_.space().data(), fragment.data(), fragment.size());
   partial_.produce(fragment.size());
   if (more) return true;
-  supervisor_.deliver(partial_.data());
+  connection_.deliver(partial_.data());
   partial_.clear();
   return true;
 }
@@ -153,7 +153,7 @@ bool FramePipe::send(ibv_sge piece, uint32_t immediate_flags, unsigned send_flag
   request.imm_data = htobe32(immediate_flags | owed_);
   if (const int error = pair_.room() == 0 ? ENOBUFS : pair_.post(request)) {
     log_warn("an RDMA send could not be posted: error %d", error);
-    supervisor_.fail(ECONNRESET);
+    connection_.fail(ECONNRESET);
     return false;
   }
   owed_ = 0;

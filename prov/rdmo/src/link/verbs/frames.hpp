@@ -3,15 +3,15 @@
 
 #include "link/tcp/buffer.hpp"
 #include "link/verbs/queues.hpp"
-#include "link/verbs/supervisor.hpp"
+#include "link/verbs/rc_callbacks.hpp"
 
 namespace rdmo::verbs {
 
 // It holds no frame back: room is checked by reserve, and commit posts every fragment.
-class FramePipe final : Pair::Client {
+class FramePipe final : Pair::Callbacks {
  public:
   // Throws.
-  FramePipe(Queues& queues, tcp::BlockPool& blocks, Supervisor& supervisor);
+  FramePipe(Queues& queues, tcp::BlockPool& blocks, RcCallbacks& connection);
 
   [[nodiscard]] QueuePair& device_pair() const noexcept { return pair_.device_pair(); }
   // The peer's pair is connected, so we may send. A grant tells the peer the same of ours.
@@ -27,7 +27,7 @@ class FramePipe final : Pair::Client {
   // Returns credits, if enough are owed. False if that has to wait for room.
   bool grant() noexcept;
   // Asks for a completion, if the last request did not. False if that has to wait for room.
-  bool close_tail() noexcept;
+  bool signal_last_request() noexcept;
   // Makes the peer's NIC answer, unless a request is in flight anyway.
   void keep_alive() noexcept;
 
@@ -56,7 +56,7 @@ class FramePipe final : Pair::Client {
   [[nodiscard]] bool grant_is_due() const noexcept { return owed_ >= kCredits / 2 || must_greet_; }
 
   Queues& queues_;
-  Supervisor& supervisor_;
+  RcCallbacks& connection_;
   Slot reserved_;
   std::array<Slot, kDepth> in_use_;  // By the count of their frame's last request.
   tcp::Buffer partial_;

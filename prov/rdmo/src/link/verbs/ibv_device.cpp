@@ -41,7 +41,7 @@ struct Domain {
   Device::Facts facts;
 };
 
-class IbvRegion final : public Region {
+class IbvRegion final : public Registration {
  public:
   explicit IbvRegion(Owned<ibv_mr, ibv_dereg_mr> mr) : mr_(std::move(mr)) {}
   [[nodiscard]] uint64_t remote_key() const noexcept override { return mr_->rkey; }
@@ -51,7 +51,7 @@ class IbvRegion final : public Region {
   Owned<ibv_mr, ibv_dereg_mr> mr_;
 };
 
-class IbvPair final : public QueuePair, Birth {
+class IbvPair final : public QueuePair, ForkGuard {
  public:
   IbvPair(const Domain& domain, ibv_qp_init_attr wanted) : domain_(domain) {
     const NoCancel no_cancel;
@@ -138,7 +138,7 @@ class IbvPair final : public QueuePair, Birth {
   size_t inline_bytes_ = 0;
 };
 
-class IbvQueues final : public DeviceQueues, Birth {
+class IbvQueues final : public DeviceQueues, ForkGuard {
  public:
   IbvQueues(const Domain& domain, uint32_t completions, uint32_t receives) : domain_(domain) {
     const NoCancel no_cancel;
@@ -173,19 +173,19 @@ class IbvQueues final : public DeviceQueues, Birth {
                        : ibv_poll_cq(cq_.get(), static_cast<int>(completions.size()), completions.data());
   }
 
-  void request_notice() noexcept override {
+  void request_event() noexcept override {
     const NoCancel no_cancel;
     if (!inherited()) ibv_req_notify_cq(cq_.get(), 0);
   }
 
-  void take_notices() noexcept override {
+  void acknowledge_events() noexcept override {
     const NoCancel no_cancel;
     ibv_cq* cq = nullptr;
     void* context = nullptr;
     if (ibv_get_cq_event(notices_.get(), &cq, &context) == 0) ibv_ack_cq_events(cq, 1);
   }
 
-  [[nodiscard]] int notice_fd() const noexcept override { return notices_->fd; }
+  [[nodiscard]] int event_fd() const noexcept override { return notices_->fd; }
 
  private:
   const Domain& domain_;
@@ -219,7 +219,7 @@ class IbvDevice final : public Device {
 
   [[nodiscard]] const Facts& facts() const noexcept override { return domain_.facts; }
 
-  std::unique_ptr<Region> register_memory(MutableBytes memory, unsigned access) override {
+  std::unique_ptr<Registration> register_memory(MutableBytes memory, unsigned access) override {
     const NoCancel no_cancel;
     unsigned flags = remote_flags(access, domain_.facts.port);
     if ((access & (kPinLocalWrite | kPinRemoteWrite | kPinRemoteAtomic)) != 0)

@@ -8,7 +8,7 @@
 namespace rdmo::verbs {
 
 // A forked child shares its parent's objects, and must leave them alone.
-class Birth {
+class ForkGuard {
  public:
   [[nodiscard]] bool inherited() const noexcept { return forks_ != fork_count(); }
 
@@ -17,7 +17,7 @@ class Birth {
 };
 
 template <auto Destroy>
-struct Release : Birth {
+struct Release : ForkGuard {
   void operator()(auto* object) const noexcept {
     if (inherited()) return;
     const NoCancel no_cancel;

@@ -45,7 +45,8 @@ void aim(ibv_send_wr& request, const RdmaJob& job, size_t offset) noexcept {
 PairAddress JobQueue::create_pair() {
   counted_ = 0;
   bytes_in_flight_ = 0;
-  return pair_.emplace(queues_, PairShape{.depth = kDepth - 1, .receives = false}, static_cast<Client*>(this))
+  return pair_
+      .emplace(queues_, PairShape{.depth = kDepth - 1, .receives = false}, static_cast<Callbacks*>(this))
       .device_pair()
       .address();
 }
@@ -54,8 +55,8 @@ void JobQueue::connect(const Path& path, PairAddress responder) {
   pair_->device_pair().connect(path, responder);
   connected_ = true;
   peer_has_atomics_ = path.port.atomics != 0;
-  ended_.splice(ended_.end(), doomed_);
-  supervisor_.attend();
+  ended_.splice(ended_.end(), awaiting_refusal_);
+  connection_.schedule();
 }
 
 void JobQueue::start(RdmaJob& job) {
@@ -66,7 +67,7 @@ void JobQueue::start(RdmaJob& job) {
 }
 
 void JobQueue::cancel(RdmaJob& job) noexcept {
-  for (Entries* entries : {&posted_, &waiting_, &doomed_, &ended_}) {
+  for (Entries* entries : {&posted_, &waiting_, &awaiting_refusal_, &ended_}) {
     const auto entry = std::ranges::find(*entries, &job, &Entry::job);
     if (entry == entries->end()) continue;
     entry->job = nullptr;
@@ -91,7 +92,7 @@ bool JobQueue::post_waiting() noexcept {
         posted_.splice(posted_.end(), waiting_, waiting_.begin());
     } else if (untouched) {
       move(waiting_, waiting_.begin(), ended_, End::kRefused);
-      supervisor_.attend();
+      connection_.schedule();
     } else {
       abandon_pair();
     }
@@ -114,7 +115,7 @@ unsigned JobQueue::report_ended() {
 void JobQueue::clear() noexcept {
   pair_.reset();
   connected_ = false;
-  for (Entries* entries : {&waiting_, &posted_, &doomed_, &ended_, &spare_}) entries->clear();
+  for (Entries* entries : {&waiting_, &posted_, &awaiting_refusal_, &ended_, &spare_}) entries->clear();
 }
 
 void JobQueue::on_completion(ibv_wc_status status) {
@@ -123,7 +124,7 @@ void JobQueue::on_completion(ibv_wc_status status) {
     // With these the responder has applied neither this request nor any behind it.
     const bool rejected = status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR;
     if (posting_atomics_ && !rejected)
-      supervisor_.fail(status == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : ECONNRESET);
+      connection_.fail(status == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : ECONNRESET);
     abandon_pair();
     return;
   }
@@ -135,7 +136,7 @@ void JobQueue::on_completion(ibv_wc_status status) {
     }
     move(posted_, posted_.begin(), ended_, End::kDone);
   }
-  supervisor_.attend();
+  connection_.schedule();
 }
 
 bool JobQueue::may_post(const RdmaJob& job) const noexcept {
@@ -162,7 +163,8 @@ bool JobQueue::prepare(Entry& entry) noexcept {
   } catch (const std::bad_alloc&) {
     return false;
   }
-  const Region* region = job.pin != nullptr ? static_cast<const Region*>(job.pin) : entry.own_pin.get();
+  const Registration* region =
+      job.pin != nullptr ? static_cast<const Registration*>(job.pin) : entry.own_pin.get();
   if (region == nullptr) return false;
   entry.direct = true;
   entry.key = region->local_key();
@@ -193,11 +195,11 @@ void JobQueue::abandon_pair() noexcept {
   pair_.reset();
   connected_ = false;
   refused_last_ = true;
-  while (!posted_.empty()) move(posted_, posted_.begin(), doomed_, End::kRefused);
+  while (!posted_.empty()) move(posted_, posted_.begin(), awaiting_refusal_, End::kRefused);
   if (!waiting_.empty() && waiting_.front().posted_bytes != 0) {
-    move(waiting_, waiting_.begin(), doomed_, End::kRefused);
+    move(waiting_, waiting_.begin(), awaiting_refusal_, End::kRefused);
   }
-  supervisor_.attend();
+  connection_.schedule();
 }
 
 // For an entry that the NIC is done with.

@@ -4,16 +4,16 @@
 #include <list>
 
 #include "link/verbs/queues.hpp"
-#include "link/verbs/supervisor.hpp"
+#include "link/verbs/rc_callbacks.hpp"
 
 namespace rdmo::verbs {
 
 // Atomics are never in flight beside reads or writes. Cancelling those, or their failure, ends the queue
 // pair, which would leave an atomic's outcome unknown.
-class JobQueue final : Pair::Client {
+class JobQueue final : Pair::Callbacks {
  public:
-  JobQueue(Queues& queues, Registrar& registrar, Supervisor& supervisor)
-      : queues_(queues), registrar_(registrar), supervisor_(supervisor) {}
+  JobQueue(Queues& queues, Registrar& registrar, RcCallbacks& connection)
+      : queues_(queues), registrar_(registrar), connection_(connection) {}
 
   [[nodiscard]] bool needs_pair() const noexcept { return !pair_; }
   [[nodiscard]] bool awaits_responder() const noexcept { return pair_ && !connected_; }
@@ -36,7 +36,7 @@ class JobQueue final : Pair::Client {
     RdmaJob::End end = RdmaJob::End::kDone;
     bool direct = false;  // The NIC uses the job's own memory.
     Slot bounce;
-    std::unique_ptr<Region> own_pin;
+    std::unique_ptr<Registration> own_pin;
     uint32_t key = 0;
     size_t posted_bytes = 0;
     uint32_t last_request = 0;
@@ -55,10 +55,11 @@ class JobQueue final : Pair::Client {
 
   Queues& queues_;
   Registrar& registrar_;
-  Supervisor& supervisor_;
+  RcCallbacks& connection_;
   Entries waiting_;  // The first may be posted in part.
   Entries posted_;
-  Entries doomed_;  // They are refused once the old responder is gone: until then a write could still land.
+  Entries awaiting_refusal_;  // They are refused once the old responder is gone: until then a write could
+                              // still land.
   Entries ended_;
   Entries spare_;
   std::optional<Pair> pair_;

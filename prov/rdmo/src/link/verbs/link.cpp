@@ -15,33 +15,33 @@ constexpr int kKeepalivesPerTimeout = 3;
 
 }  // namespace
 
-VerbsLink::VerbsLink(const LinkContext& context, std::shared_ptr<tcp::Port> port,
+VerbsLink::VerbsLink(const LinkContext& context, std::shared_ptr<tcp::SharedListener> listener,
                      std::unique_ptr<Device> device)
     : poller_(context.poller),
       sink_(context.sink),
       device_(std::move(device)),
       alarm_(poller_),
       registrar_(*device_),
-      control_({context.settings, poller_, *this}, std::move(port), LinkKind::kVerbs) {
+      control_({context.settings, poller_, *this}, std::move(listener), LinkKind::kVerbs) {
   event_watch_.start(poller_, device_->event_fd(), EPOLLIN, *this);
 }
 
 std::unique_ptr<Channel> VerbsLink::dial(const Address& peer) {
   std::unique_ptr<Channel> control = control_.dial(peer);
   if (!control) return nullptr;
-  Connection& connection = add_connection(std::move(control), Connection::Origin::kDialled);
+  RcConnection& connection = add_connection(std::move(control), RcConnection::Origin::kDialled);
   try {
     connection.dial();
     return connection.make_channel();
   } catch (const std::exception& error) {
     explain(error);
-    connections_.erase(connection.place);
+    connections_.erase(connection.position);
     return nullptr;
   }
 }
 
-unsigned VerbsLink::progress(bool sparing) {
-  if (++quiet_calls_ > kQuietAfterCalls && sparing && quiet_calls_ % kQuietPollPeriod != 0) return 0;
+unsigned VerbsLink::progress(bool others_busy) {
+  if (++quiet_calls_ > kQuietAfterCalls && others_busy && quiet_calls_ % kQuietPollPeriod != 0) return 0;
   return poll();
 }
 
@@ -55,7 +55,7 @@ unsigned VerbsLink::tick(Instant now) {
   }
   if (now >= next_keepalive_) {
     next_keepalive_ = now + Instant(timeout()) / kKeepalivesPerTimeout;
-    for (Connection& connection : connections_) connection.keep_alive();
+    for (RcConnection& connection : connections_) connection.keep_alive();
     if (queues_) queues_->slots().allow_growth();
   }
   return events;
@@ -91,7 +91,7 @@ uint8_t VerbsLink::ack_timeout() const noexcept {
   return exponent;
 }
 
-void VerbsLink::attend(Connection& connection) noexcept {
+void VerbsLink::schedule(RcConnection& connection) noexcept {
   if (!connection.attention_hook.is_linked()) attention_.push_back(connection);
   note_traffic();
   if (!polling_ && std::exchange(armed_, false)) alarm_.ring_by(Instant{});
@@ -109,12 +109,12 @@ void VerbsLink::explain(const std::exception& error) noexcept {
 }
 
 void VerbsLink::on_accepted(std::unique_ptr<Channel> control) {
-  Connection& connection = add_connection(std::move(control), Connection::Origin::kAccepted);
+  RcConnection& connection = add_connection(std::move(control), RcConnection::Origin::kAccepted);
   std::unique_ptr<Channel> channel;
   try {
     channel = connection.make_channel();
   } catch (...) {
-    connections_.erase(connection.place);
+    connections_.erase(connection.position);
     throw;
   }
   sink_.on_accepted(std::move(channel));
@@ -127,11 +127,11 @@ void VerbsLink::on_ready(uint32_t /*epoll_events*/) {
   fail_if_broken();
 }
 
-Connection& VerbsLink::add_connection(std::unique_ptr<Channel> control, Connection::Origin origin) {
-  const auto place = connections_.emplace(connections_.end(), *this, std::move(control), origin);
-  place->place = place;
+RcConnection& VerbsLink::add_connection(std::unique_ptr<Channel> control, RcConnection::Origin origin) {
+  const auto position = connections_.emplace(connections_.end(), *this, std::move(control), origin);
+  position->position = position;
   note_traffic();
-  return *place;
+  return *position;
 }
 
 unsigned VerbsLink::poll() {
@@ -153,7 +153,7 @@ unsigned VerbsLink::serve_connections() {
   due.swap(attention_);
   unsigned events = 0;
   while (!due.empty()) {
-    Connection& connection = due.front();
+    RcConnection& connection = due.front();
     due.pop_front();
     try {
       events += connection.serve();
@@ -168,10 +168,10 @@ void VerbsLink::tick_connections(Instant now) noexcept {
   Timed due;
   due.swap(timed_);
   while (!due.empty()) {
-    Connection& connection = due.front();
+    RcConnection& connection = due.front();
     due.pop_front();
     connection.tick(now);
-    if (connection.is_over()) connections_.erase(connection.place);
+    if (connection.is_over()) connections_.erase(connection.position);
   }
   // The next connection starts afresh.
   if (connections_.empty() && queues_ && queues_->is_broken()) queues_.reset();
@@ -179,7 +179,7 @@ void VerbsLink::tick_connections(Instant now) noexcept {
 
 void VerbsLink::fail_if_broken() noexcept {
   if (!queues_->is_broken()) return;
-  for (Connection& connection : connections_) connection.fail(ECONNRESET);
+  for (RcConnection& connection : connections_) connection.fail(ECONNRESET);
 }
 
 }  // namespace rdmo::verbs

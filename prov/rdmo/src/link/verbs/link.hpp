@@ -2,17 +2,18 @@
 #pragma once
 
 #include "link/tcp/link.hpp"
-#include "link/verbs/connection.hpp"
+#include "link/verbs/rc_connection.hpp"
 
 namespace rdmo::verbs {
 
 class VerbsLink final : public Link, ChannelSink, Poller::Handler {
  public:
-  VerbsLink(const LinkContext& context, std::shared_ptr<tcp::Port> port, std::unique_ptr<Device> device);
+  VerbsLink(const LinkContext& context, std::shared_ptr<tcp::SharedListener> listener,
+            std::unique_ptr<Device> device);
 
   [[nodiscard]] LinkKind kind() const noexcept override { return LinkKind::kVerbs; }
   std::unique_ptr<Channel> dial(const Address& peer) override;
-  unsigned progress(bool sparing) override;
+  unsigned progress(bool others_busy) override;
   unsigned tick(Instant now) override;
   Instant arm() override;
   std::unique_ptr<Pin> pin(MutableBytes memory, unsigned access) override;
@@ -30,8 +31,8 @@ class VerbsLink final : public Link, ChannelSink, Poller::Handler {
   [[nodiscard]] uint8_t ack_timeout() const noexcept;
 
   // The connection wants to be served by progress, or to get a tick.
-  void attend(Connection& connection) noexcept;
-  void time(Connection& connection) noexcept {
+  void schedule(RcConnection& connection) noexcept;
+  void schedule_tick(RcConnection& connection) noexcept {
     if (!connection.timer_hook.is_linked()) timed_.push_back(connection);
   }
   void count_channels(int change) noexcept { channel_count_ += change; }
@@ -40,13 +41,13 @@ class VerbsLink final : public Link, ChannelSink, Poller::Handler {
   void explain(const std::exception& error) noexcept;
 
  private:
-  using Attention = List<Connection, &Connection::attention_hook>;
-  using Timed = List<Connection, &Connection::timer_hook>;
+  using Attention = List<RcConnection, &RcConnection::attention_hook>;
+  using Timed = List<RcConnection, &RcConnection::timer_hook>;
 
   void on_accepted(std::unique_ptr<Channel> control) override;
   void on_ready(uint32_t epoll_events) override;
 
-  Connection& add_connection(std::unique_ptr<Channel> control, Connection::Origin origin);
+  RcConnection& add_connection(std::unique_ptr<Channel> control, RcConnection::Origin origin);
   unsigned poll();
   unsigned serve_connections();
   void tick_connections(Instant now) noexcept;
@@ -62,7 +63,7 @@ class VerbsLink final : public Link, ChannelSink, Poller::Handler {
   tcp::TcpLink control_;
   Attention attention_;
   Timed timed_;
-  std::list<Connection> connections_;
+  std::list<RcConnection> connections_;
 
   int channel_count_ = 0;
   uint64_t quiet_calls_ = 0;

@@ -21,7 +21,7 @@ std::byte* map_pages(size_t bytes) {
 
 }  // namespace
 
-std::unique_ptr<Region> Registrar::pin(MutableBytes memory, unsigned access) {
+std::unique_ptr<Registration> Registrar::pin(MutableBytes memory, unsigned access) {
   auto region = device_.register_memory(memory, access);
   if (!region) explain(errno);
   return region;
@@ -42,42 +42,43 @@ void Registrar::explain(int error) noexcept {
 }
 
 Arena::Arena(Registrar& registrar, size_t bytes)
-    : memory_(map_pages(bytes), Unmap{bytes}), region_(registrar.pin({data(), bytes}, kPinLocalWrite)) {
-  if (!region_) throw Error(ENOMEM, "the link's buffers cannot be registered");
-  key_ = region_->local_key();
+    : memory_(map_pages(bytes), Unmap{bytes}), registration_(registrar.pin({data(), bytes}, kPinLocalWrite)) {
+  if (!registration_) throw Error(ENOMEM, "the link's buffers cannot be registered");
+  key_ = registration_->local_key();
 }
 
 void Arena::Unmap::operator()(std::byte* memory) const noexcept { munmap(memory, bytes); }
 
 SlotPool::SlotPool(Registrar& registrar) : registrar_(registrar) {
   // With some of each size, a frame that waits for a slot gets one in the end.
-  for (Shelf& shelf : shelves_) grow(shelf);
+  for (SizeClass& size_class : classes_) grow(size_class);
 }
 
 Slot SlotPool::take(size_t bytes) noexcept {
-  Shelf& shelf = *std::ranges::find_if(shelves_, [&](const Shelf& it) { return bytes <= it.slot_bytes; });
-  if (shelf.spare.empty()) {
+  SizeClass& size_class =
+      *std::ranges::find_if(classes_, [&](const SizeClass& it) { return bytes <= it.slot_bytes; });
+  if (size_class.spare.empty()) {
     if (!may_grow_) return nullptr;
     try {
-      grow(shelf);
+      grow(size_class);
     } catch (const std::exception&) {
       may_grow_ = false;
       return nullptr;
     }
   }
-  Slot slot(shelf.spare.back());
-  shelf.spare.pop_back();
+  Slot slot(size_class.spare.back());
+  size_class.spare.pop_back();
   return slot;
 }
 
-void SlotPool::grow(Shelf& shelf) {
-  const size_t count = kSlotArenaBytes / shelf.slot_bytes;
+void SlotPool::grow(SizeClass& size_class) {
+  const size_t count = kSlotArenaBytes / size_class.slot_bytes;
   const Arena& arena = *arenas_.emplace_back(std::make_unique<Arena>(registrar_, kSlotArenaBytes));
-  shelf.spare.reserve((shelf.places.size() + 1) * count);
-  const auto& places = shelf.places.emplace_back(std::make_unique<Place[]>(count));
+  size_class.spare.reserve((size_class.buffers.size() + 1) * count);
+  const auto& buffers = size_class.buffers.emplace_back(std::make_unique<Buffer[]>(count));
   for (size_t i = 0; i < count; ++i) {
-    places[i] = {arena.data() + i * shelf.slot_bytes, arena.key(), &shelf};
-    shelf.spare.push_back(&places[i]);
+    buffers[i] = {arena.data() + i * size_class.slot_bytes, arena.key(), &size_class};
+    size_class.spare.push_back(&buffers[i]);
   }
 }
 

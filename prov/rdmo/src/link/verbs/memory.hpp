@@ -12,7 +12,7 @@ class Registrar : Immovable {
   explicit Registrar(Device& device) : device_(device) {}
 
   // Null on failure.
-  [[nodiscard]] std::unique_ptr<Region> pin(MutableBytes memory, unsigned access);
+  [[nodiscard]] std::unique_ptr<Registration> pin(MutableBytes memory, unsigned access);
   // Warns of the locked-memory limit, once, if `error` can come of it.
   void explain(int error) noexcept;
 
@@ -37,28 +37,28 @@ class Arena : Immovable {
   };
 
   std::unique_ptr<std::byte, Unmap> memory_;
-  std::unique_ptr<Region> region_;
+  std::unique_ptr<Registration> registration_;
   uint32_t key_ = 0;
 };
 
 // Buffers for sends and for bounced jobs, in three sizes. It grows, so a stalled peer starves no other.
 class SlotPool : Immovable {
  public:
-  struct Shelf;
-  struct Place {
+  struct SizeClass;
+  struct Buffer {
     std::byte* data;
     uint32_t key;
-    Shelf* shelf;
+    SizeClass* size_class;
   };
-  struct Shelf {
+  struct SizeClass {
     size_t slot_bytes;
-    std::vector<std::unique_ptr<Place[]>> places{};
-    std::vector<Place*> spare{};  // Has the capacity for all.
+    std::vector<std::unique_ptr<Buffer[]>> buffers{};
+    std::vector<Buffer*> spare{};  // Has the capacity for all.
   };
   struct GiveBack {
-    void operator()(Place* place) const noexcept { place->shelf->spare.push_back(place); }
+    void operator()(Buffer* buffer) const noexcept { buffer->size_class->spare.push_back(buffer); }
   };
-  using Slot = std::unique_ptr<Place, GiveBack>;
+  using Slot = std::unique_ptr<Buffer, GiveBack>;
 
   // Throws.
   explicit SlotPool(Registrar& registrar);
@@ -69,11 +69,11 @@ class SlotPool : Immovable {
   void allow_growth() noexcept { may_grow_ = true; }
 
  private:
-  void grow(Shelf& shelf);
+  void grow(SizeClass& size_class);
 
   Registrar& registrar_;
   std::vector<std::unique_ptr<Arena>> arenas_;
-  std::array<Shelf, 3> shelves_{{{kKiB}, {kFragmentBytes}, {kMaxFrameBytes}}};
+  std::array<SizeClass, 3> classes_{{{kKiB}, {kFragmentBytes}, {kMaxFrameBytes}}};
   bool may_grow_ = true;
 };
 

@@ -32,7 +32,7 @@ Queues::Queues(Device& device, Registrar& registrar, Poller& poller)
       slots_(registrar),
       device_queues_(device.create_queues(capacity_ + receives_, receives_)),
       idle_receives_(receives_) {
-  watch_.start(poller, device_queues_->notice_fd(), EPOLLIN, *this);
+  watch_.start(poller, device_queues_->event_fd(), EPOLLIN, *this);
   std::iota(idle_receives_.begin(), idle_receives_.end(), 0);
   repost();
 }
@@ -54,14 +54,14 @@ unsigned Queues::poll() {
 }
 
 void Queues::arm() noexcept {
-  if (!std::exchange(armed_, true)) device_queues_->request_notice();
+  if (!std::exchange(armed_, true)) device_queues_->request_event();
 }
 
 void Queues::report(const DeviceEvent& event) noexcept {
   if (event.pair_number) {
     const auto found = pairs_.find(*event.pair_number);
-    if (found != pairs_.end() && found->second->client_ != nullptr)
-      found->second->client_->on_event(event.type);
+    if (found != pairs_.end() && found->second->callbacks_ != nullptr)
+      found->second->callbacks_->on_event(event.type);
   } else if (event.type == IBV_EVENT_DEVICE_FATAL || event.type == IBV_EVENT_CQ_ERR ||
              event.type == IBV_EVENT_SRQ_ERR) {
     log_warn("the RDMA device has failed: %s", ibv_event_type_str(event.type));
@@ -72,22 +72,22 @@ void Queues::report(const DeviceEvent& event) noexcept {
 }
 
 void Queues::on_ready(uint32_t /*epoll_events*/) {
-  device_queues_->take_notices();
+  device_queues_->acknowledge_events();
   armed_ = false;
 }
 
 void Queues::route(const ibv_wc& completion) {
   const auto id = std::bit_cast<RequestId>(completion.wr_id);
   const auto found = pairs_.find(completion.qp_num);
-  Pair* pair = found == pairs_.end() || found->second->client_ == nullptr ? nullptr : found->second;
+  Pair* pair = found == pairs_.end() || found->second->callbacks_ == nullptr ? nullptr : found->second;
   if (id.pair_serial == RequestId::kReceive) {
     idle_receives_.push_back(id.index);
     const size_t length = std::min<size_t>(completion.byte_len, kFragmentBytes);
-    if (pair != nullptr) pair->client_->on_receive(completion, {receive_buffer(id.index), length});
+    if (pair != nullptr) pair->callbacks_->on_receive(completion, {receive_buffer(id.index), length});
   } else if (pair != nullptr && pair->serial_ == id.pair_serial && !pair->has_ended(id.index)) {
     room_ += id.index - pair->ended_;
     pair->ended_ = id.index;
-    pair->client_->on_completion(completion.status);
+    pair->callbacks_->on_completion(completion.status);
   }
 }
 
@@ -114,9 +114,9 @@ void Queues::end_sweep() noexcept {
   if (has_passed(orphaned_mark_)) room_ += std::exchange(orphaned_, 0);
 }
 
-Pair::Pair(Queues& queues, PairShape shape, Client* client)
+Pair::Pair(Queues& queues, PairShape shape, Callbacks* callbacks)
     : queues_(queues),
-      client_(client),
+      callbacks_(callbacks),
       device_pair_(queues.device_queues_->create_pair(shape)),
       depth_(shape.depth),
       serial_(queues.next_serial_++) {

@@ -68,7 +68,7 @@ class Queues final : Poller::Handler, Immovable {
 class Pair : Immovable {
  public:
   // A call may destroy the pair.
-  class Client {
+  class Callbacks {
    public:
     // All requests up to this one have ended.
     virtual void on_completion(ibv_wc_status status) = 0;
@@ -76,11 +76,11 @@ class Pair : Immovable {
     virtual void on_event(ibv_event_type /*type*/) noexcept {}
 
    protected:
-    ~Client() = default;
+    ~Callbacks() = default;
   };
 
   // Throws.
-  Pair(Queues& queues, PairShape shape, Client* client);
+  Pair(Queues& queues, PairShape shape, Callbacks* callbacks);
   ~Pair();
 
   // Needs room. Returns 0 or an errno.
@@ -100,7 +100,7 @@ class Pair : Immovable {
   friend class Queues;
 
   Queues& queues_;
-  Client* client_;
+  Callbacks* callbacks_;
   std::unique_ptr<QueuePair> device_pair_;
   uint32_t depth_;
   uint32_t serial_;

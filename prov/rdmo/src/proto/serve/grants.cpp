@@ -82,7 +82,7 @@ void Grants::offer_mapping(TargetConnection& from, const Access& access) {
 void Grants::revoke(TargetConnection& from, const Region& region) {
   if (region.rights == 0) return;  // Such a region has no key of its own.
   const bool was_mapped = from.mapped_keys_.erase(region.key) != 0;
-  if (was_mapped) from.connection().shm().announce_revocation();
+  if (was_mapped) from.connection().shm().publish_revocation();
   if (was_mapped || from.nic_keys_.erase(region.key) != 0)
     from.outbox().send(KeyFrame{.type = FrameType::kKeyRevoke, .key = region.key});
 }

@@ -3,7 +3,7 @@
 #include "attach/session.hpp"
 #include "test/fuzz/engine/outlet.hpp"
 #include "test/fuzz/engine/samples.hpp"
-#include "worker/client.hpp"
+#include "worker/target_session.hpp"
 
 namespace rdmo::test::fuzz {
 namespace {
@@ -59,11 +59,11 @@ class WorkerRig final : ControlEnd {
  public:
   explicit WorkerRig(Step scene) : ControlEnd(scene.below(kTraits), kMiB) {
     options_.secret = credentials().auth_key;
-    options_.place.local = scene.flag();
+    options_.listen_address.local = scene.flag();
     options_.max_endpoints = 3;
     options_.max_regions = kKeys + 2;
     options_.settings.staging_limit_bytes = scene.flag() ? 1 : kMiB;
-    premises_.opener = [this](const LinkContext& context, Address& self) {
+    context_.opener = [this](const LinkContext& context, Address& self) {
       self.target = Node::address_of(2 + proxies_++).target;
       return fake_opener({&network_})(context, self);
     };
@@ -73,7 +73,7 @@ class WorkerRig final : ControlEnd {
   void play(Step step) {
     act(step);
     rest();
-    expect(proved_ || client_->tenant() == nullptr, "only a target with the secret is admitted");
+    expect(proved_ || session_->tenant() == nullptr, "only a target with the secret is admitted");
   }
 
   void finish() {
@@ -81,20 +81,20 @@ class WorkerRig final : ControlEnd {
     rest();
     pass_time(std::chrono::minutes(1));
     rest();
-    expect(client_->gone(), "a target that has gone leaves nothing behind");
+    expect(session_->gone(), "a target that has gone leaves nothing behind");
   }
 
  private:
   void on_accepted(std::unique_ptr<Channel> channel) override {
-    client_.emplace(premises_, links_, pending_, std::move(channel));
+    session_.emplace(context_, links_, pending_, std::move(channel));
   }
 
   void rest() {
     come_to_rest([&] {
       unsigned work = progress();
       work += waiter_.progress();
-      if (client_->tenant() != nullptr) work += client_->tenant()->pump();
-      return work + client_->serve(true);
+      if (session_->tenant() != nullptr) work += session_->tenant()->pump();
+      return work + session_->serve(true);
     });
   }
 
@@ -120,8 +120,8 @@ class WorkerRig final : ControlEnd {
         outlet_.reads = !outlet_.reads;
         return;
       case WorkerAction::kDrain:
-        premises_.draining = true;
-        if (client_->tenant() != nullptr) client_->tenant()->drain();
+        context_.draining = true;
+        if (session_->tenant() != nullptr) session_->tenant()->drain();
         return;
       default:
         return pass_time(std::chrono::milliseconds(step.take<uint16_t>()));
@@ -173,9 +173,9 @@ class WorkerRig final : ControlEnd {
   worker::Options options_;
   DomainLock lock_{false};
   Waiter waiter_{lock_, false};
-  worker::Premises premises_{options_, waiter_, {}, {}};
+  worker::WorkerContext context_{options_, waiter_, {}, {}};
   size_t proxies_ = 0;
-  std::optional<worker::Client> client_;
+  std::optional<worker::TargetSession> session_;
   Wire& target_ = outlet_.dial(self_);
   Wire* initiator_ = nullptr;
   std::vector<control::Register> lent_;

@@ -40,7 +40,7 @@ class FakeDevice final : public Device {
   std::unique_ptr<DeviceQueues> create_queues(uint32_t completions, uint32_t receives) override;
   [[nodiscard]] int event_fd() const noexcept override { return bell_.fd(); }
 
-  std::unique_ptr<Region> register_memory(MutableBytes memory, unsigned access) override {
+  std::unique_ptr<Registration> register_memory(MutableBytes memory, unsigned access) override {
     errno = ENOMEM;
     if (locked_bytes_ + memory.size() > fabric.lockable_bytes) return nullptr;
     return std::make_unique<Key>(*this, memory, access);
@@ -70,7 +70,7 @@ class FakeDevice final : public Device {
   int queue_count = 0;
 
  private:
-  struct Key final : Region {
+  struct Key final : Registration {
     Key(FakeDevice& of, MutableBytes bytes, unsigned bits) : device(of), memory(bytes), access(bits) {
       device.keys_[number] = this;
       device.locked_bytes_ += memory.size();
@@ -116,9 +116,9 @@ class FakeQueues final : public DeviceQueues {
 
   std::unique_ptr<QueuePair> create_pair(PairShape shape) override;
   int poll(std::span<ibv_wc> completions) noexcept override;
-  void request_notice() noexcept override { wants_notice_ = true; }
-  void take_notices() noexcept override { bell_.answer(); }
-  [[nodiscard]] int notice_fd() const noexcept override { return bell_.fd(); }
+  void request_event() noexcept override { wants_event_ = true; }
+  void acknowledge_events() noexcept override { bell_.answer(); }
+  [[nodiscard]] int event_fd() const noexcept override { return bell_.fd(); }
 
   size_t post_receives(std::span<ibv_recv_wr> chain) noexcept override {
     for (const ibv_recv_wr* it = chain.data(); it != nullptr; it = it->next) {
@@ -133,7 +133,7 @@ class FakeQueues final : public DeviceQueues {
   void complete(const ibv_wc& completion, size_t slots) {
     completions_.emplace_back(completion, slots);
     EXPECT_LE(completions_.size(), max_completions_) << "the completion queue overflows";
-    if (std::exchange(wants_notice_, false)) bell_.ring();
+    if (std::exchange(wants_event_, false)) bell_.ring();
   }
 
   FakeDevice& device;
@@ -144,7 +144,7 @@ class FakeQueues final : public DeviceQueues {
   size_t max_completions_;
   size_t max_receives_;
   std::deque<std::pair<ibv_wc, size_t>> completions_;
-  bool wants_notice_ = false;
+  bool wants_event_ = false;
   FakeBell bell_;
 };
 

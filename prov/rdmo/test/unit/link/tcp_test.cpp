@@ -16,11 +16,11 @@ struct TcpHost final : Host {
     settings.timeout = timeout;
     address.target = resolve(ip, nullptr, AF_UNSPEC, true);
     address.target.port = number;
-    auto shared = std::make_shared<tcp::Port>(poller, address.target, settings.timeout);
+    auto shared = std::make_shared<tcp::SharedListener>(poller, address.target, settings.timeout);
     port = shared.get();
     link = std::make_unique<tcp::TcpLink>(context(), std::move(shared));
   }
-  tcp::Port* port;
+  tcp::SharedListener* port;
 };
 
 void append(Blob& stream, Bytes bytes) { stream.insert(stream.end(), bytes.begin(), bytes.end()); }
@@ -150,7 +150,7 @@ TEST_F(Tcp, AWrongPreambleOrAnAbsentLinkIsTurnedAway) {
   }
   EXPECT_TRUE(b_.accepted.empty());
 
-  b_.port->serve(LinkKind::kTcp, nullptr);
+  b_.port->set_handler(LinkKind::kTcp, nullptr);
   const Side& near = a_.dial(b_);
   run_until({&a_, &b_}, [&] { return near.error != 0; });
   EXPECT_EQ(near.error, ECONNREFUSED);
@@ -318,12 +318,12 @@ TEST_F(Tcp, ProgressAloneFindsColdChannelsEvenWhenSparing) {
   std::vector<Ends> all;
   all.reserve(4);
   for (int i = 0; i < 4; ++i) all.push_back(connect(a_, b_));
-  for (const bool sparing : {false, true}) {
+  for (const bool others_busy : {false, true}) {
     for (const Ends& ends : all) {
-      for (int i = 0; i < 2000; ++i) b_.link->progress(sparing);
+      for (int i = 0; i < 2000; ++i) b_.link->progress(others_busy);
       ends.far.frames.clear();
       ends.near.send(pattern(8, 1));
-      while (ends.far.frames.empty()) b_.link->progress(sparing);
+      while (ends.far.frames.empty()) b_.link->progress(others_busy);
       EXPECT_EQ(ends.far.frames[0], pattern(8, 1));
     }
   }

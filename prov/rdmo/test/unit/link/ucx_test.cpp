@@ -39,7 +39,8 @@ class UcxTest : public testing::Test {
     // A sanitized build has the module beside this program.
     const auto here = std::filesystem::read_symlink("/proc/self/exe").parent_path();
     auto context = ucx::load_context(iface, host.address.target, {here, here / "../../.libs"});
-    auto port = std::make_shared<tcp::Port>(host.poller, host.address.target, host.settings.timeout);
+    auto port =
+        std::make_shared<tcp::SharedListener>(host.poller, host.address.target, host.settings.timeout);
     // No peer dies here, so the put and get that UCX emulates over TCP will do.
     host.link = std::make_unique<ucx::UcxLink>(host.context(), std::move(port), std::move(context), true);
   }
@@ -238,15 +239,15 @@ class UcxOrder : public testing::Test, ucx::Messages::Owner {
   std::vector<uint64_t> delivered_;
 
  private:
-  void attend() noexcept override {}
+  void schedule() noexcept override {}
   bool deliver(ucx::MessageKind /*kind*/, Bytes payload) override {
     delivered_.push_back(load<uint64_t>(payload.data()));
     return true;
   }
   [[nodiscard]] ucx::Endpoint* endpoint() const noexcept override { return nullptr; }
 
-  ucx::ParcelPool parcels_;
-  ucx::Messages messages_{parcels_, *this};
+  ucx::BouncePool bounce_pool_;
+  ucx::Messages messages_{bounce_pool_, *this};
 };
 
 TEST_F(UcxOrder, IsRestoredAndRepeatsAreDropped) {

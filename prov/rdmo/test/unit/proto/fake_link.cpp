@@ -49,7 +49,8 @@ class FakeChannel final : public Channel {
   ~FakeChannel() override {
     std::erase(network_.channels_, this);
     if (other == nullptr) return;
-    other->last_delivery_ = other->delivery() == Delivery::kRead && aborted_ ? Delivery::kAtHost : other->delivery();
+    other->last_delivery_ =
+        other->delivery() == Delivery::kRead && aborted_ ? Delivery::kAtHost : other->delivery();
     other->other = nullptr;
     if (other->error == 0) other->error = accepted ? ECONNRESET : ECONNREFUSED;
   }
@@ -339,7 +340,7 @@ class FakeLink final : public Link {
     return work;
   }
 
-  unsigned progress(bool /*sparing*/) override {
+  unsigned progress(bool /*others_busy*/) override {
     unsigned work = 0;
     // A copy, since a receiver may dial.
     for (FakeChannel* channel : std::vector(network_.channels_)) {

@@ -77,7 +77,8 @@ class VerbsCosts : public testing::Test {
   LinkOpener opener() {
     return [this](const LinkContext& context, Address& self) {
       self.target = local_address("lo", AF_INET);
-      auto port = std::make_shared<tcp::Port>(context.poller, self.target, context.settings.timeout);
+      auto port =
+          std::make_shared<tcp::SharedListener>(context.poller, self.target, context.settings.timeout);
       LinkList links;
       links.push_back(std::make_unique<verbs::VerbsLink>(context, std::move(port), fabric_.make_device()));
       return links;

@@ -75,9 +75,9 @@ class UcpContext final : public Context {
     context_.reset(context);
   }
 
-  std::unique_ptr<Worker> make_worker(Worker::Client& client) override {
+  std::unique_ptr<Worker> make_worker(Worker::Callbacks& callbacks) override {
     const NoCancel no_cancel;
-    return open_worker(context_.get(), client);
+    return open_worker(context_.get(), callbacks);
   }
 
   std::unique_ptr<Mapping> map(MutableBytes memory, bool writable) override {

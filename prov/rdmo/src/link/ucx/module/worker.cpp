@@ -62,7 +62,7 @@ std::string describe(ucp_ep_h endpoint) {
 
 class UcpEndpoint final : public Endpoint {
  public:
-  UcpEndpoint(ucp_worker_h worker, Bytes address, Worker::Client& client) : client_(client) {
+  UcpEndpoint(ucp_worker_h worker, Bytes address, Worker::Callbacks& callbacks) : callbacks_(callbacks) {
     ucp_ep_params_t parameters{};
     parameters.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                             UCP_EP_PARAM_FIELD_ERR_HANDLER;
@@ -133,17 +133,17 @@ class UcpEndpoint final : public Endpoint {
   static void on_error(void* argument, ucp_ep_h /*endpoint*/, ucs_status_t /*status*/) {
     auto& self = *static_cast<UcpEndpoint*>(argument);
     self.failed_ = true;
-    self.client_.on_endpoint_failed();
+    self.callbacks_.on_endpoint_failed();
   }
 
-  Worker::Client& client_;
+  Worker::Callbacks& callbacks_;
   bool failed_ = false;
   Handle<ucp_ep, close_by_force> endpoint_;
 };
 
 class UcpWorker final : public Worker {
  public:
-  UcpWorker(ucp_context_h context, Client& client) : client_(client) {
+  UcpWorker(ucp_context_h context, Callbacks& callbacks) : callbacks_(callbacks) {
     ucp_worker_params_t parameters{};
     parameters.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     parameters.thread_mode = UCS_THREAD_MODE_SERIALIZED;
@@ -159,7 +159,7 @@ class UcpWorker final : public Worker {
 
   std::unique_ptr<Endpoint> connect(Bytes address) override {
     const NoCancel no_cancel;
-    return std::make_unique<UcpEndpoint>(worker_.get(), address, client_);
+    return std::make_unique<UcpEndpoint>(worker_.get(), address, callbacks_);
   }
 
   unsigned progress() noexcept override {
@@ -173,10 +173,10 @@ class UcpWorker final : public Worker {
   [[nodiscard]] int fd() const noexcept override { return fd_; }
 
  private:
-  static ucs_status_t on_message(void* client, const void* /*header*/, size_t /*header_bytes*/, void* data,
+  static ucs_status_t on_message(void* callbacks, const void* /*header*/, size_t /*header_bytes*/, void* data,
                                  size_t bytes, const ucp_am_recv_param_t* parameters) {
     if ((parameters->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0)
-      static_cast<Client*>(client)->on_message({static_cast<const std::byte*>(data), bytes});
+      static_cast<Callbacks*>(callbacks)->on_message({static_cast<const std::byte*>(data), bytes});
     return UCS_OK;
   }
 
@@ -187,7 +187,7 @@ class UcpWorker final : public Worker {
     handler.id = kMessageId;
     handler.flags = UCP_AM_FLAG_WHOLE_MSG;
     handler.cb = on_message;
-    handler.arg = &client_;
+    handler.arg = &callbacks_;
     check(ucp_worker_set_am_recv_handler(worker_.get(), &handler), "ucp_worker_set_am_recv_handler");
   }
 
@@ -205,7 +205,7 @@ class UcpWorker final : public Worker {
     address_.assign(bytes, bytes + attributes.address_length);
   }
 
-  Client& client_;
+  Callbacks& callbacks_;
   Handle<ucp_worker, ucp_worker_destroy> worker_;
   std::vector<std::byte> address_;
   int fd_ = -1;
@@ -213,8 +213,8 @@ class UcpWorker final : public Worker {
 
 }  // namespace
 
-std::unique_ptr<Worker> open_worker(ucp_context_h context, Worker::Client& client) {
-  return std::make_unique<UcpWorker>(context, client);
+std::unique_ptr<Worker> open_worker(ucp_context_h context, Worker::Callbacks& callbacks) {
+  return std::make_unique<UcpWorker>(context, callbacks);
 }
 
 }  // namespace rdmo::ucx

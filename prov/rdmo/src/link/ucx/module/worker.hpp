@@ -4,6 +4,6 @@
 
 namespace rdmo::ucx {
 
-std::unique_ptr<Worker> open_worker(ucp_context_h context, Worker::Client& client);
+std::unique_ptr<Worker> open_worker(ucp_context_h context, Worker::Callbacks& callbacks);
 
 }  // namespace rdmo::ucx

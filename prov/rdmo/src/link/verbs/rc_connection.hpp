@@ -10,18 +10,18 @@ namespace rdmo::verbs {
 class VerbsLink;
 
 // The link owns it, since it outlives its channel: frames still leave, and the queue pair has to drain.
-class Connection final : Supervisor, Channel::Receiver, Immovable {
+class RcConnection final : RcCallbacks, Channel::Receiver, Immovable {
  public:
   using Origin = tcp::TcpChannel::Origin;
 
-  Connection(VerbsLink& link, std::unique_ptr<Channel> control, Origin origin);
+  RcConnection(VerbsLink& link, std::unique_ptr<Channel> control, Origin origin);
 
   // Creates the queue pairs of a dialled connection, and offers them. Throws.
   void dial();
   // Once only.
   [[nodiscard]] std::unique_ptr<Channel> make_channel();
 
-  // Does what attend asked for, and returns how much happened. It may call the receiver and jobs.
+  // Does what schedule asked for, and returns how much happened. It may call the receiver and jobs.
   unsigned serve();
   // Does what had to wait for time to pass.
   void tick(Instant now) noexcept;
@@ -32,7 +32,7 @@ class Connection final : Supervisor, Channel::Receiver, Immovable {
 
   ListHook attention_hook;
   ListHook timer_hook;
-  std::list<Connection>::iterator place;
+  std::list<RcConnection>::iterator position;
 
  private:
   class Handle;
@@ -55,7 +55,7 @@ class Connection final : Supervisor, Channel::Receiver, Immovable {
   void on_body(size_t /*bytes*/) override { fail(EPROTO); }
 
   void deliver(Bytes frame) override;
-  void attend() noexcept override;
+  void schedule() noexcept override;
 
   void create_pairs();
   void send_offer();

@@ -1,4 +1,4 @@
-#include "link/verbs/connection.hpp"
+#include "link/verbs/rc_connection.hpp"
 
 #include "link/verbs/link.hpp"
 #include "os/error.hpp"
@@ -19,9 +19,9 @@ bool can_reach(const PortAddress& own, const PortAddress& peer) noexcept {
 }  // namespace
 
 // The channel that the owner holds.
-class Connection::Handle final : public Channel {
+class RcConnection::Handle final : public Channel {
  public:
-  explicit Handle(Connection& connection)
+  explicit Handle(RcConnection& connection)
       : Channel(connection.link_, {.rdma = true}), connection_(connection) {
     connection_.channel_ = this;
     connection_.link_.count_channels(1);
@@ -35,7 +35,7 @@ class Connection::Handle final : public Channel {
   bool commit(size_t bytes, Urgency /*urgency*/) override {
     connection_.sent_since_tick_ = true;
     connection_.link_.note_traffic();
-    connection_.link_.time(connection_);
+    connection_.link_.schedule_tick(connection_);
     return connection_.frames_->commit(bytes);
   }
 
@@ -46,7 +46,7 @@ class Connection::Handle final : public Channel {
     if (!connection_.jobs_) throw Error(ENOTCONN, "a job was started before the peer was heard");
     connection_.jobs_->start(job);
     connection_.link_.note_traffic();
-    if (!connection_.jobs_->post_waiting()) connection_.attend();
+    if (!connection_.jobs_->post_waiting()) connection_.schedule();
   }
 
   void cancel(RdmaJob& job) noexcept override {
@@ -56,7 +56,7 @@ class Connection::Handle final : public Channel {
   [[nodiscard]] bool unsent() const noexcept override {
     if (!is_open()) return false;
     connection_.link_.note_traffic();
-    connection_.frames_->close_tail();
+    connection_.frames_->signal_last_request();
     return connection_.frames_->has_unacknowledged();
   }
 
@@ -76,11 +76,11 @@ class Connection::Handle final : public Channel {
  private:
   [[nodiscard]] bool is_open() const noexcept { return connection_.state_ == State::kOpen; }
 
-  Connection& connection_;
+  RcConnection& connection_;
 };
 
 // A step of setting up ends the connection if it throws.
-void Connection::guard(auto step) noexcept {
+void RcConnection::guard(auto step) noexcept {
   try {
     step();
   } catch (const std::exception& error) {
@@ -89,12 +89,12 @@ void Connection::guard(auto step) noexcept {
   }
 }
 
-Connection::Connection(VerbsLink& link, std::unique_ptr<Channel> control, Origin origin)
+RcConnection::RcConnection(VerbsLink& link, std::unique_ptr<Channel> control, Origin origin)
     : link_(link), control_(std::move(control)), origin_(origin) {
   control_->set_receiver(*this);
 }
 
-void Connection::dial() {
+void RcConnection::dial() {
   create_pairs();
   if (control_->reserve(sizeof(Offer)) != nullptr) {
     send_offer();
@@ -103,9 +103,9 @@ void Connection::dial() {
   }
 }
 
-std::unique_ptr<Channel> Connection::make_channel() { return std::make_unique<Handle>(*this); }
+std::unique_ptr<Channel> RcConnection::make_channel() { return std::make_unique<Handle>(*this); }
 
-unsigned Connection::serve() {
+unsigned RcConnection::serve() {
   if (state_ == State::kOpen) post_pending();
   unsigned events = jobs_ ? jobs_->report_ended() : 0;
   if (state_ == State::kFailing) {
@@ -115,14 +115,14 @@ unsigned Connection::serve() {
   return events;
 }
 
-void Connection::tick(Instant now) noexcept {
+void RcConnection::tick(Instant now) noexcept {
   switch (state_) {
     case State::kOpen:
       // While frames follow each other, some of them ask for completions.
-      if (std::exchange(sent_since_tick_, false) || !frames_->close_tail()) break;
+      if (std::exchange(sent_since_tick_, false) || !frames_->signal_last_request()) break;
       return;
     case State::kLingering:
-      frames_->close_tail();
+      frames_->signal_last_request();
       if (!frames_->has_unacknowledged() || now >= deadline_) fail(ECONNRESET);
       break;
     case State::kRetiring:
@@ -139,14 +139,14 @@ void Connection::tick(Instant now) noexcept {
     default:
       return;
   }
-  link_.time(*this);
+  link_.schedule_tick(*this);
 }
 
-void Connection::keep_alive() noexcept {
+void RcConnection::keep_alive() noexcept {
   if (state_ == State::kOpen) frames_->keep_alive();
 }
 
-void Connection::fail(int error) noexcept {
+void RcConnection::fail(int error) noexcept {
   if (state_ >= State::kFailing) return;
   state_ = State::kFailing;
   error_ = error;
@@ -154,10 +154,10 @@ void Connection::fail(int error) noexcept {
     frames_->halt();
     mark_ = link_.queues().mark();
   }
-  attend();
+  schedule();
 }
 
-void Connection::on_frame(Bytes frame) {
+void RcConnection::on_frame(Bytes frame) {
   if (state_ >= State::kLingering) return;
   guard([&] {
     const bool sound = (frame.size() == sizeof(Offer) && take_offer(load<Offer>(frame.data()))) ||
@@ -166,40 +166,40 @@ void Connection::on_frame(Bytes frame) {
   });
 }
 
-void Connection::on_closed(int error) {
+void RcConnection::on_closed(int error) {
   ended_cleanly_ = control_->delivery() == Delivery::kRead;
   fail(error);
 }
 
-void Connection::on_drained() {
+void RcConnection::on_drained() {
   if (state_ == State::kAwaitingOffer && origin_ == Origin::kDialled && !offered_)
     guard([&] { send_offer(); });
 }
 
-void Connection::deliver(Bytes frame) {
+void RcConnection::deliver(Bytes frame) {
   // A dialler sends nothing between its proof and admitting us.
   if (trusted_ && frames_) frames_->allow_empty_writes();
   if (channel_ != nullptr && state_ <= State::kFailing) channel_->receiver().on_frame(frame);
 }
 
-void Connection::attend() noexcept { link_.attend(*this); }
+void RcConnection::schedule() noexcept { link_.schedule(*this); }
 
-void Connection::create_pairs() {
+void RcConnection::create_pairs() {
   Queues& queues = link_.open_queues();
   own_offer_.port = link_.port();
   own_offer_.frames =
-      frames_.emplace(queues, link_.blocks(), static_cast<Supervisor&>(*this)).device_pair().address();
+      frames_.emplace(queues, link_.blocks(), static_cast<RcCallbacks&>(*this)).device_pair().address();
   own_offer_.requester =
-      jobs_.emplace(queues, link_.registrar(), static_cast<Supervisor&>(*this)).create_pair();
+      jobs_.emplace(queues, link_.registrar(), static_cast<RcCallbacks&>(*this)).create_pair();
   own_offer_.responder = responder_.emplace(queues, PairShape{1, false}, nullptr).device_pair().address();
 }
 
-void Connection::send_offer() {
+void RcConnection::send_offer() {
   offered_ = true;
   send_control(bytes_of(own_offer_));
 }
 
-void Connection::send_control(Bytes message) {
+void RcConnection::send_control(Bytes message) {
   // Few are ever in flight, so a full socket means a peer that asks without reading.
   std::byte* room = control_->reserve(message.size());
   if (room == nullptr) {
@@ -210,7 +210,7 @@ void Connection::send_control(Bytes message) {
   control_->commit(message.size(), Urgency::kNow);
 }
 
-bool Connection::take_offer(const Offer& offer) {
+bool RcConnection::take_offer(const Offer& offer) {
   if (offer.kind != SetupKind::kOffer || state_ != State::kAwaitingOffer) return false;
   if (!can_reach(link_.port(), offer.port)) {
     log_info("a peer's RDMA port is on another kind of network");
@@ -231,7 +231,7 @@ bool Connection::take_offer(const Offer& offer) {
   return true;
 }
 
-bool Connection::take_renewal(const Renewal& renewal) {
+bool RcConnection::take_renewal(const Renewal& renewal) {
   if (state_ != State::kOpen) return false;
   if (renewal.kind == SetupKind::kRenewed && jobs_->awaits_responder()) {
     jobs_->connect(path_, renewal.pair);
@@ -245,12 +245,12 @@ bool Connection::take_renewal(const Renewal& renewal) {
   return true;
 }
 
-void Connection::connect_responder(PairAddress requester) {
+void RcConnection::connect_responder(PairAddress requester) {
   responder_->device_pair().connect(path_, requester);
   if (trusted_) responder_->device_pair().allow(kPinRemoteRead | kPinRemoteWrite | kPinRemoteAtomic);
 }
 
-void Connection::admit() noexcept {
+void RcConnection::admit() noexcept {
   if (state_ != State::kOpen) return;
   control_->admit();
   // An acceptor has admitted us before we hear its proof.
@@ -262,14 +262,14 @@ void Connection::admit() noexcept {
   });
 }
 
-void Connection::post_pending() noexcept {
+void RcConnection::post_pending() noexcept {
   if (jobs_->needs_pair())
     guard([&] { send_control(bytes_of(Renewal{SetupKind::kRenew, jobs_->create_pair()})); });
   const bool granted = frames_->grant();
-  if (!jobs_->post_waiting() || !granted) attend();
+  if (!jobs_->post_waiting() || !granted) schedule();
 }
 
-void Connection::release_channel() noexcept {
+void RcConnection::release_channel() noexcept {
   channel_ = nullptr;
   link_.count_channels(-1);
   if (jobs_) jobs_->clear();
@@ -278,30 +278,30 @@ void Connection::release_channel() noexcept {
     // The control channel stays, since its end would make the peer halt its pair.
     state_ = State::kLingering;
     deadline_ = now() + link_.timeout();
-    frames_->close_tail();
+    frames_->signal_last_request();
   } else if (state_ <= State::kFailing) {
     fail(ECONNRESET);
     retire();
   }
-  link_.time(*this);
+  link_.schedule_tick(*this);
 }
 
-void Connection::finish_failing() {
+void RcConnection::finish_failing() {
   if (frames_ && !link_.queues().has_passed(mark_)) {
-    attend();
+    schedule();
     return;
   }
   retire();
   if (channel_ != nullptr) channel_->receiver().on_closed(error_);
 }
 
-void Connection::retire() noexcept {
+void RcConnection::retire() noexcept {
   jobs_.reset();
   responder_.reset();
   control_.reset();
   deadline_ = kNever;
   state_ = frames_ ? State::kRetiring : State::kOver;
-  link_.time(*this);
+  link_.schedule_tick(*this);
 }
 
 }  // namespace rdmo::verbs

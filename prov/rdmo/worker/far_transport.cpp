@@ -1,4 +1,4 @@
-#include "worker/host_memory.hpp"
+#include "worker/far_transport.hpp"
 
 #include "link/shm/channel.hpp"
 
@@ -9,31 +9,31 @@ constexpr size_t kRelayWindow = 256;
 
 // The end of the moves, from the next on, whose regions have one way.
 size_t end_of_way(const Transfer& transfer) noexcept {
-  const control::Way way = transfer.moves[transfer.next_move].region->way;
+  const control::AccessMethod method = transfer.moves[transfer.next_move].region->method;
   size_t end = transfer.next_move;
-  while (end != transfer.moves.size() && transfer.moves[end].region->way == way) ++end;
+  while (end != transfer.moves.size() && transfer.moves[end].region->method == method) ++end;
   return end;
 }
 
 }  // namespace
 
-void HostMemory::start(Transfer& transfer) noexcept {
+void FarTransport::start(Transfer& transfer) noexcept {
   transfer.next_move = 0;
   transfer.first_refused = SIZE_MAX;
   advance(transfer);
 }
 
 // Two ways keep no order between them, so one begins when the other has ended.
-void HostMemory::advance(Transfer& transfer) noexcept {
+void FarTransport::advance(Transfer& transfer) noexcept {
   if (to_target_.channel() == nullptr) transfer.fail(Reason::kTargetMemory);
   try {
     if (transfer.done() && !transfer.failed() && transfer.first_refused != SIZE_MAX)
       relay(transfer, std::exchange(transfer.next_move, std::exchange(transfer.first_refused, SIZE_MAX)));
     while (transfer.done() && !transfer.failed() && transfer.next_move != transfer.moves.size()) {
-      const control::Way way = transfer.moves[transfer.next_move].region->way;
-      if (way == control::Way::kCma) {
+      const control::AccessMethod method = transfer.moves[transfer.next_move].region->method;
+      if (method == control::AccessMethod::kCma) {
         copy(transfer);
-      } else if (way == control::Way::kRdma) {
+      } else if (method == control::AccessMethod::kRdma) {
         start_jobs(transfer);
       } else {
         relay(transfer, end_of_way(transfer));
@@ -50,7 +50,7 @@ void HostMemory::advance(Transfer& transfer) noexcept {
 // The kernel's copies are plain loads and stores on this CPU. It takes and drops a move's pages by atomics
 // that keep the moves apart. On Arm nothing but these fences would keep a record's stores behind the load of
 // the head that made room for it.
-void HostMemory::copy(Transfer& transfer) {
+void FarTransport::copy(Transfer& transfer) {
   local_.clear();
   remote_.clear();
   bool in_file = false;
@@ -70,15 +70,15 @@ void HostMemory::copy(Transfer& transfer) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
-void HostMemory::start_jobs(Transfer& transfer) {
+void FarTransport::start_jobs(Transfer& transfer) {
   Channel& channel = *to_target_.channel();
   for (; transfer.next_move != transfer.moves.size(); ++transfer.next_move) {
     const Transfer::Move& move = transfer.moves[transfer.next_move];
     const bool must_wait = transfer.writes ? channel.link().kind() != LinkKind::kVerbs : move.ordered;
-    if (move.region->way != control::Way::kRdma || (must_wait && !transfer.done())) return;
+    if (move.region->method != control::AccessMethod::kRdma || (must_wait && !transfer.done())) return;
     std::list<Job> made;
     Job& job = made.emplace_front(*this, transfer);
-    job.place = made.begin();
+    job.position = made.begin();
     job.kind = transfer.writes ? RdmaJob::Kind::kWrite : RdmaJob::Kind::kRead;
     job.follows = transfer.writes && !transfer.done();
     job.local = move.local;
@@ -90,20 +90,20 @@ void HostMemory::start_jobs(Transfer& transfer) {
   }
 }
 
-void HostMemory::Job::on_end(End end) {
-  HostMemory& memory = owner;
+void FarTransport::Job::on_end(End end) {
+  FarTransport& memory = owner;
   Transfer& whole = transfer;
   if (end == End::kDone) {
     memory.counts_.rdma_bytes += local.size();
   } else {
     whole.first_refused = std::min(whole.first_refused, move);
   }
-  memory.jobs_.erase(place);
+  memory.jobs_.erase(position);
   --whole.pending;
   memory.advance(whole);
 }
 
-void HostMemory::relay(Transfer& transfer, size_t end) {
+void FarTransport::relay(Transfer& transfer, size_t end) {
   for (; transfer.next_move != end; ++transfer.next_move) {
     const Transfer::Move& move = transfer.moves[transfer.next_move];
     for (size_t at = 0; at < move.local.size(); at += kSegmentBytes) {
@@ -115,7 +115,7 @@ void HostMemory::relay(Transfer& transfer, size_t end) {
   }
 }
 
-void HostMemory::send_relays() {
+void FarTransport::send_relays() {
   for (; relays_sent_ < std::min(relayed_.size(), kRelayWindow); ++relays_sent_) {
     const auto& [transfer, move, follows] = relayed_[relays_sent_];
     const control::Relay header{.type = transfer->writes ? control::Type::kStore : control::Type::kLoad,
@@ -128,7 +128,7 @@ void HostMemory::send_relays() {
   }
 }
 
-bool HostMemory::on_relayed(Bytes frame) {
+bool FarTransport::on_relayed(Bytes frame) {
   control::Relay answer{};
   if (relays_sent_ == 0 || !take(frame, answer)) return false;
   Transfer& transfer = *relayed_.front().transfer;
@@ -144,7 +144,7 @@ bool HostMemory::on_relayed(Bytes frame) {
   return true;
 }
 
-void HostMemory::on_lost() noexcept {
+void FarTransport::on_lost() noexcept {
   const auto fail = [](Transfer& transfer) {
     transfer.fail(Reason::kTargetMemory);
     --transfer.pending;

@@ -1,4 +1,4 @@
-#include "link/tcp/port.hpp"
+#include "link/tcp/shared_listener.hpp"
 
 #include <cerrno>
 
@@ -8,21 +8,22 @@
 namespace rdmo::tcp {
 
 // A socket that has yet to send its preamble, or whose channel has gone.
-class Port::Guest final : Poller::Handler {
+class SharedListener::PendingSocket final : Poller::Handler {
  public:
-  Guest(Port& port, Fd socket, bool leaving) : port_(port), socket_(std::move(socket)), leaving_(leaving) {
-    watch_.start(port.poller_, socket_.get(), EPOLLIN, *this);
+  PendingSocket(SharedListener& owner, Fd socket, bool lingering)
+      : owner_(owner), socket_(std::move(socket)), lingering_(lingering) {
+    watch_.start(owner.poller_, socket_.get(), EPOLLIN, *this);
   }
 
   // May destroy this guest.
   void on_ready(uint32_t /*epoll_events*/) override {
-    const bool stays = leaving_ ? discard_input(socket_) && has_unacknowledged(socket_) : read_preamble();
-    if (!stays) port_.guests_.erase(place);
+    const bool stays = lingering_ ? discard_input(socket_) && has_unacknowledged(socket_) : read_preamble();
+    if (!stays) owner_.pending_.erase(position);
   }
 
   void before_closing() const noexcept { discard_input(socket_); }
 
-  std::list<Guest>::iterator place;
+  std::list<PendingSocket>::iterator position;
 
  private:
   // True while more of it is to come.
@@ -41,52 +42,52 @@ class Port::Guest final : Poller::Handler {
       log_warn("a connection was refused: it is not from this version of rdmo");
       return;
     }
-    if (!port_.takers_[link]) return;
+    if (!owner_.handlers_[link]) return;
     watch_.stop();
     try {
-      port_.takers_[link](std::move(socket_));
+      owner_.handlers_[link](std::move(socket_));
     } catch (const std::exception& error) {
       log_warn("a connection was refused: %s", error.what());
     }
   }
 
-  Port& port_;
+  SharedListener& owner_;
   Fd socket_;
   Poller::Watch watch_;
-  bool leaving_;
+  bool lingering_;
   std::array<std::byte, sizeof(Preamble)> preamble_{};
   size_t received_ = 0;
 };
 
-Port::Port(Poller& poller, NetAddress& where, std::chrono::seconds timeout)
+SharedListener::SharedListener(Poller& poller, NetAddress& where, std::chrono::seconds timeout)
     : poller_(poller),
       timeout_(timeout),
-      guest_limit_(stranger_limit()),
+      pending_limit_(stranger_limit()),
       listener_(poller, bind_socket(where), [this](Fd socket) {
         tune_socket(socket, timeout_);
-        admit(std::move(socket), false).on_ready(EPOLLIN);
-        while (guests_.size() > guest_limit_) guests_.pop_front();
+        add_pending(std::move(socket), false).on_ready(EPOLLIN);
+        while (pending_.size() > pending_limit_) pending_.pop_front();
       }) {}
 
-Port::~Port() {
-  for (const Guest& guest : guests_) guest.before_closing();
+SharedListener::~SharedListener() {
+  for (const PendingSocket& pending : pending_) pending.before_closing();
 }
 
-void Port::retire(Fd socket) noexcept {
+void SharedListener::retire(Fd socket) noexcept {
   if (!discard_input(socket) || !has_unacknowledged(socket)) return;
   // Input that met a closed socket would be answered with a reset.
   shutdown(socket.get(), SHUT_WR);
   try {
-    admit(std::move(socket), true);
+    add_pending(std::move(socket), true);
   } catch (const std::exception& error) {
     log_info("a connection was closed abruptly: %s", error.what());
   }
 }
 
-Port::Guest& Port::admit(Fd socket, bool leaving) {
-  const auto place = guests_.emplace(guests_.end(), *this, std::move(socket), leaving);
-  place->place = place;
-  return *place;
+SharedListener::PendingSocket& SharedListener::add_pending(Fd socket, bool lingering) {
+  const auto position = pending_.emplace(pending_.end(), *this, std::move(socket), lingering);
+  position->position = position;
+  return *position;
 }
 
 }  // namespace rdmo::tcp

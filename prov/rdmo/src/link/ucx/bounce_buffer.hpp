@@ -6,20 +6,20 @@
 
 namespace rdmo::ucx {
 
-class Attendant {
+class Schedulable {
  public:
   // Asks to be served by the link's progress.
-  virtual void attend() noexcept = 0;
+  virtual void schedule() noexcept = 0;
 
  protected:
-  ~Attendant() = default;
+  ~Schedulable() = default;
 };
 
-class ParcelPool;
+class BouncePool;
 
-class Parcel final : Completion, Immovable {
+class BounceBuffer final : Completion, Immovable {
  public:
-  explicit Parcel(ParcelPool& pool) : pool_(pool) {}
+  explicit BounceBuffer(BouncePool& pool) : pool_(pool) {}
 
   [[nodiscard]] MutableBytes bytes() const noexcept { return {block_.get(), size_}; }
 
@@ -27,17 +27,17 @@ class Parcel final : Completion, Immovable {
   [[nodiscard]] Completion& begin() noexcept;
   [[nodiscard]] bool is_busy() const noexcept { return operations_ != 0; }
 
-  Attendant* attendant = nullptr;  // Is told when it stops being busy.
+  Schedulable* channel = nullptr;  // Is told when it stops being busy.
   std::shared_ptr<RemoteKey> key;  // Kept alive for its operations.
   bool failed = false;
   ListHook pool_hook;
 
  private:
-  friend class ParcelPool;
+  friend class BouncePool;
 
   void on_complete(bool succeeded) noexcept override;
 
-  ParcelPool& pool_;
+  BouncePool& pool_;
   Block block_;
   size_t capacity_ = 0;
   size_t size_ = 0;
@@ -45,16 +45,16 @@ class Parcel final : Completion, Immovable {
 };
 
 // It outlives the worker.
-class ParcelPool : Immovable {
+class BouncePool : Immovable {
  public:
   // A busy parcel may be let go too. The pool keeps it until UCX is done.
   struct GiveBack {
-    void operator()(Parcel* parcel) const noexcept { parcel->pool_.take_back(*parcel); }
+    void operator()(BounceBuffer* bounce) const noexcept { bounce->pool_.take_back(*bounce); }
   };
-  using Loan = std::unique_ptr<Parcel, GiveBack>;
+  using Loan = std::unique_ptr<BounceBuffer, GiveBack>;
 
-  ParcelPool() = default;
-  ~ParcelPool();
+  BouncePool() = default;
+  ~BouncePool();
 
   [[nodiscard]] Loan lend(size_t bytes);
   [[nodiscard]] bool is_busy() const noexcept { return operations_ != 0; }
@@ -62,12 +62,12 @@ class ParcelPool : Immovable {
   void drop_keys() noexcept;
 
  private:
-  friend class Parcel;
+  friend class BounceBuffer;
 
-  void take_back(Parcel& parcel) noexcept;
+  void take_back(BounceBuffer& bounce) noexcept;
 
-  List<Parcel, &Parcel::pool_hook> spare_;
-  List<Parcel, &Parcel::pool_hook> abandoned_;
+  List<BounceBuffer, &BounceBuffer::pool_hook> spare_;
+  List<BounceBuffer, &BounceBuffer::pool_hook> abandoned_;
   size_t spare_count_ = 0;
   size_t operations_ = 0;
 };

@@ -5,16 +5,16 @@
 namespace rdmo::verbs {
 
 // What the parts of a connection tell it.
-class Supervisor {
+class RcCallbacks {
  public:
   virtual void deliver(Bytes frame) = 0;
   // The connection cannot go on. `error` is for on_closed.
   virtual void fail(int error) noexcept = 0;
   // There is work for the next progress.
-  virtual void attend() noexcept = 0;
+  virtual void schedule() noexcept = 0;
 
  protected:
-  ~Supervisor() = default;
+  ~RcCallbacks() = default;
 };
 
 }  // namespace rdmo::verbs

@@ -10,9 +10,9 @@
 
 namespace rdmo::worker {
 
-class HostMemory final : public FarMemory, Immovable {
+class FarTransport final : public FarMemory, Immovable {
  public:
-  HostMemory(Outbox& to_target, Counts& counts) : to_target_(to_target), counts_(counts) {}
+  FarTransport(Outbox& to_target, Counts& counts) : to_target_(to_target), counts_(counts) {}
 
   void start(Transfer& transfer) noexcept override;
 
@@ -23,13 +23,13 @@ class HostMemory final : public FarMemory, Immovable {
 
  private:
   struct Job final : RdmaJob {
-    Job(HostMemory& memory, Transfer& whole) : owner(memory), transfer(whole), move(whole.next_move) {}
+    Job(FarTransport& memory, Transfer& whole) : owner(memory), transfer(whole), move(whole.next_move) {}
     void on_end(End end) override;
 
-    HostMemory& owner;
+    FarTransport& owner;
     Transfer& transfer;
     size_t move;
-    std::list<Job>::iterator place;
+    std::list<Job>::iterator position;
   };
 
   struct Relayed {

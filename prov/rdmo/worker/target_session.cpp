@@ -1,4 +1,4 @@
-#include "worker/client.hpp"
+#include "worker/target_session.hpp"
 
 #include <rdma/fi_errno.h>
 
@@ -9,14 +9,15 @@ namespace rdmo::worker {
 
 using control::Type;
 
-Client::Client(Premises& premises, LinkSet& links, PendingWork& pending, std::unique_ptr<Channel> channel)
-    : ControlChannel(links, pending, std::move(channel)), premises_(premises) {}
+TargetSession::TargetSession(WorkerContext& context, LinkSet& links, PendingWork& pending,
+                             std::unique_ptr<Channel> channel)
+    : ControlChannel(links, pending, std::move(channel)), context_(context) {}
 
 // The channel's jobs point into the tenant.
-Client::~Client() { hang_up(); }
+TargetSession::~TargetSession() { hang_up(); }
 
-bool Client::on_handshake(Bytes frame) {
-  const AuthKey& secret = premises_.options.secret;
+bool TargetSession::on_handshake(Bytes frame) {
+  const AuthKey& secret = context_.options.secret;
   if (!handshake_)
     handshake_.emplace(Handshake(Role::kAcceptor, {.protocol = Protocol::kControl, .auth_key = secret}, {}));
   const Handshake::Step step = handshake_->on_frame(frame);
@@ -26,7 +27,7 @@ bool Client::on_handshake(Bytes frame) {
   return welcome_due_;
 }
 
-bool Client::on_control(Bytes frame) {
+bool TargetSession::on_control(Bytes frame) {
   if (!tenant_) return on_handshake(frame);
   const auto queue = [&](auto command) {
     if (!parse_whole(frame, command) || commands_.size() >= control::kMaxUnanswered) return false;
@@ -49,11 +50,11 @@ bool Client::on_control(Bytes frame) {
   }
 }
 
-void Client::admit(bool may_admit) {
+void TargetSession::admit(bool may_admit) {
   welcome_due_ = false;
   cipher_ = handshake_->cipher();
   if (may_admit) {
-    tenant_ = std::make_unique<Tenant>(premises_, outbox());
+    tenant_ = std::make_unique<Tenant>(context_, outbox());
     channel()->admit();
     if (neighbour() != nullptr) neighbour()->keep_descriptors();
   } else {
@@ -63,7 +64,7 @@ void Client::admit(bool may_admit) {
   outbox().send(control::Answer{.error = may_admit ? 0 : FI_ENOSPC});
 }
 
-void Client::run_simple(const control::Command& command) {
+void TargetSession::run_simple(const control::Command& command) {
   if (command.type == Type::kCloseEndpoint) return tenant_->close_endpoint(command.object, command.serial);
   if (command.type == Type::kRevoke) return tenant_->revoke(command.object, command.serial);
   if (command.type != Type::kCount || !tenant_->bind_counter(command.object, command.value))
@@ -71,14 +72,14 @@ void Client::run_simple(const control::Command& command) {
   if (command.serial != 0) outbox().send(control::Answer{.serial = command.serial});
 }
 
-void Client::run(const Command& command) {
+void TargetSession::run(const Command& command) {
   if (const auto* simple = std::get_if<control::Command>(&command)) return run_simple(*simple);
   control::Answer answer{.serial = std::visit([](const auto& each) { return each.serial; }, command)};
   try {
     if (const auto* endpoint = std::get_if<control::OpenEndpoint>(&command)) {
       answer.listens = tenant_->open_endpoint(*endpoint, neighbour());
     } else {
-      answer.way = tenant_->add_region(std::get<control::Register>(command), neighbour());
+      answer.method = tenant_->add_region(std::get<control::Register>(command), neighbour());
     }
   } catch (const Error& error) {
     log_warn("a target's command was refused: %s", error.what());
@@ -87,7 +88,7 @@ void Client::run(const Command& command) {
   outbox().send(answer);
 }
 
-unsigned Client::serve(bool may_admit) {
+unsigned TargetSession::serve(bool may_admit) {
   unsigned work = 0;
   try {
     if (welcome_due_ && alive()) admit(may_admit);
@@ -99,10 +100,10 @@ unsigned Client::serve(bool may_admit) {
     if (error() == EPROTO)
       log_warn("a connection was dropped: %s", tenant_ ? "a malformed command" : "it did not prove itself");
     hang_up();
-    if (tenant_) tenant_->vacate();
+    if (tenant_) tenant_->on_target_lost();
     ++work;
   }
-  return work + (tenant_ ? tenant_->settle() : 0);
+  return work + (tenant_ ? tenant_->finish_closes() : 0);
 }
 
 }  // namespace rdmo::worker

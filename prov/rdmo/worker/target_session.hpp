@@ -9,15 +9,16 @@
 
 namespace rdmo::worker {
 
-class Client final : public ControlChannel {
+class TargetSession final : public ControlChannel {
  public:
-  Client(Premises& premises, LinkSet& links, PendingWork& pending, std::unique_ptr<Channel> channel);
-  ~Client();
+  TargetSession(WorkerContext& context, LinkSet& links, PendingWork& pending,
+                std::unique_ptr<Channel> channel);
+  ~TargetSession();
 
   // Commands open and close engines, so they wait for this, outside any round of progress.
   // `may_admit` says whether there is room for another target.
   unsigned serve(bool may_admit);
-  void dismiss() noexcept { fail(ECONNRESET); }
+  void disconnect() noexcept { fail(ECONNRESET); }
 
   // Null until it is admitted.
   [[nodiscard]] Tenant* tenant() const noexcept { return tenant_.get(); }
@@ -32,7 +33,7 @@ class Client final : public ControlChannel {
   void run(const Command& command);
   void run_simple(const control::Command& command);
 
-  Premises& premises_;
+  WorkerContext& context_;
   std::optional<Handshake> handshake_;  // From the target's first frame on.
   bool welcome_due_ = false;
   Cipher cipher_;

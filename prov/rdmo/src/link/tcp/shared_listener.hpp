@@ -1,0 +1,42 @@
+// An endpoint's listening port, and the sockets that belong to no channel.
+#pragma once
+
+#include <functional>
+#include <list>
+
+#include "link/tcp/format.hpp"
+#include "os/listener.hpp"
+
+namespace rdmo::tcp {
+
+class SharedListener : Immovable {
+ public:
+  using AcceptHandler = std::function<void(Fd)>;
+
+  // `where` gets the port, if that was zero. Throws.
+  SharedListener(Poller& poller, NetAddress& where, std::chrono::seconds timeout);
+  ~SharedListener();
+
+  // `handler` gets the sockets whose preamble names `link`. Without one they are closed.
+  void set_handler(LinkKind link, AcceptHandler handler) noexcept {
+    handlers_[static_cast<size_t>(link)] = std::move(handler);
+  }
+  // Closes a socket, once the peer has what was sent on it.
+  void retire(Fd socket) noexcept;
+  // How many sockets may await their preamble or their end. Beyond it the oldest is closed.
+  void set_guest_limit(size_t limit) noexcept { pending_limit_ = limit; }
+
+ private:
+  class PendingSocket;
+
+  PendingSocket& add_pending(Fd socket, bool lingering);
+
+  Poller& poller_;
+  std::chrono::seconds timeout_;
+  size_t pending_limit_;
+  std::array<AcceptHandler, kLinkKinds> handlers_;
+  std::list<PendingSocket> pending_;  // Oldest first.
+  Listener listener_;
+};
+
+}  // namespace rdmo::tcp
