@@ -8,7 +8,7 @@ namespace rdmo::tcp {
 
 class TcpLink final : public Link {
  public:
-  // `purpose` goes in the preamble. The verbs link has a TcpLink of its own, for setting up.
+  // `purpose` goes in the preamble. A BootstrappedLink has a TcpLink of its own.
   TcpLink(const LinkContext& context, std::shared_ptr<SharedListener> listener,
           LinkKind purpose = LinkKind::kTcp);
   ~TcpLink() override;

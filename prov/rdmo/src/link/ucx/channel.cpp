@@ -1,6 +1,5 @@
 #include "link/ucx/channel.hpp"
 
-#include <algorithm>
 #include <cerrno>
 
 #include "link/ucx/link.hpp"
@@ -15,29 +14,17 @@ constexpr std::chrono::seconds kSocketGrace{1};
 
 }  // namespace
 
-UcxChannel::UcxChannel(UcxLink& link, std::unique_ptr<Channel> control)
+UcxChannel::UcxChannel(UcxLink& link, std::unique_ptr<Channel> socket)
     : Channel(link, {.rdma = true}),
+      BootstrappedConnection(link, std::move(socket), ENOMEM),
       link_(link),
-      control_(std::move(control)),
       messages_(link.bounce_pool(), *this),
       jobs_(link.bounce_pool(), *this),
-      id_(link.add(*this)) {
-  control_->set_receiver(*this);
-}
+      id_(link.add(*this)) {}
 
 UcxChannel::~UcxChannel() {
-  if (state_ == State::kOpen) guard([&] { messages_.spill(*control_); });
+  if (state_ == State::kOpen) guard([&] { messages_.spill(socket()); });
   release();
-}
-
-// A step that throws has lost a message or the set-up, so the channel cannot go on.
-void UcxChannel::guard(auto step) noexcept {
-  try {
-    step();
-  } catch (const std::exception& error) {
-    link_.explain("a UCX connection failed", error);
-    end(State::kFailed, state_ == State::kSettingUp ? ECONNREFUSED : ENOMEM);
-  }
 }
 
 std::byte* UcxChannel::reserve(size_t bytes) {
@@ -78,48 +65,24 @@ void UcxChannel::start(RdmaJob& job) {
 
 bool UcxChannel::unsent() const noexcept { return state_ == State::kOpen && !messages_.have_left(); }
 
-Delivery UcxChannel::delivery() const noexcept {
-  if (!messages_.is_mark_acknowledged()) return Delivery::kUnderWay;
-  return ended_cleanly_ ? Delivery::kRead : Delivery::kAtHost;
-}
-
-void UcxChannel::on_closed(int error) {
-  ended_cleanly_ = control_->delivery() == Delivery::kRead;
-  end(State::kEnding, error);
-}
-
-void UcxChannel::introduce() noexcept {
-  guard([&] {
-    if (control_->reserve(sizeof(Offer)) != nullptr) return send_offer();
-    static_cast<tcp::TcpChannel&>(*control_).drain_when_connected();
-  });
-}
-
-void UcxChannel::on_drained() {
-  if (state_ == State::kSettingUp && !offered_) guard([&] { send_offer(); });
-}
+Delivery UcxChannel::delivery() const noexcept { return delivery_of(messages_.is_mark_acknowledged()); }
 
 void UcxChannel::send_offer() {
   const Bytes address = link_.worker().address();
-  const size_t bytes = sizeof(Offer) + address.size();
-  if (bytes > kMaxFrameBytes) throw Error(EMSGSIZE, "UCX has too many devices; set UCX_NET_DEVICES");
-  offered_ = true;
-  std::byte* room = control_->reserve(bytes);
-  if (room == nullptr) return;  // The socket is broken, and will say so.
-  store(room, Offer{.channel = id_});
-  std::ranges::copy(address, room + sizeof(Offer));
-  control_->commit(bytes, Urgency::kNow);
+  if (sizeof(Offer) + address.size() > kMaxFrameBytes)
+    throw Error(EMSGSIZE, "UCX has too many devices; set UCX_NET_DEVICES");
+  // The first frame fails only on a broken socket, which reports that itself.
+  (void)send_on_socket(bytes_of(Offer{.channel = id_}), address);
 }
 
-void UcxChannel::on_frame(Bytes frame) {
+void UcxChannel::on_socket_frame(Bytes frame) {
   if (!peer_address_.empty()) return take_spilled(frame);
   guard([&] { take_offer(frame); });
 }
 
 void UcxChannel::take_offer(Bytes frame) {
   Offer offer;
-  if (!take(frame, offer) || offer.version != Offer{}.version || frame.empty())
-    return end(State::kFailed, EPROTO);
+  if (!take(frame, offer) || offer.version != Offer{}.version || frame.empty()) return fail(EPROTO);
   peer_address_.assign(frame.begin(), frame.end());
   messages_.address_to(offer.channel);
   schedule();
@@ -127,10 +90,10 @@ void UcxChannel::take_offer(Bytes frame) {
 
 void UcxChannel::connect() {
   // The peer may have gone since it sent its offer, and UCX prints an error when it calls in vain.
-  static_cast<tcp::TcpChannel&>(*control_).receive();
+  socket().receive();
   if (state_ != State::kSettingUp) return;
   shared_endpoint_ = link_.endpoint_to(peer_address_);
-  if (!offered_) send_offer();
+  offer_once();
   state_ = State::kOpen;
 }
 
@@ -141,14 +104,14 @@ void UcxChannel::take_spilled(Bytes frame) noexcept {
   } else if (frame.size() == sizeof(MessageHeader)) {
     spilled_header_ = load<MessageHeader>(frame.data());
   } else {
-    end(State::kFailed, EPROTO);
+    fail(EPROTO);
   }
 }
 
 void UcxChannel::take_message(const MessageHeader& header, Bytes payload) noexcept {
   if (state_ >= State::kFailed) return;
   guard([&] {
-    if (!messages_.receive(header, payload)) end(State::kFailed, EPROTO);
+    if (!messages_.receive(header, payload)) fail(EPROTO);
   });
 }
 
@@ -178,16 +141,19 @@ void UcxChannel::check(Instant now) noexcept {
   now < deadline_ ? link_.check_by(deadline_) : end(State::kEnding, ECONNRESET);
 }
 
-void UcxChannel::serve() {
+// It always counts as work, so that a channel that schedules itself again keeps the endpoint awake.
+unsigned UcxChannel::run_scheduled() {
   if (state_ == State::kSettingUp && !peer_address_.empty()) guard([&] { connect(); });
-  if (state_ == State::kOpen) guard([&] { serve_open(); });
-  if (state_ != State::kEnding && state_ != State::kFailed) return;
-  if (state_ == State::kEnding) link_.drain();
-  release();
-  receiver().on_closed(error_);
+  if (state_ == State::kOpen) guard([&] { run_open(); });
+  if (state_ == State::kEnding || state_ == State::kFailed) {
+    if (state_ == State::kEnding) link_.drain();
+    release();
+    receiver().on_closed(error_);
+  }
+  return 1;
 }
 
-void UcxChannel::serve_open() {
+void UcxChannel::run_open() {
   if (endpoint() == nullptr || messages_.have_failed()) return on_ucx_failed();
   jobs_.reap();
   if (Endpoint* peer = endpoint()) jobs_.issue(*peer);
@@ -211,14 +177,14 @@ void UcxChannel::end(State state, int error) noexcept {
 void UcxChannel::release() noexcept {
   if (std::exchange(state_, State::kClosed) == State::kClosed) return;
   // The socket first, so that the peer has what we spilled by the time that its endpoint fails.
-  control_.reset();
+  close_socket();
   jobs_.clear();
   messages_.clear();
   // The peer can no longer be asked to leave our pins alone, so it loses the endpoint, shared or not.
   if (shared_count_ != 0) shared_endpoint_->close();
   shared_endpoint_.reset();
   link_.remove(id_);
-  attention_hook.unlink();
+  unschedule();
 }
 
 }  // namespace rdmo::ucx

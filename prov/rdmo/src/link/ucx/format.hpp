@@ -1,6 +1,6 @@
 // What a UCX channel sends.
 //
-// On its control socket each side sends an Offer, the dialler first. Messages then go by UCX. A side that
+// On its bootstrap socket each side sends an Offer, the dialler first. Messages then go by UCX. A side that
 // closes repeats the unacknowledged ones on the socket, header and payload as a frame each, since UCX cannot
 // finish sending without the peer's help.
 #pragma once

@@ -5,13 +5,11 @@
 
 #include "link/ucx/pin.hpp"
 #include "os/error.hpp"
-#include "os/log.hpp"
 
 namespace rdmo::ucx {
 namespace {
 
 // In calls of progress.
-constexpr uint64_t kQuietAfterCalls = 1024;
 constexpr uint64_t kQuietPollPeriod = 200;
 constexpr unsigned kLongestDrain = 1024;
 
@@ -48,11 +46,8 @@ void SharedEndpoint::close() noexcept {
 
 UcxLink::UcxLink(const LinkContext& context, std::shared_ptr<tcp::SharedListener> listener,
                  std::shared_ptr<Context> ucx, bool emulate)
-    : poller_(context.poller),
-      sink_(context.sink),
-      alarm_(poller_),
+    : BootstrappedLink(context, std::move(listener), LinkKind::kUcx, kQuietPollPeriod),
       ucx_(std::move(ucx)),
-      control_({context.settings, poller_, *this}, std::move(listener), LinkKind::kUcx),
       one_sided_(emulate),
       emulate_(emulate) {}
 
@@ -66,32 +61,25 @@ UcxLink::~UcxLink() {
 
 std::unique_ptr<Channel> UcxLink::dial(const Address& peer) {
   worker();
-  std::unique_ptr<Channel> control = control_.dial(peer);
-  if (!control) return nullptr;
-  auto channel = std::make_unique<UcxChannel>(*this, std::move(control));
-  channel->introduce();
+  std::unique_ptr<Channel> socket = dial_socket(peer);
+  if (!socket) return nullptr;
+  auto channel = std::make_unique<UcxChannel>(*this, std::move(socket));
+  channel->offer_when_connected();
   return channel;
 }
 
-unsigned UcxLink::progress(bool others_busy) {
-  if (++quiet_calls_ > kQuietAfterCalls && others_busy && quiet_calls_ % kQuietPollPeriod != 0) return 0;
-  return poll();
-}
-
 unsigned UcxLink::tick(Instant now) {
-  control_.tick(now);
+  tick_sockets(now);
   if (now >= next_check_) {
     next_check_ = kNever;
     for (const auto& [id, channel] : channels_) channel->check(now);
   }
   // Without channels there is no progress, and nobody whom it could call.
-  return channels_.empty() ? poll() : static_cast<unsigned>(!attention_.empty());
+  return channels_.empty() ? poll() : static_cast<unsigned>(has_scheduled());
 }
 
 Instant UcxLink::arm() {
-  armed_ = true;
-  note_traffic();
-  const Instant next = std::min(control_.arm(), next_check_);
+  const Instant next = std::min(arm_sockets(), next_check_);
   if (!worker_) return next;
   worker_watch_.change(EPOLLIN);
   if (!worker_->arm()) return Instant{};
@@ -108,8 +96,8 @@ std::unique_ptr<Pin> UcxLink::pin(MutableBytes memory, unsigned access) {
     return std::make_unique<UcxPin>(*this, KeyRange{++last_key_, address_of(memory.data()), memory.size()},
                                     remote ? ucx_->map(memory, (access & kPinRemoteWrite) != 0) : nullptr);
   } catch (const Error& error) {
-    explain("UCX cannot register memory; if that is for the limit on locked memory, raise it (ulimit -l)",
-            error);
+    warn_once("UCX cannot register memory; if that is for the limit on locked memory, raise it (ulimit -l)",
+              error);
     return nullptr;
   }
 }
@@ -117,7 +105,7 @@ std::unique_ptr<Pin> UcxLink::pin(MutableBytes memory, unsigned access) {
 Worker& UcxLink::worker() {
   if (!worker_) {
     std::unique_ptr<Worker> worker = ucx_->make_worker(*this);
-    worker_watch_.start(poller_, worker->fd(), 0, *this);
+    worker_watch_.start(poller(), worker->fd(), 0, *this);
     worker_ = std::move(worker);
   }
   return *worker_;
@@ -146,15 +134,9 @@ UcxChannel* UcxLink::find(uint32_t id) const noexcept {
   return found != channels_.end() ? found->second : nullptr;
 }
 
-void UcxLink::schedule(UcxChannel& channel) noexcept {
-  if (!channel.attention_hook.is_linked()) attention_.push_back(channel);
-  note_traffic();
-  if (!polling_ && std::exchange(armed_, false)) alarm_.ring_by(Instant{});
-}
-
 void UcxLink::check_by(Instant when) noexcept {
   next_check_ = std::min(next_check_, when);
-  alarm_.ring_by(next_check_);
+  wake_by(next_check_);
 }
 
 void UcxLink::drain() noexcept {
@@ -162,12 +144,8 @@ void UcxLink::drain() noexcept {
   }
 }
 
-void UcxLink::explain(const char* what, const std::exception& error) noexcept {
-  (std::exchange(explained_, true) ? log_info : log_warn)("%s: %s", what, error.what());
-}
-
-void UcxLink::on_accepted(std::unique_ptr<Channel> control) {
-  sink_.on_accepted(std::make_unique<UcxChannel>(*this, std::move(control)));
+std::unique_ptr<Channel> UcxLink::accept(std::unique_ptr<Channel> socket) {
+  return std::make_unique<UcxChannel>(*this, std::move(socket));
 }
 
 // Only arming the worker clears its descriptor, so that is not watched until then.
@@ -180,22 +158,6 @@ void UcxLink::on_message(Bytes message) noexcept {
   MessageHeader header{};
   if (!take(message, header)) return;
   if (UcxChannel* channel = find(header.channel)) channel->take_message(header, message);
-}
-
-unsigned UcxLink::poll() {
-  polling_ = true;
-  unsigned events = worker_ ? worker_->progress() : 0;
-  // A channel that asks again is served by the next call, which counting it makes sure of.
-  Attention due;
-  due.swap(attention_);
-  for (; !due.empty(); ++events) {
-    UcxChannel& channel = due.front();
-    due.pop_front();
-    channel.serve();
-  }
-  polling_ = false;
-  if (events != 0) note_traffic();
-  return events;
 }
 
 }  // namespace rdmo::ucx

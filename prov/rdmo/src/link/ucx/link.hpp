@@ -3,7 +3,6 @@
 
 #include <map>
 
-#include "link/tcp/link.hpp"
 #include "link/ucx/channel.hpp"
 
 namespace rdmo::ucx {
@@ -30,7 +29,7 @@ class SharedEndpoint : Immovable {
   const bool one_sided_;
 };
 
-class UcxLink final : public Link, ChannelSink, Poller::Handler, Worker::Callbacks {
+class UcxLink final : public tcp::BootstrappedLink, Poller::Handler, Worker::Callbacks {
  public:
   // Only a route with RDMA is one-sided, unless a test sets `emulate`: where UCX emulates a get, it aborts
   // the process that answers one whose sender has died.
@@ -38,9 +37,7 @@ class UcxLink final : public Link, ChannelSink, Poller::Handler, Worker::Callbac
           std::shared_ptr<Context> ucx, bool emulate = false);
   ~UcxLink() override;
 
-  [[nodiscard]] LinkKind kind() const noexcept override { return LinkKind::kUcx; }
   std::unique_ptr<Channel> dial(const Address& peer) override;
-  unsigned progress(bool others_busy) override;
   unsigned tick(Instant now) override;
   Instant arm() override;
   std::unique_ptr<Pin> pin(MutableBytes memory, unsigned access) override;
@@ -57,46 +54,33 @@ class UcxLink final : public Link, ChannelSink, Poller::Handler, Worker::Callbac
   void remove(uint32_t id) noexcept { channels_.erase(id); }
   [[nodiscard]] UcxChannel* find(uint32_t id) const noexcept;
 
-  // The channel wants to be served by progress.
-  void schedule(UcxChannel& channel) noexcept;
   // Has all channels checked by then.
   void check_by(Instant when) noexcept;
   // Delivers all that UCX has received.
   void drain() noexcept;
-  void note_traffic() noexcept { quiet_calls_ = 0; }
-  // Warns the first time.
-  void explain(const char* what, const std::exception& error) noexcept;
+  void log_failure(const std::exception& error) noexcept override {
+    warn_once("a UCX connection failed", error);
+  }
 
  private:
   friend class SharedEndpoint;
-  using Attention = List<UcxChannel, &UcxChannel::attention_hook>;
 
-  void on_accepted(std::unique_ptr<Channel> control) override;
+  unsigned poll_transport() override { return worker_ ? worker_->progress() : 0; }
+  std::unique_ptr<Channel> accept(std::unique_ptr<Channel> socket) override;
   void on_ready(uint32_t epoll_events) override;
   void on_message(Bytes message) noexcept override;
   void on_endpoint_failed() noexcept override { check_by(Instant{}); }
 
-  unsigned poll();
-
-  Poller& poller_;
-  ChannelSink& sink_;
-  Alarm alarm_;
   std::shared_ptr<Context> ucx_;
   BouncePool bounce_pool_;
   std::unique_ptr<Worker> worker_;
   Poller::Watch worker_watch_;
-  tcp::TcpLink control_;
   std::map<std::vector<std::byte>, std::weak_ptr<SharedEndpoint>> endpoints_;
   std::unordered_map<uint32_t, UcxChannel*> channels_;
-  Attention attention_;
 
   uint32_t last_channel_ = 0;
   uint64_t last_key_ = 0;
-  uint64_t quiet_calls_ = 0;
   Instant next_check_ = kNever;
-  bool armed_ = false;  // Work that UCX does not announce has to ring the alarm.
-  bool polling_ = false;
-  bool explained_ = false;
   bool one_sided_ = false;  // Some route has been.
   const bool emulate_;
 };

@@ -8,11 +8,11 @@ namespace {
 // Far beyond the window, since notices ignore that.
 constexpr size_t kMaxEarlyMessages = 1024;
 
-bool hold_copy(Channel& control, Bytes frame) {
-  std::byte* room = control.reserve(frame.size());
+bool hold_copy(Channel& socket, Bytes frame) {
+  std::byte* room = socket.reserve(frame.size());
   if (room == nullptr) return false;
   std::memcpy(room, frame.data(), frame.size());
-  control.commit(frame.size(), Urgency::kHold);
+  socket.commit(frame.size(), Urgency::kHold);
   return true;
 }
 
@@ -109,10 +109,10 @@ bool Messages::have_failed() const noexcept {
   return perhaps_busy_ && std::ranges::any_of(unacknowledged_, &BounceBuffer::failed);
 }
 
-void Messages::spill(Channel& control) {
+void Messages::spill(Channel& socket) {
   for (const Loan& bounce : unacknowledged_) {
-    if (!hold_copy(control, bounce->bytes().first(sizeof(MessageHeader))) ||
-        !hold_copy(control, bounce->bytes().subspan(sizeof(MessageHeader)))) {
+    if (!hold_copy(socket, bounce->bytes().first(sizeof(MessageHeader))) ||
+        !hold_copy(socket, bounce->bytes().subspan(sizeof(MessageHeader)))) {
       return;
     }
   }

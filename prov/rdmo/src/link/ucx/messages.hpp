@@ -39,8 +39,8 @@ class Messages : Immovable {
   [[nodiscard]] bool have_failed() const noexcept;
   void mark() noexcept { mark_ = sent_; }
   [[nodiscard]] bool is_mark_acknowledged() const noexcept { return mark_ <= acknowledged_; }
-  // Repeats what is unacknowledged, as far as `control` takes it.
-  void spill(Channel& control);
+  // Repeats what is unacknowledged, as far as `socket` takes it.
+  void spill(Channel& socket);
   void clear() noexcept;
 
  private:

@@ -7,7 +7,6 @@ namespace rdmo::verbs {
 namespace {
 
 // In calls of progress.
-constexpr uint64_t kQuietAfterCalls = 1024;
 constexpr uint64_t kQuietPollPeriod = 64;
 
 constexpr std::chrono::milliseconds kTickPeriod{10};
@@ -17,38 +16,30 @@ constexpr int kKeepalivesPerTimeout = 3;
 
 VerbsLink::VerbsLink(const LinkContext& context, std::shared_ptr<tcp::SharedListener> listener,
                      std::unique_ptr<Device> device)
-    : poller_(context.poller),
-      sink_(context.sink),
+    : BootstrappedLink(context, std::move(listener), LinkKind::kVerbs, kQuietPollPeriod),
       device_(std::move(device)),
-      alarm_(poller_),
-      registrar_(*device_),
-      control_({context.settings, poller_, *this}, std::move(listener), LinkKind::kVerbs) {
-  event_watch_.start(poller_, device_->event_fd(), EPOLLIN, *this);
+      registrar_(*device_) {
+  event_watch_.start(poller(), device_->event_fd(), EPOLLIN, *this);
 }
 
 std::unique_ptr<Channel> VerbsLink::dial(const Address& peer) {
-  std::unique_ptr<Channel> control = control_.dial(peer);
-  if (!control) return nullptr;
-  RcConnection& connection = add_connection(std::move(control), RcConnection::Origin::kDialled);
+  std::unique_ptr<Channel> socket = dial_socket(peer);
+  if (!socket) return nullptr;
+  RcConnection& connection = add_connection(std::move(socket), RcConnection::Origin::kDialled);
   try {
     connection.dial();
     return connection.make_channel();
   } catch (const std::exception& error) {
-    explain(error);
+    log_failure(error);
     connections_.erase(connection.position);
     return nullptr;
   }
 }
 
-unsigned VerbsLink::progress(bool others_busy) {
-  if (++quiet_calls_ > kQuietAfterCalls && others_busy && quiet_calls_ % kQuietPollPeriod != 0) return 0;
-  return poll();
-}
-
 unsigned VerbsLink::tick(Instant now) {
   // Without channels there is no progress, and nobody whom it could call.
   const unsigned events = channel_count_ == 0 ? poll() : 0;
-  control_.tick(now);
+  tick_sockets(now);
   if (now >= next_tick_) {
     next_tick_ = now + kTickPeriod;
     tick_connections(now);
@@ -62,12 +53,11 @@ unsigned VerbsLink::tick(Instant now) {
 }
 
 Instant VerbsLink::arm() {
-  armed_ = true;
-  note_traffic();
+  const Instant next = arm_sockets();
   if (queues_) queues_->arm();
   if (connections_.empty()) return kNever;
-  const bool busy = !timed_.empty() || !attention_.empty();
-  return std::min({control_.arm(), next_keepalive_, busy ? next_tick_ : kNever});
+  const bool busy = !timed_.empty() || has_scheduled();
+  return std::min({next, next_keepalive_, busy ? next_tick_ : kNever});
 }
 
 std::unique_ptr<Pin> VerbsLink::pin(MutableBytes memory, unsigned access) {
@@ -75,7 +65,7 @@ std::unique_ptr<Pin> VerbsLink::pin(MutableBytes memory, unsigned access) {
 }
 
 Queues& VerbsLink::open_queues() {
-  if (!queues_) queues_ = std::make_unique<Queues>(*device_, registrar_, poller_);
+  if (!queues_) queues_ = std::make_unique<Queues>(*device_, registrar_, poller());
   if (queues_->is_broken()) throw Error(EIO, "the RDMA device has failed");
   return *queues_;
 }
@@ -91,33 +81,25 @@ uint8_t VerbsLink::ack_timeout() const noexcept {
   return exponent;
 }
 
-void VerbsLink::schedule(RcConnection& connection) noexcept {
-  if (!connection.attention_hook.is_linked()) attention_.push_back(connection);
-  note_traffic();
-  if (!polling_ && std::exchange(armed_, false)) alarm_.ring_by(Instant{});
-}
-
-void VerbsLink::explain(const std::exception& error) noexcept {
+void VerbsLink::log_failure(const std::exception& error) noexcept {
+  constexpr const char* kWhat = "an RDMA connection could not be set up";
   const auto* known = dynamic_cast<const Error*>(&error);
   if (known != nullptr && (known->fi_errno() == ENOMEM || known->fi_errno() == EPERM)) {
     registrar_.explain(known->fi_errno());
-  } else if (!std::exchange(explained_, true)) {
-    log_warn("an RDMA connection could not be set up: %s", error.what());
-    return;
+    log_info("%s: %s", kWhat, error.what());
+  } else {
+    warn_once(kWhat, error);
   }
-  log_info("an RDMA connection could not be set up: %s", error.what());
 }
 
-void VerbsLink::on_accepted(std::unique_ptr<Channel> control) {
-  RcConnection& connection = add_connection(std::move(control), RcConnection::Origin::kAccepted);
-  std::unique_ptr<Channel> channel;
+std::unique_ptr<Channel> VerbsLink::accept(std::unique_ptr<Channel> socket) {
+  RcConnection& connection = add_connection(std::move(socket), RcConnection::Origin::kAccepted);
   try {
-    channel = connection.make_channel();
+    return connection.make_channel();
   } catch (...) {
     connections_.erase(connection.position);
     throw;
   }
-  sink_.on_accepted(std::move(channel));
 }
 
 void VerbsLink::on_ready(uint32_t /*epoll_events*/) {
@@ -127,40 +109,18 @@ void VerbsLink::on_ready(uint32_t /*epoll_events*/) {
   fail_if_broken();
 }
 
-RcConnection& VerbsLink::add_connection(std::unique_ptr<Channel> control, RcConnection::Origin origin) {
-  const auto position = connections_.emplace(connections_.end(), *this, std::move(control), origin);
+RcConnection& VerbsLink::add_connection(std::unique_ptr<Channel> socket, RcConnection::Origin origin) {
+  const auto position = connections_.emplace(connections_.end(), *this, std::move(socket), origin);
   position->position = position;
   note_traffic();
   return *position;
 }
 
-unsigned VerbsLink::poll() {
-  polling_ = true;
-  unsigned events = 0;
-  if (queues_) {
-    events = queues_->is_reclaiming() ? 1 : 0;
-    events += queues_->poll();
-    if (events != 0) fail_if_broken();
-  }
-  if (!attention_.empty()) events += serve_connections();
-  polling_ = false;
-  if (events != 0) note_traffic();
-  return events;
-}
-
-unsigned VerbsLink::serve_connections() {
-  Attention due;
-  due.swap(attention_);
-  unsigned events = 0;
-  while (!due.empty()) {
-    RcConnection& connection = due.front();
-    due.pop_front();
-    try {
-      events += connection.serve();
-    } catch (const std::exception&) {
-      connection.fail(ENOMEM);
-    }
-  }
+unsigned VerbsLink::poll_transport() {
+  if (!queues_) return 0;
+  unsigned events = queues_->is_reclaiming() ? 1 : 0;
+  events += queues_->poll();
+  if (events != 0) fail_if_broken();
   return events;
 }
 

@@ -65,13 +65,10 @@ class RcConnection::Handle final : public Channel {
   }
 
   [[nodiscard]] Delivery delivery() const noexcept override {
-    if (!connection_.frames_ || !connection_.frames_->is_mark_acknowledged()) return Delivery::kUnderWay;
-    return connection_.ended_cleanly_ ? Delivery::kRead : Delivery::kAtHost;
+    return connection_.delivery_of(connection_.frames_ && connection_.frames_->is_mark_acknowledged());
   }
 
-  void abort() noexcept override {
-    if (connection_.control_) connection_.control_->abort();
-  }
+  void abort() noexcept override { connection_.abort_socket(); }
 
  private:
   [[nodiscard]] bool is_open() const noexcept { return connection_.state_ == State::kOpen; }
@@ -79,33 +76,17 @@ class RcConnection::Handle final : public Channel {
   RcConnection& connection_;
 };
 
-// A step of setting up ends the connection if it throws.
-void RcConnection::guard(auto step) noexcept {
-  try {
-    step();
-  } catch (const std::exception& error) {
-    link_.explain(error);
-    fail(state_ == State::kAwaitingOffer ? ECONNREFUSED : ECONNRESET);
-  }
-}
-
-RcConnection::RcConnection(VerbsLink& link, std::unique_ptr<Channel> control, Origin origin)
-    : link_(link), control_(std::move(control)), origin_(origin) {
-  control_->set_receiver(*this);
-}
+RcConnection::RcConnection(VerbsLink& link, std::unique_ptr<Channel> socket, Origin origin)
+    : BootstrappedConnection(link, std::move(socket), ECONNRESET), link_(link), origin_(origin) {}
 
 void RcConnection::dial() {
   create_pairs();
-  if (control_->reserve(sizeof(Offer)) != nullptr) {
-    send_offer();
-  } else {
-    static_cast<tcp::TcpChannel&>(*control_).drain_when_connected();
-  }
+  offer_when_connected();
 }
 
 std::unique_ptr<Channel> RcConnection::make_channel() { return std::make_unique<Handle>(*this); }
 
-unsigned RcConnection::serve() {
+unsigned RcConnection::run_scheduled() {
   if (state_ == State::kOpen) post_pending();
   unsigned events = jobs_ ? jobs_->report_ended() : 0;
   if (state_ == State::kFailing) {
@@ -157,23 +138,13 @@ void RcConnection::fail(int error) noexcept {
   schedule();
 }
 
-void RcConnection::on_frame(Bytes frame) {
+void RcConnection::on_socket_frame(Bytes frame) {
   if (state_ >= State::kLingering) return;
   guard([&] {
     const bool sound = (frame.size() == sizeof(Offer) && take_offer(load<Offer>(frame.data()))) ||
                        (frame.size() == sizeof(Renewal) && take_renewal(load<Renewal>(frame.data())));
     if (!sound) fail(EPROTO);
   });
-}
-
-void RcConnection::on_closed(int error) {
-  ended_cleanly_ = control_->delivery() == Delivery::kRead;
-  fail(error);
-}
-
-void RcConnection::on_drained() {
-  if (state_ == State::kAwaitingOffer && origin_ == Origin::kDialled && !offered_)
-    guard([&] { send_offer(); });
 }
 
 void RcConnection::deliver(Bytes frame) {
@@ -194,20 +165,9 @@ void RcConnection::create_pairs() {
   own_offer_.responder = responder_.emplace(queues, PairShape{1, false}, nullptr).device_pair().address();
 }
 
-void RcConnection::send_offer() {
-  offered_ = true;
-  send_control(bytes_of(own_offer_));
-}
-
-void RcConnection::send_control(Bytes message) {
-  // Few are ever in flight, so a full socket means a peer that asks without reading.
-  std::byte* room = control_->reserve(message.size());
-  if (room == nullptr) {
-    fail(ECONNRESET);
-    return;
-  }
-  std::memcpy(room, message.data(), message.size());
-  control_->commit(message.size(), Urgency::kNow);
+void RcConnection::send_setup(Bytes message) {
+  // Few set-up messages are ever in flight, so a full socket means a peer that asks without reading.
+  if (!send_on_socket(message)) fail(ECONNRESET);
 }
 
 bool RcConnection::take_offer(const Offer& offer) {
@@ -224,7 +184,7 @@ bool RcConnection::take_offer(const Offer& offer) {
   jobs_->connect(path_, offer.responder);
   state_ = State::kOpen;
   if (origin_ == Origin::kAccepted) {
-    send_offer();
+    offer_once();
   } else {
     frames_->open();
   }
@@ -241,7 +201,7 @@ bool RcConnection::take_renewal(const Renewal& renewal) {
   const PairAddress address =
       responder_.emplace(link_.queues(), PairShape{1, false}, nullptr).device_pair().address();
   connect_responder(renewal.pair);
-  send_control(bytes_of(Renewal{SetupKind::kRenewed, address}));
+  send_setup(bytes_of(Renewal{SetupKind::kRenewed, address}));
   return true;
 }
 
@@ -252,7 +212,7 @@ void RcConnection::connect_responder(PairAddress requester) {
 
 void RcConnection::admit() noexcept {
   if (state_ != State::kOpen) return;
-  control_->admit();
+  admit_socket();
   // An acceptor has admitted us before we hear its proof.
   if (origin_ == Origin::kDialled) frames_->allow_empty_writes();
   if (std::exchange(trusted_, true)) return;
@@ -264,7 +224,7 @@ void RcConnection::admit() noexcept {
 
 void RcConnection::post_pending() noexcept {
   if (jobs_->needs_pair())
-    guard([&] { send_control(bytes_of(Renewal{SetupKind::kRenew, jobs_->create_pair()})); });
+    guard([&] { send_setup(bytes_of(Renewal{SetupKind::kRenew, jobs_->create_pair()})); });
   const bool granted = frames_->grant();
   if (!jobs_->post_waiting() || !granted) schedule();
 }
@@ -275,7 +235,7 @@ void RcConnection::release_channel() noexcept {
   if (jobs_) jobs_->clear();
   responder_.reset();
   if (state_ == State::kOpen && frames_->has_unacknowledged()) {
-    // The control channel stays, since its end would make the peer halt its pair.
+    // The bootstrap socket stays, since its end would make the peer halt its pair.
     state_ = State::kLingering;
     deadline_ = now() + link_.timeout();
     frames_->signal_last_request();
@@ -298,7 +258,7 @@ void RcConnection::finish_failing() {
 void RcConnection::retire() noexcept {
   jobs_.reset();
   responder_.reset();
-  control_.reset();
+  close_socket();
   deadline_ = kNever;
   state_ = frames_ ? State::kRetiring : State::kOver;
   link_.schedule_tick(*this);

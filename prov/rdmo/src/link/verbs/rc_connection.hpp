@@ -1,7 +1,9 @@
 // The life of one verbs connection: set-up over TCP, renewal of its job pairs, and teardown.
 #pragma once
 
-#include "link/tcp/channel.hpp"
+#include <list>
+
+#include "link/tcp/bootstrap.hpp"
 #include "link/verbs/frames.hpp"
 #include "link/verbs/jobs.hpp"
 
@@ -10,19 +12,17 @@ namespace rdmo::verbs {
 class VerbsLink;
 
 // The link owns it, since it outlives its channel: frames still leave, and the queue pair has to drain.
-class RcConnection final : RcCallbacks, Channel::Receiver, Immovable {
+class RcConnection final : public tcp::BootstrappedConnection, RcCallbacks, Immovable {
  public:
   using Origin = tcp::TcpChannel::Origin;
 
-  RcConnection(VerbsLink& link, std::unique_ptr<Channel> control, Origin origin);
+  RcConnection(VerbsLink& link, std::unique_ptr<Channel> socket, Origin origin);
 
   // Creates the queue pairs of a dialled connection, and offers them. Throws.
   void dial();
   // Once only.
   [[nodiscard]] std::unique_ptr<Channel> make_channel();
 
-  // Does what schedule asked for, and returns how much happened. It may call the receiver and jobs.
-  unsigned serve();
   // Does what had to wait for time to pass.
   void tick(Instant now) noexcept;
   void keep_alive() noexcept;
@@ -30,7 +30,6 @@ class RcConnection final : RcCallbacks, Channel::Receiver, Immovable {
   // May the link destroy it?
   [[nodiscard]] bool is_over() const noexcept { return state_ == State::kOver && channel_ == nullptr; }
 
-  ListHook attention_hook;
   ListHook timer_hook;
   std::list<RcConnection>::iterator position;
 
@@ -47,19 +46,17 @@ class RcConnection final : RcCallbacks, Channel::Receiver, Immovable {
     kOver,
   };
 
-  // The control channel's.
-  void on_frame(Bytes frame) override;
-  void on_closed(int error) override;
-  void on_drained() override;
-  MutableBytes body_space(size_t /*left*/) override { return {}; }
-  void on_body(size_t /*bytes*/) override { fail(EPROTO); }
+  [[nodiscard]] bool is_setting_up() const noexcept override { return state_ == State::kAwaitingOffer; }
+  void send_offer() override { send_setup(bytes_of(own_offer_)); }
+  void on_socket_frame(Bytes frame) override;
+  void on_socket_closed(int error) override { fail(error); }
+  unsigned run_scheduled() override;
 
   void deliver(Bytes frame) override;
   void schedule() noexcept override;
 
   void create_pairs();
-  void send_offer();
-  void send_control(Bytes message);
+  void send_setup(Bytes message);
   [[nodiscard]] bool take_offer(const Offer& offer);
   [[nodiscard]] bool take_renewal(const Renewal& renewal);
   void connect_responder(PairAddress requester);
@@ -68,11 +65,9 @@ class RcConnection final : RcCallbacks, Channel::Receiver, Immovable {
   void release_channel() noexcept;
   void finish_failing();
   void retire() noexcept;
-  void guard(auto step) noexcept;
 
   VerbsLink& link_;
   Handle* channel_ = nullptr;
-  std::unique_ptr<Channel> control_;
   std::optional<FramePipe> frames_;
   std::optional<JobQueue> jobs_;
   std::optional<Pair> responder_;
@@ -83,9 +78,7 @@ class RcConnection final : RcCallbacks, Channel::Receiver, Immovable {
   int error_ = 0;
   State state_ = State::kAwaitingOffer;
   Origin origin_;
-  bool offered_ = false;
-  bool ended_cleanly_ = false;  // The peer has closed the control channel, and has not aborted it.
-  bool trusted_ = false;        // The peer may use keys.
+  bool trusted_ = false;  // The peer may use keys.
   bool sent_since_tick_ = false;
 };
 

@@ -63,7 +63,7 @@ class UcpContext final : public Context {
     if (!devices.empty()) set_default(config, "NET_DEVICES", devices);
     // These would take memory in every worker, and carry nothing.
     set_default(config, "TLS", "^sm,self");
-    // The control socket watches the peer, and does not take a stopped one for dead.
+    // The bootstrap socket watches the peer, and does not take a stopped one for dead.
     set_default(config, "KEEPALIVE_INTERVAL", "inf");
 
     ucp_params_t parameters{};
