@@ -64,8 +64,8 @@ Burst::Burst(Plan& plan, Round& round, unsigned stream, const Mix& mix, Dice& it
     : dice(its_dice), plan_(plan), round_(round), own_(round.streams[stream]), stream_(stream), mix_(mix) {}
 
 void Burst::draw() {
-  const size_t budget = 2 * plan_.arena_bytes + scaled(kMiB, 0);
-  while (own_.operations.size() < mix_.operations && bytes_ < budget)
+  const size_t budget = (2 * plan_.arena_bytes + scaled(kMiB, 0)) / plan_.route.threads;
+  while (own_.operations.size() * plan_.route.threads < mix_.operations && bytes_ < budget)
     mix_.kinds[dice.below(mix_.kinds.size())](*this);
   // Nothing else says when a one-sided inject has ended.
   if (needs_flush_) draw_flush(*this);
