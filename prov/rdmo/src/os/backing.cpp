@@ -56,7 +56,8 @@ bool Backing::populate_file(Bytes whole, Bytes part, bool writes) noexcept {
   const auto page_bytes = static_cast<size_t>(getpagesize());
   const uint64_t start = address_of(part.data()) & ~(page_bytes - 1);
   const uint64_t end = round_up(address_of(part.data()) + part.size(), page_bytes);
-  if (!searched_ && (populated_pages_ += (end - start) / page_bytes) > kPagesBeforeSearch) {
+  populated_pages_ += (end - start) / page_bytes;
+  if (!searched_ && populated_pages_ > kPagesBeforeSearch) {
     find_files(whole);
     if (is_memory(part)) return true;
   }
