@@ -21,7 +21,8 @@ bool SendWindow::can_afford(size_t cost, size_t least, Outbox& outbox) {
 void SendWindow::on_credit(size_t bytes) noexcept {
   const size_t credit = spendable_ + set_aside_ + bytes;
   granted_ += bytes;
-  set_aside_ = credit / 4;
+  // After an empty grant, setting credit aside would only make a waiting message ask again, without end.
+  set_aside_ = bytes != 0 ? credit / 4 : 0;
   spendable_ = credit - set_aside_;
   awaits_credit_ = false;
   has_first_credit_ = true;

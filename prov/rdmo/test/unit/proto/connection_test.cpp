@@ -84,6 +84,23 @@ TEST(Connections, EndpointsWithOneAuthKeySettleSimultaneousDials) {
   });
 }
 
+// The second message needs over three quarters of the credit, and a query leaves no room for it on the link.
+TEST(Connections, AnEmptyGrantDrawsNoFurtherQueryForTheSameMessage) {
+  World world({.queue_bytes = 2000});
+  Node& a = world.add();
+  Node& b = world.add_closed();
+  b.settings.unexpected_limit_bytes = 0;
+  b.open();
+  world.connect(a, b);
+  const size_t queries = world.network.sent(FrameType::kCreditQuery);
+  for (const size_t bytes : {size_t{6000}, kEagerBytes}) {
+    const Ticket& sent = a.post(b.index, Call::message(noise(bytes, 1), 1));
+    for (int i = 0; i < 100; ++i) world.round();
+    EXPECT_TRUE(sent.succeeded());
+  }
+  EXPECT_LE(world.network.sent(FrameType::kCreditQuery), queries + 1);
+}
+
 TEST(Connections, AnEndpointSendsToItself) {
   World world;
   Node& node = world.add();
