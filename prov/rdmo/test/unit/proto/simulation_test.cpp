@@ -24,6 +24,7 @@ struct Shape {
   size_t bytes;
   size_t pieces = 1;  // Of a write or a read.
   bool even = false;  // They are of one length, which shortens the frame.
+  bool may_fence = true;
 };
 
 // An operation, and what the model needs to judge it. Its data is noise salted with its serial.
@@ -161,9 +162,13 @@ class Simulation {
 
   // ---- Posting
 
-  // Nobody makes progress meanwhile, so the link fills.
+  // Nobody makes progress meanwhile, and no fence holds the rest back, so the link fills. Half are large
+  // scatters, whose frames are of every length.
   void burst(Node& node, fi_addr_t to) {
-    const Shape shape = any_shape();
+    Shape shape = any_shape();
+    if (dice_.chance(50))
+      shape = {Deed::kWrite, kSarBytes + dice_.between(kKiB, 4 * kKiB), any_pieces(shape.even), shape.even};
+    shape.may_fence = false;
     for (size_t count = dice_.between(10, 70); count != 0; --count) post(node, to, shape);
   }
 
@@ -172,7 +177,7 @@ class Simulation {
     Posted& op = make(deed, node.index, to, shape.bytes);
     if (shape.even && shape.bytes >= shape.pieces) op.bytes -= op.bytes % shape.pieces;
     if (deed == Deed::kWrite || deed == Deed::kRead) take_slot(op);
-    const bool read_back = deed == Deed::kWrite && dice_.chance(40);
+    const bool read_back = deed == Deed::kWrite && shape.may_fence && dice_.chance(40);
     if (!start(op, shape, false) || !read_back) return;
     // A read sees the write before it, by the endpoint's order or else by a fence.
     Posted& read = make(Deed::kRead, node.index, to, op.bytes);
@@ -204,7 +209,7 @@ class Simulation {
     if (op.deed == Deed::kWrite || op.deed == Deed::kRead) cut_into_pieces(call, shape);
     split(call.data);
     split(call.result);
-    call.post.fence = op.fence = fence || dice_.chance(7);
+    call.post.fence = op.fence = fence || (shape.may_fence && dice_.chance(7));
     call.post.more = dice_.chance(10);
     call.post.inject = !op.data.empty() && op.data.size() <= kInjectBytes && dice_.chance(20);
     op.ticket = &world_.nodes[op.from].post(op.to, call);
