@@ -20,7 +20,7 @@ configure_build() {
 # make_build [TARGET]...
 make_build() { make --no-print-directory -j "$(nproc)" -C build "$@"; }
 
-# make_sanitized asan|tsan FILE...: see sanitized.mk.
+# make_sanitized asan|tsan|general FILE...: see sanitized.mk.
 make_sanitized() {
     local files=("${@:2}")
     make_build -f Makefile -f ../scripts/lib/sanitized.mk "${files[@]/#/$1/}" SANITIZER="$1"

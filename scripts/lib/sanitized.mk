@@ -1,5 +1,5 @@
-# Builds the plugin, the UCX module, the worker and the test programs in the directory $(SANITIZER), which is asan or
-# tsan. Read it after the Makefile, in a build directory.
+# Builds the plugin, the UCX module, the worker and the test programs in the directory $(SANITIZER): asan, tsan,
+# or general, which has no sanitizer and no short paths. Read it after the Makefile, in a build directory.
 
 # The fuzzers' objects serve the asan lane too, so that the core is compiled once, and shown to be clean under Clang.
 asan_cxx = clang++-16
@@ -9,6 +9,8 @@ asan_link = -fsanitize=address,undefined -shared-libasan -Wl,-rpath,$(shell $(as
 tsan_cxx = $(CXX)
 tsan_compile = -fsanitize=thread -w
 tsan_link = -fsanitize=thread
+general_cxx = $(CXX)
+general_compile = -DRDMO_WITHOUT_SHORT_PATHS -g0 -w
 
 sanitized = $(patsubst %.cpp,$(SANITIZER)/%.o,$(1))
 sanitized_core = $(call sanitized,$(nodist_prov_rdmo_libcore_la_SOURCES))
@@ -21,7 +23,14 @@ sanitized_unit = $(call sanitized,$(filter %.cpp,$(prov_rdmo_test_unit_unit_test
   $(nodist_prov_rdmo_test_unit_unit_test_SOURCES)))
 sanitized_objects = $(sanitized_core) $(sanitized_abi) $(sanitized_worker) $(sanitized_main) $(sanitized_fuzz) \
   $(sanitized_ucx) $(sanitized_unit)
-sanitized_link = $(AM_V_CXXLD)$($(SANITIZER)_cxx) -pthread $^ $(prov_rdmo_libcore_la_LIBADD) -o $@
+sanitized_link = $(AM_V_CXXLD)$($(SANITIZER)_cxx) -pthread $(filter %.o,$^) $(prov_rdmo_libcore_la_LIBADD) -o $@
+
+ifeq ($(SANITIZER),general)
+# The layers below proto cannot see the switch, so the build's own objects serve for them.
+sanitized_core = $(call sanitized,units/prov/rdmo/src/proto.cpp units/prov/rdmo/src/attach.cpp)
+general_link = prov/rdmo/.libs/libcore.a $(prov_rdmo_libcore_la_LIBADD)
+general/librdmo-fi.so general/rdmo-worker: prov/rdmo/libcore.la
+endif
 
 $(SANITIZER)/librdmo-fi.so: $(sanitized_core) $(sanitized_abi)
 	$(sanitized_link) $($(SANITIZER)_link) -shared -Wl,-z,nodelete
