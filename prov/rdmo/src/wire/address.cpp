@@ -1,6 +1,6 @@
 #include "wire/address.hpp"
 
-#include <charconv>
+#include "wire/sodium.hpp"
 
 namespace rdmo {
 namespace {
@@ -26,22 +26,20 @@ std::optional<Address> Address::parse(Bytes bytes) noexcept {
 std::optional<Address> Address::from_string(std::string_view text) noexcept {
   std::array<uint8_t, sizeof(Address)> bytes{};
   if (!text.starts_with(kScheme) || text.size() != kScheme.size() + 2 * bytes.size()) return std::nullopt;
-  const char* digits = text.data() + kScheme.size();
-  for (uint8_t& byte : bytes) {
-    if (std::from_chars(digits, digits + 2, byte, 16).ptr != digits + 2) return std::nullopt;
-    digits += 2;
-  }
+  text.remove_prefix(kScheme.size());
+  init_sodium();
+  size_t parsed = 0;
+  if (sodium_hex2bin(bytes.data(), bytes.size(), text.data(), text.size(), nullptr, &parsed, nullptr) != 0 ||
+      parsed != bytes.size())
+    return std::nullopt;
   return parse(bytes_of(bytes));
 }
 
 std::string Address::to_string() const {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string text(kScheme);
-  for (const std::byte byte : bytes_of(*this)) {
-    text += kDigits[static_cast<size_t>(byte) / 16];
-    text += kDigits[static_cast<size_t>(byte) % 16];
-  }
-  return text;
+  std::array<char, 2 * sizeof(Address) + 1> digits{};
+  init_sodium();
+  sodium_bin2hex(digits.data(), digits.size(), sodium_bytes(bytes_of(*this)), sizeof(Address));
+  return std::string(kScheme) + digits.data();
 }
 
 size_t AddressHash::operator()(const Address& address) const noexcept {
