@@ -69,6 +69,7 @@ AC_MSG_RESULT([$fabric_version])
 
 PKG_CHECK_MODULES([SODIUM], [libsodium], [], [RDMO_MISSING([libsodium], [libsodium-dev])])
 AC_CHECK_HEADER([boost/intrusive/list.hpp], [], [RDMO_MISSING([Boost], [libboost-dev])])
+PKG_CHECK_MODULES([CLI11], [CLI11 >= 2.0], [], [RDMO_MISSING([CLI11 2.0 or newer], [libcli11-dev])])
 
 dnl RDMO_NO_DIRECTORY(name)
 AC_DEFUN([RDMO_NO_DIRECTORY], [AS_CASE([$withval], [yes|no], [],
@@ -94,8 +95,7 @@ AS_IF([test "$with_ucx" != no],
 AM_CONDITIONAL([HAVE_UCX], [test "$have_ucx" = yes])
 
 have_tools=yes
-PKG_CHECK_MODULES([FMT], [fmt], [], [have_tools="no (Debian packages: libcli11-dev libfmt-dev)"])
-PKG_CHECK_MODULES([CLI11], [CLI11], [], [have_tools="no (Debian packages: libcli11-dev libfmt-dev)"])
+PKG_CHECK_MODULES([FMT], [fmt], [], [have_tools="no (Debian package: libfmt-dev)"])
 AM_CONDITIONAL([HAVE_TOOLS], [test "$have_tools" = yes])
 
 have_tests=yes

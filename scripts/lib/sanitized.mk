@@ -16,7 +16,7 @@ sanitized = $(patsubst %.cpp,$(SANITIZER)/%.o,$(1))
 sanitized_core = $(call sanitized,$(nodist_prov_rdmo_libcore_la_SOURCES))
 sanitized_abi = $(call sanitized,$(nodist_prov_rdmo_librdmo_fi_la_SOURCES))
 sanitized_worker = $(call sanitized,$(nodist_prov_rdmo_worker_libworker_la_SOURCES))
-sanitized_main = $(call sanitized,$(prov_rdmo_worker_rdmo_worker_SOURCES))
+sanitized_main = $(call sanitized,$(prov_rdmo_worker_rdmo_worker_SOURCES) prov/rdmo/worker/command_line.cpp)
 sanitized_fuzz = $(call sanitized,units/prov/rdmo/test/fuzz.cpp units/prov/rdmo/test/fuzz/engine.cpp)
 sanitized_ucx = $(call sanitized,$(nodist_prov_rdmo_librdmo_ucx_la_SOURCES))
 sanitized_unit = $(call sanitized,$(filter %.cpp,$(prov_rdmo_test_unit_unit_test_SOURCES) \
@@ -51,6 +51,7 @@ asan/unit-test: $(sanitized_core) $(sanitized_worker) $(sanitized_unit)
 
 # The tests are instrumented too, since they compile the product's inline functions. Optimising them takes too long.
 $(sanitized_unit): asan_compile += -fno-sanitize=fuzzer-no-link -O0 $(GTEST_CFLAGS)
+$(SANITIZER)/prov/rdmo/worker/command_line.o: $(SANITIZER)_compile += -O0 $(CLI11_CFLAGS)
 $(sanitized_ucx): asan_compile += $(UCX_CFLAGS)
 
 asan/rdmo-fuzz: $(sanitized_core) $(sanitized_abi) $(sanitized_worker) $(sanitized_fuzz)

@@ -5,6 +5,7 @@
 
 #include "os/error.hpp"
 #include "os/log.hpp"
+#include "worker/command_line.hpp"
 #include "worker/server.hpp"
 
 namespace {
@@ -46,7 +47,7 @@ int main(int count, char** arguments) {
   rdmo::log_to_stderr("rdmo-worker");
   std::optional<Options> options;
   try {
-    options = Options::parse(count, arguments);
+    options = rdmo::worker::parse_command_line(count, arguments);
     return options ? serve(*options) : 0;
   } catch (const std::exception& error) {
     rdmo::log_warn("%s%s", options ? "cannot serve: " : "", error.what());

@@ -1,4 +1,4 @@
-// rdmo-worker's command line.
+// What rdmo-worker's command line and environment say.
 #pragma once
 
 #include <sched.h>
@@ -10,10 +10,7 @@
 namespace rdmo::worker {
 
 struct Options {
-  // Empty after --help or --version. Throws an Error that says what is wrong.
-  static std::optional<Options> parse(int count, char** arguments);
-
-  std::string listen;
+  std::string listen;  // As it was typed.
   WorkerAddress listen_address;
   AuthKey secret;
   std::optional<cpu_set_t> cpus;

@@ -43,7 +43,9 @@ TEST_IF(once_only(), WorkerProgram, RefusesABadCommandLineInOneLine) {
       {{"--listen", address, "--colour"}, "--colour"},
       {{"--listen", address, "two\nlines"}, "lines"},
       {{"--listen", address, "--max-targets", "0"}, "--max-targets"},
+      {{"--listen", address, "--max-regions", "0x10"}, "--max-regions"},
       {{"--listen", address, "--spin", "-1"}, "--spin"},
+      {{"--listen", address, "--drain", "1s", "--drain", "1"}, "--drain"},
       {{"--listen", address, "--cpus", "3-1"}, "--cpus"},
   };
   // All at once, since loading libfabric can take a fifth of a second.
@@ -69,7 +71,7 @@ TEST_IF(once_only(), WorkerProgram, TakesAnAddressOnlyOnceItsHolderHasEnded) {
 
 TEST_IF(once_only(), WorkerProgram, RunsOnTheCpusThatItIsGiven) {
   const int cpu = sched_getcpu();
-  const Daemon worker({.flags = {"--cpus", std::to_string(cpu)}});
+  const Daemon worker({.flags = {"--cpus", "0-1023", "--cpus=" + std::to_string(cpu)}});
   cpu_set_t cpus;
   ASSERT_EQ(sched_getaffinity(worker.pid(), sizeof cpus, &cpus), 0);
   EXPECT_EQ(CPU_COUNT(&cpus), 1);
