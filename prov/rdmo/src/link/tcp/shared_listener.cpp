@@ -59,10 +59,11 @@ class SharedListener::PendingSocket final : Poller::Handler {
   size_t received_ = 0;
 };
 
-SharedListener::SharedListener(Poller& poller, NetAddress& where, std::chrono::seconds timeout)
+SharedListener::SharedListener(Poller& poller, NetAddress& where, std::chrono::seconds timeout,
+                               size_t pending_limit)
     : poller_(poller),
       timeout_(timeout),
-      pending_limit_(stranger_limit()),
+      pending_limit_(pending_limit),
       listener_(poller, bind_socket(where), [this](Fd socket) {
         tune_socket(socket, timeout_);
         add_pending(std::move(socket), false).on_ready(EPOLLIN);

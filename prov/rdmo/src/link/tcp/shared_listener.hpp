@@ -13,8 +13,10 @@ class SharedListener : Immovable {
  public:
   using AcceptHandler = std::function<void(Fd)>;
 
-  // `where` gets the port, if that was zero. Throws.
-  SharedListener(Poller& poller, NetAddress& where, std::chrono::seconds timeout);
+  // `where` gets the port, if that was zero. Beyond `pending_limit` sockets that await their preamble or
+  // their end, the oldest is closed. Throws.
+  SharedListener(Poller& poller, NetAddress& where, std::chrono::seconds timeout,
+                 size_t pending_limit = stranger_limit());
   ~SharedListener();
 
   // `handler` gets the sockets whose preamble names `link`. Without one they are closed.
@@ -23,8 +25,6 @@ class SharedListener : Immovable {
   }
   // Closes a socket, once the peer has what was sent on it.
   void retire(Fd socket) noexcept;
-  // How many sockets may await their preamble or their end. Beyond it the oldest is closed.
-  void set_guest_limit(size_t limit) noexcept { pending_limit_ = limit; }
 
  private:
   class PendingSocket;
@@ -33,7 +33,7 @@ class SharedListener : Immovable {
 
   Poller& poller_;
   std::chrono::seconds timeout_;
-  size_t pending_limit_;
+  const size_t pending_limit_;
   std::array<AcceptHandler, kLinkKinds> handlers_;
   std::list<PendingSocket> pending_;  // Oldest first.
   Listener listener_;

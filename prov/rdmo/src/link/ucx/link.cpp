@@ -29,7 +29,7 @@ SharedEndpoint::SharedEndpoint(UcxLink& link, Bytes address)
     : link_(link),
       address_(address.begin(), address.end()),
       endpoint_(link.worker().connect(address)),
-      one_sided_(link.emulate_ || endpoint_->has_rdma()) {
+      one_sided_(endpoint_->has_rdma()) {
   link.one_sided_ = link.one_sided_ || one_sided_;
 }
 
@@ -45,11 +45,9 @@ void SharedEndpoint::close() noexcept {
 }
 
 UcxLink::UcxLink(const LinkContext& context, std::shared_ptr<tcp::SharedListener> listener,
-                 std::shared_ptr<Context> ucx, bool emulate)
+                 std::shared_ptr<Context> ucx)
     : BootstrappedLink(context, std::move(listener), LinkKind::kUcx, kQuietPollPeriod),
-      ucx_(std::move(ucx)),
-      one_sided_(emulate),
-      emulate_(emulate) {}
+      ucx_(std::move(ucx)) {}
 
 // UCX warns of a worker that is destroyed before its closed endpoints have given back their operations.
 UcxLink::~UcxLink() {

@@ -18,7 +18,8 @@ class SharedEndpoint : Immovable {
   [[nodiscard]] Endpoint* endpoint() const noexcept {
     return endpoint_ && !endpoint_->has_failed() ? endpoint_.get() : nullptr;
   }
-  // May the peer be given memory to put to or get from, and we use the peer's?
+  // May the two ends put and get? Only with RDMA: where UCX emulates a get, it aborts the process that
+  // answers one whose sender has died.
   [[nodiscard]] bool is_one_sided() const noexcept { return one_sided_; }
   void close() noexcept;
 
@@ -31,10 +32,8 @@ class SharedEndpoint : Immovable {
 
 class UcxLink final : public tcp::BootstrappedLink, Poller::Handler, Worker::Callbacks {
  public:
-  // Only a route with RDMA is one-sided, unless a test sets `emulate`: where UCX emulates a get, it aborts
-  // the process that answers one whose sender has died.
   UcxLink(const LinkContext& context, std::shared_ptr<tcp::SharedListener> listener,
-          std::shared_ptr<Context> ucx, bool emulate = false);
+          std::shared_ptr<Context> ucx);
   ~UcxLink() override;
 
   std::unique_ptr<Channel> dial(const Address& peer) override;
@@ -82,7 +81,6 @@ class UcxLink final : public tcp::BootstrappedLink, Poller::Handler, Worker::Cal
   uint64_t last_key_ = 0;
   Instant next_check_ = kNever;
   bool one_sided_ = false;  // Some route has been.
-  const bool emulate_;
 };
 
 }  // namespace rdmo::ucx

@@ -7,6 +7,8 @@
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <cstdlib>
+#include <sstream>
 
 #include "os/error.hpp"
 #if RDMO_HAVE_VERBS
@@ -51,11 +53,17 @@ std::vector<std::string> module_directories() {
       self->l_name[0] != '\0' && dlinfo(self, RTLD_DI_ORIGIN, path.data()) == 0) {
     return {path.data()};
   }
-  // A program, which is installed or in the build tree.
+  // A program looks where the plugin was installed with it, and then where libfabric is told to look.
   if (readlink("/proc/self/exe", path.data(), path.size() - 1) < 0) throw_errno("readlink /proc/self/exe");
   std::string directory = path.data();
   directory.resize(directory.rfind('/'));
-  return {directory + "/" RDMO_BIN_TO_PROVIDERS, directory + "/../.libs"};
+  std::vector<std::string> directories{directory + "/" RDMO_BIN_TO_PROVIDERS};
+  const char* setting = secure_getenv("FI_PROVIDER_PATH");
+  std::istringstream list(setting != nullptr ? setting : "");
+  for (std::string entry; std::getline(list, entry, ':');) {
+    if (!entry.empty()) directories.push_back(entry);
+  }
+  return directories;
 }
 
 std::shared_ptr<Context> load_context(const std::string& iface, const NetAddress& bound,

@@ -12,11 +12,13 @@ namespace {
 
 struct TcpHost final : Host {
   explicit TcpHost(const char* ip = "127.0.0.1", uint16_t number = 0,
-                   std::chrono::seconds timeout = std::chrono::seconds(60)) {
+                   std::chrono::seconds timeout = std::chrono::seconds(60),
+                   size_t pending_limit = stranger_limit()) {
     settings.timeout = timeout;
     address.target = resolve(ip, nullptr, AF_UNSPEC, true);
     address.target.port = number;
-    auto shared = std::make_shared<tcp::SharedListener>(poller, address.target, settings.timeout);
+    auto shared =
+        std::make_shared<tcp::SharedListener>(poller, address.target, settings.timeout, pending_limit);
     port = shared.get();
     link = std::make_unique<tcp::TcpLink>(context(), std::move(shared));
   }
@@ -168,11 +170,11 @@ TEST_F(Tcp, APortWithoutAListenerRefuses) {
 TEST_F(Tcp, APortInUseIsAnError) { EXPECT_THROW(TcpHost("127.0.0.1", b_.address.target.port), Error); }
 
 TEST_F(Tcp, SilentSocketsAreBoundedAndKeepNobodyOut) {
-  b_.port->set_guest_limit(4);
+  TcpHost host("127.0.0.1", 0, std::chrono::seconds(60), 4);
   std::deque<BareSocket> silent;
-  for (int i = 0; i < 6; ++i) silent.emplace_back(b_);
-  run_until({&b_}, [&] { return std::ranges::count_if(silent, &BareSocket::is_open) == 4; });
-  connect(a_, b_);
+  for (int i = 0; i < 6; ++i) silent.emplace_back(host);
+  run_until({&host}, [&] { return std::ranges::count_if(silent, &BareSocket::is_open) == 4; });
+  connect(a_, host);
 }
 
 TEST_F(Tcp, ABurstOfPeersIsAdmitted) {

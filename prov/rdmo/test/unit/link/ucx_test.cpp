@@ -1,6 +1,7 @@
 // The UCX link on the real library: over loopback, or between FI_RDMO_IFACE and RDMO_TEST_PEER_IFACE.
 #include <filesystem>
 
+#include "emulated_rdma.hpp"
 #include "harness.hpp"
 #include "link/ucx/link.hpp"
 #include "link/ucx/loader.hpp"
@@ -41,8 +42,8 @@ class UcxTest : public testing::Test {
     auto context = ucx::load_context(iface, host.address.target, {here, here / "../../.libs"});
     auto port =
         std::make_shared<tcp::SharedListener>(host.poller, host.address.target, host.settings.timeout);
-    // No peer dies here, so the put and get that UCX emulates over TCP will do.
-    host.link = std::make_unique<ucx::UcxLink>(host.context(), std::move(port), std::move(context), true);
+    host.link = std::make_unique<ucx::UcxLink>(host.context(), std::move(port),
+                                               std::make_shared<EmulatedRdma>(std::move(context)));
   }
 
   void SetUp() override {
@@ -142,6 +143,7 @@ TEST_F(UcxTest, ReconnectsToTheSameWorker) {
 }
 
 TEST_F(UcxTest, PinsForPeersOnlyWhatTheyWillGiveUp) {
+  greeted();
   Blob memory(64);
   EXPECT_EQ(b_.link->pin(memory, kPinRemoteRead), nullptr);
   EXPECT_EQ(b_.link->pin(memory, kPinRemoteWrite | kPinLocalWrite), nullptr);
