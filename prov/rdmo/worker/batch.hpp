@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // The accesses of many requests to far memory, in the order in which the executor made them.
 //
-// They are carried out in rounds. A round is one transfer that reads and then one that writes, so it ends
-// before a read that must not pass one of its writes.
+// The accesses are carried out in rounds. A round is one transfer that reads and then one that writes, so it
+// ends before a read that must not pass one of its writes.
 #pragma once
 
 #include <bitset>
@@ -27,15 +27,15 @@ class Batch : Immovable {
   // The request could not be recorded whole. It fails, and the batch is sealed.
   void drop_request() noexcept;
 
-  // Its last request may well fail, which fails no other. Nothing may be planned behind that.
+  // A sealed batch takes no more requests: its last one may well fail, and must not fail others with it.
   [[nodiscard]] bool sealed() const noexcept { return sealed_; }
   [[nodiscard]] size_t bytes() const noexcept { return bytes_; }
-  // True if it writes there, and now and then if it does not.
+  // True if the batch writes to these bytes. It may also be true if it does not.
   [[nodiscard]] bool may_write(uint64_t at, size_t bytes) const noexcept;
-  // Before it has begun.
+  // Fails a batch that has not begun.
   void abort(Reason reason) noexcept { transfer_.fail(reason); }
 
-  // Goes as far as the transfers allow. False if that was nowhere.
+  // Runs the rounds as far as their transfers allow. False if nothing happened.
   bool advance(FarMemory& memory) noexcept;
   [[nodiscard]] bool ended() const noexcept { return state_ == State::kEnded; }
   [[nodiscard]] bool has_applied(size_t mark) const noexcept { return mark <= applied_; }
@@ -58,10 +58,10 @@ class Batch : Immovable {
   size_t bytes_ = 0;
   std::vector<Step> steps_;
   std::vector<std::byte> data_;
-  std::bitset<kPageBits> written_pages_;  // By page number, modulo its size.
+  std::bitset<kPageBits> written_pages_;  // Indexed by page number, modulo kPageBits.
   const void* initiator_ = nullptr;
   size_t request_start_ = 0;
-  size_t applied_ = 0;  // The steps before the round.
+  size_t applied_ = 0;  // The number of steps before the current round.
   std::span<Step> round_;
   Transfer transfer_;
 };

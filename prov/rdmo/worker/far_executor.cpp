@@ -55,7 +55,7 @@ class FarExecutor::SubmittedRequest final : PendingRequest {
 
   MutableBytes result() noexcept { return result_.span(); }
 
-  // Of its steps in its batch.
+  // Where the request's steps end in its batch, for Batch::has_applied.
   size_t mark = SIZE_MAX;
 
   NoticeWriter& notices() noexcept { return callbacks_->notices(); }
@@ -85,7 +85,7 @@ class FarExecutor::SubmittedRequest final : PendingRequest {
   }
 
   FarExecutor& owner_;
-  Callbacks* callbacks_;  // Null once its batch has ended.
+  Callbacks* callbacks_;  // Null once the request's batch has ended.
   const Address initiator_;
   Access access_;
   std::vector<Region*> regions_;
@@ -167,7 +167,7 @@ uint64_t FarExecutor::last_write_to(uint64_t at, size_t bytes) const noexcept {
   return in_flight_ != nullptr && in_flight_->batch.may_write(at, bytes) ? in_flight_->number : 0;
 }
 
-// False while a header is being read.
+// Finds the log headers and pointer words that an append needs. False while one is being read.
 bool FarExecutor::gather_headers(const Access& access) {
   planned_.clear();
   for (size_t i = 0; access.header.is_append() && i < access.header.records(); ++i) {

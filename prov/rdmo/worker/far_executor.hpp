@@ -22,7 +22,7 @@ class FarExecutor : Immovable {
    public:
     virtual void on_submitted(const Access& access) noexcept = 0;
     virtual void on_ended(const Address& initiator, const Access& access, bool applied) noexcept = 0;
-    // Where on_ended writes.
+    // The notice board that on_ended writes to.
     virtual NoticeWriter& notices() noexcept = 0;
 
    protected:
@@ -30,10 +30,10 @@ class FarExecutor : Immovable {
   };
 
   FarExecutor(FarMemory& memory, size_t limit_bytes, Counts& counts);
-  // It is idle, and its connections have ended.
+  // The executor must be idle, and its connections must have ended.
   ~FarExecutor() = default;
 
-  // As Offload's.
+  // These three implement the calls of Offload that have the same names.
   std::optional<Verdict> plan(TargetConnection& connection, const Access& access, uint64_t& asked);
   void prefetch(const Access& access);
   void submit(Callbacks& callbacks, TargetConnection& connection, const Access& access, Bytes data);
@@ -58,6 +58,7 @@ class FarExecutor : Immovable {
  private:
   class SubmittedRequest;
 
+  // A batch, and the requests that are recorded in it.
   struct Run {
     Run() noexcept {}  // NOLINT(modernize-use-equals-default): std::optional needs it before the class ends.
 
@@ -95,15 +96,16 @@ class FarExecutor : Immovable {
   const size_t limit_bytes_;
   Counts& counts_;
   HeaderCache headers_;
-  std::vector<HeaderCache::Entry*> planned_;  // The headers of the request in hand.
+  std::vector<HeaderCache::Entry*> planned_;  // The headers that the current request reads.
   Executor<Recorder> executor_{Recorder{this}};
-  const Access* recording_ = nullptr;  // The request in hand, unless it is done on the spot.
-  size_t piece_ = 0;                   // The last one of it that was touched.
-  // Two take turns, so that no batch needs memory in order to begin or end.
+  const Access* recording_ = nullptr;  // The current request, unless it is done on the spot.
+  size_t piece_ = 0;                   // The piece of that request that was touched last.
+  // Two runs take turns, so that no batch needs memory in order to begin or end.
   std::array<std::optional<Run>, 2> runs_;
   Run* open_ = &runs_[1].emplace();
   Run* in_flight_ = nullptr;
-  bool notices_written_ = false;  // Its batch has ended, and its notices are on their way.
+  bool notices_written_ = false;  // The batch in flight has ended, and its notices are on their way.
+  // The number of the last batch that has ended.
   uint64_t ended_ = 0;
   // The last batch with steps in mapped memory, which nobody else may touch meanwhile.
   uint64_t mixed_batch_ = 0;

@@ -16,15 +16,15 @@ inline constexpr uint64_t kFarBit = 1ULL << 55;
 
 inline bool is_far(const void* pointer) noexcept { return (address_of(pointer) & kFarBit) != 0; }
 
-// Every region in a worker's tables is one of these.
+// A region that a target has lent to the worker. Every region in a worker's tables is one of these.
 struct LentRegion : Region {
-  // Its memory is the allocator's, or not in this process at all.
+  // The memory is the allocator's, or not in this process at all.
   LentRegion() { backing = Backing::without_files(); }
 
   uint64_t id = 0;
   control::AccessMethod method = control::AccessMethod::kRelay;
   uint64_t remote_key = 0;
-  size_t count_index = 0;  // On a notice board, or 0 if it has no counter.
+  size_t count_index = 0;  // The index of its counter on a notice board, or 0 for none.
   std::shared_ptr<const SharedMapping> mapping;
   mutable FilePages file;
 };
@@ -33,11 +33,12 @@ inline const LentRegion& lent(const Region* region) noexcept {
   return *static_cast<const LentRegion*>(region);
 }
 
-// Reads, or writes. Writes become visible in their order, and none is made after one that has failed.
+// A list of reads, or a list of writes. Writes become visible in their order, and none is made after one that
+// has failed.
 struct Transfer {
   struct Move {
     const LentRegion* region;
-    uint64_t address;  // The target's.
+    uint64_t address;  // In the target's address space.
     MutableBytes local;
     bool ordered = false;  // A read that must not pass those before it.
   };
@@ -56,15 +57,16 @@ struct Transfer {
   bool writes = false;
   std::vector<Move> moves;
   Reason failure = Reason::kNone;
-  // The rest is for FarMemory.
+  // Only FarMemory uses the rest.
   size_t pending = 0;
   size_t next_move = 0;
-  size_t first_refused = SIZE_MAX;  // Of the moves that were given to the NIC.
+  size_t first_refused = SIZE_MAX;  // The index of the first move that the NIC refused.
 };
 
 class FarMemory {
  public:
-  // The transfer stays in place until it is done, which may be at once, and comes even if the target goes.
+  // The caller keeps the transfer in place until it is done. That may be at once, and happens even if the
+  // target goes.
   // A write that is done is visible at the target before any that starts later.
   virtual void start(Transfer& transfer) noexcept = 0;
 

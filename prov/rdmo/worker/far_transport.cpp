@@ -7,7 +7,7 @@ namespace {
 
 constexpr size_t kRelayWindow = 256;
 
-// The end of the moves, from the next on, whose regions have one way.
+// The end of the moves, from the next on, whose regions have one access method.
 size_t end_of_way(const Transfer& transfer) noexcept {
   const control::AccessMethod method = transfer.moves[transfer.next_move].region->method;
   size_t end = transfer.next_move;
@@ -23,7 +23,7 @@ void FarTransport::start(Transfer& transfer) noexcept {
   advance(transfer);
 }
 
-// Two ways keep no order between them, so one begins when the other has ended.
+// Two access methods keep no order between them, so one begins when the other has ended.
 void FarTransport::advance(Transfer& transfer) noexcept {
   if (to_target_.channel() == nullptr) transfer.fail(Reason::kTargetMemory);
   try {

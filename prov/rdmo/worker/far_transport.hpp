@@ -1,5 +1,5 @@
-// Reaches a target's far memory, each region by its way: CMA, one-sided operations, or a relay through the
-// target.
+// Reaches a target's far memory, each region by its AccessMethod: CMA, one-sided operations, or a relay
+// through the target.
 #pragma once
 
 #include <deque>
@@ -16,7 +16,7 @@ class FarTransport final : public FarMemory, Immovable {
 
   void start(Transfer& transfer) noexcept override;
 
-  // False if it answers nothing that we asked.
+  // Takes the target's answer to a relayed access. False if it answers nothing that we asked.
   [[nodiscard]] bool on_relayed(Bytes frame);
   // The channel has been destroyed. Every transfer fails.
   void on_lost() noexcept;
@@ -39,7 +39,7 @@ class FarTransport final : public FarMemory, Immovable {
   };
 
   void advance(Transfer& transfer) noexcept;
-  // Each starts as many of the next moves as its way keeps in order.
+  // Each of these starts as many of the next moves as its access method keeps in order.
   void copy(Transfer& transfer);
   void start_jobs(Transfer& transfer);
   void relay(Transfer& transfer, size_t end);
@@ -51,7 +51,7 @@ class FarTransport final : public FarMemory, Immovable {
   std::vector<iovec> remote_;
   std::list<Job> jobs_;
   std::deque<Relayed> relayed_;
-  size_t relays_sent_ = 0;  // The first of those.
+  size_t relays_sent_ = 0;  // How many of relayed_, from its front, have been sent.
 };
 
 }  // namespace rdmo::worker

@@ -17,7 +17,7 @@ inline AddressSet::interval_type address_range(uint64_t at, size_t bytes) {
   return AddressSet::interval_type::right_open(at, at + bytes);
 }
 
-// Addresses are the target's.
+// Remembers which of a file's pages are known to exist. Addresses are the target's.
 class FilePages {
  public:
   FilePages() = default;

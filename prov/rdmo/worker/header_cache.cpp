@@ -80,7 +80,7 @@ void HeaderCache::spoil_all() noexcept {
   for (auto& entry : entries_) entry.second.stale = true;
 }
 
-// Null: from any.
+// A null `region` stands for any region.
 bool HeaderCache::reads_from(const LentRegion* region) const noexcept {
   return std::ranges::any_of(entries_, [&](const auto& entry) {
     const Transfer& read = entry.second.read;

@@ -21,27 +21,28 @@ class HeaderCache : Immovable {
     std::array<uint64_t, kLogBytes / sizeof(uint64_t)> words{};
     Transfer read;
     uint64_t read_number = 0;
-    uint64_t last_batch = 0;  // That writes to it.
-    bool stale = false;       // It is read again, once that batch has ended.
-    bool wanted = false;      // Since the last sweep, by a request that waits.
+    uint64_t last_batch = 0;  // The last batch that writes to these words.
+    bool stale = false;       // The words are read again once that batch has ended.
+    bool wanted = false;      // A waiting request has asked for the entry since the last sweep.
     uint8_t awaited = 0;      // For this many more sweeps, an append counts as waiting for its read.
-    // While its log is full.
+    // While the log is full: when to read its head again, and the pause between such reads.
     Instant next_read = kNever;
     Instant pause{};
   };
 
   HeaderCache(FarMemory& memory, Counts& counts) : memory_(memory), counts_(counts) {}
 
-  // The entry, which is being read if it is not ready. No batch after `last_write` has written there so far.
+  // Returns the entry for these bytes, and starts to read it if it is not ready. No batch after `last_write`
+  // has written there so far.
   Entry& get(const LentRegion& region, uint64_t at, size_t bytes, uint64_t last_write);
   [[nodiscard]] static bool ready(const Entry& entry) noexcept { return entry.read.done() && !entry.stale; }
   // The number of the next read.
   [[nodiscard]] uint64_t next_read_number() const noexcept { return reads_ + 1; }
 
-  // 0 unless an entry holds that word.
+  // The cached word at this address, or 0 if no entry holds it.
   [[nodiscard]] uint64_t load(uint64_t at) noexcept;
   void store(uint64_t at, uint64_t value, uint64_t batch) noexcept;
-  // That batch changes these bytes in another way.
+  // Marks the entries of these bytes stale, since `batch` changes them by something other than `store`.
   void spoil(uint64_t at, size_t bytes, uint64_t batch) noexcept;
   // Does an append wait for a read of these bytes? Writes there would put that off again and again.
   [[nodiscard]] bool is_awaited(uint64_t at, size_t bytes) noexcept;
@@ -59,7 +60,7 @@ class HeaderCache : Immovable {
   Counts& counts_;
   uint64_t reads_ = 0;
   uint64_t ended_batch_ = 0;
-  // By address and size. A pointer word may lie in a header, so they can overlap.
+  // Keyed by address and size. A pointer word may lie in a header, so they can overlap.
   std::map<std::pair<uint64_t, size_t>, Entry> entries_;
 };
 

@@ -22,7 +22,7 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// Returns the exit status.
+// Runs the worker, and returns the exit status.
 int serve(const Options& options) {
   if (options.cpus && sched_setaffinity(0, sizeof(cpu_set_t), &*options.cpus) != 0) {
     throw rdmo::Error(EINVAL, "--cpus names no CPU that this process may use");

@@ -8,7 +8,7 @@ namespace {
 
 using control::kNoticeWindow;
 
-// The notices on either side of the wrap, the tail, and the counts.
+// A copy's moves: the notices on either side of the wrap, the tail, and the counts.
 constexpr size_t kMostBoardMoves = 4;
 
 // Pairs with the acquire in NoticeReader.

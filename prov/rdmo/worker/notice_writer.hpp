@@ -13,12 +13,12 @@ class NoticeWriter : Immovable {
 
   [[nodiscard]] bool far() const noexcept { return image_ != nullptr; }
 
-  // Notices that can be added before the target returns credit.
+  // How many notices can be added before the target returns credit.
   [[nodiscard]] size_t room() const noexcept { return credit_; }
   // False if the target returns more than it had.
   [[nodiscard]] bool add_credit(uint64_t notices) noexcept;
 
-  // Not while a copy is under way. `add` needs room.
+  // These two must not be called while a copy is under way. `add` needs room.
   void add(const control::Notice& notice) noexcept;
   void count(size_t index) noexcept;
 

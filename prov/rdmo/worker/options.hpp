@@ -15,12 +15,12 @@ struct Options {
   AuthKey secret;
   std::optional<cpu_set_t> cpus;
   size_t max_targets = 1024;
-  size_t max_endpoints = 1024;  // Of one target.
+  size_t max_endpoints = 1024;  // This limit and the next are for each target.
   size_t max_regions = 1 << 20;
   std::chrono::microseconds spin{200};
   std::chrono::seconds drain{5};
   bool stats = false;
-  Settings settings;  // From the environment, as the provider's.
+  Settings settings;  // Read from the environment, as in the provider.
 };
 
 }  // namespace rdmo::worker

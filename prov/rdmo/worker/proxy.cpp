@@ -69,7 +69,7 @@ void Proxy::notify(const Address& initiator, const Access& access) noexcept {
   if (header.writes()) count_regions(access);
 }
 
-// Once on each counter, however many pieces or regions share it.
+// Counts a request once on each counter, however many pieces or regions share it.
 void Proxy::count_regions(const Access& access) noexcept {
   const std::span regions(access.regions, access.header.pieces);
   for (const Region* region : regions) {

@@ -1,5 +1,5 @@
 // Serves one endpoint's one-sided requests in its place. It has an engine, links and a secret of its own, so
-// an initiator can name no region but that endpoint's domain's.
+// an initiator can name only the regions of that endpoint's domain.
 #pragma once
 
 #include <bitset>
@@ -17,11 +17,11 @@ class Proxy final : Offload, FarExecutor::Callbacks, Immovable {
     Counts& counts;
   };
 
-  // `self` gets the port and links.
+  // Opens the proxy's links, and fills in the port and links of `self`.
   Proxy(Services services, const control::OpenEndpoint& command, std::unique_ptr<LentRegion> board,
         Settings settings, RegionTable& regions, const LinkOpener& opener, Address& self);
 
-  // The worker has others to serve, and has waited for this one's peers already.
+  // Closes without waiting: the worker has others to serve, and has waited for this proxy's peers already.
   ~Proxy() { (void)engine_.close(Instant()); }
 
   Engine& engine() noexcept { return engine_; }
@@ -57,7 +57,8 @@ class Proxy final : Offload, FarExecutor::Callbacks, Immovable {
   size_t submitted_notices_ = 0;
   int streaming_notices_ = 0;
   int delayed_ = 0;
-  std::bitset<control::kCounts> counted_;  // Empty between requests.
+  // The counts that the current request has raised. Empty between requests.
+  std::bitset<control::kCounts> counted_;
   const Settings settings_;
   AddressBook book_;
   Engine engine_;

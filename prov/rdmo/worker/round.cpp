@@ -30,7 +30,7 @@ bool same_bytes(const Step& one, const Step& other) noexcept {
 // What the steps of a round so far forbid a later read.
 class Hazards {
  public:
-  // False if the step has to wait for the next round. It may be given a `previous`.
+  // False if the step has to wait for the next round. This may set the step's `previous`.
   bool admit(Step& step) {
     const auto range = address_range(step.location.at, step.bytes);
     const bool overlaps = boost::icl::intersects(written_, range);
@@ -108,7 +108,7 @@ class WriteList {
 
   std::vector<Transfer::Move>& moves_;
   bool ends_in_tail_ = false;
-  bool has_record_ = false;  // As the last move, or just before the tail that is last.
+  bool has_record_ = false;  // The last move is a record, or a tail with a record just before it.
 };
 
 // An element that stays as it was is not written, so a failed compare cannot undo a store of the target's

@@ -27,13 +27,14 @@ struct Step {
   Kind kind = Kind::kWrite;
   uint8_t datatype = 0;
   uint8_t op = 0;
-  bool ordered = false;  // Its read must not pass earlier ones.
+  bool ordered = false;  // The step's read must not pass earlier reads.
   bool starts_round = false;
-  bool in_hole = false;  // Its file may have no page there.
+  bool in_hole = false;  // The region's file may have no page there.
   const void* initiator = nullptr;
   Location location{};
   size_t bytes = 0;
-  // In the batch's data: what it writes. An atomic's operands follow that, and then its compare operands.
+  // Where the batch's data holds what the step writes. An atomic's operands follow that, and then its compare
+  // operands.
   size_t value_offset = 0;
   uint64_t word = 0;  // The value of kPublish and kProbe.
   std::byte* result = nullptr;

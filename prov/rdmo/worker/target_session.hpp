@@ -15,12 +15,12 @@ class TargetSession final : public ControlChannel {
                 std::unique_ptr<Channel> channel);
   ~TargetSession();
 
-  // Commands open and close engines, so they wait for this, outside any round of progress.
+  // Runs the queued commands. They open and close engines, so this is called outside any round of progress.
   // `may_admit` says whether there is room for another target.
   unsigned serve(bool may_admit);
   void disconnect() noexcept { fail(ECONNRESET); }
 
-  // Null until it is admitted.
+  // Null until the target is admitted.
   [[nodiscard]] Tenant* tenant() const noexcept { return tenant_.get(); }
   [[nodiscard]] bool gone() const noexcept { return channel() == nullptr && (!tenant_ || tenant_->empty()); }
 
@@ -34,7 +34,7 @@ class TargetSession final : public ControlChannel {
   void run_simple(const control::Command& command);
 
   WorkerContext& context_;
-  std::optional<Handshake> handshake_;  // From the target's first frame on.
+  std::optional<Handshake> handshake_;  // Begins with the target's first frame.
   bool welcome_due_ = false;
   Cipher cipher_;
   std::deque<Command> commands_;

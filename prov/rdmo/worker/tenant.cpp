@@ -8,11 +8,12 @@
 namespace rdmo::worker {
 namespace {
 
-// For a closed endpoint's last answers to leave.
+// How long a closed endpoint's last answers get to leave.
 constexpr Instant kClosingGrace = std::chrono::seconds(5);
 constexpr Instant kClosingLook = std::chrono::milliseconds(10);
 
-// A proxy for a neighbour listens as that does, so whoever reaches the one reaches the other.
+// The proxy of a target on this host listens as the target does, so whoever reaches the one reaches the
+// other.
 Settings settings_like_target(Settings settings, const control::OpenEndpoint& command) {
   settings.links.clear();
   for (size_t i = 0; i < std::min<size_t>(command.link_count, command.links.size()); ++i) {

@@ -15,30 +15,31 @@ struct WorkerContext {
   NetAddress host;
   Counts counts;
   bool draining = false;
-  LinkOpener opener = open_links;  // The proxies'.
+  LinkOpener opener = open_links;  // Opens each proxy's links.
 };
 
 class Tenant : Immovable {
  public:
   Tenant(WorkerContext& context, Outbox& to_target);
-  // It is settled, or the worker is exiting.
+  // The tenant must be empty(), unless the worker is exiting.
   ~Tenant();
 
-  // These throw an Error to refuse. Those that take a serial answer later.
+  // The target's commands. They throw an Error to refuse. Those that take a serial answer later.
   // `neighbour` is null for a target on another host.
   NetAddress open_endpoint(const control::OpenEndpoint& command, shm::ShmChannel* neighbour);
   void close_endpoint(uint64_t id, uint64_t serial);
   control::AccessMethod add_region(const control::Register& command, shm::ShmChannel* neighbour);
-  // False if there is no such index.
+  // False if a notice board has no such index.
   [[nodiscard]] bool bind_counter(uint64_t region, uint64_t count_index) noexcept;
   void revoke(uint64_t id, uint64_t serial);
   [[nodiscard]] bool add_credit(uint64_t endpoint, uint64_t notices) noexcept;
 
   FarTransport& memory() noexcept { return memory_; }
 
-  // Moves transfers and notices on. It may run inside a round of the waiter's.
+  // Moves transfers and notices on. This may be called inside a round of the waiter's progress.
   unsigned pump();
-  // Finishes the closes and revocations that have nothing left to wait for. It may not.
+  // Finishes the closes and revocations that have nothing left to wait for. This destroys engines, so it must
+  // not be called inside such a round.
   unsigned finish_closes();
   [[nodiscard]] Instant deadline() const noexcept;
 
@@ -61,6 +62,7 @@ class Tenant : Immovable {
     std::shared_ptr<RegionTable> table;
     std::unique_ptr<Proxy> proxy;
   };
+  // An endpoint that is closed once the batches up to `mark` have ended, and its answers have left.
   struct Closing {
     Endpoint endpoint;
     uint64_t serial;
@@ -72,6 +74,7 @@ class Tenant : Immovable {
     std::shared_ptr<RegionTable> table;
     std::unique_ptr<LentRegion> region;
   };
+  // A region whose revocation is answered once the batches up to `mark` have ended.
   struct Revoked {
     std::unique_ptr<LentRegion> region;
     uint64_t serial;

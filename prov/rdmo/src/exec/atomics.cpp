@@ -106,7 +106,7 @@ bool combine(unsigned op, T& value, T operand, T compare) {
   }
 }
 
-// Programs build locks from these, so they order the accesses around them.
+// Programs build locks from atomics, so these order the accesses around them.
 template <class T>
 void apply_by_cpu_atomic(unsigned op, std::byte* target, T operand, T compare, std::byte* old) {
   using Bits = Word<sizeof(T)>;

@@ -11,7 +11,7 @@ constexpr bool within(uint64_t offset, uint64_t bytes, uint64_t length) noexcept
   return offset <= length && bytes <= length - offset;
 }
 
-// Do these bytes at an RMA address lie in the region? That has an `origin`, its first address, and a
+// Do these bytes at an RMA address lie in the region? A region has an `origin`, its first address, and a
 // `length`.
 constexpr bool in_bounds(const auto& region, uint64_t address, uint64_t bytes) noexcept {
   return address >= region.origin && within(address - region.origin, bytes, region.length);

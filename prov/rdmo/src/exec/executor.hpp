@@ -11,7 +11,7 @@ namespace rdmo {
 
 struct Verdict {
   Fault fault;
-  const void* full_log = nullptr;  // It has to wait for a release from this log.
+  const void* full_log = nullptr;  // Unless null, the request has to wait for a release from this log.
 
   [[nodiscard]] bool ok() const noexcept { return !fault && full_log == nullptr; }
 };
@@ -119,7 +119,7 @@ class Executor : Immovable {
 
   Verdict plan_batch(const Access& access, const StoppedLogs& stopped) {
     batch_logs_.clear();
-    batch_logs_.reserve(access.header.pieces);  // So that they stay in place.
+    batch_logs_.reserve(access.header.pieces);  // batch_index_ points into the vector.
     batch_index_.clear();
     Verdict verdict;
     for (uint16_t i = 0; i < access.header.pieces; ++i) {

@@ -14,7 +14,7 @@ namespace rdmo {
 // here.
 class LogState {
  public:
-  // `room` is the part of the region from `log` on.
+  // Copies and checks the header. `room` is the part of the region from `log` on.
   template <TargetMemory Memory>
   RDMO_INLINE Reason open(Memory& memory, std::byte* log, size_t room) noexcept {
     log_ = log;
@@ -103,7 +103,7 @@ class LogState {
   uint64_t capacity_ = 0;
   uint64_t head_ = 0;
   uint64_t tail_ = 0;
-  uint64_t end_ = 0;  // Of the planned records.
+  uint64_t end_ = 0;  // The position after the planned records.
 };
 
 }  // namespace rdmo

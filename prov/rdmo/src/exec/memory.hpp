@@ -9,13 +9,13 @@
 
 namespace rdmo {
 
-// Pointers are the target's, and have been checked.
+// The pointers that these calls take are the target's, and have been checked.
 template <class M>
 concept TargetMemory =
     requires(M memory, std::byte* at, Bytes bytes, uint64_t word, unsigned code, size_t count) {
-      // An aligned word that the target may be changing. What it did before it stored that is over.
+      // Loads an aligned word that the target may be changing, with acquire order.
       { memory.load_word(at) } -> std::same_as<uint64_t>;
-      // An aligned word. Whoever sees it sees every write before it.
+      // Stores an aligned word. Whoever sees it sees every write before it.
       memory.publish_word(at, word);
       memory.write(at, bytes);
       memory.atomic(code, code, at, bytes.data(), bytes.data(), at, count);

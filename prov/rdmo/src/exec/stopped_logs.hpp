@@ -25,7 +25,7 @@ class StoppedLogs {
       add_all();
     }
   }
-  // For a failed append whose log is not known.
+  // Stops every strict log, after a failed append whose log is not known.
   void add_all() noexcept { any_ = all_ = true; }
 
   void clear() noexcept {

@@ -21,15 +21,15 @@ class Link;
 // When a frame has to leave. A link with nothing to gain by waiting sends each at once.
 enum class Urgency : uint8_t {
   kNow,    // Before commit returns, with all that were held before it.
-  kBurst,  // Now, unless a frame has been committed since the link's last flush; then it may be held.
+  kBurst,  // The first frame since the link's last flush leaves at once. Later ones may be held.
   kHold,   // By the link's next flush.
 };
 
 // How far frames are known to have got.
 enum class Delivery : uint8_t {
   kUnderWay,
-  kAtHost,  // The peer's memory, kernel or NIC has them, and needs us no more.
-  kRead,    // The peer's endpoint has had them.
+  kAtHost,  // The peer's memory, kernel or NIC has the frames, and needs us no more.
+  kRead,    // The peer's endpoint has read the frames.
 };
 
 // One reliable, ordered, two-way connection. No call on it calls the receiver, or blocks.
@@ -38,33 +38,37 @@ enum class Delivery : uint8_t {
 // then gets what had left, and on_closed.
 class Channel : Immovable {
  public:
-  // Called from the link's progress, or from a handler in the poller. It may send on any channel, and dial.
+  // Takes a channel's events, from the link's progress or a handler in the poller. It may send on any
+  // channel, and dial.
   class Receiver {
    public:
     // The bytes are 8-aligned, and valid during the call. The peer may be able to change them meanwhile.
     virtual void on_frame(Bytes frame) = 0;
-    // The last call. `error` is a positive errno: ECONNREFUSED if nobody was there, ETIMEDOUT for a silent
-    // host, EPROTO for garbage, else as a rule ECONNRESET. Every frame that had arrived was delivered first.
-    // Jobs end with it, without on_end, and the NIC is done with their memory.
+    // The receiver's last call. `error` is a positive errno: ECONNREFUSED if nobody was there, ETIMEDOUT for
+    // a silent host, EPROTO for garbage, else as a rule ECONNRESET. Every frame that had arrived was
+    // delivered first.
+    // The channel's RDMA jobs end with it, without on_end, and the NIC is done with their memory.
     virtual void on_closed(int error) = 0;
     // Every frame committed so far has left. Called once after a commit has returned false.
     virtual void on_drained() = 0;
     // A body follows the frame that was delivered last, and `left` of its bytes are to come. Says where the
     // next ones go, at most `left`; empty drops them. Valid only until the link returns or calls on_body.
     virtual MutableBytes body_space(size_t left) = 0;
-    // That many bytes were put there, or dropped.
+    // That many bytes of the body were put in the last body_space, or dropped.
     virtual void on_body(size_t bytes) = 0;
 
    protected:
     ~Receiver() = default;
   };
 
+  // What a channel can do beyond frames. Each flag names the calls that it enables, or a property.
   struct Traits {
     bool bodies = false;   // begin_body, write_body
     bool copies = false;   // copy_from_peer
     bool rdma = false;     // start, cancel, Link::pin
-    bool distant = false;  // It has bodies, and a round trip that costs as much as 64 KiB of one.
-    bool resets = false;   // If a frame reaches our host after we exit, what has not passed on is lost.
+    bool distant = false;  // A round trip costs as much as 64 KiB of a body. Implies `bodies`.
+    // Input that arrives after we exit makes our kernel drop the frames that it still holds.
+    bool resets = false;
   };
 
   virtual ~Channel() = default;
@@ -80,7 +84,8 @@ class Channel : Immovable {
   // As commit, for a frame with `length` bytes (1 to 2^30) behind it that go straight from and to users'
   // memory. Until write_body has taken them all, reserve gives null.
   virtual void begin_body(size_t /*frame_bytes*/, size_t /*length*/) {}
-  // Takes what it can now, and keeps no pointer. A sleeper is woken when it can take more.
+  // Sends as much of the body as the channel takes now, and returns that size. It keeps no pointer. A sleeper
+  // is woken when it can take more.
   [[nodiscard]] virtual size_t write_body(Bytes /*data*/) { return 0; }
 
   // Reads the peer's memory at once. False if that is not allowed or failed, or the peer had closed the
@@ -91,16 +96,18 @@ class Channel : Immovable {
   // memory, whether it has called or answered. The acceptor says so first, and the dialler before its next
   // frame.
   virtual void admit() noexcept {}
-  // What this channel's peer calls the pin in its jobs, once it has a frame that is committed after this
-  // call. Room that reserve has just found is still there afterwards.
+  // Returns the remote key by which the peer's jobs can name the pin. It is valid once the peer has a frame
+  // that is committed after this call. Room that reserve has just found is still there afterwards.
   [[nodiscard]] virtual uint64_t share(const Pin& pin) { return pin.remote_key(); }
-  // Takes any number of jobs, and queues them itself. They are not ordered with frames or with each other.
+  // Starts an RDMA job, or queues it. There may be any number, and they are not ordered with frames or with
+  // each other.
   virtual void start(RdmaJob& /*job*/) {}
-  // On return the NIC is done with the job's memory and pin, and there will be no on_end. Other jobs may be
-  // refused.
+  // Cancels a job. On return the NIC is done with the job's memory and pin, and there will be no on_end.
+  // Other jobs may be refused.
   virtual void cancel(RdmaJob& /*job*/) noexcept {}
 
-  // True while something that was committed would be lost by closing. An endpoint lingers on it, for a while.
+  // True while something that was committed would be lost by closing. A closing endpoint waits a while for
+  // this to become false.
   [[nodiscard]] virtual bool unsent() const noexcept { return false; }
 
   // With Traits::resets: has every frame left this host, and would a further one of `bytes` do so at once?
@@ -108,14 +115,14 @@ class Channel : Immovable {
 
   // From now on, `delivery` speaks of all the frames that have been committed so far.
   virtual void mark() noexcept = 0;
-  // kRead is only sure to show after on_closed.
+  // How far the marked frames have got. kRead is only sure to show after on_closed.
   [[nodiscard]] virtual Delivery delivery() const noexcept = 0;
   // We are about to destroy the channel, and have ignored frames. The peer must not take them for kRead.
   virtual void abort() noexcept = 0;
 
   [[nodiscard]] Link& link() const noexcept { return link_; }
   [[nodiscard]] const Traits& traits() const noexcept { return traits_; }
-  // The owner sets it before the link next makes progress.
+  // The channel's owner sets the receiver before the link next makes progress.
   void set_receiver(Receiver& receiver) noexcept { receiver_ = &receiver; }
   [[nodiscard]] Receiver& receiver() const noexcept { return *receiver_; }
 
@@ -128,10 +135,11 @@ class Channel : Immovable {
   Receiver* receiver_ = nullptr;
 };
 
+// Takes the channels that a link accepts.
 class ChannelSink {
  public:
-  // Somebody has connected, who is a stranger so far. The channel outlives the link's current call, unless
-  // this throws.
+  // A peer has connected, and has not proved who it is yet. The channel outlives the link's current call,
+  // unless this throws.
   virtual void on_accepted(std::unique_ptr<Channel> channel) = 0;
 
  protected:
@@ -155,8 +163,8 @@ class Link : Immovable {
 
   // Only shm::ShmLink says kShm: callers rely on that to inline it.
   [[nodiscard]] virtual LinkKind kind() const noexcept = 0;
-  // Starts to connect. Null if it is plain at once that this link does not reach the peer, and throws if
-  // something is lacking here. A failure that shows later is on_closed.
+  // Starts to connect. Returns null if it is plain at once that this link does not reach the peer, and throws
+  // if something is lacking here. A failure that shows later is on_closed.
   [[nodiscard]] virtual std::unique_ptr<Channel> dial(const Address& peer) = 0;
 
   // Delivers a bounded amount of what has arrived, and returns how much happened. It is called only while the
@@ -166,13 +174,14 @@ class Link : Immovable {
   // Sends the frames that are held, and ends the burst. Called before and after progress, if a commit on this
   // link has returned false or has asked for kBurst since the last one.
   virtual void flush() {}
-  // Timers. Called at least every 10 ms while the endpoint polls, and by the time that arm asked for.
+  // Runs the link's timers. Called at least every 10 ms while the endpoint polls, and by the time that arm
+  // asked for.
   virtual unsigned tick(Instant /*now*/) { return 0; }
   // The endpoint wants to sleep: from now on, whatever needs progress must make the poller readable. One more
   // progress follows, to find what came before. Returns the time of the next tick that it needs.
   virtual Instant arm() { return kNever; }
 
-  // Registers memory, with PinAccess bits. Null if it cannot, which has been logged once, with the cure.
+  // Registers memory, with PinAccess bits. Returns null on failure, which is logged once, with the cure.
   [[nodiscard]] virtual std::unique_ptr<Pin> pin(MutableBytes /*memory*/, unsigned /*access*/) {
     return nullptr;
   }

@@ -9,7 +9,8 @@
 namespace rdmo {
 
 // Opens those of verbs, tcp and ucx that the settings name and this host has, listening on one port.
-// `where` is the address to bind; it gets the port, if that was zero. Throws if the port cannot be had.
+// `where` is the address to bind; a port of zero is replaced by the one that was chosen. Throws if the port
+// cannot be had.
 // A host without an RDMA device gets no verbs link, silently. One without UCX gets an error.
 std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context, NetAddress& where);
 

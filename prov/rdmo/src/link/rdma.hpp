@@ -24,12 +24,12 @@ enum PinAccess : unsigned {
 class Pin : Immovable {
  public:
   virtual ~Pin() = default;
-  // For links. Others get it from Channel::share.
+  // Only links call this. Other code gets the key from Channel::share.
   [[nodiscard]] virtual uint64_t remote_key() const noexcept = 0;
 };
 
-// One transfer, of any length. Its owner keeps it in place until on_end, Channel::cancel or the channel's
-// end.
+// One RDMA read, write or atomic, of any length. Its owner keeps it in place until on_end, Channel::cancel or
+// the channel's end.
 class RdmaJob {
  public:
   enum class Kind : uint8_t { kRead, kWrite, kFetchAdd, kCompareSwap };
@@ -41,18 +41,21 @@ class RdmaJob {
     kRefused,
   };
 
-  // Called from progress alone, never from within start or cancel. It may start and cancel jobs.
+  // The job has ended. Called from progress alone, never from within start or cancel. It may start and cancel
+  // jobs.
   virtual void on_end(End end) = 0;
 
   Kind kind = Kind::kRead;
   // For a write on verbs, where one queue pair carries all jobs: it lands after the one that was started just
   // before it, and is refused untouched if that one is refused.
   bool follows = false;
-  MutableBytes local;  // Not empty. For an atomic: 8 bytes for the old value, or empty to drop it.
+  // A read's or write's buffer, which is not empty. For an atomic: 8 bytes for the old value, or empty to
+  // drop it.
+  MutableBytes local;
   Pin* pin = nullptr;  // Covers `local`. Without one the link copies, or registers for this job alone.
   uint64_t remote_address = 0;
   uint64_t remote_key = 0;
-  uint64_t operand = 0;  // To add, or to swap in.
+  uint64_t operand = 0;  // The value that an atomic adds, or swaps in.
   uint64_t compare = 0;
 
  protected:

@@ -17,11 +17,11 @@ struct Allocation {
   const SharedMapping mapping;
 };
 
-// Zeroed and page-aligned. Throws.
+// Returns zeroed, page-aligned memory. Throws.
 std::byte* allocate_shared(size_t bytes);
-// False unless allocate_shared returned it.
+// False unless allocate_shared returned this pointer.
 bool free_shared(const void* memory);
-// Null unless one allocation holds all of it.
+// The allocation that holds all of `memory`, or null.
 std::shared_ptr<const Allocation> allocation_holding(Bytes memory);
 
 }  // namespace rdmo

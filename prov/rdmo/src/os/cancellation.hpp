@@ -9,8 +9,8 @@
 
 namespace rdmo {
 
-// It costs two atomics. Calls that set something up hold one throughout. The data path holds one around each
-// system call and each call into another library.
+// Puts cancellation off for a scope, at the cost of two atomics. Calls that set something up hold one
+// throughout. The data path holds one around each system call and each call into another library.
 class NoCancel : Immovable {
  public:
   NoCancel() noexcept { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }

@@ -17,7 +17,8 @@ inline Instant read_clock(clockid_t clock) noexcept {
 
 inline Instant now() noexcept { return read_clock(CLOCK_MONOTONIC); }
 
-// A few nanoseconds and never a system call, but it moves only with the kernel's tick, every 1 to 10 ms.
+// This clock costs a few nanoseconds and never a system call, but it moves only with the kernel's tick, every
+// 1 to 10 ms.
 inline Instant coarse_now() noexcept { return read_clock(CLOCK_MONOTONIC_COARSE); }
 
 }  // namespace rdmo

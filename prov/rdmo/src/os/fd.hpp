@@ -29,13 +29,13 @@ class Fd {
   void mark_stranger();
   void trust() noexcept;
   static size_t strangers() noexcept;
-  // Shuts the oldest down, if there is one. Its owner then sees the caller leave.
+  // Shuts the oldest stranger's socket down, if there is one. Its owner then sees the caller leave.
   static bool expel_stranger() noexcept;
 
  private:
   int fd_ = -1;
   unsigned forks_ = 0;
-  uint64_t arrival_ = 0;  // A stranger's place in their order.
+  uint64_t arrival_ = 0;  // For a stranger, its place in the order of arrival.
 };
 
 // The forks between the first process that used us and this one. What an ancestor opened is not ours to

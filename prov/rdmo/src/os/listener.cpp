@@ -14,7 +14,7 @@ namespace rdmo {
 namespace {
 
 constexpr size_t kAcceptsPerPoll = 32;
-// Strangers leave these free: two to accept by shared memory, and two to dial by it.
+// Descriptors that strangers have to leave free: two to accept by shared memory, and two to dial by it.
 constexpr size_t kFreeDescriptors = 4;
 
 Fd accept_from(const Fd& socket) {

@@ -24,8 +24,8 @@ class Listener final : Poller::Handler {
   Fd socket_;
   Poller::Watch watch_;
   std::function<void(Fd)> accepted_;
-  // Given up for a moment when descriptors run out, so that the caller gets an error instead of waiting for
-  // ever.
+  // A descriptor that is given up for a moment when descriptors run out, so that the caller gets an error
+  // instead of waiting for ever.
   Fd spare_;
   bool warned_ = false;
 };

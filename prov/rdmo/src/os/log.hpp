@@ -11,7 +11,7 @@ fi_provider& provider() noexcept;
 // For a program of ours: warnings go to standard error under its name, whatever FI_LOG_LEVEL is.
 void log_to_stderr(const char* program) noexcept;
 
-// One line each; control characters in the result are replaced.
+// Each call writes one line; control characters in the result are replaced.
 [[gnu::format(printf, 1, 2)]] void log_warn(const char* format, ...) noexcept;
 [[gnu::format(printf, 1, 2)]] void log_info(const char* format, ...) noexcept;
 

@@ -20,7 +20,7 @@ constexpr size_t kV4Offset = 12;
 constexpr std::array<uint8_t, 16> kV4Any{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
 constexpr std::array<uint8_t, 16> kV6Loopback{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
 
-// Higher is better, and 0 is unusable.
+// Ranks an address: higher is better, and 0 is unusable.
 int merit(const ifaddrs& interface, const NetAddress& address) {
   // A link-local address means nothing to a peer without a scope, which our addresses have no room for.
   if (address.ip[0] == 0xfe && (address.ip[1] & 0xc0) == 0x80) return 0;
@@ -79,7 +79,7 @@ NetAddress resolve(const char* node, const char* service, int family, bool numer
     return Error(FI_ENODATA, std::string("cannot resolve node \"") + (node != nullptr ? node : "") +
                                  "\", service \"" + (service != nullptr ? service : "") + "\": " + why);
   };
-  // getaddrinfo would cut it to 16 bits.
+  // getaddrinfo would cut a larger port to 16 bits.
   if (service != nullptr && std::strtoul(service, nullptr, 10) > UINT16_MAX) throw refusal("no such port");
   addrinfo hints{};
   hints.ai_family = family;

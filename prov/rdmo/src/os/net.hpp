@@ -17,7 +17,7 @@ struct NetAddress {
 
   // Empty unless `length` bytes hold a sockaddr_in or a sockaddr_in6.
   static std::optional<NetAddress> from_sockaddr(const void* address, size_t length) noexcept;
-  // Returns the length that it used.
+  // Fills `out`, and returns the length of the address in it.
   socklen_t to_sockaddr(sockaddr_storage& out) const noexcept;
 
   [[nodiscard]] bool is_v4() const noexcept;
@@ -30,7 +30,7 @@ struct NetAddress {
   bool operator==(const NetAddress&) const = default;
 };
 
-// These throw. `family` may be AF_UNSPEC, which prefers IPv4.
+// The three functions below throw. `family` may be AF_UNSPEC, which prefers IPv4.
 
 // Either of `node` and `service` may be null, which leaves that part zero.
 NetAddress resolve(const char* node, const char* service, int family, bool numeric);

@@ -58,7 +58,7 @@ Alarm::Alarm(Poller& poller)
 
 void Alarm::ring_by(Instant when) noexcept {
   if (when >= set_for_) return;
-  const int64_t ns = std::max<int64_t>(when.count(), 1);  // Zero would switch it off.
+  const int64_t ns = std::max<int64_t>(when.count(), 1);  // Zero would switch the timer off.
   const itimerspec setting{{}, {ns / 1'000'000'000, ns % 1'000'000'000}};
   timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
   set_for_ = when;

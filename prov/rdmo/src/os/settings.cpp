@@ -86,7 +86,7 @@ class Variable {
 
   void read_interface(std::string& name) const {
     if (!text_.empty() && if_nametoindex(text_.c_str()) == 0) {
-      // It takes a socket to ask, and the C library does not say if that is what failed.
+      // Looking an interface up takes a socket, and the C library does not say if that is what failed.
       if (!Fd::adopt([] { return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0); }) && errno == EMFILE)
         throw_errno("socket");
       refuse("the name of a network interface, as `ip link` lists them");
@@ -124,7 +124,7 @@ class Variable {
 const char* name_of(LinkKind kind) noexcept { return kLinkNames[static_cast<size_t>(kind)]; }
 
 void Settings::define() noexcept {
-  // All are strings to libfabric, whose own parsers take a typing mistake for a value.
+  // All settings are strings to libfabric, whose own parsers take a typing mistake for a value.
   const auto define = [](const char* name, const char* help) {
     fi_param_define(&provider(), name, FI_PARAM_STRING, "%s", help);
   };

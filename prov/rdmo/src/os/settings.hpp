@@ -30,7 +30,7 @@ struct Settings {
   std::string worker_secret_file;
   bool worker_required = false;
 
-  // Tells libfabric their names, so that fi_info -e lists them.
+  // Tells libfabric the settings' names, so that fi_info -e lists them.
   static void define() noexcept;
   // Throws an Error that names a bad setting and what it accepts.
   static Settings read();

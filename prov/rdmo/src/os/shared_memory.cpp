@@ -11,7 +11,7 @@
 namespace rdmo {
 
 Fd create_shared_memory(size_t bytes) {
-  // Passing the limit would raise SIGXFSZ.
+  // Passing RLIMIT_FSIZE would raise SIGXFSZ.
   rlimit limit{};
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes) {
     throw Error(ENOMEM, "shared memory needs a higher limit on file size (ulimit -f)");

@@ -7,13 +7,13 @@
 
 namespace rdmo {
 
-// Zeroed, and sealed against resizing. Throws.
+// Returns a memfd that is zeroed, and sealed against resizing. Throws.
 Fd create_shared_memory(size_t bytes);
 
 // Frees the whole pages within part of a SharedMapping, for both processes. They then read as zeros.
 void discard_pages(MutableBytes part) noexcept;
 
-// A forked child does not inherit it.
+// A mapping of a memfd. A forked child does not inherit it.
 class SharedMapping : Immovable {
  public:
   // Throws unless `memory` has that size and cannot shrink, which would turn our loads into SIGBUS.

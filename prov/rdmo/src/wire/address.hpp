@@ -22,12 +22,12 @@ struct Address {
 
   uint16_t magic = kMagic;
   uint8_t version = kVersion;
-  uint8_t links = kAllLinks;  // A bit for each LinkKind that may reach it.
+  uint8_t links = kAllLinks;  // A bit for each LinkKind that may reach the endpoint.
   NetAddress target;
-  NetAddress worker;  // Where its one-sided requests go, or zero.
+  NetAddress worker;  // The worker that takes the endpoint's one-sided requests, or zero.
   Secret secret{};    // Zero on a named service.
 
-  // Computable by anyone who knows the node and the service.
+  // The address of a named service, which is computable by anyone who knows the node and the service.
   static Address named(const NetAddress& service) noexcept;
   // Empty if the bytes are no address.
   static std::optional<Address> parse(Bytes bytes) noexcept;
@@ -43,7 +43,7 @@ struct Address {
     return static_cast<uint8_t>(1U << static_cast<unsigned>(kind));
   }
 
-  // The same endpoint, by whichever links.
+  // Addresses are equal if they name the same endpoint, whatever their links and worker.
   bool operator==(const Address& other) const noexcept {
     return target == other.target && secret == other.secret;
   }

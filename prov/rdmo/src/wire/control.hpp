@@ -7,7 +7,7 @@
 
 namespace rdmo::control {
 
-// Commands and relayed accesses that may be unanswered.
+// How many commands and relayed accesses may be unanswered.
 inline constexpr size_t kMaxUnanswered = 4096;
 
 enum class Type : uint8_t {
@@ -32,7 +32,7 @@ enum class AccessMethod : uint8_t { kMapped, kCma, kRdma, kRelay };
 struct Answer {
   Type type = Type::kAnswer;
   AccessMethod method = AccessMethod::kRelay;
-  NetAddress listens{};  // Of kOpenEndpoint.
+  NetAddress listens{};  // In answer to kOpenEndpoint: where the proxy listens.
   int32_t error = 0;     // A positive libfabric error.
   uint64_t serial = 0;
 };
@@ -50,7 +50,7 @@ struct OpenEndpoint {
   uint64_t serial = 0;
   uint64_t domain = 0;
   uint64_t endpoint = 0;
-  Key auth_key{};  // The proxy's own, derived from the endpoint's.
+  Key auth_key{};  // The proxy's auth key, which is derived from the endpoint's.
   uint64_t realm = 0;
   // The endpoint's NoticeBoard. As a region it has the endpoint's number.
   uint64_t board_address = 0;
@@ -80,7 +80,7 @@ struct Register {
   uint64_t allocation_address = 0;
   uint64_t allocation_bytes = 0;
   uint64_t realm = 0;
-  // Outside these addresses it lies in no mapped file.
+  // Outside these addresses the region lies in no mapped file.
   uint64_t files_start = 0;
   uint64_t files_end = 0;
 
@@ -97,7 +97,7 @@ struct Command {
   uint64_t value = 0;
 };
 
-// A notice board has changed. It only wakes the target.
+// A notice board has changed. This frame only wakes the target.
 struct Doorbell {
   Type type = Type::kDoorbell;
 };
@@ -106,8 +106,8 @@ struct Doorbell {
 // order: kRelayed, with `length` 0 if it was refused, and a load's data.
 struct Relay {
   Type type;
-  uint8_t follows = 0;   // It is to be refused if the one before it was.
-  uint8_t no_space = 0;  // It was refused because a file has no room there.
+  uint8_t follows = 0;   // This access is to be refused if the one before it was.
+  uint8_t no_space = 0;  // The access was refused because a file has no room there.
   uint8_t unused = 0;
   uint32_t length = 0;
   uint64_t region = 0;

@@ -48,10 +48,10 @@ struct Fault {
   [[nodiscard]] int fi_errno() const noexcept;
   [[nodiscard]] std::string describe() const;
 
-  // As an error entry's prov_errno.
+  // The fault as an error entry's prov_errno.
   [[nodiscard]] int code() const noexcept { return static_cast<int>(reason) | piece << 8; }
   static Fault from_code(int code) noexcept;
-  // For a connection that ended with this errno.
+  // The fault of a connection that ended with this errno.
   static Fault of_connection(int error) noexcept;
 };
 

@@ -67,13 +67,14 @@ struct QueryFrame {
 enum MessageFlags : uint8_t {
   kTagged = 1,
   kHasData = 2,
-  kAckArrival = 4,    // Done, once the receiver has all of it.
-  kAckMatch = 8,      // Done, once a receive has all of it.
+  kAckArrival = 4,    // Asks for kDone once the receiver has the whole message.
+  kAckMatch = 8,      // Asks for kDone once a posted receive has the whole message.
   kQueriesSeen = 16,  // As if a kSeenQuery followed.
 };
 
-// kEager: then the data. kSar: the length and the first segment; kData brings the rest unasked.
-// kRendezvous: the length, and Sources or none.
+// Begins a message. After it, kEager has the data. kSar has the length and the first segment, and kData
+// frames bring the rest unasked.
+// kRendezvous has the length, and then Sources or nothing.
 struct MessageHeader {
   FrameType type;
   uint8_t flags;
@@ -84,7 +85,7 @@ struct MessageHeader {
 };
 static_assert(sizeof(MessageHeader) == 24, "a ring's stamp, this and 32 bytes of data share a cache line");
 
-// Word by word, so that a header that is in registers stays there.
+// Stores word by word, so that a header that is in registers stays there.
 RDMO_INLINE void store_header(std::byte* to, const MessageHeader& header) noexcept {
   static_assert(offsetof(MessageHeader, flags) == 1 && offsetof(MessageHeader, id) == 4);
   store(to, static_cast<uint64_t>(header.type) | uint64_t{header.flags} << 8 | uint64_t{header.id} << 32);
@@ -92,7 +93,7 @@ RDMO_INLINE void store_header(std::byte* to, const MessageHeader& header) noexce
   store(to + offsetof(MessageHeader, data), header.data);
 }
 
-// Likewise, for a kEager frame whose id is of no interest.
+// Loads word by word, for a kEager frame whose id is of no interest.
 RDMO_INLINE MessageHeader load_eager_header(const std::byte* from) noexcept {
   return {FrameType::kEager,
           load<uint8_t>(from + offsetof(MessageHeader, flags)),
@@ -120,10 +121,10 @@ struct PullFrame {
 
 enum DataFlags : uint8_t {
   kReply = 1,  // The result of the receiver's operation, not the data of the sender's.
-  kLast = 2,   // Also stands for Done.
+  kLast = 2,   // The operation's last data, which also stands for kDone.
 };
 
-// kData: then the data. kBody: the length of the link's body that follows.
+// After this header, kData has the data, and kBody has the length of the link's body that follows.
 struct DataHeader {
   FrameType type;
   uint8_t flags;
@@ -132,7 +133,7 @@ struct DataHeader {
   uint64_t offset;
 };
 
-// Then the ids of operations that have succeeded.
+// The ids of operations that have succeeded follow this header.
 struct DoneHeader {
   FrameType type = FrameType::kDone;
   std::array<uint8_t, 3> unused{};
@@ -150,7 +151,7 @@ struct FailFrame {
   std::array<uint8_t, 3> unused{};
 };
 
-// kKeyQuery: may my NIC use this region? kKeyRevoke: it, or your mapping, may no more.
+// kKeyQuery: may my NIC use this region? kKeyRevoke: your NIC and your mapping must stop using it.
 struct KeyFrame {
   FrameType type;
   std::array<uint8_t, 7> unused{};
@@ -176,7 +177,7 @@ struct MapFrame {
   uint64_t key = 0;
   uint64_t origin = 0;
   uint64_t length = 0;
-  uint64_t offset = 0;  // In the allocation.
+  uint64_t offset = 0;  // Where the region starts in the allocation.
   uint64_t allocation_bytes = 0;
 };
 
@@ -191,7 +192,7 @@ struct RouteFrame {
   auto secrets() noexcept { return std::tie(secret); }
 };
 
-// A frame of exactly one T.
+// False unless the frame is exactly one T.
 template <Plain T>
 [[nodiscard]] bool parse_whole(Bytes frame, T& value) noexcept {
   return frame.size() == sizeof value && take(frame, value);

@@ -61,7 +61,7 @@ Handshake::Step Handshake::on_proof(Bytes frame) noexcept {
   ProofFrame proof{};
   if (!parse_whole(frame, proof) || proof.type != (dials() ? FrameType::kWelcome : FrameType::kProof))
     return {Outcome::kMalformed};
-  // The acceptor has put this off, so that a bare Hello costs it less.
+  // The acceptor has put the derivation off, so that a bare Hello costs it less.
   if (!dials() && !derive_keys()) return {Outcome::kMalformed};
   if (crypto_verify_32(proof.mac.data(), mac_of(proof).data()) != 0)
     return {Outcome::kWrongProof, dials() ? Bytes() : bytes_of(kRefusal)};
@@ -71,7 +71,7 @@ Handshake::Step Handshake::on_proof(Bytes frame) noexcept {
   return {Outcome::kProved};
 }
 
-// False if their public key is one of the few that would make the result known to all.
+// False if the other end's public key is one of the few that would make the result known to all.
 bool Handshake::derive_keys() noexcept {
   struct Material {
     HelloFrame hello;
@@ -100,7 +100,7 @@ void Handshake::make_proof() noexcept {
   our_proof_.mac = mac_of(our_proof_);
 }
 
-// It covers the type, so a Proof that is sent back is no Welcome.
+// The MAC covers the frame's type, so a Proof that is sent back is no Welcome.
 Key Handshake::mac_of(const ProofFrame& proof) const noexcept {
   return digest_of<Key>(bytes_of(proof).first(offsetof(ProofFrame, mac)), bytes_of(mac_key_));
 }

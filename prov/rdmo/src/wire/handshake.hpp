@@ -82,14 +82,14 @@ class Handshake {
   // What both ends must have alike.
   struct Credentials {
     Protocol protocol = Protocol::kPeer;
-    Secret secret{};  // Of the address that was dialled.
+    Secret secret{};  // The secret of the address that was dialled.
     AuthKey auth_key{};
   };
 
   enum class Outcome : uint8_t {
     kPending,
     kProved,  // The other end has the credentials.
-    // The rest end the connection.
+    // The outcomes below end the connection.
     kMalformed,
     kOtherVersion,
     kOtherProtocol,
@@ -100,8 +100,8 @@ class Handshake {
 
   struct Step {
     Outcome outcome;
-    // To be sent unless it is empty, even with a refusal, so that the dialler can say why. It is valid until
-    // the next call.
+    // A frame to send unless it is empty, even with a refusal, so that the dialler can say why. It is valid
+    // until the next call.
     Bytes reply{};
 
     [[nodiscard]] bool refused() const noexcept { return outcome > Outcome::kProved; }

@@ -51,7 +51,8 @@ AuthKey AuthKey::read(const std::string& path, const char* setting, size_t short
     if (got > 0) size += static_cast<size_t>(got);
   }
   std::string_view text(content.data(), size);
-  // Editors and terminals add these unseen. A file that fills the buffer may go on.
+  // Editors and terminals add a byte order mark and white space unseen. A file that fills the buffer may go
+  // on.
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   if (size < content.size()) text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
   const AuthKey key = of(bytes_of_text(text));

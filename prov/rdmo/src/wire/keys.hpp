@@ -7,7 +7,7 @@
 
 namespace rdmo {
 
-// Admits an endpoint's peers to its worker, which so never learns the endpoint's own secret.
+// The secret that admits an endpoint's peers to its worker, which so never learns the endpoint's own secret.
 Secret worker_secret_for(const Secret& secret) noexcept;
 
 // Names an endpoint to a worker, and in that worker's notices. It has a digest in place of the secret, so it
@@ -19,14 +19,14 @@ inline constexpr size_t kMaxAuthKeyBytes = 4096;
 // The digest of an auth key, or zeros for none.
 struct AuthKey {
   static AuthKey of(Bytes key) noexcept;
-  // Of a file's content, less a byte order mark, and white space at the end. Throws an Error that names
-  // `setting`.
+  // The key in a file: its content, less a byte order mark, and white space at the end. Throws an Error that
+  // names `setting`.
   static AuthKey read(const std::string& path, const char* setting, size_t shortest_bytes = 1);
 
   [[nodiscard]] bool present() const noexcept { return digest != Key{}; }
   // The key of the worker's proxy that has this secret. It opens nothing else.
   [[nodiscard]] AuthKey for_worker(const Secret& secret) const noexcept;
-  // Tells keys apart without giving them away. 0 for none.
+  // A number that tells auth keys apart without giving them away. 0 for no key.
   [[nodiscard]] uint64_t realm() const noexcept;
 
   Key digest{};
@@ -37,7 +37,8 @@ struct WorkerAddress {
   // Throws an Error that says what is accepted. `setting` names where the text came from.
   static WorkerAddress parse(const std::string& text, const char* setting);
 
-  // With the links that its own connections take, whatever carries the data.
+  // Returns the settings with the links that a target's connection to this worker takes, whatever carries the
+  // initiators' data.
   [[nodiscard]] Settings control_settings(Settings settings) const;
 
   bool local = false;

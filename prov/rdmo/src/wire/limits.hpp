@@ -19,7 +19,7 @@ inline constexpr size_t kMaxAtomicBytes = size_t{1} << 30;
 inline constexpr size_t kMaxPieces = 1024;
 // The regions whose NIC keys one connection carries.
 inline constexpr size_t kMaxNicKeys = 16384;
-// That one endpoint has started and not yet seen end.
+// The operations that one endpoint may have started and not yet seen end.
 inline constexpr size_t kMaxOperations = 4096;
 // What a message costs in credit beyond its data: the receiver's bookkeeping, if it is unexpected.
 inline constexpr size_t kMessageOverheadBytes = 640;

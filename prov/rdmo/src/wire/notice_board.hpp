@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // What a worker reports for one endpoint: remote CQ data and counts. See docs/formats.md.
 //
-// It lies in the target's memory, and the worker writes to it before it answers the initiator. So whatever
-// becomes of the worker, the notice of an acknowledged request is there for the target to read.
+// The board lies in the target's memory, and the worker writes to it before it answers the initiator. So
+// whatever becomes of the worker, the notice of an acknowledged request is there for the target to read.
 #pragma once
 
 #include "wire/address.hpp"
@@ -24,7 +24,7 @@ struct Notice {
   uint64_t flags;
   uint64_t length;
   uint64_t data;
-  // Of the initiator's alias.
+  // These two name the initiator, as parts of its alias.
   Secret secret;
   NetAddress target;
   std::array<uint8_t, 6> unused;

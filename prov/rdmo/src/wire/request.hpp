@@ -14,26 +14,28 @@ enum RequestFlags : uint8_t {
   kNotify = 2,      // Remote CQ data follows the header.
   kUniform = 4,     // All pieces have the first one's key and count, so the others are an address alone.
   kPulled = 8,      // Sources, or none, stand in place of the data.
-  kAsAtomic = 16,   // It was posted by fi_atomic*, which the target's completion shows.
+  kAsAtomic = 16,   // Posted by fi_atomic*, which the target's completion shows.
   kAfterLoss = 32,  // Since the initiator's last flush, an append has failed on another connection.
-  kInjected = 64,   // The initiator does not wait for it, so it is applied even if the initiator has gone.
+  // The initiator does not wait for the request, so it is applied even if the initiator has gone.
+  kInjected = 64,
 };
 
-// As fi_rma_iov and fi_rma_ioc.
+// A range of the target's memory, as in fi_rma_iov and fi_rma_ioc.
 struct Piece {
   uint64_t address;
-  uint64_t count;  // Of elements for an atomic, else of bytes.
+  uint64_t count;  // Elements for an atomic, and otherwise bytes.
   uint64_t key;
 };
 
-// Word by word, so that a piece that is in registers stays there.
+// Stores word by word, so that a piece that is in registers stays there.
 RDMO_INLINE void store_piece(std::byte* to, const Piece& piece) noexcept {
   store(to + offsetof(Piece, address), piece.address);
   store(to + offsetof(Piece, count), piece.count);
   store(to + offsetof(Piece, key), piece.key);
 }
 
-// Then the CQ data, the pieces and the data. An atomic's compare operands follow all of its other ones.
+// The CQ data, the pieces and the data follow this header. An atomic's compare operands follow all of its
+// other ones.
 struct RequestHeader {
   FrameType type;
   Verb verb;
@@ -135,7 +137,7 @@ class SmallRequest {
     data = frame.subspan(kHeadBytes);
     return load<uint64_t>(&frame[sizeof(uint64_t)]) == kOnePiece && piece.count == data.size();
   }
-  // Has it this verb, and no flag that changes what the executor does?
+  // Has the request this verb, and no flag that changes what the executor does?
   [[nodiscard]] RDMO_INLINE bool is(Verb verb) const noexcept {
     constexpr uint32_t kIgnored = uint32_t{kAsAtomic | kInjected} << 16;
     return (static_cast<uint32_t>(first_word_) & ~kIgnored) == first_word(verb, 0);

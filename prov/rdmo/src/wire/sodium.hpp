@@ -9,8 +9,8 @@
 
 namespace rdmo {
 
-// Comes before any other call of the library's. It is not done at load time, which every libfabric program
-// would pay for.
+// Has to be called before any other function of libsodium. It is not done at load time, which every libfabric
+// program would pay for.
 inline void init_sodium() noexcept {
   // A failure leaves the portable code in place, and we take no random bytes from the library.
   [[maybe_unused]] static const int result = [] {

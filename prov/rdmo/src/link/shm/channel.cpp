@@ -20,13 +20,13 @@ ShmChannel::ShmChannel(ShmLink& link, const LinkContext& context, Role role, Fd 
       poller_(context.poller),
       socket_(std::move(socket)),
       cookie_(random_value<uint64_t>() | 1) {
-  // The peer reads these only after one of our frames, whose stamp orders them.
+  // The peer reads the cookie's words only after one of our frames, whose stamp orders them.
   self_.cookie.store(cookie_, std::memory_order_relaxed);
   self_.cookie_address.store(address_of(const_cast<uint64_t*>(&cookie_)), std::memory_order_relaxed);
 }
 
 ShmChannel::~ShmChannel() {
-  // Before the application can reuse a buffer that the peer is reading.
+  // The cookie is withdrawn before the application can reuse a buffer that the peer is reading.
   cookie_ = 0;
   publish_revocation();
   std::atomic_thread_fence(std::memory_order_seq_cst);
@@ -148,7 +148,7 @@ ssize_t ShmChannel::read_bells() {
   std::optional<Fd> passed;
   const ssize_t received = receive_byte(socket_, passed);
   if (passed) descriptors_.push_back(std::move(*passed));
-  // Dropping one would give its successor to the wrong frame.
+  // Dropping a descriptor would give its successor to the wrong frame.
   if (descriptors_.size() == kMostDescriptors) keeps_descriptors_ = false;
   return received;
 }

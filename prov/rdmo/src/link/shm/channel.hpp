@@ -21,7 +21,7 @@ class ShmChannel final : public Channel, Poller::Handler {
   ShmChannel(ShmLink& link, const LinkContext& context, Role role, Fd socket, const Fd& memory);
   ~ShmChannel() override;
 
-  // The socket is connected and the memory has been passed.
+  // Starts the channel, once the socket is connected and the memory has been passed.
   void begin();
   // The peer's backlog was full: connect_again tries until it is not.
   void connect_later(const SocketName& name, Fd memory);
@@ -35,7 +35,7 @@ class ShmChannel final : public Channel, Poller::Handler {
     return true;
   }
 
-  // For those who write a frame by themselves, and then wake the peer.
+  // For the short paths, which write a frame into the ring themselves, and then call wake_peer.
   RingWriter& writer() noexcept { return writer_; }
   RDMO_INLINE void wake_peer() noexcept {
     if (peer_.sleep_state.load(std::memory_order_relaxed) != kPolls) [[unlikely]]
@@ -57,11 +57,11 @@ class ShmChannel final : public Channel, Poller::Handler {
 
   // Tells the peer, ahead of any frame, to leave our memory alone until it has read one more revocation.
   void publish_revocation() noexcept { self_.revocations.fetch_add(1, std::memory_order_seq_cst); }
-  // Who may be accessing the memory that we let the peer map. Throws.
+  // The object that tells whether the peer is accessing memory that we let it map. Throws.
   std::shared_ptr<const Neighbour> neighbour();
 
   // These enclose an access to a region of the peer's by our mapping. It must not begin if the peer is dead,
-  // or has announced more revocations than we have `read`.
+  // or has published more revocations than we have `read`.
   [[nodiscard]] RDMO_INLINE bool begin_access(uint64_t key, uint64_t read) noexcept {
     // Nothing else shows a death to a caller who has made no progress for a while.
     if (const Instant time = coarse_now(); time != alive_at_) [[unlikely]] {
@@ -78,7 +78,7 @@ class ShmChannel final : public Channel, Poller::Handler {
   RDMO_INLINE void end_access() noexcept { self_.accessed_key.store(0, std::memory_order_release); }
 
   [[nodiscard]] bool same_user() const noexcept { return is_our_user(socket_); }
-  // For a worker and its target.
+  // Can we reach the peer's memory by CMA? A worker asks this about its target.
   [[nodiscard]] bool can_copy();
   // Reads or writes the peer's memory. Each local buffer is as long as its remote one.
   [[nodiscard]] bool copy_many(bool writes, std::span<const iovec> local, std::span<const iovec> remote);
@@ -108,7 +108,8 @@ class ShmChannel final : public Channel, Poller::Handler {
     return delivered;
   }
 
-  // Asks the peer to wake us. False the first time, when it may have a frame under way that it did not fence.
+  // Asks the peer to wake us. Returns false the first time, when the peer may have a frame under way that it
+  // did not fence.
   [[nodiscard]] bool fall_asleep() noexcept;
 
   // Frees our bulk area's pages if the peer has read all of it and we have added nothing since the last call,
@@ -118,10 +119,12 @@ class ShmChannel final : public Channel, Poller::Handler {
     return writer_.bulk_position() != bulk_freed_at_ || reader_.owes_bulk();
   }
 
-  // The link's.
+  // ShmLink's record of this channel.
   ListHook poll_hook;
   ListHook awake_hook;
+  // Polled at every progress.
   bool hot = false;
+  // Has had a frame since the link last cooled its channels.
   bool used = false;
 
  private:
@@ -149,13 +152,13 @@ class ShmChannel final : public Channel, Poller::Handler {
   std::vector<Fd> descriptors_;
   std::shared_ptr<Neighbour> neighbour_;
   Instant alive_at_{};
-  // Our position in the bulk area.
+  // The writer's position in the bulk area at the last sweep, and when its pages were last freed.
   uint64_t bulk_swept_at_ = 0;
   uint64_t bulk_freed_at_ = 0;
   bool keeps_descriptors_ = false;
   bool has_slept_ = false;
   bool ended_ = false;
-  pid_t peer_pid_ = 0;  // 0 once we know that we cannot read its memory.
+  pid_t peer_pid_ = 0;  // 0 once we know that we cannot read the peer's memory.
   volatile uint64_t cookie_;
 };
 

@@ -17,7 +17,7 @@ inline constexpr size_t kRingBytes = 16 * kKiB;
 // Larger frames go to the bulk area, whose pages cost nothing until they are used.
 inline constexpr size_t kRingFrameBytes = kKiB;
 inline constexpr size_t kBulkBytes = 2 * kMiB;
-// A writer goes back to the start after this much of it, unless it keeps busy.
+// A writer goes back to the start of the bulk area after this many bytes, unless it keeps busy.
 inline constexpr size_t kShortestLap = 128 * kKiB;
 // The reader tells its position after this much.
 inline constexpr size_t kRingReportBytes = kRingBytes / 4;
@@ -39,14 +39,14 @@ constexpr size_t ring_bytes(size_t length) noexcept {
   return round_up(sizeof(uint64_t) + length, kCacheLine);
 }
 
-// The record of a bulk frame has its offset.
+// The ring bytes that a frame takes. The record of a bulk frame holds only its offset in the bulk area.
 
 constexpr size_t record_bytes(size_t length) noexcept {
   return length > kRingFrameBytes ? kCacheLine : ring_bytes(length);
 }
 
 enum SleepState : uint32_t {
-  kPolls = 0,  // It has never slept, so the other side need not fence.
+  kPolls = 0,  // This side has never slept, so the other need not fence.
   kMaySleep = 1,
   kAsleep = 2,  // The other side sets kMaySleep, and sends a byte on the socket.
 };
@@ -59,9 +59,9 @@ struct Side {
   // A private word that holds `cookie` while the channel is open. 0 if its memory is not to be read.
   std::atomic<uint64_t> cookie_address;
   std::atomic<uint64_t> cookie;
-  // How often it has withdrawn memory that the other side maps.
+  // How often this side has withdrawn memory that the other side maps.
   std::atomic<uint64_t> revocations;
-  // The other side reads the rest seldom, so a store to it is cheap.
+  // The other side seldom reads the words from here on, so a store to them is cheap.
   alignas(128) std::atomic<uint64_t> ring_delivered;  // As ring_read, but exact.
   std::atomic<uint64_t>
       accessed_key;  // Inverted, while it reads or writes that region by its mapping; else 0.

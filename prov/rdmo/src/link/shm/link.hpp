@@ -35,12 +35,13 @@ class ShmLink final : public Link {
 
   // The channel is new, or its peer has woken us.
   void mark_awake(ShmChannel& channel) noexcept;
+  // Takes a channel that has ended off the lists.
   void retire(ShmChannel& channel) noexcept;
 
  private:
   static constexpr unsigned kFramesPerTurn = 32;
 
-  // A socket whose memory has not come yet.
+  // An accepted socket on which the dialler has not passed the shared memory yet.
   struct PendingSocket final : Poller::Handler {
     PendingSocket(ShmLink& owner, Fd accepted) : link(owner), socket(std::move(accepted)) {}
     void on_ready(uint32_t epoll_events) override;
@@ -58,7 +59,7 @@ class ShmLink final : public Link {
   List<ShmChannel, &ShmChannel::poll_hook> hot_;
   List<ShmChannel, &ShmChannel::poll_hook> cold_;
   List<ShmChannel, &ShmChannel::poll_hook> dialling_;
-  // Those whose peer would not wake us.
+  // Channels whose peer has not been asked to wake us.
   List<ShmChannel, &ShmChannel::awake_hook> awake_;
   const LinkContext& context_;
   std::list<PendingSocket> pending_;

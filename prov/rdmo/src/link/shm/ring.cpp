@@ -8,8 +8,8 @@ namespace {
 
 // A longer frame is a segment of a stream.
 constexpr size_t kLongestMessage = 9 * kKiB;
-// Left free before a message. The reader's prefetcher runs past the end of a frame, and would take the next
-// one's lines.
+// The gap that is left before a message in the bulk area. The reader's prefetcher runs past the end of a
+// frame, and would take the next one's lines.
 constexpr size_t kGapBytes = 2 * kKiB;
 static_assert(kBulkReportBytes + 2 * (kMaxFrameBytes + kGapBytes) <= kShortestLap);
 // New pages cost a fault each, so an exchange has to last before its lap grows.

@@ -35,7 +35,7 @@ class RingWriter : Immovable {
   // The peer has sent something, so our next frame may be an answer, not one of a burst.
   void end_burst() noexcept { bursting_ = false; }
 
-  // As Channel's.
+  // These implement Channel::mark and Channel::delivery.
   RDMO_INLINE void mark() noexcept { mark_ = position_; }
   [[nodiscard]] bool is_mark_read() const noexcept {
     return reader_.ring_delivered.load(std::memory_order_acquire) >= mark_;
@@ -46,7 +46,8 @@ class RingWriter : Immovable {
   MutableBytes shrink_bulk() noexcept;
 
  private:
-  // Further ahead, the reader's own prefetcher takes a line back before we have written it.
+  // How far ahead `claim` fetches lines. Any further, and the reader's own prefetcher takes a line back
+  // before we have written it.
   static constexpr size_t kClaimedRecords = 4;
   static constexpr size_t kLeastClaimedBytes = 6 * kCacheLine;
 
@@ -129,7 +130,7 @@ class RingReader {
     return {ring_ + offset + sizeof(uint64_t), length};
   }
 
-  // Gives back what has been taken, if that is enough to be worth a cache miss to the writer.
+  // Tells the writer how far we have read, if enough was taken to be worth its cache miss. True if it did.
   [[nodiscard]] RDMO_INLINE bool report() noexcept {
     if (position_ < report_at_) [[likely]]
       return false;
@@ -150,7 +151,7 @@ class RingReader {
   }
 
  private:
-  // Above kSkip if the stamp is not for this position.
+  // The length in the next stamp. It is above kSkip if the stamp is not for this position.
   [[nodiscard]] RDMO_INLINE uint64_t stamped_length() const noexcept {
     return stamp_at(ring_, position_).load(std::memory_order_acquire) ^ stamp_of(position_, 0);
   }

@@ -11,7 +11,7 @@
 namespace rdmo::shm {
 namespace {
 
-// One byte, the layout's version, and one descriptor.
+// A message of one byte, which is the layout's version, and one descriptor.
 struct MemoryMessage : Immovable {
   uint8_t version = kLayoutVersion;
   iovec part{&version, sizeof version};

@@ -29,13 +29,13 @@ class SocketName {
 
 Fd open_socket();
 
-// The first and only message with content. False if the peer has gone.
+// Passes a descriptor of shared memory. False if the peer has gone.
 [[nodiscard]] bool send_memory(const Fd& socket, const Fd& memory) noexcept;
-// Empty if it has not come yet, and throws if it never will.
+// Takes the channel's shared memory. Empty if it has not come yet, and throws if it never will.
 Fd receive_memory(const Fd& socket);
 
-// Reads one byte. Unless that is a bell, `passed` gets its descriptor, which is empty if there was no room
-// for it. Returns as recv.
+// Reads one byte. Unless that only wakes us, `passed` gets its descriptor, which is empty if there was no
+// room for it. Returns as recv.
 ssize_t receive_byte(const Fd& socket, std::optional<Fd>& passed);
 
 [[nodiscard]] bool is_our_user(const Fd& socket) noexcept;

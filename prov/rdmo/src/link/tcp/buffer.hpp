@@ -41,7 +41,7 @@ class BlockPool : Immovable {
   size_t spare_count_ = 0;
 };
 
-// A queue of bytes that has a block only from space() until it is found empty by release_if_empty().
+// A queue of bytes. It borrows a block in space(), and returns it in release_if_empty() or clear().
 class Buffer : Immovable {
  public:
   explicit Buffer(BlockPool& pool) : pool_(pool) {}

@@ -54,7 +54,7 @@ std::byte* TcpChannel::reserve(size_t bytes) {
   if (outbox_.room() < record_bytes(bytes)) push();
   if (state_ != State::kOpen || body_left_ != 0) return nullptr;
   std::byte* record = outbox_.space().data();
-  store(record + record_bytes(bytes) - kFrameAlignment, uint64_t{0});  // The padding.
+  store(record + record_bytes(bytes) - kFrameAlignment, uint64_t{0});  // Zeroes the padding.
   return record + sizeof(RecordHeader);
 }
 

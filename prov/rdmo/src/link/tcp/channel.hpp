@@ -29,13 +29,13 @@ class TcpChannel final : public Channel, Poller::Handler {
   // While reserve gives null because it is connecting: asks for on_drained when that is over.
   void drain_when_connected() noexcept { owes_drained_ = true; }
 
-  // The rest is for the link.
+  // Only TcpLink and the bootstrap call the rest.
 
-  // True if anything was delivered.
+  // Reads the socket, and calls the receiver. True if anything was delivered.
   bool receive();
-  // Sends what is held, as far as the socket takes it.
+  // Sends the held frames, as far as the socket takes them.
   void push() noexcept;
-  // Pushes, and calls on_drained if that is due.
+  // Calls push, and then on_drained if that is due.
   void drain();
   // Makes the poller run this channel's handler.
   void request_attention() noexcept { watch_.change(EPOLLIN | EPOLLOUT); }
@@ -73,15 +73,16 @@ class TcpChannel final : public Channel, Poller::Handler {
   size_t body_left_ = 0;
   uint64_t burst_ = 0;  // The link's burst in which we last committed.
   // Bytes of records and bodies, counted since the channel began.
-  uint64_t written_ = 0;  // The kernel has taken them.
+  uint64_t written_ = 0;  // How many the kernel has taken.
   uint64_t mark_ = 0;
-  Delivery last_delivery_ = Delivery::kUnderWay;  // Once it is no longer connected.
-  std::optional<Headroom> headroom_;              // What we last saw, less what we have written since.
+  // What `delivery` says once the socket is no longer connected.
+  Delivery last_delivery_ = Delivery::kUnderWay;
+  std::optional<Headroom> headroom_;  // The kernel's last figure, less what we have written since.
   int error_ = 0;
   State state_ = State::kOpen;
   bool reached_;  // We know that an endpoint has taken the connection.
   bool owes_drained_ = false;
-  bool in_flight_ = false;  // Something may be unacknowledged.
+  bool in_flight_ = false;  // Some sent bytes may be unacknowledged.
 };
 
 }  // namespace rdmo::tcp

@@ -5,7 +5,7 @@
 namespace rdmo::tcp {
 namespace {
 
-// All in calls of progress.
+// These four count calls of progress.
 constexpr uint64_t kIdleAfterCalls = 1024;
 constexpr uint64_t kIdlePollPeriod = 200;
 constexpr uint64_t kColdPollPeriod = 8;

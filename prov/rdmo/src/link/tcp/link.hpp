@@ -20,7 +20,7 @@ class TcpLink final : public Link {
   unsigned tick(Instant now) override;
   Instant arm() override;
 
-  // The rest is for its channels.
+  // Only the link's channels call the rest.
 
   [[nodiscard]] Poller& poller() const noexcept { return poller_; }
   [[nodiscard]] SharedListener& listener() const noexcept { return *listener_; }
@@ -32,7 +32,7 @@ class TcpLink final : public Link {
   void add(TcpChannel& channel) noexcept;
   void remove(TcpChannel& channel) noexcept;
   void schedule_drain(TcpChannel& channel) noexcept;
-  // Channels that wait for their socket to become writable.
+  // Counts the channels that wait for their socket to become writable.
   void count_waiting(int change) noexcept { waiting_count_ += change; }
   void note_traffic() noexcept { quiet_calls_ = 0; }
   void note_input(TcpChannel& channel) noexcept;
@@ -51,13 +51,13 @@ class TcpLink final : public Link {
   BlockPool blocks_;
 
   List<TcpChannel, &TcpChannel::member_hook> channels_;
-  Undrained undrained_;  // They hold frames, or owe on_drained.
+  Undrained undrained_;  // Channels that hold frames, or owe on_drained.
   size_t channel_count_ = 0;
   int waiting_count_ = 0;
 
   // The channels that had input last, latest first. Reading them blindly saves a call to epoll.
   std::array<TcpChannel*, 2> hot_{};
-  unsigned crowded_calls_ = 0;  // While it counts down, more channels than those are active.
+  unsigned crowded_calls_ = 0;  // While it counts down, more channels than those in hot_ are active.
   uint64_t calls_ = 0;
   uint64_t quiet_calls_ = 0;
   uint64_t burst_ = 1;

@@ -9,7 +9,7 @@ namespace rdmo::tcp {
 namespace {
 
 constexpr int kReadsPerCall = 4;
-// Below this, a copy costs less than a system call of its own.
+// For a body below this size, a copy costs less than a read of its own.
 constexpr size_t kDirectReadBytes = 8 * kKiB;
 
 }  // namespace

@@ -15,7 +15,7 @@ class SharedListener::PendingSocket final : Poller::Handler {
     watch_.start(owner.poller_, socket_.get(), EPOLLIN, *this);
   }
 
-  // May destroy this guest.
+  // May destroy this object.
   void on_ready(uint32_t /*epoll_events*/) override {
     const bool stays = lingering_ ? discard_input(socket_) && has_unacknowledged(socket_) : read_preamble();
     if (!stays) owner_.pending_.erase(position);
@@ -26,7 +26,7 @@ class SharedListener::PendingSocket final : Poller::Handler {
   std::list<PendingSocket>::iterator position;
 
  private:
-  // True while more of it is to come.
+  // True while more of the preamble is to come.
   bool read_preamble() {
     const ssize_t result = receive_some(socket_, MutableBytes(preamble_).subspan(received_));
     if (result < 0) return result == -EAGAIN;

@@ -1,4 +1,5 @@
-// An endpoint's listening port, and the sockets that belong to no channel.
+// The listening socket that an endpoint's TCP, verbs and UCX links share, and the sockets that belong to no
+// channel.
 #pragma once
 
 #include <functional>
@@ -13,8 +14,8 @@ class SharedListener : Immovable {
  public:
   using AcceptHandler = std::function<void(Fd)>;
 
-  // `where` gets the port, if that was zero. Beyond `pending_limit` sockets that await their preamble or
-  // their end, the oldest is closed. Throws.
+  // Binds to `where`, and replaces a port of zero by the one that was chosen. Beyond `pending_limit` sockets
+  // that await their preamble or their end, the oldest is closed. Throws.
   SharedListener(Poller& poller, NetAddress& where, std::chrono::seconds timeout,
                  size_t pending_limit = stranger_limit());
   ~SharedListener();

@@ -20,7 +20,7 @@ using std::chrono::milliseconds;
 constexpr int kTcpRtoMaxMs = 44;      // TCP_RTO_MAX_MS, since Linux 6.15.
 constexpr uint8_t kTcpCloseWait = 8;  // TCP_CLOSE_WAIT, whose header clashes with the kernel's.
 
-// Zeros for what the kernel does not say.
+// Fields that this kernel does not report are zero.
 tcp_info info_of(const Fd& socket) noexcept {
   tcp_info info{};
   socklen_t length = sizeof info;
@@ -51,7 +51,7 @@ ssize_t without_interruption(auto call) noexcept {
 Fd bind_socket(NetAddress& where) {
   Fd socket = stream_socket(where.family());
   if (!socket) throw_errno("socket");
-  // With it, two sockets that do not listen yet can be given the same free port.
+  // With SO_REUSEADDR, two sockets that do not listen yet can be given the same free port.
   if (where.port != 0) set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   if (!where.is_v4()) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   const std::string call = "bind to " + where.to_string();
@@ -59,7 +59,7 @@ Fd bind_socket(NetAddress& where) {
   auto* generic = reinterpret_cast<sockaddr*>(&address);
   socklen_t length = where.to_sockaddr(address);
   if (bind(socket.get(), generic, length) != 0) throw_errno(call.c_str());
-  // Accepted sockets inherit it, so that their remains do not keep a successor from this port.
+  // Accepted sockets inherit the option, so that their remains do not keep a successor from this port.
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   if (getsockname(socket.get(), generic, &length) != 0) throw_errno("getsockname");
   where.port = NetAddress::from_sockaddr(&address, length).value_or(where).port;
@@ -86,7 +86,7 @@ void tune_socket(const Fd& socket, std::chrono::seconds timeout) noexcept {
   const int64_t interval = std::clamp<int64_t>(timeout.count() / 6, 1, kLongestSeconds / 2);
   const int64_t idle = timeout.count() < 6 ? 1 : 2 * interval;
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  // It would also end a connection whose peer is alive and keeps its window closed.
+  // TCP_USER_TIMEOUT would also end a connection whose peer is alive and keeps its window closed.
   set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, 0);
   set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, idle);
   set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, interval);

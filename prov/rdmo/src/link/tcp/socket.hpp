@@ -12,7 +12,7 @@
 
 namespace rdmo::tcp {
 
-// `where` gets the port, if that was zero. Throws.
+// Binds a socket to `where`, and replaces a port of zero by the one that was chosen. Throws.
 Fd bind_socket(NetAddress& where);
 // Starts to connect, and gives up after `timeout`. Empty if there is plainly no way to `peer`. Throws.
 Fd connect_socket(const NetAddress& peer, std::chrono::seconds timeout);
@@ -39,7 +39,7 @@ struct Headroom {
   size_t bytes = 0;
   size_t packets = 0;
 };
-// Empty if it is holding something back already.
+// Empty if the kernel is holding data back already.
 std::optional<Headroom> headroom_of(const Fd& socket) noexcept;
 
 // Has the peer's kernel left our packets unanswered for `timeout`? Keepalive tells that only of an idle

@@ -1,4 +1,4 @@
-// The memory that UCX works on. It cannot cancel an operation, so it never gets a caller's buffer.
+// The bounce buffers that UCX works on. UCX cannot cancel an operation, so it never gets a caller's buffer.
 #pragma once
 
 #include "base/block.hpp"
@@ -8,7 +8,7 @@ namespace rdmo::ucx {
 
 class Schedulable {
  public:
-  // Asks to be served by the link's progress.
+  // Asks the link's next progress to run the channel.
   virtual void schedule() noexcept = 0;
 
  protected:
@@ -23,12 +23,12 @@ class BounceBuffer final : Completion, Immovable {
 
   [[nodiscard]] MutableBytes bytes() const noexcept { return {block_.get(), size_}; }
 
-  // For one more operation on it.
+  // Counts one more UCX operation on the buffer, and returns the completion to pass with it.
   [[nodiscard]] Completion& begin() noexcept;
   [[nodiscard]] bool is_busy() const noexcept { return operations_ != 0; }
 
-  Schedulable* channel = nullptr;  // Is told when it stops being busy.
-  std::shared_ptr<RemoteKey> key;  // Kept alive for its operations.
+  Schedulable* channel = nullptr;  // Is scheduled when the buffer stops being busy.
+  std::shared_ptr<RemoteKey> key;  // Kept alive for the buffer's operations.
   bool failed = false;
   ListHook pool_hook;
 
@@ -44,10 +44,10 @@ class BounceBuffer final : Completion, Immovable {
   unsigned operations_ = 0;
 };
 
-// It outlives the worker.
+// The pool outlives the UCX worker.
 class BouncePool : Immovable {
  public:
-  // A busy parcel may be let go too. The pool keeps it until UCX is done.
+  // A busy buffer may be given back too. The pool keeps it until UCX is done.
   struct GiveBack {
     void operator()(BounceBuffer* bounce) const noexcept { bounce->pool_.take_back(*bounce); }
   };
@@ -58,7 +58,7 @@ class BouncePool : Immovable {
 
   [[nodiscard]] Loan lend(size_t bytes);
   [[nodiscard]] bool is_busy() const noexcept { return operations_ != 0; }
-  // For the worker's end.
+  // Releases the remote keys of busy buffers, which must not outlive the UCX worker.
   void drop_keys() noexcept;
 
  private:

@@ -57,7 +57,7 @@ void UcxChannel::revoke(uint64_t key) noexcept {
 }
 
 void UcxChannel::start(RdmaJob& job) {
-  if (state_ > State::kOpen) return;  // It ends with the channel.
+  if (state_ > State::kOpen) return;  // The job ends with the channel.
   link_.note_traffic();
   jobs_.add(job);
   if (Endpoint* peer = endpoint()) guard([&] { jobs_.issue(*peer); });

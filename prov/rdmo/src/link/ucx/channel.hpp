@@ -29,11 +29,11 @@ class UcxChannel final : public Channel, public tcp::BootstrappedConnection, Mes
   [[nodiscard]] Delivery delivery() const noexcept override;
   void abort() noexcept override { abort_socket(); }
 
-  // The rest is for the link and its pins.
+  // Only UcxLink and its pins call the rest.
 
   void take_message(const MessageHeader& header, Bytes payload) noexcept;
   void revoke(uint64_t key) noexcept;
-  // Notices that its route has failed, or that the socket has had its time to say why.
+  // Looks whether the UCX endpoint has failed, and ends the channel once the socket has had time to say why.
   void check(Instant now) noexcept;
 
  private:
@@ -66,12 +66,13 @@ class UcxChannel final : public Channel, public tcp::BootstrappedConnection, Mes
   void release() noexcept;
 
   UcxLink& link_;
-  std::vector<std::byte> peer_address_;  // From its offer.
+  std::vector<std::byte> peer_address_;  // The peer's UCX worker, from its offer.
   std::shared_ptr<SharedEndpoint> shared_endpoint_;
   Messages messages_;
   Jobs jobs_;
   std::optional<MessageHeader> spilled_header_;
-  Instant deadline_ = kNever;  // Of kCut.
+  Instant deadline_ = kNever;  // When State::kUcxFailed ends.
+  // Pins whose keys the peer holds.
   size_t shared_count_ = 0;
   int error_ = 0;
   State state_ = State::kSettingUp;

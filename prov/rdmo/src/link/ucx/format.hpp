@@ -9,18 +9,18 @@
 
 namespace rdmo::ucx {
 
-// The worker's address follows.
+// The address of the sender's UCX worker follows this.
 struct Offer {
   uint32_t version = 1;
-  uint32_t channel = 0;  // For the headers of messages to this side.
+  uint32_t channel = 0;  // The id to put in the headers of messages to this side.
 };
 static_assert(Plain<Offer> && sizeof(Offer) == 8);
 
 enum class MessageKind : uint32_t {
-  kAcknowledgement,  // It has no number and no payload.
+  kAcknowledgement,  // Has no number and no payload.
   kFrame,
-  kKey,     // A KeyNotice and the packed key.
-  kRevoke,  // The key's 8 bytes.
+  kKey,     // The payload is a KeyRange and UCX's packed key.
+  kRevoke,  // The payload is the key's 8 bytes.
 };
 
 struct MessageHeader {
@@ -31,6 +31,7 @@ struct MessageHeader {
 };
 static_assert(Plain<MessageHeader> && sizeof(MessageHeader) == 24);
 
+// The memory that a key opens.
 struct KeyRange {
   uint64_t key;
   uint64_t address;

@@ -23,7 +23,7 @@ class Jobs : Immovable {
 
   // Hands waiting jobs to UCX, as far as there is room.
   void issue(Endpoint& endpoint);
-  // Calls on_end for those that are over.
+  // Calls on_end for the jobs that are over.
   void reap();
   void clear() noexcept;
 
@@ -34,7 +34,7 @@ class Jobs : Immovable {
     std::shared_ptr<RemoteKey> key;
   };
   struct Chunk {
-    RdmaJob* job;  // Null once it is cancelled.
+    RdmaJob* job;  // Null once the job is cancelled.
     size_t offset;
     bool last;
     BouncePool::Loan bounce;
@@ -47,8 +47,8 @@ class Jobs : Immovable {
   Schedulable& channel_;
   std::unordered_map<uint64_t, PeerPin> peer_pins_;
   std::deque<RdmaJob*> waiting_;
-  size_t issued_bytes_ = 0;   // Of the first that waits.
-  std::deque<Chunk> chunks_;  // They are reaped in order, and a job's follow each other.
+  size_t issued_bytes_ = 0;   // How much of the first waiting job UCX has been given.
+  std::deque<Chunk> chunks_;  // Reaped in order. The chunks of one job are consecutive.
   size_t cancelled_chunks_ = 0;
   bool refused_ = false;  // A chunk of the job that is being reaped has failed.
 };

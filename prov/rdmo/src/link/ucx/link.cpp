@@ -9,7 +9,7 @@
 namespace rdmo::ucx {
 namespace {
 
-// In calls of progress.
+// These two count calls of progress.
 constexpr uint64_t kQuietPollPeriod = 200;
 constexpr unsigned kLongestDrain = 1024;
 
@@ -34,7 +34,7 @@ SharedEndpoint::SharedEndpoint(UcxLink& link, Bytes address)
 }
 
 SharedEndpoint::~SharedEndpoint() {
-  // A route that failed may have been replaced.
+  // An endpoint that failed may have been replaced.
   const auto found = link_.endpoints_.find(address_);
   if (found != link_.endpoints_.end() && found->second.expired()) link_.endpoints_.erase(found);
 }
@@ -72,7 +72,7 @@ unsigned UcxLink::tick(Instant now) {
     next_check_ = kNever;
     for (const auto& [id, channel] : channels_) channel->check(now);
   }
-  // Without channels there is no progress, and nobody whom it could call.
+  // Without channels there is no progress, and no receiver that a poll from here could call.
   return channels_.empty() ? poll() : static_cast<unsigned>(has_scheduled());
 }
 

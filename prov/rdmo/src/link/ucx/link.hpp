@@ -7,14 +7,14 @@
 
 namespace rdmo::ucx {
 
-// The endpoint to one remote worker. Its channels share it: UCX joins endpoints in the order of their
-// creation, which differs between two sides that dial each other at once.
+// The UCX endpoint to one remote UCX worker. All channels to that worker share it: UCX joins endpoints in the
+// order of their creation, which differs between two sides that dial each other at once.
 class SharedEndpoint : Immovable {
  public:
   SharedEndpoint(UcxLink& link, Bytes address);
   ~SharedEndpoint();
 
-  // Null once it has failed or been closed.
+  // Null once the endpoint has failed or been closed.
   [[nodiscard]] Endpoint* endpoint() const noexcept {
     return endpoint_ && !endpoint_->has_failed() ? endpoint_.get() : nullptr;
   }
@@ -41,19 +41,19 @@ class UcxLink final : public tcp::BootstrappedLink, Poller::Handler, Worker::Cal
   Instant arm() override;
   std::unique_ptr<Pin> pin(MutableBytes memory, unsigned access) override;
 
-  // The rest is for its channels and pins.
+  // Only the link's channels and pins call the rest.
 
-  // These create the worker for the first connection, and throw.
+  // These create the UCX worker for the first connection, and throw.
   Worker& worker();
   std::shared_ptr<SharedEndpoint> endpoint_to(Bytes address);
   [[nodiscard]] BouncePool& bounce_pool() noexcept { return bounce_pool_; }
 
-  // Returns the channel's id.
+  // Enters a channel in the link's table, and returns its id.
   uint32_t add(UcxChannel& channel);
   void remove(uint32_t id) noexcept { channels_.erase(id); }
   [[nodiscard]] UcxChannel* find(uint32_t id) const noexcept;
 
-  // Has all channels checked by then.
+  // Has every channel's `check` called by that time.
   void check_by(Instant when) noexcept;
   // Delivers all that UCX has received.
   void drain() noexcept;
@@ -80,7 +80,7 @@ class UcxLink final : public tcp::BootstrappedLink, Poller::Handler, Worker::Cal
   uint32_t last_channel_ = 0;
   uint64_t last_key_ = 0;
   Instant next_check_ = kNever;
-  bool one_sided_ = false;  // Some route has been.
+  bool one_sided_ = false;  // Some endpoint has had RDMA, so pins for peers are of use.
 };
 
 }  // namespace rdmo::ucx

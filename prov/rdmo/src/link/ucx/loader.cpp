@@ -25,7 +25,7 @@ const Module& load_module(const std::vector<std::string>& directories) {
   for (const std::string& directory : directories) {
     const std::string path = directory + kModuleFile;
     if (access(path.c_str(), F_OK) != 0) continue;
-    // It is never closed: UCX's hooks stay in the process.
+    // The module is never closed: UCX's hooks stay in the process.
     void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     const void* module = library != nullptr ? dlsym(library, kModuleSymbol) : nullptr;
     if (module == nullptr) throw Error(ENODEV, problem + "its module does not load: " + dlerror());

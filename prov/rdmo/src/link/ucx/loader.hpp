@@ -8,11 +8,12 @@
 
 namespace rdmo::ucx {
 
-// Relative to the file that holds this code, so that an installation can be moved.
+// Where to look for the module. That is relative to the file that holds this code, so that an installation
+// can be moved.
 std::vector<std::string> module_directories();
 
-// Confines UCX to the RDMA device on `iface`, or else to `iface` itself. Without one, an endpoint that is
-// bound to loopback stays there, and any other gets all devices. Throws.
+// Loads the module, and confines UCX to the RDMA device on `iface`, or else to `iface` itself. Without one,
+// an endpoint that is bound to loopback stays there, and any other gets all devices. Throws.
 std::shared_ptr<Context> load_context(const std::string& iface, const NetAddress& bound,
                                       const std::vector<std::string>& directories = module_directories());
 

@@ -5,7 +5,7 @@
 namespace rdmo::ucx {
 namespace {
 
-// Far beyond the window, since notices ignore that.
+// This bound is far beyond the window, since key messages ignore that.
 constexpr size_t kMaxEarlyMessages = 1024;
 
 bool hold_copy(Channel& socket, Bytes frame) {
@@ -19,7 +19,7 @@ bool hold_copy(Channel& socket, Bytes frame) {
 }  // namespace
 
 std::byte* Messages::reserve(size_t bytes) {
-  // Room that was found stays, whatever notices have been sent since.
+  // Room that was found stays, whatever key messages have been sent since.
   if (!reserved_ && (unacknowledged_.size() >= kWindowMessages || unacknowledged_bytes_ >= kWindowBytes))
     return nullptr;
   reserved_.reset();

@@ -13,7 +13,7 @@ class Messages : Immovable {
  public:
   class Owner : public Schedulable {
    public:
-    // In order, once each. The payload is 8-aligned. False if it is garbage.
+    // Takes the messages in order, once each. The payload is 8-aligned. False if the message is malformed.
     [[nodiscard]] virtual bool deliver(MessageKind kind, Bytes payload) = 0;
     // Null while there is no way to send.
     [[nodiscard]] virtual Endpoint* endpoint() const noexcept = 0;
@@ -25,26 +25,27 @@ class Messages : Immovable {
   Messages(BouncePool& bounce_pool, Owner& owner) : bounce_pool_(bounce_pool), owner_(owner) {}
   void address_to(uint32_t channel) noexcept { peer_channel_ = channel; }
 
-  // As Channel's.
+  // These implement Channel::reserve and Channel::commit.
   [[nodiscard]] std::byte* reserve(size_t bytes);
   void commit();
-  // Ignores the window: the number of pins bounds these.
+  // Sends kKey or kRevoke. It ignores the window, since the number of pins bounds these messages.
   void send_key_message(MessageKind kind, Bytes head, Bytes tail = {});
 
-  // False if it is garbage.
+  // Takes a message from UCX or the socket, in any order. False if it is malformed.
   [[nodiscard]] bool receive(const MessageHeader& header, Bytes payload);
 
-  // Would everything arrive without any more progress here?
+  // Would every sent message arrive without any more progress here?
   [[nodiscard]] bool have_left() const noexcept;
   [[nodiscard]] bool have_failed() const noexcept;
   void mark() noexcept { mark_ = sent_; }
   [[nodiscard]] bool is_mark_acknowledged() const noexcept { return mark_ <= acknowledged_; }
-  // Repeats what is unacknowledged, as far as `socket` takes it.
+  // Repeats the unacknowledged messages on the bootstrap socket, as far as `socket` takes it.
   void spill(Channel& socket);
   void clear() noexcept;
 
  private:
   using Loan = BouncePool::Loan;
+  // A message that has overtaken an earlier one.
   struct Early {
     MessageKind kind;
     Loan payload;
@@ -66,7 +67,8 @@ class Messages : Immovable {
   uint64_t sent_ = 0;
   uint64_t acknowledged_ = 0;
   uint64_t mark_ = 0;
-  mutable bool perhaps_busy_ = false;  // UCX may still have one of them, or have failed to send it.
+  // UCX may still hold an unacknowledged message, or have failed to send it.
+  mutable bool perhaps_busy_ = false;
 
   std::map<uint64_t, Early> early_;
   uint64_t received_ = 0;

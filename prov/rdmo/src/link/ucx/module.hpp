@@ -20,13 +20,13 @@ class Completion {
   ~Completion() = default;
 };
 
-// It must not outlive its worker.
+// An unpacked ucp_rkey. It must not outlive its worker.
 class RemoteKey : Immovable {
  public:
   virtual ~RemoteKey() = default;
 };
 
-// Destroying it cancels what is under way, and makes the peer's endpoint fail.
+// A ucp_ep. Destroying it cancels what is under way, and makes the peer's endpoint fail.
 class Endpoint : Immovable {
  public:
   virtual ~Endpoint() = default;
@@ -35,20 +35,21 @@ class Endpoint : Immovable {
   virtual void send(Bytes message, Completion& completion) noexcept = 0;
   virtual void get(MutableBytes to, uint64_t address, const RemoteKey& key,
                    Completion& completion) noexcept = 0;
-  // It completes when `from` is free again. Only a flush says that the data has arrived.
+  // A put completes when `from` is free again. Only a flush says that the data has arrived.
   virtual void put(Bytes from, uint64_t address, const RemoteKey& key, Completion& completion) noexcept = 0;
   virtual void flush(Completion& completion) noexcept = 0;
 
-  // Null if UCX cannot use it.
+  // Null if UCX cannot use the key.
   [[nodiscard]] virtual std::unique_ptr<RemoteKey> unpack(Bytes packed_key) = 0;
   // Do the transports that UCX has chosen put and get by RDMA? If not, it emulates them by messages.
   [[nodiscard]] virtual bool has_rdma() const = 0;
   [[nodiscard]] virtual bool has_failed() const noexcept = 0;
 };
 
+// A ucp_worker, which has nothing to do with rdmo-worker.
 class Worker : Immovable {
  public:
-  // Called from progress. It may start operations, but not create or destroy an endpoint.
+  // These are called from progress. They may start operations, but not create or destroy an endpoint.
   class Callbacks {
    public:
     virtual void on_message(Bytes message) noexcept = 0;
@@ -69,13 +70,14 @@ class Worker : Immovable {
   [[nodiscard]] virtual int fd() const noexcept = 0;
 };
 
+// Memory that is registered with UCX.
 class Mapping : Immovable {
  public:
   virtual ~Mapping() = default;
   [[nodiscard]] virtual Bytes packed_key() const noexcept = 0;
 };
 
-// It outlives what it makes. Any thread may call it, and its calls throw.
+// A ucp_context. It outlives what it makes. Any thread may call it, and its calls throw.
 class Context : Immovable {
  public:
   virtual ~Context() = default;

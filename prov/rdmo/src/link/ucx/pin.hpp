@@ -12,7 +12,7 @@ class UcxLink;
 
 class UcxPin final : public Pin {
  public:
-  // Without a mapping it is for our own jobs, which copy.
+  // A pin without a mapping is only for our own jobs, which copy through bounce buffers.
   UcxPin(UcxLink& link, KeyRange range, std::unique_ptr<Mapping> mapping)
       : link_(link), range_(range), mapping_(std::move(mapping)) {}
   ~UcxPin() override;

@@ -9,12 +9,13 @@
 
 namespace rdmo::verbs {
 
+// An ibv_mr.
 class Registration : public Pin {
  public:
   [[nodiscard]] virtual uint32_t local_key() const noexcept = 0;
 };
 
-// On Soft-RoCE, 7 would retry for ever.
+// A queue pair's retry count. On Soft-RoCE, 7 would retry for ever.
 inline constexpr uint8_t kRetries = 6;
 
 struct Path {
@@ -22,25 +23,26 @@ struct Path {
   uint8_t ack_timeout = 0;  // 4.096 us times 2 to this power.
 };
 
-// Reliable-connected. Once it is destroyed the NIC touches no memory for it, but completions may remain.
+// A reliable-connected ibv_qp. Once it is destroyed the NIC touches no memory for it, but completions may
+// remain.
 class QueuePair : Immovable {
  public:
   virtual ~QueuePair() = default;
   [[nodiscard]] virtual PairAddress address() const noexcept = 0;
   [[nodiscard]] virtual size_t inline_bytes() const noexcept = 0;
-  // Makes it ready to send and receive. Throws.
+  // Makes the pair ready to send and receive. Throws.
   virtual void connect(const Path& path, PairAddress peer) = 0;
   // Lets the peer use keys, with PinAccess bits, after connect. Throws.
   virtual void allow(unsigned access) = 0;
-  // One request. Returns 0 or an errno.
+  // Posts one work request. Returns 0 or an errno.
   [[nodiscard]] virtual int post(ibv_send_wr& request) noexcept = 0;
-  // Moves it to the error state.
+  // Moves the pair to the error state.
   virtual void halt() noexcept = 0;
 };
 
 struct PairShape {
   uint32_t depth;
-  bool receives;  // From the shared receive queue.
+  bool receives;  // The pair takes buffers from the shared receive queue.
 };
 
 // A completion queue and a shared receive queue. It outlives its queue pairs.
@@ -51,7 +53,7 @@ class DeviceQueues : Immovable {
   [[nodiscard]] virtual std::unique_ptr<QueuePair> create_pair(PairShape shape) = 0;
   // Posts from the front of a chain, and returns how many it took.
   [[nodiscard]] virtual size_t post_receives(std::span<ibv_recv_wr> chain) noexcept = 0;
-  // Negative if the queue is broken.
+  // Returns the number of completions, or a negative number if the queue is broken.
   [[nodiscard]] virtual int poll(std::span<ibv_wc> completions) noexcept = 0;
   // The next completion makes event_fd readable, until acknowledge_events.
   virtual void request_event() noexcept = 0;
@@ -76,19 +78,19 @@ class Device : Immovable {
 
   virtual ~Device() = default;
   [[nodiscard]] virtual const Facts& facts() const noexcept = 0;
-  // With PinAccess bits. Null, with errno set, on failure.
+  // `access` has PinAccess bits. Returns null, with errno set, on failure.
   [[nodiscard]] virtual std::unique_ptr<Registration> register_memory(MutableBytes memory,
                                                                       unsigned access) = 0;
   // Throws.
   [[nodiscard]] virtual std::unique_ptr<DeviceQueues> create_queues(uint32_t completions,
                                                                     uint32_t receives) = 0;
-  // Readable while next_event has one.
+  // Readable while next_event has an asynchronous event to return.
   [[nodiscard]] virtual int event_fd() const noexcept = 0;
   [[nodiscard]] virtual std::optional<DeviceEvent> next_event() noexcept = 0;
 };
 
-// The device on `iface`. Without a name: the RoCE device that has the address `bound`, else the first active
-// InfiniBand port. Null if there is none, or it cannot be used.
+// Opens the device on `iface`. Without a name: the RoCE device that has the address `bound`, else the first
+// active InfiniBand port. Null if there is none, or it cannot be used.
 std::unique_ptr<Device> open_device(const std::string& iface, const NetAddress& bound);
 
 }  // namespace rdmo::verbs

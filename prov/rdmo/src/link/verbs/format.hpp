@@ -13,7 +13,7 @@ struct PortAddress {
   uint8_t mtu = 0;       // enum ibv_mtu
   uint8_t ethernet = 0;  // 1: RoCE v2. 0: InfiniBand.
   uint8_t reads = 0;     // Reads and atomics that a queue pair can have in flight, in either role.
-  uint8_t atomics = 0;   // 1 if the NIC has them.
+  uint8_t atomics = 0;   // 1 if the NIC has atomics.
   uint16_t reserved = 0;
 };
 
@@ -24,12 +24,12 @@ struct PairAddress {
 
 enum class SetupKind : uint32_t { kOffer = 1, kRenew = 2, kRenewed = 3 };
 
-// The dialler sends one. The acceptor connects its queue pairs, and answers with its own.
+// The dialler sends an offer. The acceptor connects its queue pairs, and answers with its own.
 struct Offer {
   SetupKind kind = SetupKind::kOffer;
   PortAddress port;
   PairAddress frames;
-  PairAddress requester;  // For the sender's jobs. It is connected to the other side's responder.
+  PairAddress requester;  // The pair for the sender's jobs. It is connected to the other side's responder.
   PairAddress responder;
 };
 static_assert(Plain<Offer> && sizeof(Offer) == 52);

@@ -7,7 +7,7 @@
 
 namespace rdmo::verbs {
 
-// It holds no frame back: room is checked by reserve, and commit posts every fragment.
+// The pipe holds no frame back: room is checked by reserve, and commit posts every fragment.
 class FramePipe final : Pair::Callbacks {
  public:
   // Throws.
@@ -16,7 +16,7 @@ class FramePipe final : Pair::Callbacks {
   [[nodiscard]] QueuePair& device_pair() const noexcept { return pair_.device_pair(); }
   // The peer's pair is connected, so we may send. A grant tells the peer the same of ours.
   void open() noexcept;
-  // The peer's pair takes writes.
+  // The peer's pair now takes RDMA writes, so a probe may be an empty one.
   void allow_empty_writes() noexcept { empty_writes_ = true; }
   // Nothing more is sent or will arrive, but what has arrived is still delivered.
   void halt() noexcept;
@@ -58,7 +58,7 @@ class FramePipe final : Pair::Callbacks {
   Queues& queues_;
   RcCallbacks& connection_;
   Slot reserved_;
-  std::array<Slot, kDepth> in_use_;  // By the count of their frame's last request.
+  std::array<Slot, kDepth> in_use_;  // Send buffers, indexed by the count of their frame's last request.
   tcp::Buffer partial_;
   Pair pair_;
   size_t inline_bytes_;
@@ -67,7 +67,7 @@ class FramePipe final : Pair::Callbacks {
   uint32_t unsignalled_ = 0;
   uint32_t reclaimed_ = 0;       // Requests whose slots have been given back.
   uint32_t last_frame_end_ = 0;  // Requests posted, up to the latest frame.
-  uint32_t mark_ = 0;            // Likewise, up to the marked frame.
+  uint32_t mark_ = 0;            // Requests posted, up to the marked frame.
   State state_ = State::kUnheard;
   bool mark_acknowledged_ = true;
   bool unacknowledged_ = false;

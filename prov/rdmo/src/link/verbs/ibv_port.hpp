@@ -7,7 +7,8 @@
 
 namespace rdmo::verbs {
 
-// A forked child shares its parent's objects, and must leave them alone.
+// Tells whether its holder was inherited by fork. A child shares its parent's verbs objects, and must leave
+// them alone.
 class ForkGuard {
  public:
   [[nodiscard]] bool inherited() const noexcept { return forks_ != fork_count(); }
@@ -35,7 +36,7 @@ struct IbvPort {
   ibv_gid_entry gid{};
 };
 
-// Chooses as open_device says. The context is null if nothing suits.
+// Chooses a port as open_device describes. The context is null if nothing suits.
 IbvPort find_port(const std::string& iface, const NetAddress& bound);
 
 }  // namespace rdmo::verbs

@@ -11,7 +11,7 @@ using Kind = RdmaJob::Kind;
 using End = RdmaJob::End;
 
 constexpr size_t kPieceBytes = 256 * kKiB;
-// Enough to fill a fast link. Read responses have no flow control, so more would invite loss.
+// This much in flight fills a fast link. Read responses have no flow control, so more would invite loss.
 constexpr size_t kMostBytesInFlight = kMiB;
 constexpr size_t kWordBytes = sizeof(uint64_t);
 
@@ -102,7 +102,8 @@ bool JobQueue::post_waiting() noexcept {
 
 unsigned JobQueue::report_ended() {
   unsigned count = 0;
-  // Not those that end meanwhile, or an owner that starts a refused job again would keep us here.
+  // Jobs that end meanwhile wait for the next call, or an owner that starts a refused job again would keep us
+  // here.
   for (size_t due = ended_.size(); count < due && !ended_.empty(); ++count) {
     RdmaJob* job = ended_.front().job;
     const End end = ended_.front().end;
@@ -121,7 +122,7 @@ void JobQueue::clear() noexcept {
 void JobQueue::on_completion(ibv_wc_status status) {
   if (status != IBV_WC_SUCCESS) {
     log_info("a one-sided RDMA request failed: %s", ibv_wc_status_str(status));
-    // With these the responder has applied neither this request nor any behind it.
+    // With these statuses the responder has applied neither this request nor any behind it.
     const bool rejected = status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR;
     if (posting_atomics_ && !rejected)
       connection_.fail(status == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : ECONNRESET);
@@ -202,7 +203,7 @@ void JobQueue::abandon_pair() noexcept {
   connection_.schedule();
 }
 
-// For an entry that the NIC is done with.
+// Moves an entry that the NIC is done with to another list, and records how it ended.
 void JobQueue::move(Entries& from, Entries::iterator entry, Entries& to, End end) noexcept {
   entry->end = end;
   entry->direct = false;

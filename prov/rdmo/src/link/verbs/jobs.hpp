@@ -23,7 +23,8 @@ class JobQueue final : Pair::Callbacks {
 
   void start(RdmaJob& job);
   void cancel(RdmaJob& job) noexcept;
-  // Posts what there is room for. False if a job waits for room that our own completions will not bring.
+  // Posts the waiting jobs that there is room for. False if a job waits for room that our own completions
+  // will not bring.
   bool post_waiting() noexcept;
   // Calls on_end for the jobs that have ended, and counts them.
   unsigned report_ended();
@@ -56,20 +57,20 @@ class JobQueue final : Pair::Callbacks {
   Queues& queues_;
   Registrar& registrar_;
   RcCallbacks& connection_;
-  Entries waiting_;  // The first may be posted in part.
+  Entries waiting_;  // The first of these may be posted in part.
   Entries posted_;
-  Entries awaiting_refusal_;  // They are refused once the old responder is gone: until then a write could
-                              // still land.
+  // These jobs are refused once the old responder is gone: until then a write could still land.
+  Entries awaiting_refusal_;
   Entries ended_;
   Entries spare_;
   std::optional<Pair> pair_;
-  std::array<uint32_t, kDepth> piece_bytes_{};  // By the count of their request.
+  std::array<uint32_t, kDepth> piece_bytes_{};  // The size of each request in flight, indexed by its count.
   uint32_t counted_ = 0;                        // Requests that are no longer in bytes_in_flight_.
   size_t bytes_in_flight_ = 0;
   bool connected_ = false;
   bool peer_has_atomics_ = false;
   bool posting_atomics_ = false;
-  bool refused_last_ = false;  // The job before the first that waits.
+  bool refused_last_ = false;  // The job before the first waiting one was refused.
 };
 
 }  // namespace rdmo::verbs

@@ -37,7 +37,7 @@ std::unique_ptr<Channel> VerbsLink::dial(const Address& peer) {
 }
 
 unsigned VerbsLink::tick(Instant now) {
-  // Without channels there is no progress, and nobody whom it could call.
+  // Without channels there is no progress, and no receiver that a poll from here could call.
   const unsigned events = channel_count_ == 0 ? poll() : 0;
   tick_sockets(now);
   if (now >= next_tick_) {

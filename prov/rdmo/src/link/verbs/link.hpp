@@ -16,9 +16,9 @@ class VerbsLink final : public tcp::BootstrappedLink, Poller::Handler {
   std::unique_ptr<Pin> pin(MutableBytes memory, unsigned access) override;
   [[nodiscard]] bool coherent_atomics() const noexcept override { return device_->facts().coherent_atomics; }
 
-  // The rest is for its connections.
+  // Only the link's connections call the rest.
 
-  // Creates them for the first connection. Throws.
+  // Returns the shared queues, which it creates for the first connection. Throws.
   Queues& open_queues();
   [[nodiscard]] Queues& queues() noexcept { return *queues_; }
   [[nodiscard]] Registrar& registrar() noexcept { return registrar_; }

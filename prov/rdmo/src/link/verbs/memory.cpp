@@ -50,7 +50,7 @@ Arena::Arena(Registrar& registrar, size_t bytes)
 void Arena::Unmap::operator()(std::byte* memory) const noexcept { munmap(memory, bytes); }
 
 SlotPool::SlotPool(Registrar& registrar) : registrar_(registrar) {
-  // With some of each size, a frame that waits for a slot gets one in the end.
+  // With some buffers of each size, a frame that waits for a slot gets one in the end.
   for (SizeClass& size_class : classes_) grow(size_class);
 }
 

@@ -11,7 +11,7 @@ class Registrar : Immovable {
  public:
   explicit Registrar(Device& device) : device_(device) {}
 
-  // Null on failure.
+  // Registers memory, with PinAccess bits. Returns null on failure.
   [[nodiscard]] std::unique_ptr<Registration> pin(MutableBytes memory, unsigned access);
   // Warns of the locked-memory limit, once, if `error` can come of it.
   void explain(int error) noexcept;
@@ -53,7 +53,7 @@ class SlotPool : Immovable {
   struct SizeClass {
     size_t slot_bytes;
     std::vector<std::unique_ptr<Buffer[]>> buffers{};
-    std::vector<Buffer*> spare{};  // Has the capacity for all.
+    std::vector<Buffer*> spare{};  // Has capacity for every buffer, so that giving one back cannot throw.
   };
   struct GiveBack {
     void operator()(Buffer* buffer) const noexcept { buffer->size_class->spare.push_back(buffer); }
@@ -63,7 +63,7 @@ class SlotPool : Immovable {
   // Throws.
   explicit SlotPool(Registrar& registrar);
 
-  // For up to kMaxFrameBytes. Null if all are in use and no more memory can be registered.
+  // Lends a buffer of up to kMaxFrameBytes. Null if all are in use and no more memory can be registered.
   [[nodiscard]] Slot take(size_t bytes) noexcept;
   // After a failure to grow, the pool does not try again until this is called.
   void allow_growth() noexcept { may_grow_ = true; }

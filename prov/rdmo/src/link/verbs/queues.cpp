@@ -8,7 +8,7 @@
 namespace rdmo::verbs {
 namespace {
 
-// Drivers round these up to a power of two, after adding one.
+// Drivers round these queue sizes up to a power of two, after adding one.
 constexpr uint32_t kCompletionEntries = 8191;
 constexpr uint32_t kReceiveBuffers = 255;
 constexpr size_t kRepostBatch = 16;
@@ -18,8 +18,8 @@ constexpr size_t kPollBatch = 32;
 struct RequestId {
   static constexpr uint32_t kReceive = 0;
 
-  uint32_t pair_serial;  // Unlike its number, it is not used again. kReceive for a receive.
-  uint32_t index;        // Of the receive buffer, or the pair's count of requests with this one.
+  uint32_t pair_serial;  // Never reused, unlike a pair's number. kReceive for a receive.
+  uint32_t index;        // The receive buffer's index, or the pair's count of requests up to this one.
 };
 
 }  // namespace

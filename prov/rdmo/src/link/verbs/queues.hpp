@@ -21,8 +21,9 @@ class Queues final : Poller::Handler, Immovable {
   void arm() noexcept;
   void report(const DeviceEvent& event) noexcept;
 
-  // A mark has passed once every completion that was queued when it was made has been handled. The sweep
-  // under way may have begun too early for that.
+  // A sweep is a run of polls that takes all that the completion queue held at its start. A mark has passed
+  // once every completion that was queued when it was made has been handled. The sweep under way may have
+  // begun too early for that.
   [[nodiscard]] uint64_t mark() const noexcept { return sweeps_ + 2; }
   [[nodiscard]] bool has_passed(uint64_t mark) const noexcept { return sweeps_ >= mark || broken_; }
   // Will polling free room, even if nothing more completes?
@@ -46,7 +47,7 @@ class Queues final : Poller::Handler, Immovable {
   }
 
   uint32_t receives_;
-  uint32_t capacity_;  // For sends.
+  uint32_t capacity_;  // How many send requests the completion queue has room for.
   uint32_t room_;
   Arena receive_arena_;
   SlotPool slots_;
@@ -67,7 +68,7 @@ class Queues final : Poller::Handler, Immovable {
 // A queue pair that counts its requests, since not every device refuses one too many.
 class Pair : Immovable {
  public:
-  // A call may destroy the pair.
+  // Each of these calls may destroy the pair.
   class Callbacks {
    public:
     // All requests up to this one have ended.
@@ -83,11 +84,11 @@ class Pair : Immovable {
   Pair(Queues& queues, PairShape shape, Callbacks* callbacks);
   ~Pair();
 
-  // Needs room. Returns 0 or an errno.
+  // Posts one request, for which there must be room. Returns 0 or an errno.
   [[nodiscard]] int post(ibv_send_wr& request) noexcept;
   [[nodiscard]] uint32_t room() const noexcept { return std::min(depth_ - in_flight(), queues_.room()); }
   [[nodiscard]] uint32_t in_flight() const noexcept { return posted_ - ended_; }
-  // Counts of requests. They wrap.
+  // How many requests have been posted, and have ended. Both counts wrap.
   [[nodiscard]] uint32_t posted() const noexcept { return posted_; }
   [[nodiscard]] uint32_t ended() const noexcept { return ended_; }
   // Have the first `count` requests ended?

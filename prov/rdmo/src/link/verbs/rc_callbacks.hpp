@@ -4,7 +4,7 @@
 
 namespace rdmo::verbs {
 
-// What the parts of a connection tell it.
+// What a FramePipe and a JobQueue tell their RcConnection.
 class RcCallbacks {
  public:
   virtual void deliver(Bytes frame) = 0;

@@ -18,7 +18,7 @@ bool can_reach(const PortAddress& own, const PortAddress& peer) noexcept {
 
 }  // namespace
 
-// The channel that the owner holds.
+// The Channel that the protocols hold. Destroying it starts the connection's teardown.
 class RcConnection::Handle final : public Channel {
  public:
   explicit Handle(RcConnection& connection)
@@ -42,7 +42,7 @@ class RcConnection::Handle final : public Channel {
   void admit() noexcept override { connection_.admit(); }
 
   void start(RdmaJob& job) override {
-    if (connection_.state_ > State::kOpen) return;  // It ends with the channel.
+    if (connection_.state_ > State::kOpen) return;  // The job ends with the channel.
     if (!connection_.jobs_) throw Error(ENOTCONN, "a job was started before the peer was heard");
     connection_.jobs_->start(job);
     connection_.link_.note_traffic();

@@ -11,7 +11,9 @@ namespace rdmo::verbs {
 
 class VerbsLink;
 
-// The link owns it, since it outlives its channel: frames still leave, and the queue pair has to drain.
+// Three reliable-connected queue pairs to one peer: one for frames, a requester for our jobs, and a responder
+// for the peer's. The link owns the connection, since it outlives its channel: frames still leave, and the
+// queue pair has to drain.
 class RcConnection final : public tcp::BootstrappedConnection, RcCallbacks, Immovable {
  public:
   using Origin = tcp::TcpChannel::Origin;
@@ -20,14 +22,14 @@ class RcConnection final : public tcp::BootstrappedConnection, RcCallbacks, Immo
 
   // Creates the queue pairs of a dialled connection, and offers them. Throws.
   void dial();
-  // Once only.
+  // Makes the channel that the protocols use. Called once.
   [[nodiscard]] std::unique_ptr<Channel> make_channel();
 
   // Does what had to wait for time to pass.
   void tick(Instant now) noexcept;
   void keep_alive() noexcept;
   void fail(int error) noexcept override;
-  // May the link destroy it?
+  // May the link destroy this connection?
   [[nodiscard]] bool is_over() const noexcept { return state_ == State::kOver && channel_ == nullptr; }
 
   ListHook timer_hook;
@@ -42,7 +44,7 @@ class RcConnection final : public tcp::BootstrappedConnection, RcCallbacks, Immo
     kLingering,  // The channel is gone, and frames are on their way.
     kFailing,    // What had arrived is being delivered.
     kRetiring,   // The frame pair may still be taking receive buffers.
-    kSweeping,   // Their completions are being collected.
+    kSweeping,   // The completions of those buffers are being collected.
     kOver,
   };
 
@@ -73,7 +75,7 @@ class RcConnection final : public tcp::BootstrappedConnection, RcCallbacks, Immo
   std::optional<Pair> responder_;
   Offer own_offer_;
   Path path_;
-  Instant deadline_ = kNever;  // Of lingering, or of retiring.
+  Instant deadline_ = kNever;  // When kLingering or kRetiring ends.
   uint64_t mark_ = 0;
   int error_ = 0;
   State state_ = State::kAwaitingOffer;

@@ -61,7 +61,7 @@ class UcpContext final : public Context {
     check(ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
     const Handle<ucp_config_t, ucp_config_release> owned(config);
     if (!devices.empty()) set_default(config, "NET_DEVICES", devices);
-    // These would take memory in every worker, and carry nothing.
+    // These transports would take memory in every worker, and carry nothing.
     set_default(config, "TLS", "^sm,self");
     // The bootstrap socket watches the peer, and does not take a stopped one for dead.
     set_default(config, "KEEPALIVE_INTERVAL", "inf");
