@@ -3,6 +3,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "wire/control.hpp"
+
 namespace rdmo::test::fuzz {
 
 void broken(const char* promise) {
@@ -33,7 +35,9 @@ Blob Step::padded() {
 }
 
 Blob Script::padded(Bytes data) {
-  const size_t kept = std::min<size_t>(data.size(), 128);
+  constexpr size_t kKeptBytes = 192;
+  static_assert(sizeof(control::OpenEndpoint) <= kKeptBytes, "filler would spoil the largest command");
+  const size_t kept = std::min(data.size(), kKeptBytes);
   return Script(static_cast<uint16_t>(data.size() - kept), data.first(kept)).bytes;
 }
 
