@@ -2,10 +2,12 @@
 // Other endpoints, each known by its address, whether or not the application has inserted that.
 #pragma once
 
+#include <algorithm>
 #include <boost/intrusive_ptr.hpp>
 #include <functional>
 #include <memory>
 #include <unordered_set>
+#include <utility>
 
 #include "proto/core/address_book.hpp"
 
