@@ -29,7 +29,12 @@ ifeq ($(SANITIZER),general)
 # The layers below proto cannot see the switch, so the build's own objects serve for them.
 sanitized_core = $(call sanitized,units/prov/rdmo/src/proto.cpp units/prov/rdmo/src/attach.cpp)
 general_link = prov/rdmo/.libs/libcore.a $(prov_rdmo_libcore_la_LIBADD)
-general/librdmo-fi.so general/rdmo-worker: prov/rdmo/libcore.la
+general/librdmo-fi.so general/rdmo-worker: prov/rdmo/libcore.la general/switched-off
+# A switch that had no effect would leave the lane testing the usual build.
+general/switched-off: $(top_srcdir)/prov/rdmo/src/proto/core/short_paths.hpp
+	@mkdir -p $(@D)
+	echo 'static_assert(!rdmo::kShortPaths);' | $(CXX) -std=c++20 $(general_compile) -include $< -fsyntax-only -x c++ -
+	@touch $@
 endif
 
 $(SANITIZER)/librdmo-fi.so: $(sanitized_core) $(sanitized_abi)
