@@ -33,8 +33,7 @@ class Server final : ChannelSink, Progressor, Poller::Handler, Immovable {
 
   const Options& options_;
   const Settings control_settings_;
-  DomainLock lock_{false};
-  Waiter waiter_{lock_, true};
+  Waiter waiter_{Threading::kSerial, true};
   WorkerContext context_{options_, waiter_, {}, {}};
   PendingWork pending_;
   LinkSet links_{control_settings_, *this};

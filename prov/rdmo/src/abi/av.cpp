@@ -21,7 +21,7 @@ int insert_each(fid_av* handle, size_t count, fi_addr_t* indexes, uint64_t flags
       if (!address || address->target.is_wildcard() || (address->is_named() && address->target.port == 0)) {
         throw Error(FI_EINVAL, "fi_av_insert was given bytes that are no endpoint's address");
       }
-      const Locked locked(av.domain->lock);
+      const AllLocked locked(av.domain->control);
       index = av.book.insert(*address);
       return 0;
     });
@@ -81,7 +81,7 @@ int av_remove(fid_av* handle, fi_addr_t* indexes, size_t count, uint64_t flags) 
   if (flags != 0) return -FI_EBADFLAGS;
   if (indexes == nullptr && count != 0) return -FI_EINVAL;
   return guarded([&] {
-    const Locked locked(av.domain->lock);
+    const AllLocked locked(av.domain->control);
     bool all_there = true;
     for (const fi_addr_t index : std::span(indexes, count)) all_there = av.book.remove(index) && all_there;
     return all_there ? 0 : -FI_EINVAL;
@@ -91,7 +91,7 @@ int av_remove(fid_av* handle, fi_addr_t* indexes, size_t count, uint64_t flags) 
 int av_lookup(fid_av* handle, fi_addr_t index, void* to, size_t* length) noexcept {
   Av& av = *static_cast<Av*>(handle);
   return guarded([&] {
-    const Locked locked(av.domain->lock);
+    const ControlLocked locked(av.domain->control);
     const Address* address = av.book.at(index);
     if (address == nullptr || length == nullptr) return -FI_EINVAL;
     copy_out(av.domain->format.encode(*address), to, length);

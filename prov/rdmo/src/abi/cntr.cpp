@@ -6,7 +6,7 @@ namespace {
 template <bool Errors>
 uint64_t read_count(fid_cntr* handle) noexcept {
   Cntr& cntr = *static_cast<Cntr*>(handle);
-  const Locked locked(cntr.domain->lock);
+  const Locked locked(cntr.counter.waiter().lock());
   // There is no way to report a failure of progress here.
   guarded_data([&] {
     cntr.counter.waiter().poll();
@@ -18,12 +18,12 @@ uint64_t read_count(fid_cntr* handle) noexcept {
 template <bool Errors, bool Add>
 int change_count(fid_cntr* handle, uint64_t amount) noexcept {
   Cntr& cntr = *static_cast<Cntr*>(handle);
-  const Locked locked(cntr.domain->lock);
+  const Locked locked(cntr.counter.waiter().lock());
   if constexpr (Errors) {
     cntr.errors_told = (Add ? cntr.errors_told : 0) + amount;
-    cntr.counter.set_errors((Add ? cntr.counter.errors() : 0) + amount);
+    Add ? cntr.counter.add_errors(amount) : cntr.counter.set_errors(amount);
   } else {
-    cntr.counter.set((Add ? cntr.counter.value() : 0) + amount);
+    Add ? cntr.counter.add(amount) : cntr.counter.set(amount);
   }
   return 0;
 }
@@ -32,7 +32,7 @@ int wait_for_count(fid_cntr* handle, uint64_t threshold, int timeout_ms) {
   Cntr& cntr = *static_cast<Cntr*>(handle);
   Counter& counter = cntr.counter;
   return guarded_wait([&] {
-    const Locked locked(cntr.domain->lock);
+    const Locked locked(cntr.counter.waiter().lock());
     const uint64_t errors = cntr.errors_told;
     if (!counter.waiter().wait(timeout_ms,
                                [&] { return counter.value() >= threshold || counter.errors() != errors; })) {
@@ -48,7 +48,7 @@ int wait_for_count(fid_cntr* handle, uint64_t threshold, int timeout_ms) {
 
 int Cntr::try_wait() {
   if (!counter.waiter().can_sleep()) return -FI_EINVAL;
-  const Locked locked(domain->lock);
+  const Locked locked(counter.waiter().lock());
   const bool armed = counter.waiter().arm();
   const bool same_value = std::exchange(value_told, counter.value()) == counter.value();
   const bool same_errors = std::exchange(errors_told, counter.errors()) == counter.errors();

@@ -8,9 +8,14 @@ namespace rdmo {
 struct Cntr : fid_cntr, Shared {
   using Handle = fid_cntr;
 
-  Cntr(Domain& owner, bool can_sleep) : fid_cntr{}, domain(owner), counter(owner.lock, can_sleep) {}
+  Cntr(Domain& owner, bool can_sleep) : fid_cntr{}, domain(owner), counter(owner.threading, can_sleep) {}
   ~Cntr() {
-    domain->remove_follower(counter.waiter());
+    if (!counts_regions) return;
+    {
+      const ControlLocked locked(domain->control);
+      domain->remove_follower(counter.waiter());
+    }
+    const AllLocked locked(domain->control);
     domain->delegated.forget(counter);
   }
 
@@ -18,7 +23,9 @@ struct Cntr : fid_cntr, Shared {
 
   const Use<Domain> domain;
   Counter counter;
-  // What the application has been told. A change since then ends a wait, even one that begins after it.
+  bool counts_regions = false;  // It has been bound to one. The control lock covers this.
+  // What the application has been told, under the waiter's lock. A change since then ends a wait, even one
+  // that begins after it.
   uint64_t value_told = 0;
   uint64_t errors_told = 0;
 };

@@ -13,27 +13,29 @@ RDMO_INLINE void copy_entry(Entry& to, const fi_cq_tagged_entry& from) noexcept 
   }
 }
 
+// Puts entries into the caller's arrays.
 template <class Entry>
-RDMO_INLINE ssize_t take_entries(CompletionQueue& queue, void* buffer, size_t count,
-                                 fi_addr_t* sources) noexcept {
-  if (queue.size() == 0) return -FI_EAGAIN;
-  if (queue.front().failed) [[unlikely]]
-    return -FI_EAVAIL;
-  if (buffer == nullptr && count != 0) [[unlikely]]
-    return -FI_EINVAL;
-  return static_cast<ssize_t>(queue.pop_successes(count, [=](const Completion& completion, size_t number) {
+struct EntryCopier {
+  void* buffer;
+  fi_addr_t* sources;
+
+  RDMO_INLINE void operator()(const Completion& completion, size_t number) const noexcept {
     copy_entry(static_cast<Entry*>(buffer)[number], completion.entry);
     if (sources != nullptr) sources[number] = completion.source;
-  }));
-}
+  }
+};
+
+// A read with a count and no buffer is made as one of no entries, and fails only if there are some.
+ssize_t result_without_buffer(ssize_t result) noexcept { return result == 0 ? -FI_EINVAL : result; }
 
 template <class Entry>
 RDMO_INLINE ssize_t read_entries(fid_cq* handle, void* buffer, size_t count, fi_addr_t* sources) noexcept {
-  Cq& cq = *static_cast<Cq*>(handle);
-  return guarded_data([&] {
-    const Locked locked(cq.domain->lock);
-    cq.queue.waiter().poll();
-    return take_entries<Entry>(cq.queue, buffer, count, sources);
+  if (buffer == nullptr && count != 0) [[unlikely]]
+    return result_without_buffer(handle->ops->read(handle, nullptr, 0));
+  CompletionQueue& queue = static_cast<Cq*>(handle)->queue;
+  return guarded_data([&]() __attribute__((always_inline)) {
+    const Locked locked(queue.waiter().lock());
+    return queue.poll_and_read(count, EntryCopier<Entry>{buffer, sources});
   });
 }
 
@@ -44,12 +46,14 @@ ssize_t wait_for_entries(fid_cq* handle, void* buffer, size_t count, fi_addr_t* 
   Cq& cq = *static_cast<Cq*>(handle);
   if (!cq.queue.waiter().can_sleep()) return -FI_EINVAL;
   return guarded_wait([&] {
-    const Locked locked(cq.domain->lock);
+    const Locked locked(cq.queue.waiter().lock());
     // One signal ends every wait under way, or else the next one.
     const uint64_t answered = cq.signals_answered;
-    (void)cq.queue.waiter().wait(timeout_ms, [&] { return cq.queue.size() != 0 || cq.signals != answered; });
-    if (cq.queue.size() == 0) cq.signals_answered = cq.signals;
-    return take_entries<Entry>(cq.queue, buffer, count, sources);
+    (void)cq.queue.waiter().wait(timeout_ms, [&] { return !cq.queue.empty() || cq.signals != answered; });
+    const bool lacks_buffer = buffer == nullptr && count != 0;
+    const ssize_t result = cq.queue.read(lacks_buffer ? 0 : count, EntryCopier<Entry>{buffer, sources});
+    if (result == -FI_EAGAIN) cq.signals_answered = cq.signals;
+    return lacks_buffer ? result_without_buffer(result) : result;
   });
 }
 
@@ -77,11 +81,11 @@ ssize_t read_error(fid_cq* handle, fi_cq_err_entry* to, uint64_t flags) noexcept
   if (to == nullptr) return -FI_EINVAL;
   if (flags != 0) return -FI_EBADFLAGS;
   return guarded([&]() -> ssize_t {
-    const Locked locked(cq.domain->lock);
-    if (!cq.queue.has_failures()) return -FI_EAGAIN;
+    const Locked locked(cq.queue.waiter().lock());
     Completion completion{};
-    const Failure failure = cq.queue.pop_failure(completion);
-    give_error(cq, completion, failure, *to);
+    const std::optional<Failure> failure = cq.queue.pop_failure(completion);
+    if (!failure) return -FI_EAGAIN;
+    give_error(cq, completion, *failure, *to);
     return 1;
   });
 }
@@ -139,8 +143,8 @@ fi_ops_cq* cq_table_for(unsigned format) {
 
 int Cq::try_wait() {
   if (!queue.waiter().can_sleep()) return -FI_EINVAL;
-  const Locked locked(domain->lock);
-  if (queue.size() != 0 || !queue.waiter().arm() || queue.size() != 0) return -FI_EAGAIN;
+  const Locked locked(queue.waiter().lock());
+  if (!queue.empty() || !queue.waiter().arm() || !queue.empty()) return -FI_EAGAIN;
   const uint64_t sent = signals;
   return std::exchange(signals_answered, sent) == sent ? 0 : -FI_EAGAIN;
 }

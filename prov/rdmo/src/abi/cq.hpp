@@ -8,7 +8,7 @@ namespace rdmo {
 struct Cq : fid_cq, Shared {
   using Handle = fid_cq;
 
-  Cq(Domain& owner, bool can_sleep) : fid_cq{}, domain(owner), queue(owner.lock, can_sleep) {}
+  Cq(Domain& owner, bool can_sleep) : fid_cq{}, domain(owner), queue(owner.threading, can_sleep) {}
 
   int try_wait();
 
@@ -16,6 +16,7 @@ struct Cq : fid_cq, Shared {
   CompletionQueue queue;
   // fi_cq_signal takes no lock, since it is how a program wakes a thread that it otherwise keeps apart.
   std::atomic<uint64_t> signals = 0;
+  // The queue's lock covers these.
   uint64_t signals_answered = 0;
   std::array<std::byte, sizeof(Address)> error_data{};
 };

@@ -34,7 +34,7 @@ int domain_close(fid* handle) noexcept {
 
 int domain_bind(fid* handle, fid* bound, uint64_t flags) noexcept {
   auto& domain = object_of<Domain>(handle);
-  const Locked locked(domain.lock);
+  const ControlLocked locked(domain.control);
   if (bound == nullptr || bound->fclass != FI_CLASS_EQ || domain.eq) return -FI_EINVAL;
   if (flags != 0) return -FI_EBADFLAGS;
   domain.eq.start(object_of<Eq>(bound));
@@ -45,7 +45,9 @@ int domain_bind(fid* handle, fid* bound, uint64_t flags) noexcept {
 
 Domain::Domain(Fabric& owner, const fi_info& info)
     : fid_domain{},
-      lock(info.domain_attr->threading != FI_THREAD_DOMAIN || wants_thread(info)),
+      threading(info.domain_attr->threading == FI_THREAD_DOMAIN && !wants_thread(info)
+                    ? Threading::kSerial
+                    : Threading::kConcurrent),
       fabric(owner),
       settings(Settings::read()),
       format(info.addr_format),
@@ -54,23 +56,28 @@ Domain::Domain(Fabric& owner, const fi_info& info)
       auth_key(auth_key_in(info.domain_attr, {})),
       default_auth_key(auth_key_in(info.domain_attr, auth_key_from_file(settings))) {
   if (!wants_thread(info)) return;
-  thread_ = std::make_unique<ProgressThread>(lock);
+  thread_ = std::make_unique<ProgressThread>();
   followers_.push_back(&thread_->waiter());
 }
 
-void Domain::add_endpoint(Progressor& endpoint) {
-  endpoints_.push_back(&endpoint);
-  for (Waiter* waiter : followers_) waiter->add(endpoint);
+void Domain::add_endpoint(Progressor& endpoint, DataLock& lock) {
+  endpoints_.emplace_back(&endpoint, &lock);
+  for (Waiter* waiter : followers_) waiter->add(endpoint, lock);
 }
 
 void Domain::remove_endpoint(Progressor& endpoint) noexcept {
-  std::erase(endpoints_, &endpoint);
+  std::erase_if(endpoints_, [&](const auto& entry) { return entry.first == &endpoint; });
   for (Waiter* waiter : followers_) waiter->remove(endpoint);
 }
 
 void Domain::add_follower(Waiter& waiter) {
   if (std::ranges::find(followers_, &waiter) == followers_.end()) followers_.push_back(&waiter);
-  for (Progressor* endpoint : endpoints_) waiter.add(*endpoint);
+  for (const auto& [endpoint, lock] : endpoints_) waiter.add(*endpoint, *lock);
+}
+
+void Domain::remove_follower(Waiter& waiter) noexcept {
+  if (std::erase(followers_, &waiter) == 0) return;
+  for (const auto& entry : endpoints_) waiter.remove(*entry.first);
 }
 
 int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** domain, void* context) noexcept {

@@ -4,6 +4,7 @@
 
 #include "abi/address_format.hpp"
 #include "abi/auth_key.hpp"
+#include "abi/control_lock.hpp"
 #include "abi/eq.hpp"
 #include "attach/delegate.hpp"
 #include "completion/progress_thread.hpp"
@@ -20,13 +21,14 @@ class Domain : public fid_domain, public Shared {
   // Opened before a fork, by our parent. Its descriptors and mappings are not here, so it cannot be used.
   [[nodiscard]] bool inherited() const noexcept { return forks_ != fork_count(); }
 
-  // These need the lock. A follower drives all of the domain's endpoints.
-  void add_endpoint(Progressor& endpoint);
+  // These need the control lock, and no other. A follower drives all of the domain's endpoints.
+  void add_endpoint(Progressor& endpoint, DataLock& lock);
   void remove_endpoint(Progressor& endpoint) noexcept;
   void add_follower(Waiter& waiter);
-  void remove_follower(Waiter& waiter) noexcept { std::erase(followers_, &waiter); }
+  void remove_follower(Waiter& waiter) noexcept;
 
-  DomainLock lock;
+  const Threading threading;
+  ControlLock control;
   const Use<Fabric> fabric;
   Use<Eq> eq;
   const Settings settings;
@@ -41,7 +43,7 @@ class Domain : public fid_domain, public Shared {
 
  private:
   const unsigned forks_ = fork_count();
-  std::vector<Progressor*> endpoints_;
+  std::vector<std::pair<Progressor*, DataLock*>> endpoints_;
   std::vector<Waiter*> followers_;
   std::unique_ptr<ProgressThread> thread_;
 };
@@ -49,15 +51,12 @@ class Domain : public fid_domain, public Shared {
 int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** domain, void* context) noexcept;
 
 // fi_close, for an object that has a `domain`, may have users, and may have to be released first. If it
-// has work to finish, the outcome of that is the result.
+// has work to finish, the outcome of that is the result. Each step takes the locks that it needs.
 template <class Object>
 int close_in_domain(fid* handle) noexcept {
   auto& object = object_of<Object>(handle);
   if (object.domain->inherited()) return 0;
-  // The object's own use ends under the lock, and the domain must outlast that.
   const NoCancel no_cancel;
-  const Use<Domain> domain(*object.domain);
-  const Locked locked(domain->lock);
   if (object.users != 0) return -FI_EBUSY;
   if constexpr (requires { object.release(); }) {
     if (const int error = object.release()) return error;

@@ -1,6 +1,8 @@
 // An endpoint's bindings and its life. Its options are in endpoint_ops.cpp.
 #include "abi/endpoint.hpp"
 
+#include <thread>
+
 #include "os/random.hpp"
 
 namespace rdmo {
@@ -23,6 +25,7 @@ Address name_for(const Domain& domain, const fi_info& info) {
 Endpoint::Endpoint(Domain& owner, const fi_info& info)
     : fid_ep{},
       domain(owner),
+      lock(owner.threading),
       transmit_flags(info.tx_attr != nullptr ? info.tx_attr->op_flags : 0),
       receive_flags(info.rx_attr != nullptr ? info.rx_attr->op_flags : 0),
       caps(caps_for(info.caps)),
@@ -42,8 +45,8 @@ void Endpoint::for_each_waiter(auto visit) {
 }
 
 void Endpoint::drive(Progressor& source) {
-  for_each_waiter([&](Waiter& waiter) { waiter.add(source); });
-  domain->add_endpoint(source);
+  for_each_waiter([&](Waiter& waiter) { waiter.add(source, lock); });
+  domain->add_endpoint(source, lock);
 }
 
 void Endpoint::abandon(Progressor& source) noexcept {
@@ -51,11 +54,43 @@ void Endpoint::abandon(Progressor& source) noexcept {
   domain->remove_endpoint(source);
 }
 
-void Endpoint::stop() noexcept {
+void Endpoint::stop_driving() noexcept {
+  const ControlLocked control(domain->control);
   if (delegated_) abandon(*delegated_);
-  delegated_.reset();
   if (engine) abandon(*engine);
-  engine.reset();
+}
+
+int Endpoint::finish() noexcept {
+  if (!engine) return 0;
+  stop_driving();
+  // The engine still hears of regions that close, so each round needs the locks, and no pause has them.
+  std::unique_lock control(domain->control);
+  std::unique_lock locked(lock);
+  const bool delivered = engine->close(domain->settings.timeout, [&](Instant pause) {
+    locked.unlock();
+    control.unlock();
+    std::this_thread::sleep_for(pause);
+    control.lock();
+    locked.lock();
+  });
+  return delivered ? 0 : -FI_ETIMEDOUT;
+}
+
+// Undoes enable, or as much of it as was done.
+void Endpoint::stop() noexcept {
+  stop_driving();
+  if (delegated_) delegated_->close();
+  {
+    const ControlLocked control(domain->control);
+    const Locked locked(lock);
+    delegated_.reset();
+    engine.reset();
+    domain->control.remove_endpoint(lock);
+  }
+  if (receive_ring_ != nullptr && receive_ring_ != transmit_ring_)
+    receive_cq_->queue.close_ring(*receive_ring_);
+  if (transmit_ring_ != nullptr) transmit_cq_->queue.close_ring(*transmit_ring_);
+  transmit_ring_ = receive_ring_ = nullptr;
 }
 
 bool Endpoint::has_worker() {
@@ -122,14 +157,42 @@ int Endpoint::bind_cntr(Cntr& cntr, uint64_t flags) {
   return 0;
 }
 
+Reporter Endpoint::open_rings() {
+  if (transmit_cq_) transmit_ring_ = &transmit_cq_->queue.open_ring(lock);
+  if (receive_cq_)
+    receive_ring_ =
+        receive_cq_.get() == transmit_cq_.get() ? transmit_ring_ : &receive_cq_->queue.open_ring(lock);
+  Reporter reporter{transmit_ring_, receive_ring_};
+  for (size_t i = 0; i < cntrs_.size(); ++i) reporter.counters[i] = cntrs_[i] ? &cntrs_[i]->counter : nullptr;
+  return reporter;
+}
+
+void Endpoint::start_engine(const Reporter& reporter, Address& chosen) {
+  const EndpointOptions options{.settings = domain->settings,
+                                .regions = domain->regions,
+                                .book = av_->book,
+                                .reporter = reporter,
+                                .ordering = ordering_,
+                                .fences = (caps & FI_FENCE) != 0,
+                                .sources = (caps & FI_SOURCE) != 0,
+                                .source_errors = (caps & FI_SOURCE_ERR) != 0,
+                                .auth_key = auth_key_};
+  const ControlLocked control(domain->control);
+  // From the second endpoint on, two threads can serve one region.
+  if (lock.is_needed() && domain->control.endpoints() != 0) domain->regions.update_gate().require_locks();
+  domain->control.add_endpoint(lock);
+  std::unique_ptr<Engine> made = std::make_unique<Engine>(options, open_links, chosen);
+  const Locked locked(lock);
+  engine = std::move(made);
+}
+
 int Endpoint::enable() {
   if (engine) return 0;
   if (!av_) return -FI_ENOAV;
-  Reporter reporter{transmit_cq_ ? &transmit_cq_->queue : nullptr,
-                    receive_cq_ ? &receive_cq_->queue : nullptr};
-  for (size_t i = 0; i < cntrs_.size(); ++i) reporter.counters[i] = cntrs_[i] ? &cntrs_[i]->counter : nullptr;
   // Programs that only write bind nothing for receives, whatever their caps, so that is left to the receive.
-  const auto counted = [&](CounterKind counter_kind) { return reporter.counter(counter_kind) != nullptr; };
+  const auto counted = [&](CounterKind counter_kind) {
+    return static_cast<bool>(cntrs_[static_cast<size_t>(counter_kind)]);
+  };
   const bool hears_of_sends = transmit_cq_ || counted(CounterKind::kSend) || counted(CounterKind::kRead) ||
                               counted(CounterKind::kWrite);
   if ((caps & (FI_SEND | FI_READ | FI_WRITE)) != 0 && !hears_of_sends) return -FI_ENOCQ;
@@ -141,26 +204,21 @@ int Endpoint::enable() {
   chosen.worker = {};
   if (chosen.is_named() && chosen.target.port == 0 && !domain->format.is_socket())
     chosen.secret = random_value<Secret>();
-  const EndpointOptions options{.settings = domain->settings,
-                                .regions = domain->regions,
-                                .book = av_->book,
-                                .reporter = reporter,
-                                .ordering = ordering_,
-                                .fences = (caps & FI_FENCE) != 0,
-                                .sources = (caps & FI_SOURCE) != 0,
-                                .source_errors = (caps & FI_SOURCE_ERR) != 0,
-                                .auth_key = auth_key_};
-  engine = std::make_unique<Engine>(options, open_links, chosen);
   try {
-    if (delegates) {
-      delegated_ = std::make_unique<DelegatedEndpoint>(domain->delegated, *engine, chosen);
-      drive(*delegated_);
+    start_engine(open_rings(), chosen);
+    if (delegates) delegated_ = std::make_unique<DelegatedEndpoint>(domain->delegated, *engine, chosen);
+    const ControlLocked control(domain->control);
+    if (delegated_) {
+      const Locked locked(lock);
+      delegated_->start(chosen);
     }
+    if (delegated_) drive(*delegated_);
     drive(*engine);
   } catch (...) {
     stop();
     throw;
   }
+  const Locked locked(lock);
   name = chosen;
   can_receive = hears_of_receives;
   can_transmit = hears_of_sends;

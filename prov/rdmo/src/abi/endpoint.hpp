@@ -18,13 +18,14 @@ class Endpoint : public fid_ep, public Shared {
   Endpoint(Domain& owner, const fi_info& info);
   ~Endpoint();
 
-  // These need the domain's lock.
+  // These need `calls` and the lock.
   int bind(struct fid& bound, uint64_t flags);
-  int enable();
   [[nodiscard]] bool has_worker();
   int set_op_flags(uint64_t flags) noexcept;
-  // Before it is destroyed.
-  int finish() noexcept { return !engine || engine->close(domain->settings.timeout) ? 0 : -FI_ETIMEDOUT; }
+  // This needs `calls`, and takes the other locks.
+  int enable();
+  // Before it is destroyed. It waits for peers, without a lock.
+  int finish() noexcept;
 
   // What an operation with these flags owes its caller.
   [[nodiscard]] CompletionSpec completion(void* context, uint64_t flags, uint64_t entry_flags,
@@ -36,6 +37,8 @@ class Endpoint : public fid_ep, public Shared {
   }
 
   const Use<Domain> domain;
+  std::mutex calls;                // Keeps this endpoint's control calls apart.
+  mutable DataLock lock;           // Covers the engine, and the endpoint's rings in its queues.
   std::unique_ptr<Engine> engine;  // Once it is enabled.
   // The engine, for its short paths, unless messages have to keep their place among requests.
   Engine* short_transmit = nullptr;
@@ -55,6 +58,9 @@ class Endpoint : public fid_ep, public Shared {
   void for_each_waiter(auto visit);
   void drive(Progressor& source);
   void abandon(Progressor& source) noexcept;
+  Reporter open_rings();
+  void start_engine(const Reporter& reporter, Address& chosen);
+  void stop_driving() noexcept;
   void stop() noexcept;
 
   CompletionSpec::Entry asked_entry_ = CompletionSpec::Entry::kNone;
@@ -68,6 +74,9 @@ class Endpoint : public fid_ep, public Shared {
   Use<Eq> eq_;
   Use<Cq> transmit_cq_;
   Use<Cq> receive_cq_;
+  // While it is enabled. They are one ring if the queues are one.
+  CompletionRing* transmit_ring_ = nullptr;
+  CompletionRing* receive_ring_ = nullptr;
   std::array<Use<Cntr>, static_cast<size_t>(CounterKind::kNothing)> cntrs_;
 };
 

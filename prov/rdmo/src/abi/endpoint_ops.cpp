@@ -22,12 +22,34 @@ std::optional<size_t> size_option(int name) {
   return index < kSizeOptions.size() ? std::optional(kSizeOptions[index]) : std::nullopt;
 }
 
+// For a call that belongs to the data path.
+template <class Body>
+auto with_engine(fid* handle, Body body) noexcept {
+  auto& endpoint = object_of<Endpoint>(handle);
+  return guarded([&]() -> ssize_t {
+    const Locked locked(endpoint.lock);
+    return endpoint.engine ? body(*endpoint.engine) : -FI_EOPBADSTATE;
+  });
+}
+
+// For a control call that does not wait.
 template <class Body>
 auto with_endpoint(fid* handle, Body body) noexcept {
   auto& endpoint = object_of<Endpoint>(handle);
   return guarded([&] {
-    const Locked locked(endpoint.domain->lock);
+    const std::lock_guard one_call(endpoint.calls);
+    // Where the endpoint's lock does nothing, this keeps out the control calls on other objects.
+    std::unique_lock control(endpoint.domain->control, std::defer_lock);
+    if (!endpoint.lock.is_needed()) control.lock();
+    const Locked locked(endpoint.lock);
     return body(endpoint);
+  });
+}
+
+int ep_enable(Endpoint& endpoint) noexcept {
+  return guarded([&] {
+    const std::lock_guard one_call(endpoint.calls);
+    return endpoint.enable();
   });
 }
 
@@ -38,8 +60,8 @@ int ep_bind(fid* handle, fid* bound, uint64_t flags) noexcept {
 }
 
 int ep_control(fid* handle, int command, void* argument) noexcept {
+  if (command == FI_ENABLE) return ep_enable(object_of<Endpoint>(handle));
   return with_endpoint(handle, [&](Endpoint& endpoint) {
-    if (command == FI_ENABLE) return endpoint.enable();
     if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG) return -FI_ENOSYS;
     if (argument == nullptr) return -FI_EINVAL;
     const auto flags = load<uint64_t>(argument);
@@ -52,9 +74,8 @@ int ep_control(fid* handle, int command, void* argument) noexcept {
 
 // Only a receive that nothing has matched can be cancelled. For anything else the call does nothing.
 ssize_t ep_cancel(fid* handle, void* context) noexcept {
-  return with_endpoint(handle, [&](Endpoint& endpoint) -> ssize_t {
-    if (!endpoint.engine) return -FI_EOPBADSTATE;
-    endpoint.engine->inbox().receives().cancel(context);
+  return with_engine(handle, [&](Engine& engine) -> ssize_t {
+    engine.inbox().receives().cancel(context);
     return 0;
   });
 }
@@ -90,10 +111,9 @@ int set_option(fid* handle, int level, int name, const void* value, size_t lengt
 
 template <bool Transmit>
 ssize_t size_left(fid_ep* handle) noexcept {
-  return with_endpoint(&handle->fid, [](Endpoint& endpoint) -> ssize_t {
-    if (!endpoint.engine) return -FI_EOPBADSTATE;
-    return static_cast<ssize_t>(Transmit ? endpoint.engine->initiator().operations().room()
-                                         : endpoint.engine->inbox().receives().room());
+  return with_engine(&handle->fid, [](Engine& engine) {
+    return static_cast<ssize_t>(Transmit ? engine.initiator().operations().room()
+                                         : engine.inbox().receives().room());
   });
 }
 

@@ -56,7 +56,7 @@ RDMO_INLINE bool send_small(fid_ep* handle, const void* buffer, size_t length, c
     return false;
   const bool has_data = (call.flags & FI_REMOTE_CQ_DATA) != 0;
   const auto flags = static_cast<uint8_t>((Tagged ? kTagged : 0) | (has_data ? kHasData : 0));
-  const Locked locked(endpoint.domain->lock);
+  const Locked locked(endpoint.lock);
   return endpoint.short_transmit->send_small(
       call.address, {FrameType::kEager, flags, 0, 0, call.tag, has_data ? call.data : 0},
       {static_cast<const std::byte*>(buffer), length},
@@ -107,7 +107,7 @@ template <bool Tagged>
       return error;
   }
   return guarded_data([&]() __attribute__((always_inline))->ssize_t {
-    const Locked locked(endpoint.domain->lock);
+    const Locked locked(endpoint.lock);
     Engine* engine = endpoint.engine.get();
     if (!endpoint.can_receive) [[unlikely]]
       return engine != nullptr ? -FI_ENOCQ : -FI_EOPBADSTATE;
@@ -138,7 +138,7 @@ RDMO_INLINE bool receive_small(fid_ep* handle, const iovec buffer, const Call& c
       (call.flags & (Tagged ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV)) != 0 ||
       (buffer.iov_base == nullptr && buffer.iov_len != 0)) [[unlikely]]
     return false;
-  const Locked locked(endpoint.domain->lock);
+  const Locked locked(endpoint.lock);
   return endpoint.short_receive->receive_small(
       (endpoint.caps & FI_DIRECTED_RECV) != 0 ? call.address : FI_ADDR_UNSPEC,
       {{&buffer, 1, buffer.iov_len},

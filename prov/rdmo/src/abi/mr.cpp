@@ -8,27 +8,60 @@
 namespace rdmo {
 namespace {
 
+// The domain's locks are never held while a call waits for a neighbour or the worker.
 struct Mr : fid_mr, Shared {
   using Handle = fid_mr;
 
   ~Mr() {
-    if (added) domain->regions.remove(region);
+    if (!added) return;
+    const AllLocked locked(domain->control);
+    domain->regions.remove(region);
   }
 
   int release() noexcept {
-    if (region.allocated) {
-      domain->regions.changed(region);
-      if (!domain->regions.mappers().wait_until_outside(region.key, now() + domain->settings.timeout)) {
-        log_warn("a region stays open: a neighbour has stopped in the midst of an access to it");
-        return -FI_EBUSY;
-      }
+    const int error = guarded([&] { return await_neighbours() && take_from_worker() ? 0 : -FI_EBUSY; });
+    if (error != 0 && region.allocated) {
+      const AllLocked locked(domain->control);
+      region.closing = false;
     }
-    return guarded([&] { return domain->delegated.remove(region) ? 0 : -FI_EBUSY; });
+    return error;
+  }
+
+  // Revokes the neighbours' mappings. False if one of them stays inside.
+  bool await_neighbours() {
+    if (!region.allocated) return true;
+    {
+      const AllLocked locked(domain->control);
+      region.closing = true;
+      domain->regions.changed(region);
+    }
+    if (domain->regions.mappers().wait_until_outside(region.key, now() + domain->settings.timeout))
+      return true;
+    log_warn("a region stays open: a neighbour has stopped in the midst of an access to it");
+    return false;
+  }
+
+  bool take_from_worker() {
+    if (!domain->delegated.revoke(id_at_worker)) return false;
+    id_at_worker = 0;
+    return true;
+  }
+
+  void count_at_worker(Counter& counter) const {
+    if (id_at_worker == 0) return;
+    const size_t index = [&] {
+      const AllLocked locked(domain->control);
+      return domain->delegated.count_index_for(counter);
+    }();
+    domain->delegated.bind(id_at_worker, index);
   }
 
   Use<Domain> domain;
   Use<Cntr> cntr;
+  std::mutex calls;  // Keeps this region's control calls apart.
+  std::optional<UpdateLock> update_lock;
   Region region;
+  uint64_t id_at_worker = 0;  // 0 unless it is lent to one.
   bool added = false;
 };
 
@@ -41,11 +74,16 @@ int mr_bind(fid* handle, fid* bound, uint64_t flags) noexcept {
   auto& cntr = object_of<Cntr>(bound);
   if (cntr.domain.get() != mr.domain.get()) return -FI_EDOMAIN;
   return guarded([&] {
-    const Locked locked(mr.domain->lock);
+    const std::lock_guard one_call(mr.calls);
     if (mr.cntr) return -FI_EINVAL;
-    mr.domain->add_follower(cntr.counter.waiter());
-    mr.domain->delegated.bind(mr.region, cntr.counter);
+    {
+      const ControlLocked locked(mr.domain->control);
+      cntr.counts_regions = true;
+      mr.domain->add_follower(cntr.counter.waiter());
+    }
+    mr.count_at_worker(cntr.counter);
     mr.cntr.start(cntr);
+    const AllLocked locked(mr.domain->control);
     mr.domain->regions.bind(mr.region, cntr.counter);
     return 0;
   });
@@ -53,22 +91,29 @@ int mr_bind(fid* handle, fid* bound, uint64_t flags) noexcept {
 
 int mr_control(fid* handle, int command, void* /*argument*/) noexcept {
   auto& mr = object_of<Mr>(handle);
-  if (command == FI_REFRESH) {
-    const Locked locked(mr.domain->lock);
-    mr.region.backing = {};
-    mr.domain->regions.changed(mr.region);
-    return guarded([&] {
-      if (!mr.domain->delegated.refresh(mr.region)) return -FI_EBUSY;
-      return 0;
-    });
-  }
-  return command == FI_ENABLE ? 0 : -FI_ENOSYS;
+  if (command != FI_REFRESH) return command == FI_ENABLE ? 0 : -FI_ENOSYS;
+  return guarded([&] {
+    const std::lock_guard one_call(mr.calls);
+    {
+      const AllLocked locked(mr.domain->control);
+      mr.region.backing = {};
+      mr.domain->regions.changed(mr.region);
+    }
+    if (!mr.take_from_worker()) return -FI_EBUSY;
+    mr.id_at_worker = mr.domain->delegated.lend(mr.region);
+    if (mr.cntr) mr.count_at_worker(mr.cntr->counter);
+    return 0;
+  });
 }
 
-uint64_t unguessable_key(RegionTable& regions) {
+// With FI_MR_PROV_KEY it chooses the key, which nobody can guess. False if the caller's key is taken.
+bool add_to_domain(Domain& domain, Region& region) {
+  const bool chooses = (domain.mr_mode & FI_MR_PROV_KEY) != 0;
   for (;;) {
-    const auto key = random_value<uint64_t>();
-    if (key != FI_KEY_NOTAVAIL && regions.find(key) == nullptr) return key;
+    if (chooses) region.key = random_value<uint64_t>();
+    const AllLocked locked(domain.control);
+    if (!chooses || (region.key != FI_KEY_NOTAVAIL && domain.regions.find(region.key) == nullptr))
+      return domain.regions.add(region);
   }
 }
 
@@ -86,7 +131,6 @@ int register_region(fid* handle, const iovec* buffers, size_t count, uint64_t ac
     return -FI_EINVAL;
   if (buffers->iov_len > UINTPTR_MAX - address_of(buffers->iov_base)) return -FI_EINVAL;
   return guarded([&] {
-    const Locked locked(domain.lock);
     auto made = std::make_unique<Mr>();
     made->domain.start(domain);
     Region& region = made->region;
@@ -97,12 +141,16 @@ int register_region(fid* handle, const iovec* buffers, size_t count, uint64_t ac
         ((access & FI_REMOTE_READ) != 0 ? kMayRead : 0) | ((access & FI_REMOTE_WRITE) != 0 ? kMayWrite : 0);
     region.allocated = region.rights != 0 && allocation_holding({region.base, region.length}) != nullptr;
     region.realm = auth_key_in(keyed, domain.auth_key).realm();
-    region.key = (domain.mr_mode & FI_MR_PROV_KEY) != 0 ? unguessable_key(domain.regions) : key;
-    if (region.key == FI_KEY_NOTAVAIL && region.rights != 0) return -FI_EKEYREJECTED;
-    if ((region.rights & kMayWrite) != 0) domain.regions.update_lock().cover({region.base, region.length});
-    if (!domain.regions.add(region)) return -FI_ENOKEY;
-    made->added = true;
-    domain.delegated.add(region);
+    region.key = key;
+    if ((domain.mr_mode & FI_MR_PROV_KEY) == 0 && key == FI_KEY_NOTAVAIL && region.rights != 0)
+      return -FI_EKEYREJECTED;
+    if (region.rights != 0 && region.length != 0) {
+      region.update_lock =
+          &made->update_lock.emplace(domain.regions.update_gate(), Bytes{region.base, region.length});
+    }
+    made->added = add_to_domain(domain, region);
+    if (!made->added) return -FI_ENOKEY;
+    made->id_at_worker = domain.delegated.lend(region);
     made->fid = {FI_CLASS_MR, context, table_of<fi_ops>([](fi_ops& ops) {
                    ops.close = close_in_domain<Mr>;
                    ops.bind = mr_bind;

@@ -62,7 +62,7 @@ RDMO_INLINE bool request_small(const Endpoint& endpoint, fi_addr_t to, uint8_t f
                                const CompletionSpec& completion) noexcept {
   if (!is_small(endpoint, buffer, length)) [[unlikely]]
     return false;
-  const Locked locked(endpoint.domain->lock);
+  const Locked locked(endpoint.lock);
   return endpoint.short_transmit->request_small<Kind>(
       to, flags, {address, length, key}, {static_cast<const std::byte*>(buffer), length}, completion);
 }
@@ -79,7 +79,7 @@ RDMO_INLINE void apply_flags(const Endpoint& endpoint, Post& post, void* context
 template <class Start>
 RDMO_INLINE ssize_t post_to(Endpoint& endpoint, fi_addr_t destination, Stat stat, Start start) noexcept {
   return guarded_data([&]() __attribute__((always_inline))->ssize_t {
-    const Locked locked(endpoint.domain->lock);
+    const Locked locked(endpoint.lock);
     Engine* engine = endpoint.engine.get();
     if (!endpoint.can_transmit) [[unlikely]]
       return engine != nullptr ? -FI_ENOCQ : -FI_EOPBADSTATE;

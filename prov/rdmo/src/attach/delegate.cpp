@@ -30,15 +30,11 @@ bool DelegatedDomain::check(const Settings& settings) {
   return false;
 }
 
-void DelegatedDomain::add(const Region& region) {
-  if (!attachment_ || region.rights == 0) return;
-  const auto entry = region_ids_.emplace(region.serial, attachment_->new_id()).first;
-  try {
-    attachment_->lend(id_, entry->second, region);
-  } catch (...) {
-    region_ids_.erase(entry);
-    throw;
-  }
+uint64_t DelegatedDomain::lend(const Region& region) {
+  if (!attachment_ || region.rights == 0) return 0;
+  const uint64_t region_id = attachment_->new_id();
+  attachment_->lend(id_, region_id, region);
+  return region_id;
 }
 
 size_t DelegatedDomain::count_index_for(Counter& counter) {
@@ -53,28 +49,13 @@ size_t DelegatedDomain::count_index_for(Counter& counter) {
   return control::kFirstRegionCount + static_cast<size_t>(place - counters_.begin());
 }
 
-void DelegatedDomain::bind(const Region& region, Counter& counter) {
-  if (const auto lent = region_ids_.find(region.serial); lent != region_ids_.end())
-    attachment_->bind_counter(lent->second, count_index_for(counter));
-}
-
-bool DelegatedDomain::remove(const Region& region) {
-  const auto lent = region_ids_.find(region.serial);
-  if (lent == region_ids_.end()) return true;
+bool DelegatedDomain::revoke(uint64_t region_id) {
   try {
-    attachment_->revoke(lent->second);
+    if (region_id != 0) attachment_->revoke(region_id);
   } catch (const Error& error) {
     log_warn("a region stays open: %s", error.what());
     return false;
   }
-  region_ids_.erase(lent);
-  return true;
-}
-
-bool DelegatedDomain::refresh(const Region& region) {
-  if (!remove(region)) return false;
-  add(region);
-  if (region.counter != nullptr) bind(region, *region.counter);
   return true;
 }
 
@@ -86,7 +67,7 @@ void DelegatedDomain::forget(const Counter& counter) noexcept {
     endpoint->discard_count(control::kFirstRegionCount + static_cast<size_t>(place - counters_.begin()));
 }
 
-DelegatedEndpoint::DelegatedEndpoint(DelegatedDomain& domain, Engine& engine, Address& name)
+DelegatedEndpoint::DelegatedEndpoint(DelegatedDomain& domain, Engine& engine, const Address& name)
     : domain_(domain),
       attachment_(*domain.attachment_),
       engine_(engine),
@@ -103,7 +84,6 @@ DelegatedEndpoint::DelegatedEndpoint(DelegatedDomain& domain, Engine& engine, Ad
   command.secret = name.is_named() ? random_value<Secret>() : worker_secret_for(name.secret);
   command.auth_key = context.auth_key.for_worker(command.secret).digest;
   command.realm = context.realm;
-  domain_.endpoints_.reserve(domain_.endpoints_.size() + 1);
   std::optional<Attachment::Proxy> proxy = attachment_.open_endpoint(command);
   if (!proxy) return;
   try {
@@ -112,14 +92,18 @@ DelegatedEndpoint::DelegatedEndpoint(DelegatedDomain& domain, Engine& engine, Ad
     attachment_.close_endpoint(id_);
     throw;
   }
+  route_ = {.worker = proxy->listens, .secret = command.secret};
+}
+
+void DelegatedEndpoint::start(Address& name) {
+  if (!reader_) return;
   domain_.endpoints_.push_back(this);
-  if (!name.is_named()) name.worker = proxy->listens;
-  engine_.hand_over({.worker = proxy->listens, .secret = command.secret}, name);
+  if (!name.is_named()) name.worker = route_.worker;
+  engine_.hand_over(route_, name);
 }
 
 // The queue and the counters outlive the endpoint, and get what it has acknowledged until its end.
 DelegatedEndpoint::~DelegatedEndpoint() {
-  attachment_.close_endpoint(id_);
   std::erase(domain_.endpoints_, this);
   deliver_counts();
   (void)deliver_notices();
@@ -155,7 +139,7 @@ unsigned DelegatedEndpoint::deliver_counts() noexcept {
   const auto add = [&](size_t index, Counter* counter) {
     const uint64_t count = counter != nullptr && reader_ ? reader_->take_count(index) : 0;
     if (count == 0) return;
-    counter->set(counter->value() + count);
+    counter->add(count);
     ++changed;
   };
   const Reporter& reporter = engine_.context().reporter;

@@ -1,4 +1,4 @@
-// A domain's and an endpoint's side of a worker. The domain's lock covers them.
+// A domain's and an endpoint's side of a worker.
 #pragma once
 
 #include "attach/attachment.hpp"
@@ -19,23 +19,26 @@ class DelegatedDomain : Immovable {
   // Warns, or throws if the settings demand a worker and there is none. True if there is one.
   bool check(const Settings& settings);
 
-  void add(const Region& region);
-  void bind(const Region& region, Counter& counter);
+  // ---- These wait for the worker, so the caller holds no lock.
+
+  // Returns the worker's id for the region, or 0 if it is not lent.
+  [[nodiscard]] uint64_t lend(const Region& region);
+  void bind(uint64_t region_id, size_t count_index) { attachment_->bind_counter(region_id, count_index); }
   // False if the worker does not answer, and may still touch the region.
-  [[nodiscard]] bool remove(const Region& region);
-  // The region has other pages now. False as for remove.
-  [[nodiscard]] bool refresh(const Region& region);
+  [[nodiscard]] bool revoke(uint64_t region_id);
+
+  // ---- These need the locks of all endpoints.
+
+  // Where on the notice boards the worker is to count for this counter.
+  size_t count_index_for(Counter& counter);
   void forget(const Counter& counter) noexcept;
 
  private:
   friend class DelegatedEndpoint;
 
-  size_t count_index_for(Counter& counter);
-
   std::shared_ptr<Attachment> attachment_;
   std::optional<Error> why_not_;
   uint64_t id_ = 0;
-  std::unordered_map<uint64_t, uint64_t> region_ids_;  // By serial.
   // Those that are bound to regions, by the index of their count less kFirstRegionCount. Null is a free
   // place.
   std::vector<Counter*> counters_;
@@ -46,8 +49,13 @@ class DelegatedDomain : Immovable {
 // counters.
 class DelegatedEndpoint final : public Progressor, Immovable {
  public:
+  // The constructor and close wait for the worker, so the caller holds no lock. Start and the destructor
+  // need the domain's control lock and the endpoint's lock.
+  DelegatedEndpoint(DelegatedDomain& domain, Engine& engine, const Address& name);
   // `name` gets the worker's address.
-  DelegatedEndpoint(DelegatedDomain& domain, Engine& engine, Address& name);
+  void start(Address& name);
+  void close() noexcept { attachment_.close_endpoint(id_); }
+  // After close.
   ~DelegatedEndpoint();
 
   unsigned progress() override;
@@ -68,6 +76,7 @@ class DelegatedEndpoint final : public Progressor, Immovable {
   Engine& engine_;
   const uint64_t id_;
   Fd fd_;  // The attachment's under another number, since one waiter may have several of its endpoints.
+  RouteFrame route_{};
   std::optional<NoticeReader> reader_;  // Empty if the worker had gone before we opened.
 };
 

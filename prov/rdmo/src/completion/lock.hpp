@@ -1,18 +1,26 @@
-// The one lock of a domain, which covers all of its objects.
+// SPDX-License-Identifier: BSD-2-Clause
+// The lock of an endpoint, a completion queue or a counter. docs/architecture.md gives the order of locks.
 #pragma once
 
 #include <cstdint>
 #include <mutex>
 
+#include "base/bytes.hpp"
 #include "base/list.hpp"
 
 namespace rdmo {
 
-// Not needed where the application serialises its calls and we have no thread.
-class DomainLock : Immovable {
- public:
-  explicit DomainLock(bool needed) : needed_(needed) {}
+enum class Threading : bool {
+  kSerial,      // The application serialises a domain's data calls, and we have no thread.
+  kConcurrent,  // Anything else.
+};
 
+// Does nothing under Threading::kSerial. It has its cache line to itself.
+class alignas(kCacheLine) DataLock : Immovable {
+ public:
+  explicit DataLock(Threading threading) : needed_(threading == Threading::kConcurrent) {}
+
+  [[nodiscard]] bool is_needed() const noexcept { return needed_; }
   void lock() {
     if (needed_) [[unlikely]]
       mutex_.lock();
@@ -22,14 +30,11 @@ class DomainLock : Immovable {
       mutex_.unlock();
   }
 
-  // Counts the application's calls that drive progress, so that the progress thread can stand back.
-  uint64_t polls = 0;
-
  private:
   const bool needed_;
   std::mutex mutex_;
 };
 
-using Locked = std::lock_guard<DomainLock>;
+using Locked = std::lock_guard<DataLock>;
 
 }  // namespace rdmo

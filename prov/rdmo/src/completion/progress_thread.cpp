@@ -26,7 +26,7 @@ class SignalsBlocked {
   sigset_t before_{};
 };
 
-void step_aside(DomainLock& lock, Instant time) {
+void step_aside(DataLock& lock, Instant time) {
   lock.unlock();
   if (time == Instant::zero()) {
     std::this_thread::yield();
@@ -38,14 +38,14 @@ void step_aside(DomainLock& lock, Instant time) {
 
 }  // namespace
 
-ProgressThread::ProgressThread(DomainLock& lock) : lock_(lock), waiter_(lock, true) {
+ProgressThread::ProgressThread() {
   const SignalsBlocked blocked;
   thread_ = std::thread([this] { run(); });
 }
 
 ProgressThread::~ProgressThread() {
   {
-    const Locked locked(lock_);
+    const Locked locked(waiter_.lock());
     stopping_ = true;
     waiter_.ring();
   }
@@ -54,28 +54,27 @@ ProgressThread::~ProgressThread() {
 
 void ProgressThread::run() noexcept {
   pthread_setname_np(pthread_self(), "rdmo-progress");
-  const Locked locked(lock_);
+  const Locked locked(waiter_.lock());
   while (!stopping_) {
     try {
       step();
     } catch (const std::exception& error) {
       log_warn("automatic progress: %s", error.what());
-      step_aside(lock_, kNap);
+      step_aside(waiter_.lock(), kNap);
     }
   }
 }
 
 void ProgressThread::step() {
-  const bool worked = waiter_.progress() != 0;
-  if (worked) last_work_ = now();
-  if (lock_.polls != polls_seen_) {
+  bool polled = false;
+  if (waiter_.progress_in_background(polled) != 0) last_work_ = now();
+  if (polled) {
     // The application is polling, and would only be slowed by our wake-ups.
-    polls_seen_ = lock_.polls;
-    step_aside(lock_, kNap);
+    step_aside(waiter_.lock(), kNap);
   } else if (now() - last_work_ >= kSpinAfterWork && waiter_.arm()) {
     waiter_.sleep(kNever);
   } else {
-    step_aside(lock_, Instant::zero());
+    step_aside(waiter_.lock(), Instant::zero());
   }
 }
 

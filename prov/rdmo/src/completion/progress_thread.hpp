@@ -9,8 +9,7 @@ namespace rdmo {
 
 class ProgressThread {
  public:
-  explicit ProgressThread(DomainLock& lock);
-  // Without the lock.
+  ProgressThread();
   ~ProgressThread();
 
   Waiter& waiter() noexcept { return waiter_; }
@@ -19,10 +18,8 @@ class ProgressThread {
   void run() noexcept;
   void step();
 
-  DomainLock& lock_;
-  Waiter waiter_;
-  bool stopping_ = false;
-  uint64_t polls_seen_ = 0;
+  Waiter waiter_{Threading::kConcurrent, true};
+  bool stopping_ = false;  // The waiter's lock covers it.
   Instant last_work_{};
   std::thread thread_;
 };

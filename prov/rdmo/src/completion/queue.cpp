@@ -1,39 +1,64 @@
+// SPDX-License-Identifier: BSD-2-Clause
 #include "completion/queue.hpp"
+
+#include <algorithm>
 
 namespace rdmo {
 
-void CompletionQueue::grow() {
-  constexpr size_t kFirstEntries = 256;
-  const size_t entries = ring_ ? 2 * (mask_ + 1) : kFirstEntries;
-  Block larger = allocate_block(entries * sizeof(Completion));
-  for (size_t i = 0; i < size(); ++i) reinterpret_cast<Completion*>(larger.get())[i] = at(head_ + i);
-  unreserved_ += ring_ ? entries / 2 : entries;
-  ring_ = std::move(larger);
-  mask_ = entries - 1;
-  tail_ -= head_;
-  head_ = 0;
+CompletionQueue::~CompletionQueue() { members_.clear_and_dispose(std::default_delete<Member>()); }
+
+CompletionRing& CompletionQueue::open_ring(DataLock& writer) {
+  const Locked locked(waiter_.lock());
+  auto& member = *new Member(waiter_, writer);
+  members_.push_back(member);
+  note_members();
+  return member.ring;
 }
 
-void CompletionQueue::push_failure(const fi_cq_tagged_entry& entry, fi_addr_t source,
-                                   const Failure& failure) {
-  make_room();
-  const bool has_details = failure.overflow != 0 || failure.sender;
-  if (has_details) details_.push_back(failure);
-  push() = {entry, source, true, has_details, failure.fault};
-  ++failures_;
+void CompletionQueue::close_ring(const CompletionRing& ring) noexcept {
+  const Locked locked(waiter_.lock());
+  for (Member& member : members_) {
+    if (&member.ring == &ring) member.writer = &no_writer_;
+  }
+  drop_drained_rings();
 }
 
-Failure CompletionQueue::pop_failure(Completion& completion) noexcept {
-  size_t index = head_;
-  while (!at(index).failed) ++index;
-  completion = at(index);
-  for (; index != head_; --index) at(index) = at(index - 1);
-  pop();
-  --failures_;
-  if (!completion.has_details) return {completion.fault};
-  const Failure failure = details_.front();
-  details_.pop_front();
+bool CompletionQueue::empty() const noexcept {
+  return std::ranges::all_of(members_, [](const Member& member) {
+    const Locked locked(*member.writer);
+    return member.ring.size() == 0;
+  });
+}
+
+std::optional<Failure> CompletionQueue::pop_failure(Completion& completion) noexcept {
+  std::optional<Failure> failure;
+  auto next = members_.begin();
+  for (; next != members_.end() && !failure; ++next) {
+    const Locked locked(*next->writer);
+    if (next->ring.has_failures()) failure = next->ring.pop_failure(completion);
+  }
+  end_read(next);
   return failure;
+}
+
+// The next read starts at `next`.
+void CompletionQueue::end_read(Members::iterator next) noexcept {
+  if (next != members_.end()) members_.splice(members_.end(), members_, members_.begin(), next);
+  if (has_closed_rings_) drop_drained_rings();
+}
+
+void CompletionQueue::drop_drained_rings() noexcept {
+  members_.remove_and_dispose_if(
+      [this](const Member& member) { return member.writer == &no_writer_ && member.ring.size() == 0; },
+      std::default_delete<Member>());
+  note_members();
+}
+
+void CompletionQueue::note_members() noexcept {
+  has_closed_rings_ =
+      std::ranges::any_of(members_, [this](const Member& member) { return member.writer == &no_writer_; });
+  const bool one = !members_.empty() && &members_.front() == &members_.back();
+  only_ring_ = one && !has_closed_rings_ ? &members_.front().ring : nullptr;
 }
 
 }  // namespace rdmo

@@ -1,105 +1,82 @@
-// A completion queue's entries. It grows, so nothing is ever dropped.
+// SPDX-License-Identifier: BSD-2-Clause
+// A completion queue: a ring for each endpoint that is bound to it, which reads visit in turn.
 #pragma once
 
-#include <rdma/fi_eq.h>
-
-#include <deque>
-#include <optional>
-
-#include "base/block.hpp"
-#include "completion/waiter.hpp"
-#include "wire/address.hpp"
-#include "wire/fault.hpp"
+#include "completion/ring.hpp"
 
 namespace rdmo {
 
-struct alignas(kCacheLine) Completion {
-  fi_cq_tagged_entry entry;  // The other formats are its prefixes.
-  fi_addr_t source;
-  bool failed;
-  // A failure's. Only an overflow or a sender takes more memory.
-  bool has_details = false;
-  Fault fault{};
-};
-
-struct Failure {
-  Fault fault;
-  size_t overflow = 0;
-  std::optional<Address> sender = std::nullopt;  // For FI_SOURCE_ERR.
-};
-
 class CompletionQueue : Immovable {
  public:
-  CompletionQueue(DomainLock& lock, bool can_sleep) : waiter_(lock, can_sleep) { grow(); }
-
-  // The next push does not throw.
-  RDMO_INLINE void make_room() {
-    if (!has_room()) [[unlikely]]
-      grow();
-  }
-
-  // Keeps room for one entry, until release.
-  void reserve() {
-    make_room();
-    --unreserved_;
-  }
-  void release() noexcept { ++unreserved_; }
-
-  // A new last entry, for the caller to fill. If this or push_failure throws, the queue is unchanged.
-  RDMO_INLINE Completion& push() {
-    make_room();
-    waiter_.notify();
-    Completion& completion = at(tail_++);
-    completion.failed = false;
-    return completion;
-  }
-
-  [[nodiscard]] bool has_room() const noexcept { return size() < unreserved_; }
-  // As push and a successful entry, where has_room.
-  RDMO_INLINE void push_in_room(const fi_cq_tagged_entry& entry, fi_addr_t source) noexcept {
-    Completion& completion = at(tail_++);
-    completion.entry = entry;
-    completion.source = source;
-    completion.failed = false;
-    waiter_.notify();
-  }
-  void push_failure(const fi_cq_tagged_entry& entry, fi_addr_t source, const Failure& failure);
-
-  [[nodiscard]] size_t size() const noexcept { return tail_ - head_; }
-  [[nodiscard]] bool has_failures() const noexcept { return failures_ != 0; }
-  [[nodiscard]] const Completion& front() const noexcept { return at(head_); }
-  void pop() noexcept { ++head_; }
-  // Pops up to `count` entries, as far as the first failure, and gives each to `take` with its number.
-  RDMO_INLINE size_t pop_successes(size_t count, auto take) noexcept {
-    const auto* const ring = reinterpret_cast<const Completion*>(ring_.get());
-    const size_t head = head_;
-    const size_t mask = mask_;
-    count = std::min(count, size());
-    size_t taken = 0;
-    for (; taken < count && !ring[(head + taken) & mask].failed; ++taken)
-      take(ring[(head + taken) & mask], taken);
-    head_ = head + taken;
-    return taken;
-  }
-  // Takes the oldest failure, wherever it stands. There is one.
-  Failure pop_failure(Completion& completion) noexcept;
+  CompletionQueue(Threading threading, bool can_sleep) : waiter_(threading, can_sleep) {}
+  ~CompletionQueue();
 
   Waiter& waiter() noexcept { return waiter_; }
 
- private:
-  [[nodiscard]] Completion& at(size_t index) const noexcept {
-    return reinterpret_cast<Completion*>(ring_.get())[index & mask_];
-  }
-  void grow();
+  // These take the queue's lock. `writer` is the endpoint's lock, which covers its ring until close_ring.
+  CompletionRing& open_ring(DataLock& writer);
+  // The ring's entries can still be read.
+  void close_ring(const CompletionRing& ring) noexcept;
 
-  Block ring_;
-  size_t mask_ = 0;
-  size_t unreserved_ = 0;  // The ring's entries, less those that are reserved.
-  size_t head_ = 0;
-  size_t tail_ = 0;
+  // The rest need the queue's lock.
+
+  // Drives the endpoints, and then does as `read`.
+  RDMO_INLINE ssize_t poll_and_read(size_t count, auto take) {
+    // With one endpoint, one hold of its lock serves for both.
+    const Waiter::Source* source = waiter_.only_source();
+    if (source == nullptr || only_ring_ == nullptr) [[unlikely]]
+      return poll_all_and_read(count, take);
+    const Locked locked(*source->lock);
+    waiter_.poll(*source);
+    return only_ring_->read(count, take);
+  }
+
+  // As CompletionRing::read. Each read starts behind the last ring that gave entries, so none is starved.
+  ssize_t read(size_t count, auto take) noexcept {
+    size_t taken = 0;
+    ssize_t result = -FI_EAGAIN;
+    auto next = members_.begin();
+    while (next != members_.end() && result != -FI_EAVAIL && (result == -FI_EAGAIN || taken < count)) {
+      const Locked locked(*next->writer);
+      const ssize_t got = next->ring.read(count - taken, [&](const Completion& completion, size_t number) {
+        take(completion, taken + number);
+      });
+      if (got != -FI_EAGAIN) result = got;
+      if (got > 0) taken += static_cast<size_t>(got);
+      // The next read starts at a failure that this one has met.
+      if (got != -FI_EAVAIL) ++next;
+    }
+    if (result != -FI_EAGAIN) end_read(next);
+    return taken != 0 ? static_cast<ssize_t>(taken) : result;
+  }
+
+  [[nodiscard]] bool empty() const noexcept;
+  // Takes the oldest failure of the first ring that has one, if any has.
+  std::optional<Failure> pop_failure(Completion& completion) noexcept;
+
+ private:
+  struct Member {
+    Member(Waiter& waiter, DataLock& lock) : ring(waiter), writer(&lock) {}
+
+    CompletionRing ring;
+    DataLock* writer;
+    ListHook hook;
+  };
+  using Members = List<Member, &Member::hook>;
+
+  [[gnu::noinline]] ssize_t poll_all_and_read(size_t count, auto take) {
+    waiter_.poll();
+    return read(count, take);
+  }
+  void end_read(Members::iterator next) noexcept;
+  void drop_drained_rings() noexcept;
+  void note_members() noexcept;
+
+  CompletionRing* only_ring_ = nullptr;  // Of the one member, if its endpoint is open.
+  Members members_;                      // Ours.
+  bool has_closed_rings_ = false;
   Waiter waiter_;
-  size_t failures_ = 0;
-  std::deque<Failure> details_;
+  DataLock no_writer_{Threading::kSerial};  // Stands for a closed endpoint's lock.
 };
 
 }  // namespace rdmo

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "completion/counter.hpp"
-#include "completion/queue.hpp"
+#include "completion/ring.hpp"
 
 namespace rdmo {
 
@@ -19,8 +19,8 @@ struct CompletionSpec {
 };
 
 struct Reporter {
-  CompletionQueue* transmit = nullptr;
-  CompletionQueue* receive = nullptr;
+  CompletionRing* transmit = nullptr;
+  CompletionRing* receive = nullptr;
   std::array<Counter*, static_cast<size_t>(CounterKind::kNothing) + 1> counters{};
 
   [[nodiscard]] Counter* counter(CounterKind counter_kind) const noexcept {

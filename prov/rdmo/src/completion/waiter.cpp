@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 
 #include "os/cancellation.hpp"
 #include "os/error.hpp"
@@ -19,7 +20,7 @@ constexpr Instant kSpin = std::chrono::microseconds(20);
 
 }  // namespace
 
-Waiter::Waiter(DomainLock& lock, bool can_sleep) : lock_(lock) {
+Waiter::Waiter(Threading threading, bool can_sleep) : lock_(threading) {
   if (!can_sleep) return;
   epoll_ = Fd::open("epoll_create1", [] { return epoll_create1(EPOLL_CLOEXEC); });
   bell_ = Fd::open("eventfd", [] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
@@ -27,7 +28,7 @@ Waiter::Waiter(DomainLock& lock, bool can_sleep) : lock_(lock) {
 }
 
 Waiter::~Waiter() {
-  for (Progressor* source : sources_) source->forget(*this);
+  while (!sources_.empty()) remove(*sources_.front().progressor);
 }
 
 void Waiter::watch(int fd) {
@@ -35,17 +36,51 @@ void Waiter::watch(int fd) {
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) throw_errno("epoll_ctl");
 }
 
-void Waiter::add(Progressor& source) {
-  if (std::ranges::find(sources_, &source) != sources_.end()) return;
-  sources_.push_back(&source);
-  if (can_sleep()) watch(source.fd());
+void Waiter::add(Progressor& source, DataLock& lock) {
+  const Locked locked(lock_);
+  if (std::ranges::find(sources_, &source, &Source::progressor) != sources_.end()) return;
+  std::list<Source> added{{&source, &lock}};
+  if (epoll_) watch(source.fd());
+  sources_.splice(sources_.end(), added);
+  only_source_ = sources_.size() == 1 ? &sources_.front() : nullptr;
   notify();
 }
 
 void Waiter::remove(Progressor& source) noexcept {
-  if (std::erase(sources_, &source) == 0) return;
-  source.forget(*this);
-  if (can_sleep()) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, source.fd(), nullptr);
+  const Locked locked(lock_);
+  const auto found = std::ranges::find(sources_, &source, &Source::progressor);
+  if (found == sources_.end()) return;
+  {
+    const Locked source_locked(*found->lock);
+    source.forget(*this);
+  }
+  if (epoll_) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, source.fd(), nullptr);
+  sources_.erase(found);
+  only_source_ = sources_.size() == 1 ? &sources_.front() : nullptr;
+}
+
+// Calls `before` with each source, under its lock.
+RDMO_INLINE unsigned Waiter::run_round(auto before) {
+  unsigned work = 0;
+  for (const Source& source : sources_) {
+    const Locked locked(*source.lock);
+    before(*source.progressor);
+    work += source.progressor->progress();
+  }
+  return work;
+}
+
+unsigned Waiter::progress() {
+  return run_round([](Progressor& /*source*/) {});
+}
+
+void Waiter::poll() {
+  run_round([](Progressor& source) { source.polled_ = true; });
+}
+
+unsigned Waiter::progress_in_background(bool& polled) {
+  polled = false;
+  return run_round([&](Progressor& source) { polled = std::exchange(source.polled_, false) || polled; });
 }
 
 void Waiter::ring() const noexcept {
@@ -60,7 +95,10 @@ bool Waiter::arm() {
   eventfd_t rings = 0;
   if (!has_sleeper_) eventfd_read(bell_.get(), &rings);
   watched_ = true;
-  return std::ranges::all_of(sources_, [&](Progressor* source) { return source->arm(*this); });
+  return std::ranges::all_of(sources_, [&](const Source& source) {
+    const Locked locked(*source.lock);
+    return source.progressor->arm(*this);
+  });
 }
 
 void Waiter::sleep(Instant deadline) {

@@ -1,9 +1,11 @@
+// SPDX-License-Identifier: BSD-2-Clause
 // Drives the endpoints behind a queue or a counter, and sleeps until one of them needs it.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
-#include <vector>
+#include <list>
 
 #include "completion/lock.hpp"
 #include "os/clock.hpp"
@@ -25,29 +27,34 @@ class Progressor {
 
  protected:
   ~Progressor() = default;
+
+ private:
+  friend class Waiter;
+  bool polled_ = false;  // By the application, since the progress thread last came.
 };
 
-// All calls but ring need the domain's lock.
+// A waiter's lock is that of its queue or counter. It takes its sources' locks, one at a time.
 class Waiter : Immovable {
  public:
-  Waiter(DomainLock& lock, bool can_sleep);
+  struct alignas(kCacheLine) Source {
+    Progressor* progressor;
+    DataLock* lock;
+  };
+
+  Waiter(Threading threading, bool can_sleep);
   ~Waiter();
 
-  // Adding one twice is adding it once.
-  void add(Progressor& source);
+  DataLock& lock() noexcept { return lock_; }
+
+  // ---- These take the lock
+
+  // `lock` covers the source. Adding one twice is adding it once.
+  void add(Progressor& source, DataLock& lock);
+  // For a waiter of Threading::kSerial.
+  void add(Progressor& source) { add(source, lock_); }
   void remove(Progressor& source) noexcept;
 
-  unsigned progress() {
-    unsigned work = 0;
-    for (Progressor* source : sources_) work += source->progress();
-    return work;
-  }
-
-  // A call of the application's.
-  void poll() {
-    ++lock_.polls;
-    progress();
-  }
+  // ---- From any thread, with or without the lock
 
   // What the waiter waits for may have come true.
   void notify() noexcept {
@@ -56,9 +63,26 @@ class Waiter : Immovable {
       ring();
     }
   }
-
-  // From any thread, with or without the lock.
   void ring() const noexcept;
+  [[nodiscard]] bool can_sleep() const noexcept { return static_cast<bool>(bell_); }
+  // -1 unless it can sleep.
+  [[nodiscard]] int fd() const noexcept { return can_sleep() ? epoll_.get() : -1; }
+
+  // ---- These need the lock
+
+  unsigned progress();
+  // As progress, in a call of the application's.
+  void poll();
+  // As progress. Also tells whether the application has polled a source since the last such call.
+  unsigned progress_in_background(bool& polled);
+
+  // Null unless there is exactly one.
+  [[nodiscard]] const Source* only_source() const noexcept { return only_source_; }
+  // As poll, for the only source, whose lock the caller holds.
+  RDMO_INLINE static void poll(const Source& source) {
+    source.progressor->polled_ = true;
+    source.progressor->progress();
+  }
 
   // True if the caller may sleep on fd(), provided that it then finds its condition false.
   [[nodiscard]] bool arm();
@@ -68,22 +92,22 @@ class Waiter : Immovable {
   // thread can be cancelled in here, and then unwinds with the lock held.
   [[nodiscard]] bool wait(int timeout_ms, const std::function<bool()>& ready);
 
-  [[nodiscard]] bool can_sleep() const noexcept { return static_cast<bool>(epoll_); }
-  [[nodiscard]] int fd() const noexcept { return epoll_.get(); }
-
  private:
+  unsigned run_round(auto before);
   void watch(int fd);
   void follow(Instant deadline);
 
-  std::vector<Progressor*> sources_;
-  bool watched_ = false;
-  DomainLock& lock_;
+  DataLock lock_;
+  const Source* only_source_ = nullptr;
+  std::list<Source> sources_;
   Fd epoll_;
   Fd bell_;
   // One thread sleeps on the descriptor, and others until it wakes. Else one could take a ring meant for
   // another.
   bool has_sleeper_ = false;
   std::condition_variable_any followers_;
+  // Apart from the rest, since every endpoint that completes something reads it.
+  alignas(kCacheLine) std::atomic<bool> watched_ = false;
 };
 
 }  // namespace rdmo

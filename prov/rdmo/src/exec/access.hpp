@@ -42,7 +42,9 @@ RDMO_INLINE Reason check_piece(const Region& region, uint64_t realm, uint64_t ad
 
 class AccessChecker : Immovable {
  public:
-  explicit AccessChecker(RegionTable& table, uint64_t realm = 0) : table_(table), realm_(realm) {}
+  explicit AccessChecker(RegionTable& table, uint64_t realm = 0) : finder_(table), realm_(realm) {}
+
+  RDMO_INLINE Region* find(uint64_t key) noexcept { return finder_.find(key); }
 
   // `access` is valid until the next call. False if no initiator could have sent this.
   [[nodiscard]] RDMO_INLINE bool check(const RequestView& request, Access& access) noexcept {
@@ -76,7 +78,7 @@ class AccessChecker : Immovable {
  private:
   RDMO_INLINE Reason locate(const Piece& piece, size_t bytes, uint8_t rights, size_t index) noexcept {
     regions_[index] = nullptr;
-    Region* region = table_.find(piece.key);
+    Region* region = find(piece.key);
     if (region == nullptr) return Reason::kUnknownKey;
     if (const Reason reason = check_piece(*region, realm_, piece.address, bytes, rights);
         reason != Reason::kNone)
@@ -97,7 +99,7 @@ class AccessChecker : Immovable {
     return Reason::kNoSpace;
   }
 
-  RegionTable& table_;
+  RegionFinder finder_;
   const uint64_t realm_;
   std::array<iovec, kMaxPieces> extents_;
   std::array<Region*, kMaxPieces> regions_;

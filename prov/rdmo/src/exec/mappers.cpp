@@ -7,20 +7,25 @@
 namespace rdmo {
 
 void Mappers::add(std::unique_ptr<Mapper> mapper) {
+  const std::lock_guard lock(mutex_);
   forget_departed();
   mappers_.push_back(std::move(mapper));
 }
 
 bool Mappers::wait_until_outside(uint64_t key, Instant deadline) noexcept {
   constexpr Instant kLongestPause = std::chrono::milliseconds(1);
-  const auto is_inside = [&](const auto& mapper) { return mapper->is_accessing(key); };
-  for (Instant pause = std::chrono::microseconds(1); std::ranges::any_of(mappers_, is_inside);
+  for (Instant pause = std::chrono::microseconds(1); any_inside(key);
        pause = std::min(2 * pause, kLongestPause)) {
     if (now() >= deadline) return false;
     std::this_thread::sleep_for(pause);
   }
-  forget_departed();
   return true;
+}
+
+bool Mappers::any_inside(uint64_t key) noexcept {
+  const std::lock_guard lock(mutex_);
+  forget_departed();
+  return std::ranges::any_of(mappers_, [&](const auto& mapper) { return mapper->is_accessing(key); });
 }
 
 void Mappers::forget_departed() noexcept {

@@ -3,12 +3,14 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "os/clock.hpp"
 
 namespace rdmo {
 
+// Any thread may ask it.
 class Mapper {
  public:
   virtual ~Mapper() = default;
@@ -18,6 +20,7 @@ class Mapper {
   [[nodiscard]] virtual bool has_left() const noexcept = 0;
 };
 
+// Any thread may call it, and a wait holds up no other.
 class Mappers {
  public:
   void add(std::unique_ptr<Mapper> mapper);
@@ -25,8 +28,10 @@ class Mappers {
   [[nodiscard]] bool wait_until_outside(uint64_t key, Instant deadline) noexcept;
 
  private:
+  [[nodiscard]] bool any_inside(uint64_t key) noexcept;
   void forget_departed() noexcept;
 
+  std::mutex mutex_;
   std::vector<std::unique_ptr<Mapper>> mappers_;
 };
 

@@ -19,7 +19,6 @@ bool RegionTable::add(Region& region) {
 void RegionTable::remove(Region& region) noexcept {
   if (region.rights != 0) by_key_.erase(region.key);
   by_serial_.erase(region.serial);
-  last_ = nullptr;
   if (region.counter != nullptr) --counted_;
   if (region.allocated) --allocated_;
   for (RegionWatcher* watcher : watchers_) watcher->on_closing(region);

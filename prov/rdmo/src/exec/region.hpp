@@ -26,9 +26,15 @@ struct Region {
   bool allocated = false;  // It lies in the allocator's memory.
   uint64_t realm = 0;      // Unless 0, only endpoints with this AuthKey::realm serve it.
   Counter* counter = nullptr;
+  UpdateLock* update_lock = nullptr;  // Null where one thread serves all, as in a worker.
+  bool closing = false;               // It is offered for mapping no more.
+  // Endpoints change only these two, each under its own lock.
   size_t users = 0;  // Pieces of requests under way.
   Backing backing{};
 
+  void count_user(int change) noexcept {
+    std::atomic_ref(users).fetch_add(static_cast<size_t>(change), std::memory_order_relaxed);
+  }
   // Must succeed before that part is touched.
   [[nodiscard]] RDMO_INLINE bool populate(Bytes part, bool writes) noexcept {
     return backing.populate({base, length}, part, writes);
@@ -55,7 +61,8 @@ class RegionWatcher {
   ~RegionWatcher() = default;
 };
 
-// A domain's regions. It does not own them.
+// A domain's regions. It does not own them. Endpoints read it at the same time, and it changes only while
+// none does.
 class RegionTable : Immovable {
  public:
   // Gives it a serial. Without rights it takes no key. False if the key is taken.
@@ -67,17 +74,10 @@ class RegionTable : Immovable {
   void bind(Region& region, Counter& counter) noexcept;
   [[nodiscard]] bool counted() const noexcept { return counted_ != 0; }
   [[nodiscard]] bool has_allocated() const noexcept { return allocated_ != 0; }
-  // Held from the plan of an append or an atomic until it has been applied.
-  UpdateLock& update_lock() noexcept { return update_lock_; }
+  UpdateGate& update_gate() noexcept { return update_gate_; }
   Mappers& mappers() noexcept { return mappers_; }
-  uint64_t next_request() noexcept { return ++requests_; }
 
-  RDMO_INLINE Region* find(uint64_t key) noexcept {
-    if (last_ != nullptr && last_->key == key) return last_;
-    Region* found = by_key_.find(key);
-    if (found != nullptr) last_ = found;
-    return found;
-  }
+  [[nodiscard]] RDMO_INLINE Region* find(uint64_t key) const noexcept { return by_key_.find(key); }
 
   // The region of a caller's descriptor, if that is one and holds `memory`.
   [[nodiscard]] const Region* holding(const void* descriptor, Bytes memory) const noexcept;
@@ -86,16 +86,35 @@ class RegionTable : Immovable {
   void forget(RegionWatcher& watcher) noexcept { std::erase(watchers_, &watcher); }
 
  private:
-  Region* last_ = nullptr;
-  UpdateLock update_lock_;
+  UpdateGate update_gate_;
   FlatMap<uint64_t, Region> by_key_;
   FlatMap<uint64_t, Region> by_serial_;
   uint64_t serials_ = 0;
   size_t counted_ = 0;
   size_t allocated_ = 0;
-  uint64_t requests_ = 0;
   std::vector<RegionWatcher*> watchers_;
   Mappers mappers_;
+};
+
+// One endpoint's way into a table. It remembers the region that it found last.
+class RegionFinder final : RegionWatcher, Immovable {
+ public:
+  explicit RegionFinder(RegionTable& table) : table_(table) { table_.watch(*this); }
+  ~RegionFinder() { table_.forget(*this); }
+
+  RDMO_INLINE Region* find(uint64_t key) noexcept {
+    if (last_ != nullptr && last_->key == key) return last_;
+    Region* found = table_.find(key);
+    if (found != nullptr) last_ = found;
+    return found;
+  }
+
+ private:
+  void on_closing(const Region& /*region*/) noexcept override { last_ = nullptr; }
+  void on_changed(const Region& /*region*/) noexcept override {}
+
+  Region* last_ = nullptr;
+  RegionTable& table_;
 };
 
 }  // namespace rdmo

@@ -29,10 +29,17 @@ bool maps_shared_file(std::string_view line) noexcept {
 }  // namespace
 
 void Backing::find_files(Bytes whole) noexcept {
-  populated_pages_ = 0;
+  const std::atomic_ref search(search_);
+  if (Search expected = Search::kNotBegun; !search.compare_exchange_strong(expected, Search::kUnderWay))
+    return;
+  std::atomic_ref(populated_pages_).store(0);
+  search = read_maps(whole) ? Search::kDone : Search::kNotBegun;
+}
+
+bool Backing::read_maps(Bytes whole) noexcept {
   // With "c", no call on the stream is a cancellation point.
   const std::unique_ptr<FILE, int (*)(FILE*)> maps(std::fopen("/proc/self/maps", "rce"), std::fclose);
-  if (!maps) return;
+  if (!maps) return false;
   uint64_t first = UINT64_MAX;
   uint64_t last = 0;
   for (std::array<char, 5 * PATH_MAX> line; std::fgets(line.data(), line.size(), maps.get()) != nullptr;) {
@@ -44,11 +51,11 @@ void Backing::find_files(Bytes whole) noexcept {
     first = std::min(first, start);
     last = end;
   }
-  if (std::ferror(maps.get()) != 0) return;
-  files_start_ = first;
-  files_end_ = last;
-  searched_ = true;
+  if (std::ferror(maps.get()) != 0) return false;
+  std::atomic_ref(files_start_).store(first);
+  std::atomic_ref(files_end_).store(last);
   if (last != 0) recent_.reset(new (std::nothrow) RecentPages());
+  return true;
 }
 
 bool Backing::populate_file(Bytes whole, Bytes part, bool writes) noexcept {
@@ -56,19 +63,20 @@ bool Backing::populate_file(Bytes whole, Bytes part, bool writes) noexcept {
   const auto page_bytes = static_cast<size_t>(getpagesize());
   const uint64_t start = address_of(part.data()) & ~(page_bytes - 1);
   const uint64_t end = round_up(address_of(part.data()) + part.size(), page_bytes);
-  populated_pages_ += (end - start) / page_bytes;
-  if (!searched_ && populated_pages_ > kPagesBeforeSearch) {
+  const std::atomic_ref search(search_);
+  if (search == Search::kNotBegun &&
+      (std::atomic_ref(populated_pages_) += (end - start) / page_bytes) > kPagesBeforeSearch) {
     find_files(whole);
     if (is_memory(part)) return true;
   }
   const uint64_t last_page = end - page_bytes;
-  uint64_t* recent = recent_ ? &(*recent_)[mix(last_page) % recent_->size()] : nullptr;
+  auto* recent = search == Search::kDone && recent_ ? &(*recent_)[mix(last_page) % recent_->size()] : nullptr;
   if (recent != nullptr && start == last_page && *recent == last_page) return true;
   // EFAULT stands for the SIGBUS that an access would get. Other errors say that the kernel cannot tell.
   if (madvise(pointer_at(start), end - start, writes ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) != 0 &&
       errno == EFAULT)
     return false;
-  if (recent != nullptr && writes) *recent = last_page;
+  if (recent != nullptr && writes) recent->store(last_page, std::memory_order_release);
   return true;
 }
 

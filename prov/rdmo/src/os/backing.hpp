@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <memory>
 
 #include "base/bytes.hpp"
@@ -11,6 +12,8 @@ namespace rdmo {
 
 // What lies behind one range of memory. Finding its files costs as much as a hundred requests for pages, so
 // all of it is taken for a file until it has been used that much.
+//
+// Several threads may call is_memory and populate at once.
 class Backing {
  public:
   static Backing without_files() noexcept {
@@ -21,14 +24,14 @@ class Backing {
 
   // The addresses from the first mapped file in `whole` to the end of the last. All, if that cannot be told.
   [[nodiscard]] std::pair<uint64_t, uint64_t> files_in(Bytes whole) noexcept {
-    if (!searched_) find_files(whole);
+    if (search_ == Search::kNotBegun) find_files(whole);
     return {files_start_, files_end_};
   }
 
   // Is `part` known to lie in no mapped file?
   [[nodiscard]] RDMO_INLINE bool is_memory(Bytes part) const noexcept {
     const uint64_t start = address_of(part.data());
-    return start >= files_end_ || start + part.size() <= files_start_;
+    return start >= read(files_end_) || start + part.size() <= read(files_start_);
   }
 
   // Gives `part` of `whole` its pages. False if a file has no room for them, or ends before them.
@@ -37,17 +40,24 @@ class Backing {
   }
 
  private:
-  using RecentPages = std::array<uint64_t, 256>;
+  using RecentPages = std::array<std::atomic<uint64_t>, 256>;
+  enum class Search : uint8_t { kNotBegun, kUnderWay, kDone };
+
+  RDMO_INLINE static uint64_t read(const uint64_t& word) noexcept {
+    return __atomic_load_n(&word, __ATOMIC_RELAXED);
+  }
 
   [[gnu::cold]] bool populate_file(Bytes whole, Bytes part, bool writes) noexcept;
   void find_files(Bytes whole) noexcept;
+  [[nodiscard]] bool read_maps(Bytes whole) noexcept;
 
-  // From the first mapped file to the end of the last.
+  // From the first mapped file to the end of the last. The search narrows each once, so any mix of old
+  // and new covers the files.
   uint64_t files_start_ = 0;
   uint64_t files_end_ = UINT64_MAX;
-  bool searched_ = false;
+  Search search_ = Search::kNotBegun;
   size_t populated_pages_ = 0;
-  // Pages that were populated for writing, so that a run of appends asks once for each.
+  // Pages that were populated for writing, so that a run of appends asks once for each. The search makes it.
   std::unique_ptr<RecentPages> recent_;
 };
 

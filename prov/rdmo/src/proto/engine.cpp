@@ -36,6 +36,11 @@ Engine::Engine(const EndpointOptions& options, const LinkOpener& opener, Address
   context().regions.watch(*this);
 }
 
+Engine::~Engine() {
+  context().regions.forget(*this);
+  (void)close(context().settings.timeout);
+}
+
 void Engine::hand_over(const RouteFrame& route, const Address& name) {
   self_ = name;
   roles_.serve.refuse_all(Reason::kServedByWorker);
@@ -196,14 +201,15 @@ void Engine::on_changed(const Region& region) noexcept {
 
 // ---- Closing
 
-bool Engine::close(Instant limit) noexcept {
+void Engine::sleep_for(Instant time) { std::this_thread::sleep_for(time); }
+
+bool Engine::close(Instant limit, const Pause& pause) noexcept {
   if (context().is_closing()) return true;
-  context().regions.forget(*this);
   bool delivered = !context().peers().any_of(
       [](Peer& peer) { return PeerRecord::of(peer).transmit.queue().doubt().reason == Reason::kTimedOut; });
   context().begin_closing();
   try {
-    delivered = linger(limit) && delivered;
+    delivered = linger(limit, pause) && delivered;
     end_connections(ECONNRESET);
     if (context().settings.stats) context().stats().print();
   } catch (const std::exception& error) {
@@ -219,7 +225,7 @@ bool Engine::close(Instant limit) noexcept {
 
 // The peers are owed our answers to what we have applied, and the sends that we have called complete. False
 // if some of those sends are still on their way in the end.
-bool Engine::linger(Instant limit) {
+bool Engine::linger(Instant limit, const Pause& pause) {
   for (Connection& connection : connections_)
     connection.is_open() ? connection.shut_down() : connection.close(ECONNRESET);
   roles_.connect.pump();
@@ -235,7 +241,7 @@ bool Engine::linger(Instant limit) {
   for (links.flush(); waits(); links.flush()) {
     const unsigned work =
         links.dispatch() + links.tick(now()) + links.progress() + Outbox::pump_all(context().pending());
-    if (work == 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
+    pause(std::chrono::microseconds(work == 0 ? 100 : 0));
   }
   return std::ranges::none_of(connections_, [](const Connection& connection) {
     return owes_sends(connection) ||

@@ -6,16 +6,19 @@
 
 namespace rdmo {
 
-// Every call needs the domain's lock.
+// Every call needs the endpoint's lock.
 class Engine final : public Progressor, ChannelSink, ConnectionOwner, RegionWatcher, Immovable {
  public:
   // `self` gets its port and links. A worker gives an `offload`.
   Engine(const EndpointOptions& options, const LinkOpener& opener, Address& self, Offload* offload = nullptr);
-  ~Engine() { (void)close(roles_.context.settings.timeout); }
+  ~Engine();
+
+  // Lets some time pass, which may be none. Other threads may change regions and addresses meanwhile.
+  using Pause = std::function<void(Instant)>;
 
   // Waits up to `limit` for the sends that we have called complete to reach their peers' hosts, and drops the
   // operations that have not ended. False if a peer's silence has cost some of those sends.
-  [[nodiscard]] bool close(Instant limit) noexcept;
+  [[nodiscard]] bool close(Instant limit, const Pause& pause = sleep_for) noexcept;
 
   Context& context() noexcept { return roles_.context; }
   Initiator& initiator() noexcept { return roles_.transmit; }
@@ -101,12 +104,13 @@ class Engine final : public Progressor, ChannelSink, ConnectionOwner, RegionWatc
  private:
   using RecordList = List<ConnectionRecord, &ConnectionRecord::hook>;
 
+  static void sleep_for(Instant time);
   unsigned poll_events(bool woken);
   unsigned pump_roles();
   void send_owed();
   void wake_sleepers() noexcept;
   void look_for(Peer& peer);
-  [[nodiscard]] bool linger(Instant limit);
+  [[nodiscard]] bool linger(Instant limit, const Pause& pause);
   void end_connections(int error);
   void drop_departed(auto select) noexcept;
 

@@ -13,7 +13,18 @@ uint64_t Neighbour::accessed() const noexcept {
   return word != 0 && !has_hung_up(*socket_) ? word : 0;
 }
 
+bool Neighbour::is_accessing(uint64_t key) const noexcept {
+  const std::lock_guard lock(mutex_);
+  return accessed() == ~key;
+}
+
+bool Neighbour::has_left() const noexcept {
+  const std::lock_guard lock(mutex_);
+  return socket_ == &kept_socket_ && accessed() == 0;
+}
+
 void Neighbour::on_channel_end(std::unique_ptr<SharedMapping>& mapping, Fd& socket) noexcept {
+  const std::lock_guard lock(mutex_);
   if (accessed() == 0) {
     side_ = nullptr;
   } else {

@@ -3,21 +3,22 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 
 #include "link/shm/layout.hpp"
 #include "os/shared_memory.hpp"
 
 namespace rdmo::shm {
 
-// It may outlive its channel, as an access may.
+// It may outlive its channel, as an access may. Any thread may ask it.
 class Neighbour : Immovable {
  public:
   Neighbour(const Side& side, const Fd& socket) noexcept : side_(&side), socket_(&socket) {}
 
   // Once a revocation has been announced, false is final.
-  [[nodiscard]] bool is_accessing(uint64_t key) const noexcept { return accessed() == ~key; }
+  [[nodiscard]] bool is_accessing(uint64_t key) const noexcept;
   // The channel has ended, and so has the last access.
-  [[nodiscard]] bool has_left() const noexcept { return socket_ == &kept_socket_ && accessed() == 0; }
+  [[nodiscard]] bool has_left() const noexcept;
 
   // The channel has announced its last revocation. Takes over what it needs of the channel's.
   void on_channel_end(std::unique_ptr<SharedMapping>& mapping, Fd& socket) noexcept;
@@ -26,6 +27,7 @@ class Neighbour : Immovable {
   // Side::accessed_key, or 0 if the neighbour is dead.
   [[nodiscard]] uint64_t accessed() const noexcept;
 
+  mutable std::mutex mutex_;
   const Side* side_;
   const Fd* socket_;
   std::unique_ptr<SharedMapping> kept_mapping_;

@@ -272,7 +272,7 @@ Receive& Inbox::make_discard(const ReceivePost& post) {
 
 bool Inbox::peek(const ReceivePost& post, Peek mode) {
   UnexpectedQueue& queue = queue_of(true);
-  CompletionQueue& completions = *context_.reporter.receive;
+  CompletionRing& completions = *context_.reporter.receive;
   Unexpected* message = queue.find(post.pattern());
   if (message == nullptr) {
     completions.push_failure({post.context, FI_RECV | FI_TAGGED, 0, nullptr, 0, post.tag}, FI_ADDR_NOTAVAIL,

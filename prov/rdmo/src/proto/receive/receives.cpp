@@ -78,7 +78,7 @@ unsigned Receives::report_overdue() noexcept {
 
 void Receives::report(const Receive& receive, const fi_cq_tagged_entry& entry, Peer& sender,
                       Failure failure) {
-  CompletionQueue* queue = context_.reporter.receive;
+  CompletionRing* queue = context_.reporter.receive;
   const fi_addr_t source = context_.source_of(sender);
   const bool received = !failure.fault;
   if (received && source == FI_ADDR_NOTAVAIL && context_.source_errors)
@@ -103,7 +103,7 @@ void Receives::withdraw(Receive& receive, Fault fault) noexcept {
   const fi_addr_t source = receive.source ? context_.source_of(*receive.source) : FI_ADDR_NOTAVAIL;
   if (context_.is_closing()) return destroy(receive);
   try {
-    if (CompletionQueue* queue = context_.reporter.receive) queue->push_failure(entry, source, {fault});
+    if (CompletionRing* queue = context_.reporter.receive) queue->push_failure(entry, source, {fault});
   } catch (const std::bad_alloc&) {
     overdue_withdrawals_.push_back(receive);
     context_.pending().schedule();

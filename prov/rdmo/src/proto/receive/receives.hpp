@@ -62,7 +62,7 @@ class Receives : Immovable {
                                   Peer& sender) noexcept {
     const bool tagged = (envelope.header.flags & kTagged) != 0;
     Receive* receive = tagged ? queues_[1].first() : queues_[0].first();
-    CompletionQueue* queue = context.reporter.receive;
+    CompletionRing* queue = context.reporter.receive;
     if (receive == nullptr || !receive->pattern().matches(envelope.header.tag, &sender) ||
         data.size() > receive->bytes || receive->count != 1 || receive->multi || !receive->reports ||
         context.source_errors || !queue->has_room()) [[unlikely]]

@@ -13,9 +13,12 @@ void Backend::notify_endpoint(Peer& initiator, const Access& access) {
   }
   if (!header.writes() || !context_.regions.counted()) return;
   // A request counts once on each counter, however many of its pieces or regions share that.
-  const uint64_t request = context_.regions.next_request();
+  std::array<Counter*, kMaxPieces> counters;
+  auto* end = counters.data();
   for (const Region* region : std::span(access.regions, header.pieces)) {
-    if (region->counter != nullptr) region->counter->count_once(request);
+    if (region->counter == nullptr || std::find(counters.data(), end, region->counter) != end) continue;
+    *end++ = region->counter;
+    region->counter->add(1);
   }
 }
 

@@ -60,7 +60,8 @@ void Grants::on_key_query(TargetConnection& from, uint64_t key) {
 void Grants::offer_mapping(TargetConnection& from, const Access& access) {
   if (!from.connection().is_shm() || access.header.pieces == 0 || access.header.is_append()) return;
   const Region* region = access.regions[0];
-  if (region == nullptr || !region->allocated || from.mapped_keys_.size() >= kMaxOffers) return;
+  if (region == nullptr || !region->allocated || region->closing || from.mapped_keys_.size() >= kMaxOffers)
+    return;
   const uint8_t rights = backend_.direct_rights(*region);
   if (rights == 0 || !from.mapped_keys_.insert(region->key).second) return;
   // The descriptor gives all of the allocation, so it goes only to those who could trace us anyway.

@@ -12,7 +12,7 @@ HeldAccess::HeldAccess(const Context& context, const Access& access)
   extents = extent_list_.data();
   regions = region_list_.data();
   for (Region* region : region_list_) {
-    if (region != nullptr) ++region->users;
+    if (region != nullptr) region->count_user(1);
   }
 }
 
@@ -27,7 +27,7 @@ void HeldAccess::release_entry() noexcept {
 
 void HeldAccess::forget_all() noexcept {
   for (Region*& region : region_list_) {
-    if (region != nullptr) --std::exchange(region, nullptr)->users;
+    if (region != nullptr) std::exchange(region, nullptr)->count_user(-1);
   }
 }
 
@@ -35,7 +35,7 @@ bool HeldAccess::forget(const Region& region, Reason reason) noexcept {
   bool used = false;
   for (size_t i = 0; i < region_list_.size(); ++i) {
     if (region_list_[i] != &region) continue;
-    --std::exchange(region_list_[i], nullptr)->users;
+    std::exchange(region_list_[i], nullptr)->count_user(-1);
     if (!fault) fault = {reason, static_cast<uint16_t>(i)};
     used = true;
   }

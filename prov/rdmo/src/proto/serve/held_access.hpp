@@ -21,7 +21,7 @@ class HeldAccess : public Access, Immovable {
   void release_entry() noexcept;
 
  private:
-  CompletionQueue* reserved_in_;
+  CompletionRing* reserved_in_;
   std::vector<iovec> extent_list_;
   std::vector<Region*> region_list_;
 };

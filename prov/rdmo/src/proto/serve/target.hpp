@@ -48,7 +48,7 @@ class Target : Immovable {
     SmallRequest request;
     if (!kShortPaths || !request.parse(frame)) [[unlikely]]
       return false;
-    const Region* region = context.regions.find(request.piece.key);
+    const Region* region = checker_.find(request.piece.key);
     if (region == nullptr ||
         check_piece(*region, context.realm, request.piece.address, 0, kMayWrite) != Reason::kNone ||
         !backend_.is_unwatched(context, *region)) [[unlikely]]
@@ -61,7 +61,7 @@ class Target : Immovable {
         return false;
       copy_bytes(rest.data(), request.data.data(), request.data.size());
     } else if (!request.is(Verb::kAppend) || !region->backing.is_memory(rest) ||
-               !updates_.append_small(context, from, rest, request.data)) {
+               !updates_.append_small(context, from, *region, rest, request.data)) {
       return false;
     }
     backend_.notify_small(context);

@@ -188,7 +188,8 @@ std::optional<Verdict> UpdateServer::plan(Update& update) {
 
 // False if the update has to wait.
 bool UpdateServer::attempt(Update& update) {
-  const Updating updating(context_.regions.update_lock());
+  const Updating updating(context_.regions.update_gate(),
+                          {update.access.regions, update.access.header.pieces});
   if (update.awaits_verdict &&
       (update.access.header.has(kPulled) || is_behind_others(update.from(), update.access))) {
     join_own_lanes(update);

@@ -23,7 +23,7 @@ class UpdateServer : Immovable {
   // A request whose data has come with it.
   RDMO_INLINE void serve(TargetConnection& from, const Access& access, Bytes data) {
     const bool simple = all_.empty() && !access.header.has(kFetch);
-    const Updating updating(context_.regions.update_lock());
+    const Updating updating(context_.regions.update_gate(), {access.regions, access.header.pieces});
     if (simple && executor_.plan(access, from.stopped_logs()).ok()) [[likely]] {
       executor_.apply(access, data, nullptr);
       backend_.notify(from, access);
@@ -34,8 +34,9 @@ class UpdateServer : Immovable {
 
   // The short path of serve: appends one record to the log at the start of `memory`, which is in no file.
   [[nodiscard]] RDMO_INLINE bool append_small(const Context& context, TargetConnection& from,
-                                              MutableBytes memory, Bytes data) noexcept {
-    const Updating updating(context.regions.update_lock());
+                                              const Region& region, MutableBytes memory,
+                                              Bytes data) noexcept {
+    const Updating updating(context.regions.update_gate(), region);
     return all_.empty() && !from.stopped_logs().any() && append_record(memory, data);
   }
 

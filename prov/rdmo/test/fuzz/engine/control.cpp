@@ -171,8 +171,7 @@ class WorkerRig final : ControlEnd {
   }
 
   worker::Options options_;
-  DomainLock lock_{false};
-  Waiter waiter_{lock_, false};
+  Waiter waiter_{Threading::kSerial, false};
   worker::WorkerContext context_{options_, waiter_, {}, {}};
   size_t proxies_ = 0;
   std::optional<worker::TargetSession> session_;

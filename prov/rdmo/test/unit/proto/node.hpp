@@ -121,7 +121,6 @@ class Node : Immovable {
   uint64_t incarnation;
   RegionTable regions;
   AddressBook book;
-  DomainLock lock{false};
   Ticket notices;  // Remote CQ data.
 
  private:
@@ -129,7 +128,8 @@ class Node : Immovable {
   void collect();
 
   LinkOpener opener_;
-  CompletionQueue queue_{lock, false};
+  Waiter waiter_{Threading::kSerial, false};
+  CompletionRing queue_{waiter_};
   uint64_t entries_ = 0;
   std::deque<Ticket> tickets_;
   std::deque<Area> areas_;

@@ -313,7 +313,7 @@ TEST_F(Nic, LosesARegionAsItCloses) {
 
 TEST_F(Nic, LeavesWhatACounterHasToSeeToTheExecutor) {
   learn_key();
-  Counter counter(b.lock, false);
+  Counter counter(Threading::kSerial, false);
   b.regions.bind(area.region, counter);
   for (int i = 0; i < 3; ++i) EXPECT_TRUE(run(Call::write(noise(8, 1), 0, kKey)).succeeded());
   EXPECT_EQ(counter.value(), 3U);

@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// One endpoint's entries in a completion queue. It grows, so nothing is ever dropped.
+#pragma once
+
+#include <rdma/fi_eq.h>
+#include <rdma/fi_errno.h>
+
+#include <deque>
+#include <optional>
+
+#include "base/block.hpp"
+#include "completion/waiter.hpp"
+#include "wire/address.hpp"
+#include "wire/fault.hpp"
+
+namespace rdmo {
+
+struct alignas(kCacheLine) Completion {
+  fi_cq_tagged_entry entry;  // The other formats are its prefixes.
+  fi_addr_t source;
+  bool failed;
+  // A failure's. Only an overflow or a sender takes more memory.
+  bool has_details = false;
+  Fault fault{};
+};
+
+struct Failure {
+  Fault fault;
+  size_t overflow = 0;
+  std::optional<Address> sender = std::nullopt;  // For FI_SOURCE_ERR.
+};
+
+// The endpoint's lock covers it, for writers and readers alike.
+class alignas(kCacheLine) CompletionRing : Immovable {
+ public:
+  // `waiter` is the queue's.
+  explicit CompletionRing(Waiter& waiter) : waiter_(waiter) { grow(); }
+
+  // The next push does not throw.
+  RDMO_INLINE void make_room() {
+    if (!has_room()) [[unlikely]]
+      grow();
+  }
+
+  // Keeps room for one entry, until release.
+  void reserve() {
+    make_room();
+    --unreserved_;
+  }
+  void release() noexcept { ++unreserved_; }
+
+  // A new last entry, for the caller to fill. If this or push_failure throws, the ring is unchanged.
+  RDMO_INLINE Completion& push() {
+    make_room();
+    waiter_.notify();
+    Completion& completion = at(tail_++);
+    completion.failed = false;
+    return completion;
+  }
+
+  [[nodiscard]] bool has_room() const noexcept { return size() < unreserved_; }
+  // As push and a successful entry, where has_room.
+  RDMO_INLINE void push_in_room(const fi_cq_tagged_entry& entry, fi_addr_t source) noexcept {
+    Completion& completion = at(tail_++);
+    completion.entry = entry;
+    completion.source = source;
+    completion.failed = false;
+    waiter_.notify();
+  }
+  void push_failure(const fi_cq_tagged_entry& entry, fi_addr_t source, const Failure& failure);
+
+  [[nodiscard]] size_t size() const noexcept { return tail_ - head_; }
+  [[nodiscard]] bool has_failures() const noexcept { return failures_ != 0; }
+  [[nodiscard]] const Completion& front() const noexcept { return at(head_); }
+  void pop() noexcept { ++head_; }
+  // Pops up to `count` entries, as far as the first failure, and gives each to `take` with its number.
+  // Returns how many, or as fi_cq_read -FI_EAGAIN or -FI_EAVAIL.
+  RDMO_INLINE ssize_t read(size_t count, auto take) noexcept {
+    if (size() == 0) return -FI_EAGAIN;
+    if (front().failed) [[unlikely]]
+      return -FI_EAVAIL;
+    const auto* const ring = reinterpret_cast<const Completion*>(ring_.get());
+    const size_t head = head_;
+    const size_t mask = mask_;
+    count = std::min(count, size());
+    size_t taken = 0;
+    for (; taken < count && !ring[(head + taken) & mask].failed; ++taken)
+      take(ring[(head + taken) & mask], taken);
+    head_ = head + taken;
+    return static_cast<ssize_t>(taken);
+  }
+  // Takes the oldest failure, wherever it stands. There is one.
+  Failure pop_failure(Completion& completion) noexcept;
+
+ private:
+  [[nodiscard]] Completion& at(size_t index) const noexcept {
+    return reinterpret_cast<Completion*>(ring_.get())[index & mask_];
+  }
+  void grow();
+
+  Block ring_;
+  size_t mask_ = 0;
+  size_t unreserved_ = 0;  // The ring's entries, less those that are reserved.
+  size_t head_ = 0;
+  size_t tail_ = 0;
+  Waiter& waiter_;
+  size_t failures_ = 0;
+  std::deque<Failure> details_;
+};
+
+}  // namespace rdmo
