@@ -93,7 +93,7 @@ FabricPort::Owned<fi_info> FabricPort::find_provider(const Trial& trial) {
   throw Unsupported("lacks an operation, order or completion level that the test needs");
 }
 
-FabricPort::FabricPort(const Trial& trial, size_t slots, Owned<fi_info> info)
+FabricPort::FabricPort(const Trial& trial, size_t slots, Owned<fi_info> info, const FabricPort* first)
     : Port(slots, patience(trial.own_cpu)),
       contexts_(data_id(slots)),
       info_(std::move(info)),
@@ -103,19 +103,25 @@ FabricPort::FabricPort(const Trial& trial, size_t slots, Owned<fi_info> info)
   if (trial.size > info_->ep_attr->max_msg_size) throw Unsupported("the size is past its max_msg_size");
   info_->tx_attr->op_flags = level_flag_;
 
-  const auto open = []<typename Object>(const char* name, Owned<Object>& owner, auto call) {
-    Object* object = nullptr;
+  const auto open = []<typename Owner>(const char* name, Owner& owner, auto call) {
+    typename Owner::element_type* object = nullptr;
     require(name, call(&object));
-    owner.reset(object);
+    owner = Owned<typename Owner::element_type>(object);
   };
   fi_av_attr av_attr{};
   av_attr.type = info_->domain_attr->av_type;
   fi_cq_attr cq_attr{};
   cq_attr.format = receives_records_ ? FI_CQ_FORMAT_DATA : FI_CQ_FORMAT_MSG;
   cq_attr.size = std::max<size_t>(1024, is_match(trial.test) ? 4 * trial.window : 2 * slots);
-  open("fi_fabric", fabric_, [&](auto out) { return fi_fabric(info_->fabric_attr, out, nullptr); });
-  open("fi_domain", domain_, [&](auto out) { return fi_domain(fabric_.get(), info_.get(), out, nullptr); });
-  open("fi_av_open", av_, [&](auto out) { return fi_av_open(domain_.get(), &av_attr, out, nullptr); });
+  if (first != nullptr) {
+    fabric_ = first->fabric_;
+    domain_ = first->domain_;
+    av_ = first->av_;
+  } else {
+    open("fi_fabric", fabric_, [&](auto out) { return fi_fabric(info_->fabric_attr, out, nullptr); });
+    open("fi_domain", domain_, [&](auto out) { return fi_domain(fabric_.get(), info_.get(), out, nullptr); });
+    open("fi_av_open", av_, [&](auto out) { return fi_av_open(domain_.get(), &av_attr, out, nullptr); });
+  }
   open("fi_cq_open", cq_, [&](auto out) { return fi_cq_open(domain_.get(), &cq_attr, out, nullptr); });
   open("fi_endpoint", ep_, [&](auto out) { return fi_endpoint(domain_.get(), info_.get(), out, nullptr); });
   require("fi_ep_bind", fi_ep_bind(ep(), &av_->fid, 0));
@@ -128,17 +134,39 @@ FabricPort::FabricPort(const Trial& trial, size_t slots, Owned<fi_info> info)
   require("fi_enable", fi_enable(ep()));
 }
 
-std::unique_ptr<FabricPort> FabricPort::sibling(const Trial& trial, size_t slots) const {
+FabricPort::Owned<fi_info> FabricPort::copy_info() const {
   Owned<fi_info> info(fi_dupinfo(info_.get()));
   if (!info) throw std::bad_alloc();
-  return std::unique_ptr<FabricPort>(new FabricPort(trial, slots, std::move(info)));
+  return info;
+}
+
+std::unique_ptr<FabricPort> FabricPort::sibling(const Trial& trial, size_t slots) const {
+  return std::unique_ptr<FabricPort>(new FabricPort(trial, slots, copy_info()));
+}
+
+std::unique_ptr<FabricPort> FabricPort::sibling_in_domain(const Trial& trial, size_t slots,
+                                                          size_t number) const {
+  constexpr uint64_t kKeysForEach = 1 << 16;
+  std::unique_ptr<FabricPort> port(new FabricPort(trial, slots, copy_info(), this));
+  port->next_key_ = (number + 1) * kKeysForEach;
+  return port;
+}
+
+// Padded, so that an address in the form of a string ends in zeros.
+std::vector<std::byte> FabricPort::name() const {
+  std::vector<std::byte> bytes(1024);
+  size_t size = bytes.size() - 1;
+  require("fi_getname", fi_getname(&ep_->fid, bytes.data(), &size));
+  return bytes;
+}
+
+void FabricPort::add_itself() {
+  if (fi_av_insert(av_.get(), name().data(), 1, &peer_, 0, nullptr) != 1)
+    fail("fi_av_insert", -FI_EADDRNOTAVAIL);
 }
 
 void FabricPort::add_partner(const Channel& partner) {
-  // Sent whole, so that an address in the form of a string ends in zeros.
-  std::vector<std::byte> ours(1024);
-  size_t size = ours.size() - 1;
-  require("fi_getname", fi_getname(&ep_->fid, ours.data(), &size));
+  const std::vector<std::byte> ours = name();
   const std::vector<std::byte> theirs = partner.exchange(ours);
   if (theirs.size() != ours.size() || theirs.back() != std::byte{0} ||
       fi_av_insert(av_.get(), theirs.data(), 1, &peer_, 0, nullptr) != 1) {

@@ -43,8 +43,12 @@ class FabricPort : public Port<FabricPort> {
 
   // In a domain of its own.
   [[nodiscard]] std::unique_ptr<FabricPort> sibling(const Trial& trial, size_t slots) const;
+  // With this port's domain and address vector. Each such sibling has another `number`.
+  [[nodiscard]] std::unique_ptr<FabricPort> sibling_in_domain(const Trial& trial, size_t slots,
+                                                              size_t number) const;
 
   void add_partner(const Channel& partner);
+  void add_itself();
   void address_first_partner() { peer_ = first_peer_; }
 
   std::byte* allocate(size_t bytes);
@@ -144,7 +148,9 @@ class FabricPort : public Port<FabricPort> {
   template <typename Object>
   using Owned = std::unique_ptr<Object, Close>;
 
-  FabricPort(const Trial& trial, size_t slots, Owned<fi_info> info);
+  FabricPort(const Trial& trial, size_t slots, Owned<fi_info> info, const FabricPort* first = nullptr);
+  [[nodiscard]] Owned<fi_info> copy_info() const;
+  [[nodiscard]] std::vector<std::byte> name() const;
 
   [[nodiscard]] fid_ep* ep() const { return ep_.get(); }
 
@@ -183,9 +189,9 @@ class FabricPort : public Port<FabricPort> {
   Buffer exposed_;
   std::unique_ptr<void, int (*)(void*)> allocated_{nullptr, nullptr};
   Owned<fi_info> info_;
-  Owned<fid_fabric> fabric_;
-  Owned<fid_domain> domain_;
-  Owned<fid_av> av_;
+  std::shared_ptr<fid_fabric> fabric_;
+  std::shared_ptr<fid_domain> domain_;
+  std::shared_ptr<fid_av> av_;
   Owned<fid_cq> cq_;
   Owned<fid_mr> local_region_;
   std::vector<Owned<fid_mr>> shared_regions_;

@@ -6,6 +6,7 @@
 #include "one_sided.hpp"
 #include "tagged_trial.hpp"
 #include "targets.hpp"
+#include "threads_test.hpp"
 
 namespace bench {
 namespace {
@@ -257,6 +258,8 @@ Report run_on(FabricPort& port, const Trial& trial, const Channel& partner) {
     case Test::kAppendLatency:
     case Test::kFill:
       return OneSidedTrial(port, trial, partner).offload();
+    case Test::kThreads:
+      return run_threads_trial(port, trial, partner);
     default:
       return run_tagged_trial(port, trial, partner);
   }

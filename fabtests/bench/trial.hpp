@@ -28,7 +28,8 @@ enum class Test : uint8_t {
   kIncast,
   kRegions,
   kInFlight,
-  kRecord
+  kRecord,
+  kThreads
 };
 
 constexpr bool is_match(Test test) { return test == Test::kMatchPosted || test == Test::kMatchUnexpected; }
@@ -89,10 +90,10 @@ struct Trial {
   Level level = Level::kInject;
   Variant variant = Variant::kUsual;
   bool touch = false;        // write and read every byte while the clock runs
-  bool thread_safe = false;  // ask for locks, although one thread runs
+  bool thread_safe = false;  // ask for locks, even if one thread runs
   bool own_cpu = false;      // the partner runs on another CPU
   uint64_t size = 0;         // bytes of a message, record or piece
-  uint64_t depth = 0;        // what a test counts in place of bytes: queue entries, peers or regions
+  uint64_t depth = 0;        // what a test counts in place of bytes: queue entries, peers, regions or threads
   uint64_t window = 0;       // calls in flight
   uint64_t pieces = 0;       // the most pieces in a scatter call
   uint64_t count = 0;        // operations to time, or 0 for as many as fill `seconds`

@@ -26,12 +26,13 @@ struct TestEntry {
 inline constexpr uint64_t kMaxSize = 256 << 20;
 inline constexpr uint64_t kMaxEntries = 1000000;
 inline constexpr uint64_t kMaxPeers = 4096;
+inline constexpr uint64_t kMaxThreads = 256;
 inline constexpr uint64_t kMaxWindow = 4096;
 inline constexpr uint64_t kMaxPieces = 65536;
 inline constexpr uint64_t kCountedTestBytes = 8;  // the size in a test that counts something else
 
 // By Test.
-inline constexpr std::array<TestEntry, 17> kTests = {{
+inline constexpr std::array<TestEntry, 18> kTests = {{
     {"latency", "8,4k", Figure::kHalfTime, 0, kMaxSize},
     {"rate", "8,4k", Figure::kRate, 0, kMaxSize},
     {"bandwidth", "1M", Figure::kBandwidth, 1, kMaxSize},
@@ -49,6 +50,7 @@ inline constexpr std::array<TestEntry, 17> kTests = {{
     {"regions", "1000,10000", Figure::kTime, 1, kMaxEntries, "regions"},
     {"in-flight", "64,640", Figure::kTime, 1, kMaxWindow, "sends in flight"},
     {"record", "4k,40k", Figure::kTime, 1, kMaxSize},
+    {"threads", "1,2", Figure::kRate, 1, kMaxThreads, "threads"},
 }};
 
 constexpr const TestEntry& entry_of(Test test) { return kTests.at(static_cast<size_t>(test)); }

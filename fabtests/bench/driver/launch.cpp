@@ -123,6 +123,7 @@ std::optional<Report> known_obstacle(const Contender& contender, const Trial& tr
   if (contender.is_ucx() && (is_one_sided(trial.test) || trial.level != Level::kInject)) {
     return unsupported_because("only tagged tests, at the inject level");
   }
+  if (contender.is_ucx() && trial.test == Test::kThreads) return unsupported_because("only for libfabric");
   // In the other tests the target polls, on the CPU that the worker needs.
   if (contender.variant == Variant::kWorker && !is_offload(trial.test)) {
     return unsupported_because("only append-latency and fill");
@@ -136,7 +137,7 @@ Job peer_job(const Plan& plan, const Contender& contender, Trial trial, Role rol
   trial.variant = contender.variant;
   return [&plan, &contender, trial, &partner](const Channel& parent) {
     report_to(parent, [&] {
-      if (plan.cpus) pin_to(plan.cpus->at(static_cast<size_t>(trial.role)));
+      if (plan.cpus && trial.test != Test::kThreads) pin_to(plan.cpus->at(static_cast<size_t>(trial.role)));
       select_links(plan, contender);
       apply_settings(contender);
       if (contender.is_ucx()) become_ucx_peer(trial, parent, partner);

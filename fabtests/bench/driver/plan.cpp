@@ -95,7 +95,7 @@ Series make_series(Test test, const std::string& sizes, const Options& options, 
   // queue.
   if (!is_match(test)) trial.level = is_one_sided(test) ? write_level : send_level;
   trial.touch = options.touch;
-  trial.thread_safe = options.thread_safe;
+  trial.thread_safe = options.thread_safe || test == Test::kThreads;
   trial.own_cpu = own_cpu;
   trial.window = within<int>("--window", options.window, 1, kMaxWindow);
   if (test == Test::kWriteLatency) trial.window = 1;
@@ -220,6 +220,7 @@ void check_trial(const Trial& trial) {
   const TestEntry& entry = entry_of(trial.test);
   within(entry.counts != nullptr ? entry.counts : "a size", number_of(trial), entry.least, entry.most);
   if (entry.counts != nullptr) within("a size", trial.size, kCountedTestBytes, kCountedTestBytes);
+  if (trial.test == Test::kThreads && !trial.thread_safe) refuse("threads need FI_THREAD_SAFE");
   within<uint64_t>("--window", trial.window, 1, kMaxWindow);
   within<uint64_t>("--pieces", trial.pieces, 1, kMaxPieces);
 }

@@ -85,7 +85,17 @@ void Server::print_counts() const {
 }
 
 unsigned Server::progress() {
-  unsigned work = links_.poll_events(coarse_now(), armed_, false) + links_.progress();
+  const unsigned events = links_.poll_events(coarse_now(), armed_, false);
+  return end_round(events + links_.progress());
+}
+
+unsigned Server::progress_shared(SharedRound& round) {
+  round.has_sockets = round.has_sockets || links_.has_sockets();
+  return end_round(links_.progress_watched(round.coarse_time, round.readable));
+}
+
+// Adds to the links' `work`.
+unsigned Server::end_round(unsigned work) {
   for (const TargetSession& session : sessions_)
     work += session.tenant() != nullptr ? session.tenant()->pump() : 0;
   if (pending_.has_outboxes()) work += Outbox::pump_all(pending_);
@@ -94,14 +104,14 @@ unsigned Server::progress() {
   return work;
 }
 
-bool Server::arm(Waiter& /*waiter*/) {
+bool Server::arm(Waiter& waiter) {
   Instant deadline = stop_at_;
   for (const TargetSession& session : sessions_) {
     if (session.tenant() != nullptr) deadline = std::min(deadline, session.tenant()->deadline());
   }
   armed_ = true;
   links_.arm(deadline);
-  return progress() == 0;
+  return progress_after_arming(waiter) == 0;
 }
 
 unsigned Server::serve_sessions() {

@@ -23,6 +23,8 @@ class Server final : ChannelSink, Progressor, Poller::Handler, Immovable {
   void on_accepted(std::unique_ptr<Channel> channel) override;
   void on_ready(uint32_t epoll_events) override;
   unsigned progress() override;
+  unsigned progress_shared(SharedRound& round) override;
+  unsigned end_round(unsigned work);
   bool arm(Waiter& waiter) override;
   void forget(Waiter& /*waiter*/) noexcept override {}
   [[nodiscard]] int fd() const noexcept override { return links_.fd(); }

@@ -80,8 +80,8 @@ int Endpoint::finish() noexcept {
 void Endpoint::stop() noexcept {
   stop_driving();
   if (delegated_) delegated_->close();
+  const ControlLocked control(domain->control);
   {
-    const ControlLocked control(domain->control);
     const Locked locked(lock);
     delegated_.reset();
     engine.reset();
@@ -158,6 +158,7 @@ int Endpoint::bind_cntr(Cntr& cntr, uint64_t flags) {
 }
 
 Reporter Endpoint::open_rings() {
+  const ControlLocked control(domain->control);
   if (transmit_cq_) transmit_ring_ = &transmit_cq_->queue.open_ring(lock);
   if (receive_cq_)
     receive_ring_ =

@@ -79,7 +79,17 @@ void Attachment::connect(const WorkerAddress& place) {
 // The links outlive the session. Their timers and listeners still make fd() readable until they are served.
 unsigned Attachment::progress(bool urgent) {
   const bool woken = urgent || !sleepers_.empty();
-  unsigned work = links_.poll_events(coarse_now(), woken, false) + links_.progress();
+  const unsigned events = links_.poll_events(coarse_now(), woken, false);
+  return end_round(events + links_.progress());
+}
+
+unsigned Attachment::progress_shared(SharedRound& round) {
+  round.has_sockets = round.has_sockets || links_.has_sockets();
+  return end_round(links_.progress_watched(round.coarse_time, round.readable));
+}
+
+// Adds to the links' `work`.
+unsigned Attachment::end_round(unsigned work) {
   if (pending_.has_outboxes()) work += Outbox::pump_all(pending_);
   links_.flush();
   if (!session_->alive() && session_->channel() != nullptr) {

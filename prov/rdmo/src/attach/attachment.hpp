@@ -39,14 +39,15 @@ class Attachment final : ChannelSink, Immovable {
 
   // Makes progress, and calls `read`, during which no relayed store changes the endpoint's board. That
   // returns how many notices it has taken, or nothing if the board is unsound. If the worker is not alive,
-  // `read` has seen all that it wrote.
+  // `read` has seen all that it wrote. `round` is null unless the caller's is shared.
   struct Collected {
     unsigned work;
     bool alive;
   };
-  Collected collect(uint64_t endpoint, auto read) {
+  Collected collect(uint64_t endpoint, SharedRound* round, auto read) {
     const Lock lock(mutex_);
-    const Collected collected{progress(false), session_->alive()};
+    const Collected collected{round != nullptr ? progress_shared(*round) : progress(false),
+                              session_->alive()};
     return_credit(endpoint, read());
     return collected;
   }
@@ -62,6 +63,8 @@ class Attachment final : ChannelSink, Immovable {
   void on_accepted(std::unique_ptr<Channel> /*channel*/) override {}
   void connect(const WorkerAddress& place);
   unsigned progress(bool urgent);
+  unsigned progress_shared(SharedRound& round);
+  unsigned end_round(unsigned work);
   std::optional<control::Answer> await(Lock& lock, uint64_t serial);
   template <class Command>
   std::optional<control::Answer> command(Lock& lock, Command frame);

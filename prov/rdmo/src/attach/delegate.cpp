@@ -109,9 +109,9 @@ DelegatedEndpoint::~DelegatedEndpoint() {
   (void)deliver_notices();
 }
 
-unsigned DelegatedEndpoint::progress() {
+unsigned DelegatedEndpoint::collect(SharedRound* round) {
   unsigned work = 0;
-  const Attachment::Collected collected = attachment_.collect(id_, [&] {
+  const Attachment::Collected collected = attachment_.collect(id_, round, [&] {
     // In this order, whoever sees a count finds the CQ data of the requests that it counts.
     work += deliver_counts();
     const std::optional<uint64_t> notices = deliver_notices();
@@ -127,7 +127,7 @@ unsigned DelegatedEndpoint::progress() {
 
 bool DelegatedEndpoint::arm(Waiter& waiter) {
   attachment_.arm(waiter);
-  return progress() == 0;
+  return progress_after_arming(waiter) == 0;
 }
 
 void DelegatedEndpoint::discard_count(size_t index) noexcept {

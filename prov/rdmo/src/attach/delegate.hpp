@@ -58,7 +58,8 @@ class DelegatedEndpoint final : public Progressor, Immovable {
   // After close.
   ~DelegatedEndpoint();
 
-  unsigned progress() override;
+  unsigned progress() override { return collect(nullptr); }
+  unsigned progress_shared(SharedRound& round) override { return collect(&round); }
   bool arm(Waiter& waiter) override;
   void forget(Waiter& waiter) noexcept override { attachment_.forget(waiter); }
   [[nodiscard]] int fd() const noexcept override { return fd_.get(); }
@@ -68,6 +69,7 @@ class DelegatedEndpoint final : public Progressor, Immovable {
   void discard_count(size_t index) noexcept;
 
  private:
+  unsigned collect(SharedRound* round);
   unsigned deliver_counts() noexcept;
   std::optional<uint64_t> deliver_notices() noexcept;
 

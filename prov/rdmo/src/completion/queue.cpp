@@ -8,7 +8,12 @@ namespace rdmo {
 CompletionQueue::~CompletionQueue() { members_.clear_and_dispose(std::default_delete<Member>()); }
 
 CompletionRing& CompletionQueue::open_ring(DataLock& writer) {
-  const Locked locked(waiter_.lock());
+  std::unique_lock locked(waiter_.lock());
+  if (!members_.empty()) {
+    locked.unlock();
+    waiter_.watch_sources();
+    locked.lock();
+  }
   auto& member = *new Member(waiter_, writer);
   members_.push_back(member);
   note_members();

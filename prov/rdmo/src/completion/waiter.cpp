@@ -17,30 +17,52 @@ namespace {
 
 // About what a sleep and its wake-up cost.
 constexpr Instant kSpin = std::chrono::microseconds(20);
+// What the first frame on an idle socket may wait, behind a waiter with several sources.
+constexpr Instant kSocketPeriod = std::chrono::microseconds(10);
+
+Fd open_epoll() {
+  return Fd::open("epoll_create1", [] { return epoll_create1(EPOLL_CLOEXEC); });
+}
+
+void watch(const Fd& epoll, int fd, Waiter::Source* source) {
+  epoll_event event{EPOLLIN, {source}};
+  if (epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event) != 0) throw_errno("epoll_ctl");
+}
 
 }  // namespace
 
+// If the descriptor is readable, the sleep ends at once.
+unsigned Progressor::progress_after_arming(const Waiter& waiter) {
+  if (!waiter.has_shared_rounds()) return progress();
+  SharedRound round{coarse_now()};
+  return progress_shared(round);
+}
+
 Waiter::Waiter(Threading threading, bool can_sleep) : lock_(threading) {
   if (!can_sleep) return;
-  epoll_ = Fd::open("epoll_create1", [] { return epoll_create1(EPOLL_CLOEXEC); });
+  epoll_ = open_epoll();
   bell_ = Fd::open("eventfd", [] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
-  watch(bell_.get());
+  watch(epoll_, bell_.get(), nullptr);
 }
 
 Waiter::~Waiter() {
   while (!sources_.empty()) remove(*sources_.front().progressor);
 }
 
-void Waiter::watch(int fd) {
-  epoll_event event{EPOLLIN, {}};
-  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) throw_errno("epoll_ctl");
+void Waiter::watch_sources() {
+  const Locked locked(lock_);
+  if (epoll_) return;
+  Fd epoll = open_epoll();
+  for (Source& source : sources_) watch(epoll, source.progressor->fd(), &source);
+  epoll_ = std::move(epoll);
 }
 
 void Waiter::add(Progressor& source, DataLock& lock) {
   const Locked locked(lock_);
   if (std::ranges::find(sources_, &source, &Source::progressor) != sources_.end()) return;
   std::list<Source> added{{&source, &lock}};
-  if (epoll_) watch(source.fd());
+  events_.resize(sources_.size() + 2);
+  if (epoll_) watch(epoll_, source.fd(), &added.front());
   sources_.splice(sources_.end(), added);
   only_source_ = sources_.size() == 1 ? &sources_.front() : nullptr;
   notify();
@@ -59,14 +81,37 @@ void Waiter::remove(Progressor& source) noexcept {
   only_source_ = sources_.size() == 1 ? &sources_.front() : nullptr;
 }
 
+void Waiter::find_readable(Instant coarse_time) {
+  const NoCancel no_cancel;
+  const int count = epoll_wait(epoll_.get(), events_.data(), static_cast<int>(events_.size()), 0);
+  for (const epoll_event& event : std::span(events_.data(), static_cast<size_t>(std::max(count, 0)))) {
+    if (auto* source = static_cast<Source*>(event.data.ptr)) source->readable = true;
+  }
+  asked_in_tick_ = coarse_time;
+  ask_by_ = now() + kSocketPeriod;
+}
+
 // Calls `before` with each source, under its lock.
 RDMO_INLINE unsigned Waiter::run_round(auto before) {
   unsigned work = 0;
-  for (const Source& source : sources_) {
+  if (!has_shared_rounds()) {
+    for (const Source& source : sources_) {
+      const Locked locked(*source.lock);
+      before(*source.progressor);
+      work += source.progressor->progress();
+    }
+    return work;
+  }
+  SharedRound round{coarse_now()};
+  if (round.coarse_time != asked_in_tick_ || (has_sockets_ && now() >= ask_by_))
+    find_readable(round.coarse_time);
+  for (Source& source : sources_) {
     const Locked locked(*source.lock);
     before(*source.progressor);
-    work += source.progressor->progress();
+    round.readable = std::exchange(source.readable, false);
+    work += source.progressor->progress_shared(round);
   }
+  has_sockets_ = round.has_sockets;
   return work;
 }
 
@@ -91,6 +136,12 @@ void Waiter::ring() const noexcept {
 
 bool Waiter::arm() {
   const NoCancel no_cancel;
+  if (has_shared_rounds()) {
+    // This round asks which sources are readable, and so does the one after the sleep.
+    asked_in_tick_ = {};
+    if (progress() != 0) return false;
+    asked_in_tick_ = {};
+  }
   // The bell is the sleeper's to answer: emptied here, it might not wake it.
   eventfd_t rings = 0;
   if (!has_sleeper_) eventfd_read(bell_.get(), &rings);
@@ -109,6 +160,7 @@ void Waiter::sleep(Instant deadline) {
   const auto wake = [](Waiter* self) {
     self->lock_.lock();
     self->has_sleeper_ = false;
+    self->asked_in_tick_ = {};
     self->followers_.notify_all();
   };
   const std::unique_ptr<Waiter, decltype(wake)> sleeping(this, wake);

@@ -2,10 +2,13 @@
 // Drives the endpoints behind a queue or a counter, and sleeps until one of them needs it.
 #pragma once
 
+#include <sys/epoll.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <list>
+#include <vector>
 
 #include "completion/lock.hpp"
 #include "os/clock.hpp"
@@ -15,10 +18,19 @@ namespace rdmo {
 
 class Waiter;
 
+// A round of a waiter that watches the descriptors of all its sources with one system call.
+struct SharedRound {
+  Instant coarse_time;
+  bool readable = false;     // The descriptor of the source whose turn it is.
+  bool has_sockets = false;  // A source sets this if frames can arrive that only its descriptor announces.
+};
+
 class Progressor {
  public:
   // Returns how much happened.
   virtual unsigned progress() = 0;
+  // As progress, but while the source is idle and not readable it makes no system call.
+  virtual unsigned progress_shared(SharedRound& round) = 0;
   // Prepares for a sleep on fd(). False if something happened instead. If anybody else's call undoes the
   // preparation, `waiter` is rung.
   virtual bool arm(Waiter& waiter) = 0;
@@ -27,6 +39,8 @@ class Progressor {
 
  protected:
   ~Progressor() = default;
+  // The progress that has to end arm.
+  unsigned progress_after_arming(const Waiter& waiter);
 
  private:
   friend class Waiter;
@@ -39,6 +53,7 @@ class Waiter : Immovable {
   struct alignas(kCacheLine) Source {
     Progressor* progressor;
     DataLock* lock;
+    bool readable = false;
   };
 
   Waiter(Threading threading, bool can_sleep);
@@ -53,6 +68,8 @@ class Waiter : Immovable {
   // For a waiter of Threading::kSerial.
   void add(Progressor& source) { add(source, lock_); }
   void remove(Progressor& source) noexcept;
+  // Lets a waiter that cannot sleep have shared rounds too, at the cost of a descriptor.
+  void watch_sources();
 
   // ---- From any thread, with or without the lock
 
@@ -76,6 +93,7 @@ class Waiter : Immovable {
   // As progress. Also tells whether the application has polled a source since the last such call.
   unsigned progress_in_background(bool& polled);
 
+  [[nodiscard]] bool has_shared_rounds() const noexcept { return epoll_ && sources_.size() > 1; }
   // Null unless there is exactly one.
   [[nodiscard]] const Source* only_source() const noexcept { return only_source_; }
   // As poll, for the only source, whose lock the caller holds.
@@ -94,13 +112,18 @@ class Waiter : Immovable {
 
  private:
   unsigned run_round(auto before);
-  void watch(int fd);
+  void find_readable(Instant coarse_time);
   void follow(Instant deadline);
 
   DataLock lock_;
   const Source* only_source_ = nullptr;
   std::list<Source> sources_;
   Fd epoll_;
+  std::vector<epoll_event> events_;  // One for each source, and one for the bell.
+  // When shared rounds next ask which sources are readable.
+  Instant asked_in_tick_{};
+  Instant ask_by_{};
+  bool has_sockets_ = false;
   Fd bell_;
   // One thread sleeps on the descriptor, and others until it wakes. Else one could take a ring meant for
   // another.

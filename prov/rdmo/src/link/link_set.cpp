@@ -90,6 +90,16 @@ unsigned LinkSet::progress_remote() {
   return work;
 }
 
+unsigned LinkSet::progress_watched(Instant coarse_time, bool readable) {
+  const Poller::Watched watched(poller_);
+  unsigned work = readable ? dispatch() : 0;
+  const bool ticked = std::exchange(last_tick_, coarse_time) != coarse_time;
+  // The alarm is among the events, and a sleeper sets it for a tick.
+  if (ticked || (work != 0 && armed_)) work += tick(now());
+  armed_ = armed_ && !readable;
+  return work + progress();
+}
+
 unsigned LinkSet::tick(Instant now) {
   if (local_ticks_ != 0) --local_ticks_;
   unsigned work = 0;
@@ -98,6 +108,7 @@ unsigned LinkSet::tick(Instant now) {
 }
 
 void LinkSet::arm(Instant deadline) {
+  armed_ = true;
   for (const auto& link : links_) deadline = std::min(deadline, link->arm());
   alarm_.ring_by(deadline);
 }

@@ -49,6 +49,14 @@ class LinkSet : Immovable {
     const unsigned events = dispatch();
     return events + (ticked || (woken && events != 0) ? tick(now()) : 0);
   }
+  // Both progress and poll_events, for a caller that knows whether fd() is readable. If it is not, idle links
+  // make no system call.
+  unsigned progress_watched(Instant coarse_time, bool readable);
+  // Can frames arrive that nothing but fd() announces?
+  [[nodiscard]] bool has_sockets() const noexcept {
+    return channels_[static_cast<size_t>(LinkKind::kTcp)] != 0;
+  }
+
   Poller& poller() noexcept { return poller_; }
   unsigned dispatch() { return poller_.dispatch(); }
   unsigned tick(Instant now);
@@ -67,6 +75,7 @@ class LinkSet : Immovable {
   std::array<Link*, kLinkKinds> remote_{};
   unsigned local_ticks_ = 0;
   Instant last_tick_{};
+  bool armed_ = false;  // For progress_watched.
   std::array<int, kLinkKinds> channels_{};
   Poller poller_;
   Alarm alarm_{poller_};

@@ -47,7 +47,19 @@ class Poller : Immovable {
   // Readable while a handler is ready.
   [[nodiscard]] int fd() const noexcept { return epoll_.get(); }
 
+  // While somebody else watches fd(), and calls dispatch once it is readable, idle links need not poll.
+  [[nodiscard]] bool is_watched() const noexcept { return watched_; }
+  class Watched : Immovable {
+   public:
+    explicit Watched(Poller& poller) noexcept : poller_(poller) { poller_.watched_ = true; }
+    ~Watched() { poller_.watched_ = false; }
+
+   private:
+    Poller& poller_;
+  };
+
  private:
+  bool watched_ = false;
   Fd epoll_;
   std::array<epoll_event, 64> ready_{};
   size_t ready_count_ = 0;

@@ -68,6 +68,18 @@ unsigned Engine::progress() {
   return work;
 }
 
+unsigned Engine::progress_shared(SharedRound& shared) {
+  const PendingWork::Round round(context().pending());
+  LinkSet& links = context().links();
+  unsigned work = links.progress_watched(shared.coarse_time, shared.readable);
+  if (context().pending().is_scheduled()) work += pump_roles();
+  links.flush();
+  if (work != 0 && !sleepers_.empty()) wake_sleepers();
+  shared.has_sockets =
+      shared.has_sockets || links.has_sockets() || roles_.connect.expects_handshake(shared.coarse_time);
+  return work;
+}
+
 // Sockets and timers.
 RDMO_INLINE unsigned Engine::poll_events(bool woken) {
   const Instant time = coarse_now();
@@ -98,7 +110,7 @@ bool Engine::arm(Waiter& waiter) {
   if (std::ranges::find(sleepers_, &waiter) == sleepers_.end()) sleepers_.push_back(&waiter);
   context().links().arm(
       std::min({roles_.serve.deadline(), roles_.connect.deadline(), roles_.transmit.router().deadline()}));
-  const bool idle = progress() == 0;
+  const bool idle = progress_after_arming(waiter) == 0;
   if (context().pending().take_polling_request()) context().links().ring_by(now() + kPollPeriod);
   return idle;
 }

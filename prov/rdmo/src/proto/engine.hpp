@@ -97,6 +97,7 @@ class Engine final : public Progressor, ChannelSink, ConnectionOwner, RegionWatc
   // ---- Progress
 
   unsigned progress() override;
+  unsigned progress_shared(SharedRound& shared) override;
   bool arm(Waiter& waiter) override;
   void forget(Waiter& waiter) noexcept override { std::erase(sleepers_, &waiter); }
   [[nodiscard]] int fd() const noexcept override { return roles_.context.links().fd(); }

@@ -39,7 +39,9 @@ std::unique_ptr<Channel> TcpLink::dial(const Address& peer) {
 unsigned TcpLink::progress(bool others_busy) {
   ++calls_;
   const unsigned events = undrained_.empty() ? 0 : drain_channels();
-  if (++quiet_calls_ > kIdleAfterCalls && others_busy) {
+  const bool idle = ++quiet_calls_ > kIdleAfterCalls;
+  if (idle && poller_.is_watched()) return events;
+  if (idle && others_busy) {
     return calls_ % kIdlePollPeriod == 0 ? events + poller_.dispatch() : events;
   }
   return events + poll_sockets();

@@ -80,5 +80,28 @@ TEST_IF(on_nic() && std::getenv("RDMO_TEST_PEER_IFACE") != nullptr, WorkerModel,
 
 TEST_IF(!on_nic(), ThreadsModel, SeveralThreadsPost) { run_route({.allocator = true, .threads = 3}, 900); }
 
+TEST_IF(!on_nic(), ThreadsModel, AutomaticProgressInOneDomain) {
+  run_route({.counted = true, .threads = 3, .automatic = true, .one_domain = true}, 1000);
+}
+
+TEST_IF(!on_nic(), ThreadsModel, AutomaticProgressAndAWorker) {
+  run_route({.worker = Worker::kOnTheHost,
+             .threads = 3,
+             .automatic = true,
+             .one_domain = true,
+             .evidence = "requests"},
+            1100);
+}
+
+// The target's own threads then make the worker's accesses.
+TEST_IF(!on_nic(), ThreadsModel, AutomaticProgressAndARelayingWorker) {
+  run_route({.worker = Worker::kRelaying,
+             .threads = 3,
+             .automatic = true,
+             .one_domain = true,
+             .evidence = "relay_bytes"},
+            1200);
+}
+
 }  // namespace
 }  // namespace rdmo::test::model

@@ -195,7 +195,7 @@ Plan::Plan(const Route& its_route, uint64_t its_seed)
     : route(its_route), seed(its_seed), operations(1), records(1) {
   Dice dice(seed);
   initiators = route.threads == 1 && dice.one_in(4) ? 3 : 2;
-  domains = dice.between(1, 2);
+  domains = route.one_domain ? 2 : dice.between(1, 2);
   named = !dice.one_in(3);
   target_sleeps = dice.one_in(3);
   cma = !dice.one_in(4);
@@ -211,7 +211,10 @@ Options Plan::options() const {
   if (ordering != Ordering::kBasic) order |= FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW;
   if (ordering == Ordering::kAll) order |= FI_ORDER_SAR | FI_ORDER_SAW | FI_ORDER_RAS | FI_ORDER_WAS;
   Options result{.caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_FENCE};
-  result.hints = [order](fi_info& hints) { hints.tx_attr->msg_order = hints.rx_attr->msg_order = order; };
+  result.hints = [order, automatic = route.automatic](fi_info& hints) {
+    hints.tx_attr->msg_order = hints.rx_attr->msg_order = order;
+    if (automatic) hints.domain_attr->data_progress = FI_PROGRESS_AUTO;
+  };
   if (!cma) result.settings.emplace_back("FI_RDMO_CMA", "no");
   return result;
 }

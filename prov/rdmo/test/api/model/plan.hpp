@@ -24,6 +24,10 @@ struct Route {
   bool mostly_small = false;
   Worker worker = Worker::kNone;
   unsigned threads = 1;
+  // Every domain has FI_PROGRESS_AUTO.
+  bool automatic = false;
+  // The target's endpoints are in one domain.
+  bool one_domain = false;
   // The statistic, of the worker or else of the initiators, that shows that the route was taken.
   const char* evidence = nullptr;
 };
@@ -121,7 +125,7 @@ struct Plan {
   const Route route;
   const uint64_t seed;
   unsigned initiators = 0;
-  // Of the target. Each has one endpoint, and a thread that serves it.
+  // Of the target. Each has one endpoint, and a thread that serves it. Route::one_domain merges them.
   unsigned domains = 0;
   // The target is a named service, so a new one has the old one's address.
   bool named = false;

@@ -17,8 +17,8 @@ void sleep_until_work(Node& node) {
 
 }  // namespace
 
-Server::Server(const Plan& plan, Board& board, const Options& options)
-    : plan_(plan), board_(board), node_(options) {
+Server::Server(const Plan& plan, Board& board, const Options& options, Node* first)
+    : plan_(plan), board_(board), node_(first != nullptr ? Node(*first, options) : Node(options)) {
   node_.paused = true;
   for (PoolBuffer& buffer : pool_) post_pooled(buffer);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-// One domain of the target, and the thread that drives it and reads its entries.
+// One endpoint of the target, and the thread that drives it and reads its entries.
 #pragma once
 
 #include <set>
@@ -10,7 +10,8 @@ namespace rdmo::test::model {
 
 class Server {
  public:
-  Server(const Plan& plan, Board& board, const Options& options);
+  // In the domain of `first`, unless that is null.
+  Server(const Plan& plan, Board& board, const Options& options, Node* first);
   ~Server() { stop(); }
 
   [[nodiscard]] Node& node() { return node_; }

@@ -74,12 +74,15 @@ class TargetProcess {
     if (plan.target_sleeps) options.wait = FI_WAIT_FD;
     if (plan.route.counted) options.caps |= FI_RMA_EVENT;
     options.counters = plan.route.counted;
-    for (unsigned i = 0; i < plan.domains; ++i)
-      servers_.emplace_back(plan, board, plan.named ? services[i].serving(options) : options);
+    for (unsigned i = 0; i < plan.domains; ++i) {
+      servers_.emplace_back(plan, board, plan.named ? services[i].serving(options) : options,
+                            owns_domain(i) ? nullptr : &servers_[0].node());
+    }
     commons_ = allocate_memory(plan, servers_[0].node(), plan.commons_bytes);
     watcher_.emplace(plan, board, commons_.get());
     for (unsigned i = 0; i < plan.domains; ++i) {
-      commons_regions_.push_back(servers_[i].open_region(commons_.get(), plan.commons_bytes, kCommonsKey));
+      if (owns_domain(i))
+        commons_regions_.push_back(servers_[i].open_region(commons_.get(), plan.commons_bytes, kCommonsKey));
       board.target.addresses[i] = servers_[i].node().address();
       servers_[i].start(*watcher_);
     }
@@ -91,6 +94,11 @@ class TargetProcess {
   ~TargetProcess() {
     for (Server& server : servers_) server.stop();
     for (Server& server : servers_) server.node().close_endpoint();
+    // A domain closes after its regions, and after the other servers in it.
+    watcher_.reset();
+    arenas_.clear();
+    commons_regions_.clear();
+    while (!servers_.empty()) servers_.pop_back();
   }
 
   void run(size_t first) {
@@ -106,6 +114,7 @@ class TargetProcess {
   }
 
  private:
+  [[nodiscard]] bool owns_domain(unsigned server) const { return server == 0 || !plan_.route.one_domain; }
   Server& server_of(unsigned stream) { return servers_[plan_.domain_of(plan_.initiator_of(stream))]; }
 
   // False if the target is to end.

@@ -135,7 +135,9 @@ TEST_IF(traps_work(), ThreadsApart, ACloseThatWaitsForANeighbourStallsNoOtherEnd
   Region region(target, memory->data(), page_bytes(), kRemoteAccess);
   Initiator writer(target.address());
   const Pages source = allocate_pages(1);
-  const auto write = [&] { return writer.run(Verb::kWrite, {source.get(), kKiB}, {{region.remote(), kKiB}}); };
+  const auto write = [&] {
+    return writer.run(Verb::kWrite, {source.get(), kKiB}, {{region.remote(), kKiB}});
+  };
   target.paused = false;
   for (int i = 0; i < 2; ++i) ASSERT_EQ(write(), 0);
   writer.paused = true;

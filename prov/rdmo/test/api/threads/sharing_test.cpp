@@ -72,7 +72,8 @@ TEST(ThreadsShare, LogsThatANewRegionJoins) {
     const Region memory(first, 2 * bytes, FI_SEND);
     const std::array logs{memory.as<fi_rdmo_log>(), memory.as<fi_rdmo_log>(bytes)};
     for (fi_rdmo_log* log : logs) check(fi_rdmo_log_init(log, bytes, 0));
-    const std::array apart{Region(first, logs[0], bytes, kRemoteAccess), Region(first, logs[1], bytes, kRemoteAccess)};
+    const std::array apart{Region(first, logs[0], bytes, kRemoteAccess),
+                           Region(first, logs[1], bytes, kRemoteAccess)};
     run_together(2, [&](size_t thread) {
       Node& node = *nodes.at(thread);
       const auto append_to = [&](Remote log) {
@@ -120,14 +121,17 @@ TEST(SharedQueue, KeepsTheEntriesOfClosedEndpointsEachInItsOrder) {
   Node node;
   const Owned<fid_cq> cq = open_cq(node.domain);
   std::array<std::array<char, kEach + 1>, 3> contexts{};
+  const Owned<fid_cntr> counter = open_counter(node.domain, FI_WAIT_UNSPEC);
+  size_t received = 0;
   for (auto& own : contexts) {
-    const Owned<fid_ep> ep = open_endpoint_on(node, cq.get());
+    const Owned<fid_ep> ep = open_endpoint_on(node, cq.get(), counter.get());
     const fi_addr_t itself = node.insert(name_of(ep.get()));
     for (char& context : own) check(fi_recv(ep.get(), nullptr, 0, nullptr, FI_ADDR_UNSPEC, &context));
-    for (size_t i = 0; i < kEach; ++i) check(fi_inject(ep.get(), nullptr, 0, itself));
-    const ssize_t room = fi_rx_size_left(ep.get());
-    wait_until([&] { return fi_cq_read(cq.get(), nullptr, 0), fi_rx_size_left(ep.get()) == room + ssize_t{kEach}; });
+    for (size_t i = 0; i < kEach; ++i) POST(fi_inject(ep.get(), nullptr, 0, itself));
+    received += kEach;
+    ASSERT_EQ(fi_cntr_wait(counter.get(), received, -1), 0);
     check(fi_cancel(&ep->fid, &own.back()));
+    check(fi_cntr_seterr(counter.get(), 0));
   }
   std::array<size_t, contexts.size()> next{};
   for (size_t i = 0; i < contexts.size() * (kEach + 1); ++i) {
