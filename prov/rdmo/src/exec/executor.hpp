@@ -82,7 +82,10 @@ class Executor : Immovable {
   // A write or a scatter, in array order.
   RDMO_INLINE void write(const Access& access, Bytes data) {
     FromBytes fill(memory_, data);
-    for (size_t i = 0; i < access.header.pieces; ++i) fill(start_of(access, i), access.extents[i].iov_len);
+    for (const iovec& extent : std::span(access.extents, access.header.pieces)) {
+      fill(static_cast<std::byte*>(extent.iov_base), extent.iov_len);
+      std::atomic_thread_fence(std::memory_order_release);  // Whoever sees a piece finds the earlier ones.
+    }
   }
 
  private:

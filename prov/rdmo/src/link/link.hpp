@@ -106,8 +106,10 @@ class Channel : Immovable {
   // Other jobs may be refused.
   virtual void cancel(RdmaJob& /*job*/) noexcept {}
 
+  // The endpoint is closing. From now on the channel sees to it that its frames can arrive without us.
+  virtual void shut_down() noexcept {}
   // True while something that was committed would be lost by closing. A closing endpoint waits a while for
-  // this to become false.
+  // this to become false. So it is true too from a failure until on_closed has said what that was.
   [[nodiscard]] virtual bool unsent() const noexcept { return false; }
 
   // With Traits::resets: has every frame left this host, and would a further one of `bytes` do so at once?

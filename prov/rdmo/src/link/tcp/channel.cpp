@@ -84,7 +84,7 @@ size_t TcpChannel::write_body(Bytes data) {
 }
 
 bool TcpChannel::unsent() const noexcept {
-  if (!is_connected()) return false;
+  if (!is_connected()) return state_ == State::kBroken;
   // What the kernel holds is lost too, if the peer sends to us after we have closed.
   return !outbox_.empty() || (in_flight_ && has_unacknowledged(socket_));
 }

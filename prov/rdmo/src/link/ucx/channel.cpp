@@ -23,8 +23,14 @@ UcxChannel::UcxChannel(UcxLink& link, std::unique_ptr<Channel> socket)
       id_(link.add(*this)) {}
 
 UcxChannel::~UcxChannel() {
-  if (state_ == State::kOpen) guard([&] { messages_.spill(socket()); });
+  shut_down();
   release();
+}
+
+void UcxChannel::shut_down() noexcept {
+  if (state_ != State::kOpen) return;
+  guard([&] { (spill_ ? *spill_ : spill_.emplace()).send(messages_, socket()); });
+  if (spill_ && !spill_->is_sent()) schedule();
 }
 
 std::byte* UcxChannel::reserve(size_t bytes) {
@@ -35,6 +41,7 @@ std::byte* UcxChannel::reserve(size_t bytes) {
 bool UcxChannel::commit(size_t /*bytes*/, Urgency /*urgency*/) {
   link_.note_traffic();
   guard([&] { messages_.commit(); });
+  if (spill_) shut_down();
   if (state_ == State::kOpen && messages_.have_left()) return true;
   owes_drained_ = true;
   return false;
@@ -63,9 +70,16 @@ void UcxChannel::start(RdmaJob& job) {
   if (Endpoint* peer = endpoint()) guard([&] { jobs_.issue(*peer); });
 }
 
-bool UcxChannel::unsent() const noexcept { return state_ == State::kOpen && !messages_.have_left(); }
+bool UcxChannel::unsent() const noexcept {
+  if (state_ != State::kOpen) return state_ != State::kSettingUp && state_ != State::kClosed;
+  return spill_ ? !spill_->is_sent() || socket().unsent() : !messages_.have_left();
+}
 
-Delivery UcxChannel::delivery() const noexcept { return delivery_of(messages_.is_mark_acknowledged()); }
+Delivery UcxChannel::delivery() const noexcept {
+  if (messages_.is_mark_acknowledged()) return delivery_of(true);
+  const bool spilled = state_ == State::kOpen && spill_ && spill_->is_marked() && socket().delivery() != Delivery::kUnderWay;
+  return spilled ? Delivery::kAtHost : Delivery::kUnderWay;
+}
 
 void UcxChannel::send_offer() {
   const Bytes address = link_.worker().address();
@@ -145,6 +159,7 @@ void UcxChannel::check(Instant now) noexcept {
 unsigned UcxChannel::run_scheduled() {
   if (state_ == State::kSettingUp && !peer_address_.empty()) guard([&] { connect(); });
   if (state_ == State::kOpen) guard([&] { run_open(); });
+  if (spill_) shut_down();
   if (state_ == State::kEnding || state_ == State::kFailed) {
     if (state_ == State::kEnding) link_.drain();
     release();

@@ -6,7 +6,7 @@
 
 #include "link/tcp/bootstrap.hpp"
 #include "link/ucx/jobs.hpp"
-#include "link/ucx/messages.hpp"
+#include "link/ucx/spill.hpp"
 
 namespace rdmo::ucx {
 
@@ -24,6 +24,7 @@ class UcxChannel final : public Channel, public tcp::BootstrappedConnection, Mes
   void start(RdmaJob& job) override;
   void cancel(RdmaJob& job) noexcept override { jobs_.cancel(job); }
   void admit() noexcept override { admit_socket(); }
+  void shut_down() noexcept override;
   [[nodiscard]] bool unsent() const noexcept override;
   void mark() noexcept override { messages_.mark(); }
   [[nodiscard]] Delivery delivery() const noexcept override;
@@ -70,7 +71,8 @@ class UcxChannel final : public Channel, public tcp::BootstrappedConnection, Mes
   std::shared_ptr<SharedEndpoint> shared_endpoint_;
   Messages messages_;
   Jobs jobs_;
-  std::optional<MessageHeader> spilled_header_;
+  std::optional<Spill> spill_;  // Once our endpoint is closing.
+  std::optional<MessageHeader> spilled_header_;  // Of the peer's spill.
   Instant deadline_ = kNever;  // When State::kUcxFailed ends.
   // Pins whose keys the peer holds.
   size_t shared_count_ = 0;

@@ -8,14 +8,6 @@ namespace {
 // This bound is far beyond the window, since key messages ignore that.
 constexpr size_t kMaxEarlyMessages = 1024;
 
-bool hold_copy(Channel& socket, Bytes frame) {
-  std::byte* room = socket.reserve(frame.size());
-  if (room == nullptr) return false;
-  std::memcpy(room, frame.data(), frame.size());
-  socket.commit(frame.size(), Urgency::kHold);
-  return true;
-}
-
 }  // namespace
 
 std::byte* Messages::reserve(size_t bytes) {
@@ -107,15 +99,6 @@ bool Messages::have_left() const noexcept {
 
 bool Messages::have_failed() const noexcept {
   return perhaps_busy_ && std::ranges::any_of(unacknowledged_, &BounceBuffer::failed);
-}
-
-void Messages::spill(Channel& socket) {
-  for (const Loan& bounce : unacknowledged_) {
-    if (!hold_copy(socket, bounce->bytes().first(sizeof(MessageHeader))) ||
-        !hold_copy(socket, bounce->bytes().subspan(sizeof(MessageHeader)))) {
-      return;
-    }
-  }
 }
 
 void Messages::clear() noexcept {

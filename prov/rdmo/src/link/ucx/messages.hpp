@@ -39,8 +39,12 @@ class Messages : Immovable {
   [[nodiscard]] bool have_failed() const noexcept;
   void mark() noexcept { mark_ = sent_; }
   [[nodiscard]] bool is_mark_acknowledged() const noexcept { return mark_ <= acknowledged_; }
-  // Repeats the unacknowledged messages on the bootstrap socket, as far as `socket` takes it.
-  void spill(Channel& socket);
+  // Gives `visit` each unacknowledged message from this number on, with its header. Returns the next number.
+  uint64_t for_each_unacknowledged(uint64_t number, auto visit) const {
+    const uint64_t oldest = sent_ - unacknowledged_.size();
+    for (number = std::max(number, oldest); number != sent_; ++number) visit(unacknowledged_[number - oldest]->bytes());
+    return number;
+  }
   void clear() noexcept;
 
  private:

@@ -55,6 +55,7 @@ bool FramePipe::commit(size_t bytes) noexcept {
   const bool signalled = bytes > kMostUnsignalledBytes || unsignalled_ + 1 >= kSignalPeriod ||
                          pair_.room() <= kSignalPeriod || queues_.is_crowded();
   credits_ -= fragments;
+  sent_fragments_ += fragments;
   bool sent = true;
   for (size_t at = 0; sent && at < bytes; at += kFragmentBytes) {
     const auto length = static_cast<uint32_t>(std::min(bytes - at, kFragmentBytes));

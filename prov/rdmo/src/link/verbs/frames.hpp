@@ -35,8 +35,12 @@ class FramePipe final : Pair::Callbacks {
   void mark() noexcept {
     mark_ = last_frame_end_;
     mark_acknowledged_ = !unacknowledged_;
+    marked_fragments_ = sent_fragments_;
   }
+  // The peer's NIC has the marked frames.
   [[nodiscard]] bool is_mark_acknowledged() const noexcept { return mark_acknowledged_; }
+  // The peer's process has taken them too, since it has returned their credits.
+  [[nodiscard]] bool is_mark_taken() const noexcept { return marked_fragments_ + (kCredits - credits_) <= sent_fragments_; }
   // Has the device said that it takes no more receive buffers for this pair?
   [[nodiscard]] bool is_quiet() const noexcept { return quiet_; }
 
@@ -62,6 +66,8 @@ class FramePipe final : Pair::Callbacks {
   tcp::Buffer partial_;
   Pair pair_;
   size_t inline_bytes_;
+  uint64_t sent_fragments_ = 0;
+  uint64_t marked_fragments_ = 0;
   uint32_t credits_ = kCredits;
   uint32_t owed_ = 0;
   uint32_t unsignalled_ = 0;

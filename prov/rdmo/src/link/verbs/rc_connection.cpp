@@ -54,7 +54,7 @@ class RcConnection::Handle final : public Channel {
   }
 
   [[nodiscard]] bool unsent() const noexcept override {
-    if (!is_open()) return false;
+    if (!is_open()) return connection_.state_ == State::kFailing;
     connection_.link_.note_traffic();
     connection_.frames_->signal_last_request();
     return connection_.frames_->has_unacknowledged();
@@ -65,7 +65,9 @@ class RcConnection::Handle final : public Channel {
   }
 
   [[nodiscard]] Delivery delivery() const noexcept override {
-    return connection_.delivery_of(connection_.frames_ && connection_.frames_->is_mark_acknowledged());
+    const std::optional<FramePipe>& frames = connection_.frames_;
+    if (frames && frames->is_mark_taken()) return connection_.delivery_of(true);
+    return frames && frames->is_mark_acknowledged() ? Delivery::kAtHost : Delivery::kUnderWay;
   }
 
   void abort() noexcept override { connection_.abort_socket(); }

@@ -100,6 +100,27 @@ TEST_IF(on_link("verbs"), Departure, SendersThatCloseWaitForAReceiverThatCompute
   self.rx_ok(in.size());
 }
 
+// The sends fill the link, which leaves no room for a Bye. Then the receiver writes to the closed endpoint.
+TEST(Departure, ACloseLosesNothingToAReceiverThatSendsFirst) {
+  for (const size_t count : {size_t{5}, size_t{62}, size_t{200}}) {
+    Duo duo;
+    duo.deliver();
+    Buffers in;
+    for (size_t i = 0; i < count; ++i) post_recv(duo.receiver, in.emplace_back(64));
+    duo.receiver.paused = true;
+    Buffer out(64, 1);
+    size_t injected = 0;
+    while (injected < count && fi_inject(duo.sender.ep, out.data(), out.size(), duo.to) == 0) ++injected;
+    duo.sender.close_endpoint();
+    for (int i = 0; i < 3; ++i) {
+      (void)try_send(duo.receiver.ep, duo.from, out);
+      std::this_thread::sleep_for(kChance);
+    }
+    duo.receiver.paused = false;
+    duo.receiver.rx_ok(injected);
+  }
+}
+
 TEST_IF(on_link("tcp"), Departure, ACloseThatGivesUpSaysSo) {
   Duo duo({.settings = {{"FI_RDMO_TIMEOUT", "1"}}});
   for (int i = 0; i < 3000; ++i) duo.deliver();

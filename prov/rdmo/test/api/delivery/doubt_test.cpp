@@ -50,13 +50,29 @@ void check_partition() {
   expect_message(duo.receiver, 3);
 }
 
-TEST_IF(on_link("tcp"), Doubt, APartitionThatSwallowedASendFailsTheNext) {
-  Peer contained([](Channel& parent) {
+void check_close_in_partition() {
+  set_loopback(true);
+  Duo duo({.settings = {{"FI_RDMO_TIMEOUT", "1"}, {"FI_RDMO_IFACE", "lo"}}});
+  duo.deliver();
+  progress_for(kChance);
+  set_loopback(false);
+  ASSERT_EQ(send_error(duo.sender, duo.to, 1), 0);
+  EXPECT_EQ(duo.sender.try_close_endpoint(), -FI_ETIMEDOUT);
+}
+
+void run_with_own_network(void (*body)()) {
+  Peer contained([&](Channel& parent) {
     const bool entered = faults::enter_namespaces(CLONE_NEWNET);
     parent.send(entered);
-    if (entered) check_partition();
+    if (entered) body();
   });
   if (!contained.receive<bool>()) GTEST_SKIP() << "this user cannot make namespaces";
+}
+
+TEST_IF(on_link("tcp"), Doubt, APartitionThatSwallowedASendFailsTheNext) { run_with_own_network(check_partition); }
+
+TEST_IF(on_link("tcp") || (on_link("ucx") && !on_nic()), Doubt, APartitionThatSwallowedASendFailsTheClose) {
+  run_with_own_network(check_close_in_partition);
 }
 
 // The service's second process would take a later message for the lost one.
@@ -88,7 +104,7 @@ TEST(Doubt, AReceiverThatClosedWithASendUnreadFailsTheNext) {
 
 TEST(Doubt, AReceiverThatHadEverythingLeavesNone) { EXPECT_EQ(error_after_restart(true, false), 0); }
 
-TEST_IF(on_link("shm") || on_link("tcp"), Doubt, AReceiverThatWasKilledWithASendUnreadFailsTheNext) {
+TEST(Doubt, AReceiverThatWasKilledWithASendUnreadFailsTheNext) {
   const Service service;
   Peer first([&](Channel& parent) {
     Node self(service.serving());
@@ -104,6 +120,7 @@ TEST_IF(on_link("shm") || on_link("tcp"), Doubt, AReceiverThatWasKilledWithASend
   first.barrier();
   first.stop();
   EXPECT_EQ(send_error(sender, to, 1), 0);
+  progress_for(10 * kChance);  // The receiver's kernel or NIC acknowledges it.
   first.kill();
   progress_for(10 * kChance);
   Node second(service.serving());
