@@ -26,13 +26,10 @@ std::string own_directory() {
   return path.substr(0, path.rfind('/') + 1);
 }
 
-// Installed beside this program, in the same build tree, or else on PATH.
+// Installed beside this program, or else on PATH.
 std::string worker_program() {
-  for (const char* relative : {"rdmo-worker", "../../prov/rdmo/worker/rdmo-worker"}) {
-    std::string path = own_directory() + relative;
-    if (access(path.c_str(), X_OK) == 0) return path;
-  }
-  return "rdmo-worker";
+  const std::string beside = own_directory() + "rdmo-worker";
+  return access(beside.c_str(), X_OK) == 0 ? beside : "rdmo-worker";
 }
 
 Report unsupported_because(std::string_view reason) {
