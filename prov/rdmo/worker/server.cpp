@@ -12,7 +12,7 @@
 namespace rdmo::worker {
 namespace {
 
-// Connections that have not proved themselves. Past this the oldest is dropped.
+// How many connections may await their proof. Past this the oldest is dropped.
 constexpr size_t kMaxUnproved = 1024;
 // An idle round is well under a microsecond. A worker that shares its core lets the others in.
 constexpr unsigned kIdleRoundsPerYield = 64;
@@ -60,7 +60,7 @@ void Server::on_ready(uint32_t /*epoll_events*/) {
     if (signal.ssi_signo == SIGUSR1) {
       print_counts();
     } else if (std::exchange(stop_asked_, true)) {
-      stop_at_ = now();  // A second one does not wait.
+      stop_at_ = now();  // A second signal ends the wait.
     }
   }
 }

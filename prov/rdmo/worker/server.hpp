@@ -9,13 +9,14 @@ namespace rdmo::worker {
 
 class Server final : ChannelSink, Progressor, Poller::Handler, Immovable {
  public:
-  // Listens. SIGTERM, SIGINT and SIGUSR1 are blocked.
+  // Starts to listen. The caller has blocked `signals`: SIGTERM, SIGINT and SIGUSR1.
   Server(const Options& options, const sigset_t& signals);
   ~Server();
 
-  // As --listen, with the port that was chosen.
+  // The address in the form of --listen, with the port that was chosen.
   [[nodiscard]] std::string address() const;
-  // Returns once it has drained, or the time for that is over. False if it has had to give up on requests.
+  // Serves until the worker has drained, or the time for that is over. False if it has had to give up on
+  // requests.
   [[nodiscard]] bool run();
   void print_counts() const;
 

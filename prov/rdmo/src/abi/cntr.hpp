@@ -16,7 +16,7 @@ struct Cntr : fid_cntr, Shared {
       domain->remove_follower(counter.waiter());
     }
     const AllLocked locked(domain->control);
-    domain->delegated.forget(counter);
+    domain->attached.forget(counter);
   }
 
   int try_wait();

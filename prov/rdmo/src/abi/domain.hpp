@@ -6,7 +6,7 @@
 #include "abi/auth_key.hpp"
 #include "abi/control_lock.hpp"
 #include "abi/eq.hpp"
-#include "attach/delegate.hpp"
+#include "attach/attached.hpp"
 #include "completion/progress_thread.hpp"
 #include "exec/region.hpp"
 
@@ -39,7 +39,7 @@ class Domain : public fid_domain, public Shared {
   // from an endpoint that has its own.
   const AuthKey default_auth_key;
   RegionTable regions;
-  DelegatedDomain delegated{settings};
+  AttachedDomain attached{settings};
 
  private:
   const unsigned forks_ = fork_count();

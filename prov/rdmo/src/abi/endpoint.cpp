@@ -56,7 +56,7 @@ void Endpoint::abandon(Progressor& source) noexcept {
 
 void Endpoint::stop_driving() noexcept {
   const ControlLocked control(domain->control);
-  if (delegated_) abandon(*delegated_);
+  if (attached_) abandon(*attached_);
   if (engine) abandon(*engine);
 }
 
@@ -79,11 +79,11 @@ int Endpoint::finish() noexcept {
 // Undoes enable, or as much of it as was done.
 void Endpoint::stop() noexcept {
   stop_driving();
-  if (delegated_) delegated_->close();
+  if (attached_) attached_->close();
   const ControlLocked control(domain->control);
   {
     const Locked locked(lock);
-    delegated_.reset();
+    attached_.reset();
     engine.reset();
     domain->control.remove_endpoint(lock);
   }
@@ -94,7 +94,7 @@ void Endpoint::stop() noexcept {
 }
 
 bool Endpoint::has_worker() {
-  if (delegated_) delegated_->progress();
+  if (attached_) attached_->progress();
   return engine->has_worker();
 }
 
@@ -200,20 +200,20 @@ int Endpoint::enable() {
   const bool hears_of_receives = receive_cq_ || counted(CounterKind::kReceive);
   if ((caps & FI_RECV) != 0 && !hears_of_receives && !hears_of_sends) return -FI_ENOCQ;
 
-  const bool delegates = domain->delegated.check(domain->settings);
+  const bool has_worker = domain->attached.check(domain->settings);
   Address chosen = name;
   chosen.worker = {};
   if (chosen.is_named() && chosen.target.port == 0 && !domain->format.is_socket())
     chosen.secret = random_value<Secret>();
   try {
     start_engine(open_rings(), chosen);
-    if (delegates) delegated_ = std::make_unique<DelegatedEndpoint>(domain->delegated, *engine, chosen);
+    if (has_worker) attached_ = std::make_unique<AttachedEndpoint>(domain->attached, *engine, chosen);
     const ControlLocked control(domain->control);
-    if (delegated_) {
+    if (attached_) {
       const Locked locked(lock);
-      delegated_->start(chosen);
+      attached_->start(chosen);
     }
-    if (delegated_) drive(*delegated_);
+    if (attached_) drive(*attached_);
     drive(*engine);
   } catch (...) {
     stop();

@@ -69,7 +69,7 @@ class Endpoint : public fid_ep, public Shared {
   bool unasked_receive_ = false;
   const Ordering ordering_;
   const AuthKey auth_key_;
-  std::unique_ptr<DelegatedEndpoint> delegated_;
+  std::unique_ptr<AttachedEndpoint> attached_;
   Use<Av> av_;
   Use<Eq> eq_;
   Use<Cq> transmit_cq_;

@@ -42,7 +42,7 @@ struct Mr : fid_mr, Shared {
   }
 
   bool take_from_worker() {
-    if (!domain->delegated.revoke(id_at_worker)) return false;
+    if (!domain->attached.revoke(id_at_worker)) return false;
     id_at_worker = 0;
     return true;
   }
@@ -51,9 +51,9 @@ struct Mr : fid_mr, Shared {
     if (id_at_worker == 0) return;
     const size_t index = [&] {
       const AllLocked locked(domain->control);
-      return domain->delegated.count_index_for(counter);
+      return domain->attached.count_index_for(counter);
     }();
-    domain->delegated.bind(id_at_worker, index);
+    domain->attached.bind(id_at_worker, index);
   }
 
   Use<Domain> domain;
@@ -100,7 +100,7 @@ int mr_control(fid* handle, int command, void* /*argument*/) noexcept {
       mr.domain->regions.changed(mr.region);
     }
     if (!mr.take_from_worker()) return -FI_EBUSY;
-    mr.id_at_worker = mr.domain->delegated.lend(mr.region);
+    mr.id_at_worker = mr.domain->attached.lend(mr.region);
     if (mr.cntr) mr.count_at_worker(mr.cntr->counter);
     return 0;
   });
@@ -150,7 +150,7 @@ int register_region(fid* handle, const iovec* buffers, size_t count, uint64_t ac
     }
     made->added = add_to_domain(domain, region);
     if (!made->added) return -FI_ENOKEY;
-    made->id_at_worker = domain.delegated.lend(region);
+    made->id_at_worker = domain.attached.lend(region);
     made->fid = {FI_CLASS_MR, context, table_of<fi_ops>([](fi_ops& ops) {
                    ops.close = close_in_domain<Mr>;
                    ops.bind = mr_bind;

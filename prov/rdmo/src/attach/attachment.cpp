@@ -30,9 +30,9 @@ std::shared_ptr<Attachment> Attachment::join(const Settings& settings) {
   const std::lock_guard lock(attachments.mutex);
   std::weak_ptr<Attachment>& known = attachments.by_worker[settings.worker];
   if (auto attachment = known.lock(); attachment && attachment->alive()) return attachment;
-  const WorkerAddress place = WorkerAddress::parse(settings.worker, "FI_RDMO_WORKER");
-  auto attachment = std::make_shared<Attachment>(place.control_settings(settings));
-  attachment->connect(place);
+  const WorkerAddress where = WorkerAddress::parse(settings.worker, "FI_RDMO_WORKER");
+  auto attachment = std::make_shared<Attachment>(where.control_settings(settings));
+  attachment->connect(where);
   known = attachment;
   return attachment;
 }
@@ -46,14 +46,14 @@ Attachment::~Attachment() {
   if (session_) session_->end();
 }
 
-void Attachment::connect(const WorkerAddress& place) {
-  if (!place.local && !secret_.present())
+void Attachment::connect(const WorkerAddress& where) {
+  if (!where.local && !secret_.present())
     throw Error(FI_EACCES, "a worker on a network needs FI_RDMO_WORKER_SECRET_FILE");
   Address self;
   // A neighbour is reached by name, whatever addresses the interface has.
-  self.target.ip = place.address.target.ip;
-  if (!place.local) {
-    const NetAddress& worker = place.address.target;
+  self.target.ip = where.address.target.ip;
+  if (!where.local) {
+    const NetAddress& worker = where.address.target;
     self.target =
         settings_.iface.empty() ? local_address_toward(worker) : local_address(settings_.iface, AF_UNSPEC);
   }
@@ -62,9 +62,9 @@ void Attachment::connect(const WorkerAddress& place) {
   Lock lock(mutex_);
   int error = ECONNREFUSED;
   for (const auto& link : links_.links()) {
-    std::unique_ptr<Channel> channel = link->dial(place.address);
+    std::unique_ptr<Channel> channel = link->dial(where.address);
     if (!channel) continue;
-    session_ = std::make_unique<Session>(links_, pending_, std::move(channel), secret_);
+    session_ = std::make_unique<WorkerSession>(links_, pending_, std::move(channel), secret_);
     const std::optional<control::Answer> answer = await(lock, 0);
     if (session_->refusal != nullptr) throw Error(FI_EACCES, session_->refusal);
     if (answer && answer->error != 0)
@@ -144,7 +144,7 @@ std::optional<control::Answer> Attachment::command(Lock& lock, Command frame) {
 
 // A neighbour always maps the board, so that it can answer a request to mapped memory on the spot.
 std::shared_ptr<control::NoticeBoard> Attachment::offer_board(control::OpenEndpoint& frame) {
-  Session::Lent& lent = session_->lent[frame.endpoint];
+  WorkerSession::Lent& lent = session_->lent[frame.endpoint];
   std::shared_ptr<control::NoticeBoard> board;
   if (shm::ShmChannel* neighbour = session_->neighbour()) {
     const Fd memory = create_shared_memory(sizeof *board);
@@ -192,7 +192,7 @@ void Attachment::close_endpoint(uint64_t endpoint) noexcept {
 }
 
 // Returns the key by which the worker's NIC reaches the memory, if it can.
-std::optional<uint64_t> Attachment::pin(Session::Lent& lent) {
+std::optional<uint64_t> Attachment::pin(WorkerSession::Lent& lent) {
   Channel& channel = *session_->channel();
   if (!channel.traits().rdma || lent.memory.empty()) return std::nullopt;
   // Appending to a region means reading its logs' headers.
@@ -202,7 +202,7 @@ std::optional<uint64_t> Attachment::pin(Session::Lent& lent) {
 }
 
 // Gives the worker what it needs to reach the memory without us, where we can.
-void Attachment::offer(control::Register& frame, Session::Lent& lent) {
+void Attachment::offer(control::Register& frame, WorkerSession::Lent& lent) {
   if (shm::ShmChannel* neighbour = session_->neighbour()) {
     const std::shared_ptr<const Allocation> allocation = allocation_holding(lent.memory);
     if (!allocation || !neighbour->pass_descriptor(allocation->memory)) return;
@@ -227,7 +227,7 @@ void Attachment::lend(uint64_t domain, uint64_t id, const Region& region) {
                           .length = region.length,
                           .realm = region.realm};
   try {
-    Session::Lent& lent = session_->lent[id];
+    WorkerSession::Lent& lent = session_->lent[id];
     lent = {.memory = {region.base, region.length}, .writable = (region.rights & kMayWrite) != 0};
     offer(frame, lent);
     if (frame.allocation == 0)

@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "attach/session.hpp"
+#include "attach/worker_session.hpp"
 #include "completion/waiter.hpp"
 #include "exec/region.hpp"
 
@@ -21,14 +21,14 @@ class Attachment final : ChannelSink, Immovable {
   ~Attachment();
 
   [[nodiscard]] bool alive();
-  // For a domain, an endpoint, or a region.
+  // Returns a new id for a domain, an endpoint, or a region.
   uint64_t new_id() noexcept { return ++ids_; }
 
   struct Proxy {
     NetAddress listens;
     std::shared_ptr<control::NoticeBoard> board;
   };
-  // Empty if the worker has gone.
+  // Has the worker open a proxy for an endpoint. Empty if the worker has gone.
   std::optional<Proxy> open_endpoint(control::OpenEndpoint command);
   void close_endpoint(uint64_t endpoint) noexcept;
 
@@ -37,7 +37,7 @@ class Attachment final : ChannelSink, Immovable {
   // On return the worker does not touch the region.
   void revoke(uint64_t region);
 
-  // Makes progress, and calls `read`, during which no relayed store changes the endpoint's board. That
+  // Makes progress, and calls `read`, during which no relayed store changes the endpoint's board. `read`
   // returns how many notices it has taken, or nothing if the board is unsound. If the worker is not alive,
   // `read` has seen all that it wrote. `round` is null unless the caller's is shared.
   struct Collected {
@@ -52,7 +52,7 @@ class Attachment final : ChannelSink, Immovable {
     return collected;
   }
 
-  // As Progressor's, but the caller makes the progress that has to follow arm.
+  // These three work as in Progressor, but the caller makes the progress that has to follow arm.
   void arm(Waiter& waiter);
   void forget(Waiter& waiter) noexcept;
   [[nodiscard]] int fd() const noexcept { return links_.fd(); }
@@ -61,16 +61,16 @@ class Attachment final : ChannelSink, Immovable {
   using Lock = std::unique_lock<std::mutex>;
 
   void on_accepted(std::unique_ptr<Channel> /*channel*/) override {}
-  void connect(const WorkerAddress& place);
+  void connect(const WorkerAddress& worker);
   unsigned progress(bool urgent);
   unsigned progress_shared(SharedRound& round);
   unsigned end_round(unsigned work);
   std::optional<control::Answer> await(Lock& lock, uint64_t serial);
   template <class Command>
   std::optional<control::Answer> command(Lock& lock, Command frame);
-  void offer(control::Register& command, Session::Lent& lent);
+  void offer(control::Register& command, WorkerSession::Lent& lent);
   std::shared_ptr<control::NoticeBoard> offer_board(control::OpenEndpoint& command);
-  std::optional<uint64_t> pin(Session::Lent& lent);
+  std::optional<uint64_t> pin(WorkerSession::Lent& lent);
   void return_credit(uint64_t endpoint, std::optional<uint64_t> notices);
 
   const Settings settings_;
@@ -79,7 +79,7 @@ class Attachment final : ChannelSink, Immovable {
   std::mutex mutex_;
   PendingWork pending_;
   LinkSet links_{settings_, *this};
-  std::unique_ptr<Session> session_;
+  std::unique_ptr<WorkerSession> session_;
   std::vector<Waiter*> sleepers_;
   bool attached_ = false;
   bool relay_warned_ = false;

@@ -15,7 +15,7 @@ class NoticeReader {
  public:
   explicit NoticeReader(std::shared_ptr<control::NoticeBoard> board) : board_(std::move(board)) {}
 
-  // Notices that have not been taken. More than kNoticeWindow means that the worker is faulty.
+  // How many notices have not been taken. More than kNoticeWindow means that the worker is faulty.
   [[nodiscard]] uint64_t waiting() const noexcept { return word(board_->tail) - head_; }
   [[nodiscard]] control::Notice front() const noexcept {
     return board_->notices[head_ % control::kNoticeWindow];

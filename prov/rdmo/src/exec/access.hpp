@@ -16,10 +16,10 @@ struct Access {
   RequestHeader header;
   uint64_t cq_data;
   size_t total;  // The bytes of its records.
-  Fault fault;   // Of the first bad piece.
-  // For each piece: where it lies, and its length. An append's lies at its log or word.
+  Fault fault;   // The fault of the first bad piece.
+  // For each piece: where it lies, and its length. An append's piece lies at its log or pointer word.
   const iovec* extents;
-  // And its region, which is null for a bad piece.
+  // For each piece: its region, which is null for a bad piece.
   Region* const* regions;
 
   [[nodiscard]] size_t data_bytes() const noexcept { return header.data_bytes(total); }
@@ -46,7 +46,8 @@ class AccessChecker : Immovable {
 
   RDMO_INLINE Region* find(uint64_t key) noexcept { return finder_.find(key); }
 
-  // `access` is valid until the next call. False if no initiator could have sent this.
+  // Checks the request, and fills `access`, which is valid until the next call. False if no initiator could
+  // have sent this.
   [[nodiscard]] RDMO_INLINE bool check(const RequestView& request, Access& access) noexcept {
     const RequestHeader& header = request.header;
     access = {header, request.cq_data, 0, {}, extents_.data(), regions_.data()};
@@ -88,7 +89,8 @@ class AccessChecker : Immovable {
     return Reason::kNone;
   }
 
-  // For an append, the log's header or the pointer word. The executor sees to the records.
+  // Gives a piece its pages. For an append, that is the log's header or the pointer word. The executor sees
+  // to the records.
   RDMO_INLINE Reason populate(const RequestHeader& header, size_t bytes, size_t index) noexcept {
     Region& region = *regions_[index];
     const auto* at = static_cast<const std::byte*>(extents_[index].iov_base);

@@ -16,7 +16,7 @@ class Mapper {
   virtual ~Mapper() = default;
 
   [[nodiscard]] virtual bool is_accessing(uint64_t key) const noexcept = 0;
-  // It will never access a region again.
+  // True if the process will never access a region again.
   [[nodiscard]] virtual bool has_left() const noexcept = 0;
 };
 
@@ -24,7 +24,8 @@ class Mapper {
 class Mappers {
  public:
   void add(std::unique_ptr<Mapper> mapper);
-  // For a region whose mappings have been revoked. False if an access is still under way at the deadline.
+  // Waits until no process is inside a region whose mappings have been revoked. False if an access is still
+  // under way at the deadline.
   [[nodiscard]] bool wait_until_outside(uint64_t key, Instant deadline) noexcept;
 
  private:

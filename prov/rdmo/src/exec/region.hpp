@@ -18,16 +18,16 @@ enum Rights : uint8_t { kMayRead = 1, kMayWrite = 2 };
 
 struct Region {
   uint64_t key = 0;
-  uint64_t serial = 0;  // Never reused in a domain. It is also the region's descriptor.
+  uint64_t serial = 0;  // Never reused in a domain. The serial is also the region's descriptor.
   std::byte* base = nullptr;
   size_t length = 0;
   uint64_t origin = 0;  // The RMA address of `base`.
   uint8_t rights = 0;
-  bool allocated = false;  // It lies in the allocator's memory.
+  bool allocated = false;  // The region lies in the allocator's memory.
   uint64_t realm = 0;      // Unless 0, only endpoints with this AuthKey::realm serve it.
   Counter* counter = nullptr;
   UpdateLock* update_lock = nullptr;  // Null where one thread serves all, as in a worker.
-  bool closing = false;               // It is offered for mapping no more.
+  bool closing = false;               // The region is no longer offered for mapping.
   // Endpoints change only these two, each under its own lock.
   size_t users = 0;  // Pieces of requests under way.
   Backing backing{};
@@ -35,7 +35,7 @@ struct Region {
   void count_user(int change) noexcept {
     std::atomic_ref(users).fetch_add(static_cast<size_t>(change), std::memory_order_relaxed);
   }
-  // Must succeed before that part is touched.
+  // Gives a part of the region its pages. This must succeed before the part is touched.
   [[nodiscard]] RDMO_INLINE bool populate(Bytes part, bool writes) noexcept {
     return backing.populate({base, length}, part, writes);
   }
@@ -65,7 +65,7 @@ class RegionWatcher {
 // none does.
 class RegionTable : Immovable {
  public:
-  // Gives it a serial. Without rights it takes no key. False if the key is taken.
+  // Adds a region, and gives it a serial. One without rights takes no key. False if the key is taken.
   [[nodiscard]] bool add(Region& region);
   void remove(Region& region) noexcept;
   void changed(const Region& region) noexcept;

@@ -91,7 +91,7 @@ class Updating : Immovable {
   [[gnu::noinline]] static Group* lock_one(const Region& region) noexcept;
   [[gnu::noinline]] static void unlock_all(Group* held) noexcept;
 
-  UpdateGate* gate_ = nullptr;  // Unless it takes locks.
+  UpdateGate* gate_ = nullptr;  // Null if locks are taken instead.
   Group* held_ = nullptr;       // The first of a chain.
 };
 

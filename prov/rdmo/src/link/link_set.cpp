@@ -47,7 +47,7 @@ LinkList open_links(const LinkContext& context, Address& self) {
   const bool has_shm = rank(LinkKind::kShm) != wanted.end();
   LinkList links;
   if (!has_shm || wanted.size() > 1) links = open_network(context, self, has_shm);
-  // It listens everywhere, but peers need one address to call.
+  // The endpoint listens on all interfaces, but peers need one address to call.
   if (self.target.is_wildcard())
     self.target.ip = local_address(context.settings.iface, self.target.family()).ip;
   if (has_shm) links.push_back(open_shm(context, self));

@@ -12,7 +12,7 @@ using LinkList = std::vector<std::unique_ptr<Link>>;
 // Opens links in order of preference, and fills in the address's port and links.
 using LinkOpener = std::function<LinkList(const LinkContext&, Address&)>;
 
-// Those that the settings name and this host has.
+// Opens the links that the settings name and this host has.
 LinkList open_links(const LinkContext& context, Address& self);
 
 class LinkSet : Immovable {
@@ -22,7 +22,7 @@ class LinkSet : Immovable {
   void open(const LinkOpener& opener, Address& self);
   [[nodiscard]] const LinkList& links() const noexcept { return links_; }
 
-  // Links without channels are not polled.
+  // Counts a link's channels, since a link without any is not polled.
   void count_channel(Link& link, int change) noexcept;
 
   [[nodiscard]] bool has_remote() const noexcept { return remote_count_ != 0; }
@@ -41,7 +41,8 @@ class LinkSet : Immovable {
     for (size_t i = 0; i < remote_count_; ++i) remote_[i]->flush();
   }
 
-  // Sockets and timers: at each tick of the coarse clock, after a sleep, and if the caller is `eager`.
+  // Handles socket events and timers. It does so at each tick of the coarse clock, after a sleep, and if the
+  // caller is `eager`.
   RDMO_INLINE unsigned poll_events(Instant coarse_time, bool woken, bool eager) {
     const bool ticked = std::exchange(last_tick_, coarse_time) != coarse_time;
     if (!ticked && !woken && !eager) [[likely]]
@@ -60,7 +61,7 @@ class LinkSet : Immovable {
   Poller& poller() noexcept { return poller_; }
   unsigned dispatch() { return poller_.dispatch(); }
   unsigned tick(Instant now);
-  // Also makes fd() readable by `deadline`.
+  // Arms every link for a sleep, and makes fd() readable by `deadline`.
   void arm(Instant deadline);
   void ring_by(Instant deadline) noexcept { alarm_.ring_by(deadline); }
   [[nodiscard]] int fd() const noexcept { return poller_.fd(); }
@@ -70,9 +71,11 @@ class LinkSet : Immovable {
 
   unsigned progress_remote();
 
-  shm::ShmLink* local_ = nullptr;  // By its own type, so that its progress is inlined.
+  // The shm link while it has channels. Its own type lets its progress be inlined.
+  shm::ShmLink* local_ = nullptr;
   size_t remote_count_ = 0;
   std::array<Link*, kLinkKinds> remote_{};
+  // Ticks for which the shm link still counts as busy.
   unsigned local_ticks_ = 0;
   Instant last_tick_{};
   bool armed_ = false;  // For progress_watched.

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
-// Touching a hole in a mapped file raises SIGBUS if its file system is full. This asks the kernel first.
+// Touching a hole in a mapped file raises SIGBUS if its file system is full. Backing asks the kernel for the
+// pages first.
 #pragma once
 
 #include <array>
@@ -22,7 +23,8 @@ class Backing {
     return backing;
   }
 
-  // The addresses from the first mapped file in `whole` to the end of the last. All, if that cannot be told.
+  // The addresses from the first mapped file in `whole` to the end of the last. All addresses, if the files
+  // cannot be told.
   [[nodiscard]] std::pair<uint64_t, uint64_t> files_in(Bytes whole) noexcept {
     if (search_ == Search::kNotBegun) find_files(whole);
     return {files_start_, files_end_};
@@ -51,8 +53,8 @@ class Backing {
   void find_files(Bytes whole) noexcept;
   [[nodiscard]] bool read_maps(Bytes whole) noexcept;
 
-  // From the first mapped file to the end of the last. The search narrows each once, so any mix of old
-  // and new covers the files.
+  // The addresses from the first mapped file to the end of the last. The search narrows each once, so any mix
+  // of old and new covers the files.
   uint64_t files_start_ = 0;
   uint64_t files_end_ = UINT64_MAX;
   Search search_ = Search::kNotBegun;

@@ -16,7 +16,8 @@ class Poller : Immovable {
  public:
   class Handler {
    public:
-    // Level-triggered. It may destroy any Watch, its own too.
+    // Called while the descriptor is ready: it is level-triggered. The handler may destroy any Watch, its own
+    // too.
     virtual void on_ready(uint32_t epoll_events) = 0;
 
    protected:
@@ -28,7 +29,7 @@ class Poller : Immovable {
    public:
     Watch() = default;
     ~Watch() { stop(); }
-    // One Watch to a Handler.
+    // A Handler may have only one Watch.
     void start(Poller& poller, int fd, uint32_t epoll_events, Handler& handler);
     void change(uint32_t epoll_events) noexcept;
     void stop() noexcept;
@@ -42,7 +43,7 @@ class Poller : Immovable {
 
   Poller();
 
-  // Runs the handlers that are ready, without blocking, and counts them. Not from within a handler.
+  // Runs the handlers that are ready, without blocking, and counts them. No handler may call this.
   unsigned dispatch();
   // Readable while a handler is ready.
   [[nodiscard]] int fd() const noexcept { return epoll_.get(); }

@@ -79,21 +79,21 @@ WorkerAddress WorkerAddress::parse(const std::string& text, const char* setting)
     throw Error(FI_EINVAL,
                 std::string(setting) + " is \"" + text.substr(0, 80) + "\"; it takes unix:NAME or HOST:PORT");
   }
-  WorkerAddress place;
-  place.local = strncasecmp(text.c_str(), kUnix.data(), kUnix.size()) == 0;
-  if (place.local) {
-    place.address.target.ip.back() = 1;  // ::1, though only the name counts.
-    place.address.secret = digest_of<Secret>(bytes_of_text("worker " + text.substr(kUnix.size())));
-    return place;
+  WorkerAddress worker;
+  worker.local = strncasecmp(text.c_str(), kUnix.data(), kUnix.size()) == 0;
+  if (worker.local) {
+    worker.address.target.ip.back() = 1;  // ::1, though only the name counts.
+    worker.address.secret = digest_of<Secret>(bytes_of_text("worker " + text.substr(kUnix.size())));
+    return worker;
   }
   const bool bracketed = text.front() == '[' && text[colon - 1] == ']';
   const std::string host = bracketed ? text.substr(1, colon - 2) : text.substr(0, colon);
   try {
-    place.address.target = resolve(host.c_str(), text.substr(colon + 1).c_str(), AF_UNSPEC, false);
+    worker.address.target = resolve(host.c_str(), text.substr(colon + 1).c_str(), AF_UNSPEC, false);
   } catch (const Error& error) {
     throw Error(FI_EINVAL, std::string(setting) + " takes unix:NAME or HOST:PORT; " + error.what());
   }
-  return place;
+  return worker;
 }
 
 Settings WorkerAddress::control_settings(Settings settings) const {

@@ -10,17 +10,19 @@
 
 namespace rdmo::shm {
 
-// It may outlive its channel, as an access may. Any thread may ask it.
+// The process at the other end of a shm channel. This object may outlive the channel, as an access may. Any
+// thread may ask it.
 class Neighbour : Immovable {
  public:
   Neighbour(const Side& side, const Fd& socket) noexcept : side_(&side), socket_(&socket) {}
 
-  // Once a revocation has been announced, false is final.
+  // Is the neighbour accessing this region? Once its revocation has been published, false is final.
   [[nodiscard]] bool is_accessing(uint64_t key) const noexcept;
   // The channel has ended, and so has the last access.
   [[nodiscard]] bool has_left() const noexcept;
 
-  // The channel has announced its last revocation. Takes over what it needs of the channel's.
+  // The channel has published its last revocation. Takes over its mapping and socket, if an access is still
+  // under way.
   void on_channel_end(std::unique_ptr<SharedMapping>& mapping, Fd& socket) noexcept;
 
  private:

@@ -1,6 +1,6 @@
 // The connection between a target and its worker, from either end. At the worker's, an initiator sends
 // anything too.
-#include "attach/session.hpp"
+#include "attach/worker_session.hpp"
 #include "test/fuzz/engine/outlet.hpp"
 #include "test/fuzz/engine/samples.hpp"
 #include "worker/target_session.hpp"
@@ -224,8 +224,8 @@ class TargetRig final : ControlEnd {
  private:
   void on_accepted(std::unique_ptr<Channel> /*channel*/) override {}
 
-  Session session_{links_, pending_, links_.links().front()->dial(Node::address_of(1)),
-                   credentials().auth_key};
+  WorkerSession session_{links_, pending_, links_.links().front()->dial(Node::address_of(1)),
+                         credentials().auth_key};
 };
 
 template <class... Parts>

@@ -1,4 +1,4 @@
-#include "attach/session.hpp"
+#include "attach/worker_session.hpp"
 
 #include "exec/memory.hpp"
 #include "exec/region.hpp"
@@ -26,8 +26,8 @@ const char* refusal_for(Handshake::Outcome outcome) {
 
 }  // namespace
 
-Session::Session(LinkSet& links, PendingWork& pending, std::unique_ptr<Channel> channel,
-                 const AuthKey& secret)
+WorkerSession::WorkerSession(LinkSet& links, PendingWork& pending, std::unique_ptr<Channel> channel,
+                             const AuthKey& secret)
     : ControlChannel(links, pending, std::move(channel)),
       has_secret_(secret.present()),
       handshake_(Handshake(Role::kDialler, {.protocol = Protocol::kControl, .auth_key = secret}, {})) {
@@ -35,12 +35,12 @@ Session::Session(LinkSet& links, PendingWork& pending, std::unique_ptr<Channel> 
   send(handshake_->hello());
 }
 
-void Session::end() noexcept {
+void WorkerSession::end() noexcept {
   hang_up();
   lent.clear();
 }
 
-bool Session::on_control(Bytes frame) {
+bool WorkerSession::on_control(Bytes frame) {
   if (handshake_) return on_handshake(frame);
   const auto type = load<Type>(frame.data());
   if (type == Type::kLoad || type == Type::kStore) return on_relay(frame);
@@ -51,7 +51,7 @@ bool Session::on_control(Bytes frame) {
   return true;
 }
 
-bool Session::on_handshake(Bytes frame) {
+bool WorkerSession::on_handshake(Bytes frame) {
   const Handshake::Step step = handshake_->on_frame(frame);
   if (step.refused()) {
     refusal = refusal_for(step.outcome);
@@ -67,7 +67,7 @@ bool Session::on_handshake(Bytes frame) {
   return refusal == nullptr;
 }
 
-bool Session::on_relay(Bytes frame) {
+bool WorkerSession::on_relay(Bytes frame) {
   control::Relay relay{};
   if (!take(frame, relay) || relay.length > kSegmentBytes) return false;
   const bool stores = relay.type == Type::kStore;

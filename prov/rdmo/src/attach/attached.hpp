@@ -1,4 +1,4 @@
-// A domain's and an endpoint's side of a worker.
+// What a domain and an endpoint keep while their process is attached to a worker.
 #pragma once
 
 #include "attach/attachment.hpp"
@@ -8,13 +8,13 @@
 
 namespace rdmo {
 
-class DelegatedEndpoint;
+class AttachedEndpoint;
 
 // Keeps the worker's copy of a domain's regions in step. Without a worker it does nothing.
-class DelegatedDomain : Immovable {
+class AttachedDomain : Immovable {
  public:
   // Attaches if the settings name a worker.
-  explicit DelegatedDomain(const Settings& settings);
+  explicit AttachedDomain(const Settings& settings);
 
   // Warns, or throws if the settings demand a worker and there is none. True if there is one.
   bool check(const Settings& settings);
@@ -34,29 +34,29 @@ class DelegatedDomain : Immovable {
   void forget(const Counter& counter) noexcept;
 
  private:
-  friend class DelegatedEndpoint;
+  friend class AttachedEndpoint;
 
   std::shared_ptr<Attachment> attachment_;
   std::optional<Error> why_not_;
   uint64_t id_ = 0;
-  // Those that are bound to regions, by the index of their count less kFirstRegionCount. Null is a free
-  // place.
+  // The counters that are bound to regions, by the index of their count less kFirstRegionCount. Null is a
+  // free place.
   std::vector<Counter*> counters_;
-  std::vector<DelegatedEndpoint*> endpoints_;
+  std::vector<AttachedEndpoint*> endpoints_;
 };
 
 // Has the worker serve an endpoint's one-sided requests, and brings its notices to the endpoint's queue and
 // counters.
-class DelegatedEndpoint final : public Progressor, Immovable {
+class AttachedEndpoint final : public Progressor, Immovable {
  public:
   // The constructor and close wait for the worker, so the caller holds no lock. Start and the destructor
   // need the domain's control lock and the endpoint's lock.
-  DelegatedEndpoint(DelegatedDomain& domain, Engine& engine, const Address& name);
-  // `name` gets the worker's address.
+  AttachedEndpoint(AttachedDomain& domain, Engine& engine, const Address& name);
+  // Begins to send initiators to the worker, and puts the worker's address in `name`.
   void start(Address& name);
   void close() noexcept { attachment_.close_endpoint(id_); }
-  // After close.
-  ~DelegatedEndpoint();
+  // close must have been called.
+  ~AttachedEndpoint();
 
   unsigned progress() override { return collect(nullptr); }
   unsigned progress_shared(SharedRound& round) override { return collect(&round); }
@@ -73,11 +73,12 @@ class DelegatedEndpoint final : public Progressor, Immovable {
   unsigned deliver_counts() noexcept;
   std::optional<uint64_t> deliver_notices() noexcept;
 
-  DelegatedDomain& domain_;
+  AttachedDomain& domain_;
   Attachment& attachment_;
   Engine& engine_;
   const uint64_t id_;
-  Fd fd_;  // The attachment's under another number, since one waiter may have several of its endpoints.
+  // A duplicate of the attachment's descriptor, since one waiter may have several of its endpoints.
+  Fd fd_;
   RouteFrame route_{};
   std::optional<NoticeReader> reader_;  // Empty if the worker had gone before we opened.
 };

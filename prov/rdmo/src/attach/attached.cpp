@@ -1,4 +1,4 @@
-#include "attach/delegate.hpp"
+#include "attach/attached.hpp"
 
 #include <fcntl.h>
 #include <rdma/fi_errno.h>
@@ -8,7 +8,7 @@
 
 namespace rdmo {
 
-DelegatedDomain::DelegatedDomain(const Settings& settings) {
+AttachedDomain::AttachedDomain(const Settings& settings) {
   if (settings.worker.empty()) return;
   try {
     attachment_ = Attachment::join(settings);
@@ -19,7 +19,7 @@ DelegatedDomain::DelegatedDomain(const Settings& settings) {
   }
 }
 
-bool DelegatedDomain::check(const Settings& settings) {
+bool AttachedDomain::check(const Settings& settings) {
   if (attachment_ && attachment_->alive()) return true;
   if (settings.worker.empty() && !settings.worker_required) return false;
   Error why = why_not_.value_or(Error(FI_ECONNRESET, "it has gone"));
@@ -30,14 +30,14 @@ bool DelegatedDomain::check(const Settings& settings) {
   return false;
 }
 
-uint64_t DelegatedDomain::lend(const Region& region) {
+uint64_t AttachedDomain::lend(const Region& region) {
   if (!attachment_ || region.rights == 0) return 0;
   const uint64_t region_id = attachment_->new_id();
   attachment_->lend(id_, region_id, region);
   return region_id;
 }
 
-size_t DelegatedDomain::count_index_for(Counter& counter) {
+size_t AttachedDomain::count_index_for(Counter& counter) {
   auto place = std::ranges::find(counters_, &counter);
   if (place == counters_.end()) place = std::ranges::find(counters_, nullptr);
   if (place == counters_.end()) {
@@ -49,7 +49,7 @@ size_t DelegatedDomain::count_index_for(Counter& counter) {
   return control::kFirstRegionCount + static_cast<size_t>(place - counters_.begin());
 }
 
-bool DelegatedDomain::revoke(uint64_t region_id) {
+bool AttachedDomain::revoke(uint64_t region_id) {
   try {
     if (region_id != 0) attachment_->revoke(region_id);
   } catch (const Error& error) {
@@ -59,15 +59,15 @@ bool DelegatedDomain::revoke(uint64_t region_id) {
   return true;
 }
 
-void DelegatedDomain::forget(const Counter& counter) noexcept {
+void AttachedDomain::forget(const Counter& counter) noexcept {
   const auto place = std::ranges::find(counters_, &counter);
   if (place == counters_.end()) return;
   *place = nullptr;
-  for (DelegatedEndpoint* endpoint : endpoints_)
+  for (AttachedEndpoint* endpoint : endpoints_)
     endpoint->discard_count(control::kFirstRegionCount + static_cast<size_t>(place - counters_.begin()));
 }
 
-DelegatedEndpoint::DelegatedEndpoint(DelegatedDomain& domain, Engine& engine, const Address& name)
+AttachedEndpoint::AttachedEndpoint(AttachedDomain& domain, Engine& engine, const Address& name)
     : domain_(domain),
       attachment_(*domain.attachment_),
       engine_(engine),
@@ -95,7 +95,7 @@ DelegatedEndpoint::DelegatedEndpoint(DelegatedDomain& domain, Engine& engine, co
   route_ = {.worker = proxy->listens, .secret = command.secret};
 }
 
-void DelegatedEndpoint::start(Address& name) {
+void AttachedEndpoint::start(Address& name) {
   if (!reader_) return;
   domain_.endpoints_.push_back(this);
   if (!name.is_named()) name.worker = route_.worker;
@@ -103,13 +103,13 @@ void DelegatedEndpoint::start(Address& name) {
 }
 
 // The queue and the counters outlive the endpoint, and get what it has acknowledged until its end.
-DelegatedEndpoint::~DelegatedEndpoint() {
+AttachedEndpoint::~AttachedEndpoint() {
   std::erase(domain_.endpoints_, this);
   deliver_counts();
   (void)deliver_notices();
 }
 
-unsigned DelegatedEndpoint::collect(SharedRound* round) {
+unsigned AttachedEndpoint::collect(SharedRound* round) {
   unsigned work = 0;
   const Attachment::Collected collected = attachment_.collect(id_, round, [&] {
     // In this order, whoever sees a count finds the CQ data of the requests that it counts.
@@ -125,16 +125,16 @@ unsigned DelegatedEndpoint::collect(SharedRound* round) {
   return collected.work + work;
 }
 
-bool DelegatedEndpoint::arm(Waiter& waiter) {
+bool AttachedEndpoint::arm(Waiter& waiter) {
   attachment_.arm(waiter);
   return progress_after_arming(waiter) == 0;
 }
 
-void DelegatedEndpoint::discard_count(size_t index) noexcept {
+void AttachedEndpoint::discard_count(size_t index) noexcept {
   if (reader_) reader_->take_count(index);
 }
 
-unsigned DelegatedEndpoint::deliver_counts() noexcept {
+unsigned AttachedEndpoint::deliver_counts() noexcept {
   unsigned changed = 0;
   const auto add = [&](size_t index, Counter* counter) {
     const uint64_t count = counter != nullptr && reader_ ? reader_->take_count(index) : 0;
@@ -150,8 +150,8 @@ unsigned DelegatedEndpoint::deliver_counts() noexcept {
   return changed;
 }
 
-// Returns how many it has taken, or nothing if the board is unsound.
-std::optional<uint64_t> DelegatedEndpoint::deliver_notices() noexcept {
+// Returns how many notices it has taken, or nothing if the board is unsound.
+std::optional<uint64_t> AttachedEndpoint::deliver_notices() noexcept {
   const Context& context = engine_.context();
   const uint64_t waiting = reader_ ? reader_->waiting() : 0;
   if (waiting > control::kNoticeWindow) return std::nullopt;

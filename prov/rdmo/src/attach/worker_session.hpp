@@ -10,19 +10,19 @@
 
 namespace rdmo {
 
-class Session final : public ControlChannel {
+class WorkerSession final : public ControlChannel {
  public:
   // A region that the worker may touch.
   struct Lent {
     MutableBytes memory;
     bool writable = false;
-    std::shared_ptr<void>
-        owner{};  // Of a notice board, which lasts for as long as the worker may write to it.
+    std::shared_ptr<void> owner{};  // Keeps a notice board alive for as long as the worker may write to it.
     std::unique_ptr<Pin> pin{};
     Backing backing{};
   };
 
-  Session(LinkSet& links, PendingWork& pending, std::unique_ptr<Channel> channel, const AuthKey& secret);
+  WorkerSession(LinkSet& links, PendingWork& pending, std::unique_ptr<Channel> channel,
+                const AuthKey& secret);
 
   using ControlChannel::channel;
   using ControlChannel::fail;
@@ -41,7 +41,7 @@ class Session final : public ControlChannel {
 
   // Why the handshake failed, if the worker was there.
   const char* refusal = nullptr;
-  // For each command that somebody waits for. The handshake's is 0.
+  // An entry, by serial, for each command that somebody waits for. The handshake has serial 0.
   std::unordered_map<uint64_t, std::optional<control::Answer>> answers;
   std::unordered_map<uint64_t, Lent> lent;
 
@@ -51,7 +51,7 @@ class Session final : public ControlChannel {
   bool on_relay(Bytes frame);
 
   const bool has_secret_;
-  std::optional<Handshake> handshake_;  // Until the worker has proved itself.
+  std::optional<Handshake> handshake_;  // Empty once the worker has proved itself.
   Cipher cipher_;
   bool refused_last_relay_ = false;
 };
