@@ -34,7 +34,7 @@ class Counter : Immovable {
  private:
   // Sequentially consistent, as is Waiter::notify's load: a thread that is about to sleep either sees the
   // new number or is woken.
-  void add_to(std::atomic<uint64_t>& number, uint64_t amount) noexcept {
+  [[gnu::noinline]] void add_to(std::atomic<uint64_t>& number, uint64_t amount) noexcept {
     if (concurrent_) {
       number += amount;
     } else {

@@ -52,7 +52,7 @@ class alignas(kCacheLine) CompletionRing : Immovable {
   // A new last entry, for the caller to fill. If this or push_failure throws, the ring is unchanged.
   RDMO_INLINE Completion& push() {
     make_room();
-    waiter_.notify();
+    waiter_.notify(std::memory_order_relaxed);
     Completion& completion = at(tail_++);
     completion.failed = false;
     return completion;
@@ -65,7 +65,7 @@ class alignas(kCacheLine) CompletionRing : Immovable {
     completion.entry = entry;
     completion.source = source;
     completion.failed = false;
-    waiter_.notify();
+    waiter_.notify(std::memory_order_relaxed);
   }
   void push_failure(const fi_cq_tagged_entry& entry, fi_addr_t source, const Failure& failure);
 

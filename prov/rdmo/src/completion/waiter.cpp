@@ -128,6 +128,11 @@ unsigned Waiter::progress_in_background(bool& polled) {
   return run_round([&](Progressor& source) { polled = std::exchange(source.polled_, false) || polled; });
 }
 
+void Waiter::end_watch() noexcept {
+  watched_ = false;
+  ring();
+}
+
 void Waiter::ring() const noexcept {
   if (!bell_) return;
   const NoCancel no_cancel;

@@ -73,12 +73,11 @@ class Waiter : Immovable {
 
   // ---- From any thread, with or without the lock
 
-  // What the waiter waits for may have come true.
-  void notify() noexcept {
-    if (watched_) [[unlikely]] {
-      watched_ = false;
-      ring();
-    }
+  // What the waiter waits for may have come true. A change under a source's lock needs no stronger order
+  // than relaxed, since arm takes that lock after it has set the flag.
+  RDMO_INLINE void notify(std::memory_order order = std::memory_order_seq_cst) noexcept {
+    if (watched_.load(order)) [[unlikely]]
+      end_watch();
   }
   void ring() const noexcept;
   [[nodiscard]] bool can_sleep() const noexcept { return static_cast<bool>(bell_); }
@@ -113,6 +112,7 @@ class Waiter : Immovable {
  private:
   unsigned run_round(auto before);
   void find_readable(Instant coarse_time);
+  [[gnu::cold]] void end_watch() noexcept;
   void follow(Instant deadline);
 
   DataLock lock_;

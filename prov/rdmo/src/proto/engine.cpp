@@ -86,7 +86,7 @@ RDMO_INLINE unsigned Engine::poll_events(bool woken) {
   return context().links().poll_events(time, woken, roles_.connect.expects_handshake(time));
 }
 
-unsigned Engine::pump_roles() {
+RDMO_INLINE unsigned Engine::pump_roles() {
   unsigned work = 0;
   if (roles_.connect.busy()) work += roles_.connect.pump();
   if (roles_.fetcher.busy()) work += roles_.fetcher.pump();
