@@ -77,7 +77,8 @@ bool UcxChannel::unsent() const noexcept {
 
 Delivery UcxChannel::delivery() const noexcept {
   if (messages_.is_mark_acknowledged()) return delivery_of(true);
-  const bool spilled = state_ == State::kOpen && spill_ && spill_->is_marked() && socket().delivery() != Delivery::kUnderWay;
+  const bool spilled =
+      state_ == State::kOpen && spill_ && spill_->is_marked() && socket().delivery() != Delivery::kUnderWay;
   return spilled ? Delivery::kAtHost : Delivery::kUnderWay;
 }
 

@@ -71,9 +71,9 @@ class UcxChannel final : public Channel, public tcp::BootstrappedConnection, Mes
   std::shared_ptr<SharedEndpoint> shared_endpoint_;
   Messages messages_;
   Jobs jobs_;
-  std::optional<Spill> spill_;  // Once our endpoint is closing.
+  std::optional<Spill> spill_;                   // Once our endpoint is closing.
   std::optional<MessageHeader> spilled_header_;  // Of the peer's spill.
-  Instant deadline_ = kNever;  // When State::kUcxFailed ends.
+  Instant deadline_ = kNever;                    // When State::kUcxFailed ends.
   // Pins whose keys the peer holds.
   size_t shared_count_ = 0;
   int error_ = 0;

@@ -42,7 +42,8 @@ class Messages : Immovable {
   // Gives `visit` each unacknowledged message from this number on, with its header. Returns the next number.
   uint64_t for_each_unacknowledged(uint64_t number, auto visit) const {
     const uint64_t oldest = sent_ - unacknowledged_.size();
-    for (number = std::max(number, oldest); number != sent_; ++number) visit(unacknowledged_[number - oldest]->bytes());
+    for (number = std::max(number, oldest); number != sent_; ++number)
+      visit(unacknowledged_[number - oldest]->bytes());
     return number;
   }
   void clear() noexcept;

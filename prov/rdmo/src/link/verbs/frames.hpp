@@ -40,7 +40,9 @@ class FramePipe final : Pair::Callbacks {
   // The peer's NIC has the marked frames.
   [[nodiscard]] bool is_mark_acknowledged() const noexcept { return mark_acknowledged_; }
   // The peer's process has taken them too, since it has returned their credits.
-  [[nodiscard]] bool is_mark_taken() const noexcept { return marked_fragments_ + (kCredits - credits_) <= sent_fragments_; }
+  [[nodiscard]] bool is_mark_taken() const noexcept {
+    return marked_fragments_ + (kCredits - credits_) <= sent_fragments_;
+  }
   // Has the device said that it takes no more receive buffers for this pair?
   [[nodiscard]] bool is_quiet() const noexcept { return quiet_; }
 

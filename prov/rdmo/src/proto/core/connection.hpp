@@ -62,9 +62,9 @@ class Connection : Immovable {
   }
   // Our endpoint is closing: frames still leave, but none that arrives is handled.
   void shut_down() noexcept {
- state_ = State::kShuttingDown;
- channel().shut_down();
-}
+    state_ = State::kShuttingDown;
+    channel().shut_down();
+  }
   // Frames are ignored from now on. The connection ends with this round of progress, or with the next.
   void close(int error) noexcept;
   // Closes a connection whose peer has sent what no rdmo would.

@@ -33,9 +33,9 @@ RDMO_INLINE bool RemoteMappings::Mapping::permits(const Post& post) const noexce
   const bool writes = post.header.verb == Verb::kWrite;
   Cursor local(writes ? post.data.list : post.result.list);
   for (const Piece& piece : std::span(post.pieces, post.header.pieces)) {
-writes ? local.read(at(piece.address), piece.count) : local.write({at(piece.address), piece.count});
- std::atomic_thread_fence(std::memory_order_acq_rel);  // The pieces apply in array order.
-}
+    writes ? local.read(at(piece.address), piece.count) : local.write({at(piece.address), piece.count});
+    std::atomic_thread_fence(std::memory_order_acq_rel);  // The pieces apply in array order.
+  }
 }
 
 [[gnu::noinline]] void RemoteMappings::Mapping::accumulate(const Post& post) const noexcept {

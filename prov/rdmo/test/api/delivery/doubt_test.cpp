@@ -69,7 +69,9 @@ void run_with_own_network(void (*body)()) {
   if (!contained.receive<bool>()) GTEST_SKIP() << "this user cannot make namespaces";
 }
 
-TEST_IF(on_link("tcp"), Doubt, APartitionThatSwallowedASendFailsTheNext) { run_with_own_network(check_partition); }
+TEST_IF(on_link("tcp"), Doubt, APartitionThatSwallowedASendFailsTheNext) {
+  run_with_own_network(check_partition);
+}
 
 TEST_IF(on_link("tcp") || (on_link("ucx") && !on_nic()), Doubt, APartitionThatSwallowedASendFailsTheClose) {
   run_with_own_network(check_close_in_partition);

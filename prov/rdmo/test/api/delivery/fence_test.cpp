@@ -11,7 +11,8 @@ using messaging::kProtocolSizes;
 
 constexpr uint64_t kFenced = FI_COMPLETION | FI_FENCE | FI_DELIVERY_COMPLETE;
 const Options kWithFences{.caps = messaging::kUsualCaps | FI_FENCE};
-const Options kWriteAfterSend{.hints = [](fi_info& hints) { hints.tx_attr->msg_order = FI_ORDER_SAS | FI_ORDER_WAS; }};
+const Options kWriteAfterSend{
+    .hints = [](fi_info& hints) { hints.tx_attr->msg_order = FI_ORDER_SAS | FI_ORDER_WAS; }};
 
 // Lets the initiator map the region, or learn its key for the NIC.
 void open_shortcuts(Initiator& self, const Memory& memory) {
@@ -42,13 +43,15 @@ void check_write_after_send(Node& target, Initiator& self, Kind kind, uint64_t f
 TEST(FenceAfterSend, HoldsByMappingAndByNic) {
   for (const Options& options : {kWithFences, Options{}}) {
     Rig rig(options);
-    for (const Kind kind : {Kind::kAllocated, Kind::kHeap}) check_write_after_send(rig.target, rig.self, kind, kFenced);
+    for (const Kind kind : {Kind::kAllocated, Kind::kHeap})
+      check_write_after_send(rig.target, rig.self, kind, kFenced);
   }
 }
 
 TEST(FenceAfterSend, HoldsThroughAWorker) {
   Trio trio(kWithFences);
-  for (const Kind kind : {Kind::kAllocated, Kind::kHeap}) check_write_after_send(trio.target, trio.self, kind, kFenced);
+  for (const Kind kind : {Kind::kAllocated, Kind::kHeap})
+    check_write_after_send(trio.target, trio.self, kind, kFenced);
 }
 
 TEST(FenceAfterSend, IsNotNeededUnderWriteAfterSend) {

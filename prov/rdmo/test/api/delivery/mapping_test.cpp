@@ -43,7 +43,8 @@ void write_and_stop_halfway(Channel& parent) {
   Side self(parent);
   Caller caller(self);
   const auto region = parent.receive<Remote>();
-  auto* source = static_cast<uint8_t*>(mmap(nullptr, kWriteBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  auto* source = static_cast<uint8_t*>(
+      mmap(nullptr, kWriteBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   std::memset(source, 1, kWriteBytes);
   ASSERT_EQ(caller.run(Verb::kWrite, {source, 1}, {{region, 1}}), 0);
   guarded_page = source + kWriteBytes / 2;
@@ -64,7 +65,9 @@ void check_close_under_a_writer(bool closes_endpoint, bool kills) {
   check(fi_mr_reg(self.domain, memory->data(), kWriteBytes, kRemoteAccess, 0, 0xc105e, 0, &mr, nullptr));
   writer.send(Remote{0, fi_mr_key(mr)});
   writer.barrier();
-  wait_until([&] { return std::count(memory->data(), memory->data() + kWriteBytes, 1) >= static_cast<ptrdiff_t>(kMiB); });
+  wait_until([&] {
+    return std::count(memory->data(), memory->data() + kWriteBytes, 1) >= static_cast<ptrdiff_t>(kMiB);
+  });
   if (closes_endpoint) self.close_endpoint();
   if (kills) {
     writer.kill();
@@ -80,7 +83,9 @@ void check_close_under_a_writer(bool closes_endpoint, bool kills) {
 
 TEST_IF(maps_regions(), MappingsEnd, BeforeTheirRegionCloses) { check_close_under_a_writer(false, false); }
 
-TEST_IF(maps_regions(), MappingsEnd, BeforeTheirRegionClosesAlthoughTheEndpointHas) { check_close_under_a_writer(true, false); }
+TEST_IF(maps_regions(), MappingsEnd, BeforeTheirRegionClosesAlthoughTheEndpointHas) {
+  check_close_under_a_writer(true, false);
+}
 
 TEST_IF(maps_regions(), MappingsEnd, WithAWriterThatIsKilled) {
   check_close_under_a_writer(false, true);

@@ -183,7 +183,8 @@ TEST(Wire, FramesKeepTheirLayout) {
             "010102000100000009" + std::string(62, '0'));
   EXPECT_EQ(hex_of(ProofFrame{.type = FrameType::kWelcome, .identity = {7}, .mac = {9}}),
             "02000000000000000700000000000000" + hex_of(Address{}) + "09" + std::string(62, '0'));
-  EXPECT_EQ(hex_of(PositionFrame{.type = FrameType::kBye, .position = 7}), "03000000000000000700000000000000");
+  EXPECT_EQ(hex_of(PositionFrame{.type = FrameType::kBye, .position = 7}),
+            "03000000000000000700000000000000");
   EXPECT_EQ(hex_of(CreditFrame{.bytes = 7}), "0400000007000000");
   EXPECT_EQ(hex_of(MessageHeader{FrameType::kEager, kTagged | kAckMatch, 0, 2, 3, 4}),
             "050900000200000003000000000000000400000000000000");
