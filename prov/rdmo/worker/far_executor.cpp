@@ -72,6 +72,8 @@ class FarExecutor::SubmittedRequest final : PendingRequest {
     }
     const std::unique_ptr<SubmittedRequest> self(this);
     if (!is_attached()) return;
+    // Any request that still waits may have come after this one.
+    const StoppedLogs::InTurn before_all(from().stopped_logs(), 0);
     owner_.executor_.stop_strict_logs(access_, from().stopped_logs());
     from().refuse(id(), {failure});
   }

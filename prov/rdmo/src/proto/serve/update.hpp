@@ -22,6 +22,7 @@ struct Update final : PendingRequest, Fetch, Lanes::Member {
 
   UpdateServer& server;
   HeldAccess access;
+  uint64_t turn = 0;  // See StoppedLogs.
   ListHook all_hook;
   ListHook ready_hook;
 

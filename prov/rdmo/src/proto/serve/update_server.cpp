@@ -102,6 +102,12 @@ Update& UpdateServer::enqueue(TargetConnection& from, const Access& access, bool
   auto& update = *new Update(*this, from, access);
   all_.push_back(update);
   update.awaits_verdict = awaits_verdict;
+  // An append that names no region fails in its turn. Later ones to other strict logs must not land
+  // meanwhile.
+  const std::span regions(access.regions, access.header.pieces);
+  if (access.header.verb == Verb::kAppend && std::ranges::find(regions, nullptr) != regions.end())
+    from.stopped_logs().add_all();
+  update.turn = from.stopped_logs().take_turn();
   join_lanes(update);
   return update;
 }
@@ -179,6 +185,7 @@ Instant UpdateServer::next_look() noexcept {
 
 std::optional<Verdict> UpdateServer::plan(Update& update) {
   TargetConnection& from = update.from();
+  const StoppedLogs::InTurn in_turn(from.stopped_logs(), update.turn);
   update.diverted = update.diverted || backend_.diverts_alone(from, update.access);
   if (update.diverted) return backend_.offload().plan(from, update.access, update.asked);
   const Verdict verdict = executor_.plan(update.access, from.stopped_logs());

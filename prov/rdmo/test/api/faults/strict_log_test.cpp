@@ -77,6 +77,29 @@ TEST(StrictLog, AFailureWhoseLogIsUnknownStopsThemAll) {
   logs.expect_all_strict_ones_stopped(rig.self);
 }
 
+// The first append waits for room, and the second names its log and something that is no log.
+void fail_behind_a_waiting_append(bool waits_its_turn) {
+  Rig rig;
+  const Logs logs(rig.target);
+  const Log ring(rig.target, kStrictCapacity, FI_RDMO_LOG_STRICT | FI_RDMO_LOG_RING | FI_RDMO_LOG_WAIT);
+  const Bytes record = pattern(16, 2);
+  ASSERT_EQ(rig.self.append(ring.remote(), kStrictCapacity, 1), 0);
+  rig.self.start(Verb::kAppend, record, {{ring.remote(), record.size()}});
+  const Remote first = waits_its_turn ? ring.remote() : logs.lax.remote();
+  rig.self.start(Verb::kAppend, record, {{first, 8}, {wrong_key(logs.strict.remote()), 8}});
+  rig.self.start(Verb::kAppend, record, {{logs.strict.remote(), record.size()}});
+  std::multiset<int> errors{rig.self.finish()};
+  EXPECT_TRUE(ring.take(kStrictCapacity, 1));
+  errors.insert({rig.self.finish(), rig.self.finish()});
+  EXPECT_EQ(errors, (std::multiset<int>{0, FI_EACCES, FI_ECANCELED}));
+  EXPECT_TRUE(ring.take(record.size(), 2));
+  EXPECT_EQ(logs.strict.tail(), 0U);
+}
+
+TEST(StrictLog, AFailureCancelsNoEarlierAppend) { fail_behind_a_waiting_append(false); }
+
+TEST(StrictLog, AFailureThatWaitsItsTurnStopsLaterAppendsMeanwhile) { fail_behind_a_waiting_append(true); }
+
 TEST(StrictLog, StaysStoppedWhenItsTargetRestarts) {
   Restartable target;
   const Logs logs(target.host);
