@@ -47,7 +47,7 @@ std::optional<Failure> CompletionQueue::pop_failure(Completion& completion) noex
 }
 
 // The next read starts at `next`.
-void CompletionQueue::end_read(Members::iterator next) noexcept {
+void CompletionQueue::end_read(const Members::iterator& next) noexcept {
   if (next != members_.end()) members_.splice(members_.end(), members_, members_.begin(), next);
   if (has_closed_rings_) drop_drained_rings();
 }

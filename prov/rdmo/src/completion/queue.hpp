@@ -68,7 +68,7 @@ class CompletionQueue : Immovable {
     waiter_.poll();
     return read(count, take);
   }
-  void end_read(Members::iterator next) noexcept;
+  void end_read(const Members::iterator& next) noexcept;
   void drop_drained_rings() noexcept;
   void note_members() noexcept;
 
