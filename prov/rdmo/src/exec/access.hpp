@@ -32,12 +32,13 @@ inline uint8_t rights_needed(const RequestHeader& header) noexcept {
   return (header.writes() ? kMayWrite : 0) | (header.has(kFetch) ? kMayRead : 0);
 }
 
-// May an initiator of this realm use these bytes of the region, with these Rights?
-RDMO_INLINE Reason check_piece(const Region& region, uint64_t realm, uint64_t address, size_t bytes,
+// May an initiator of this realm use these bytes of the region, with these Rights? The region is null if its
+// key is unknown.
+RDMO_INLINE Reason check_piece(const Region* region, uint64_t realm, uint64_t address, size_t bytes,
                                uint8_t rights) noexcept {
-  if (!region.open_to(realm)) return Reason::kUnknownKey;
-  if ((region.rights & rights) != rights) return Reason::kNoRight;
-  return in_bounds(region, address, bytes) ? Reason::kNone : Reason::kOutOfBounds;
+  if (region == nullptr || !region->open_to(realm)) return Reason::kUnknownKey;
+  if ((region->rights & rights) != rights) return Reason::kNoRight;
+  return in_bounds(*region, address, bytes) ? Reason::kNone : Reason::kOutOfBounds;
 }
 
 class AccessChecker : Immovable {
@@ -51,54 +52,61 @@ class AccessChecker : Immovable {
   [[nodiscard]] RDMO_INLINE bool check(const RequestView& request, Access& access) noexcept {
     const RequestHeader& header = request.header;
     access = {header, request.cq_data, 0, {}, extents_.data(), regions_.data()};
+    // Stores to the arrays could change the header, as far as the compiler knows, so the loop reads copies.
+    const size_t records = header.records();
+    const size_t element_bytes = header.element_bytes();
+    const bool uniform = header.has(kUniform);
+    const bool appends = header.is_append();
     const uint8_t rights = rights_needed(header);
     const std::byte* next = request.pieces;
+    size_t total = 0;
     Piece piece{};
-    for (uint16_t i = 0; i < header.pieces; ++i) {
-      if (i == 0 || !header.has(kUniform)) {
-        piece = load<Piece>(next);
-        next += sizeof piece;
+    Region* region = nullptr;
+    for (size_t i = 0; i < records; ++i) {
+      if (i == 0 || !uniform) {
+        piece = load<Piece>(std::exchange(next, next + sizeof piece));
+        if (piece.count > kMaxTransferBytes) return false;
+        region = find(piece.key);
       } else {
-        piece.address = load<uint64_t>(next);
-        next += sizeof piece.address;
+        piece.address = load<uint64_t>(std::exchange(next, next + sizeof piece.address));
       }
-      const bool window = i >= header.records();
-      if (!window && piece.count > kMaxTransferBytes) return false;
-      const size_t bytes = piece.count * header.element_bytes();
-      if (!window) access.total += bytes;
+      const size_t bytes = piece.count * element_bytes;
+      total += bytes;
       // How much of a log is touched is for its header to say.
-      const size_t touched = header.is_append() && !window ? 0 : bytes;
-      Reason reason = locate(piece, touched, window ? uint8_t{kMayWrite} : rights, i);
-      if (reason == Reason::kNone && !window) reason = populate(header, touched, i);
-      extents_[i].iov_len = bytes;
-      if (reason != Reason::kNone && !access.fault) access.fault = {reason, i};
+      Reason reason = check_piece(region, realm_, piece.address, appends ? 0 : bytes, rights);
+      if (reason == Reason::kNone) [[likely]] {
+        // An append's first pages are those of its log's header or its pointer word. The executor sees to the
+        // records.
+        const MutableBytes rest = region->from(piece.address);
+        const size_t touched = appends ? std::min(rest.size(), sizeof(fi_rdmo_log)) : bytes;
+        if (!region->populate(rest.first(touched), (rights & kMayWrite) != 0)) reason = Reason::kNoSpace;
+      }
+      record(access, i, region, piece.address, bytes, reason);
     }
-    return access.total <= (header.verb == Verb::kAtomic ? kMaxAtomicBytes : kMaxTransferBytes);
+    if (records != header.pieces) [[unlikely]]
+      check_window(access, uniform ? Piece{load<uint64_t>(next), piece.count, piece.key} : load<Piece>(next));
+    access.total = total;
+    return total <= (header.verb == Verb::kAtomic ? kMaxAtomicBytes : kMaxTransferBytes);
   }
 
  private:
-  RDMO_INLINE Reason locate(const Piece& piece, size_t bytes, uint8_t rights, size_t index) noexcept {
-    regions_[index] = nullptr;
-    Region* region = find(piece.key);
-    if (region == nullptr) return Reason::kUnknownKey;
-    if (const Reason reason = check_piece(*region, realm_, piece.address, bytes, rights);
-        reason != Reason::kNone)
-      return reason;
-    regions_[index] = region;
-    extents_[index].iov_base = region->from(piece.address).data();
-    return Reason::kNone;
+  // A pointer append's second piece, which has no data.
+  void check_window(Access& access, const Piece& window) noexcept {
+    Region* region = find(window.key);
+    record(access, 1, region, window.address, window.count,
+           check_piece(region, realm_, window.address, window.count, kMayWrite));
   }
 
-  // Gives a piece its pages. For an append, that is the log's header or the pointer word. The executor sees
-  // to the records.
-  RDMO_INLINE Reason populate(const RequestHeader& header, size_t bytes, size_t index) noexcept {
-    Region& region = *regions_[index];
-    const auto* at = static_cast<const std::byte*>(extents_[index].iov_base);
-    if (header.is_append()) bytes = std::min(region.room_from(at), sizeof(fi_rdmo_log));
-    if (region.populate({at, bytes}, header.writes())) [[likely]]
-      return Reason::kNone;
+  RDMO_INLINE void record(Access& access, size_t index, Region* region, uint64_t address, size_t bytes,
+                          Reason reason) noexcept {
+    if (reason == Reason::kNone) [[likely]] {
+      extents_[index] = {region->from(address).data(), bytes};
+      regions_[index] = region;
+      return;
+    }
+    extents_[index] = {nullptr, bytes};
     regions_[index] = nullptr;
-    return Reason::kNoSpace;
+    if (!access.fault) access.fault = {reason, static_cast<uint16_t>(index)};
   }
 
   RegionFinder finder_;

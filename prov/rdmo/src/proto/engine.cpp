@@ -62,7 +62,7 @@ unsigned Engine::progress() {
   work += context().links().progress();
   // The clock is kept off the path from a message to its completion.
   if (!woken && (work == 0 || ++busy_rounds_ % kBusyRoundsPerPoll == 0)) work += poll_events(false);
-  if (context().pending().is_scheduled()) work += pump_roles();
+  if (context().pending().is_scheduled()) work += pump();
   context().links().flush();
   if (woken && work != 0) wake_sleepers();
   return work;
@@ -72,7 +72,7 @@ unsigned Engine::progress_shared(SharedRound& shared) {
   const PendingWork::Round round(context().pending());
   LinkSet& links = context().links();
   unsigned work = links.progress_watched(shared.coarse_time, shared.readable);
-  if (context().pending().is_scheduled()) work += pump_roles();
+  if (context().pending().is_scheduled()) work += pump();
   links.flush();
   if (work != 0 && !sleepers_.empty()) wake_sleepers();
   shared.has_sockets =
@@ -86,7 +86,12 @@ RDMO_INLINE unsigned Engine::poll_events(bool woken) {
   return context().links().poll_events(time, woken, roles_.connect.expects_handshake(time));
 }
 
-RDMO_INLINE unsigned Engine::pump_roles() {
+RDMO_INLINE unsigned Engine::pump() {
+  const unsigned work = context().pending().has_role_work() ? pump_roles() : 0;
+  return work + Outbox::pump_all(context().pending());
+}
+
+[[gnu::noinline]] unsigned Engine::pump_roles() {
   unsigned work = 0;
   if (roles_.connect.busy()) work += roles_.connect.pump();
   if (roles_.fetcher.busy()) work += roles_.fetcher.pump();
@@ -95,9 +100,9 @@ RDMO_INLINE unsigned Engine::pump_roles() {
   if (roles_.transmit.busy()) work += roles_.transmit.pump();
   if (!departed_.empty())
     drop_departed([](const ConnectionRecord& record) { return Target::is_finished(record.serve); });
-  work += Outbox::pump_all(context().pending());
-  context().pending().on_pumped(roles_.connect.busy() || roles_.fetcher.busy() || roles_.serve.busy() ||
-                                roles_.receive.busy() || roles_.transmit.busy() || !departed_.empty());
+  const bool busy = roles_.connect.busy() || roles_.fetcher.busy() || roles_.serve.busy() ||
+                    roles_.receive.busy() || roles_.transmit.busy() || !departed_.empty();
+  if (!busy) context().pending().on_roles_idle();
   return work;
 }
 
@@ -217,11 +222,13 @@ void Engine::sleep_for(Instant time) { std::this_thread::sleep_for(time); }
 
 bool Engine::close(Instant limit, const Pause& pause) noexcept {
   if (context().is_closing()) return true;
-  bool delivered = !context().peers().any_of(
-      [](Peer& peer) { return PeerRecord::of(peer).transmit.queue().doubt().reason == Reason::kTimedOut; });
+  const auto doubt_of = [](Peer& peer) { return PeerRecord::of(peer).transmit.queue().doubt().reason; };
+  bool delivered = !context().peers().any_of([&](Peer& peer) { return doubt_of(peer) == Reason::kTimedOut; });
   context().begin_closing();
   try {
     delivered = linger(limit, pause) && delivered;
+    if (delivered && context().peers().any_of([&](Peer& peer) { return doubt_of(peer) != Reason::kNone; }))
+      log_warn("an endpoint is closing, and a peer that has gone may not have had its last completed sends");
     end_connections(ECONNRESET);
     if (context().settings.stats) context().stats().print();
   } catch (const std::exception& error) {

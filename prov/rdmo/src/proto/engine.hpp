@@ -107,6 +107,7 @@ class Engine final : public Progressor, ChannelSink, ConnectionOwner, RegionWatc
 
   static void sleep_for(Instant time);
   unsigned poll_events(bool woken);
+  unsigned pump();
   unsigned pump_roles();
   void send_owed();
   void wake_sleepers() noexcept;

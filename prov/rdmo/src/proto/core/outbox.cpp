@@ -184,6 +184,7 @@ unsigned Outbox::pump_all(PendingWork& pending) {
       ++i;
     }
   }
+  if (!pending.has_outboxes()) pending.due_ &= ~PendingWork::kOutboxes;
   return work;
 }
 

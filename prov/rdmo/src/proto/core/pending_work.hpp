@@ -26,10 +26,11 @@ class PendingWork : Immovable {
   [[nodiscard]] bool in_round() const noexcept { return in_round_; }
 
   // A role has something for its pump to do.
-  void schedule() noexcept { scheduled_ = true; }
-  // The pumps have run, and `more` says whether any of them has to run again.
-  void on_pumped(bool more) noexcept { scheduled_ = more || has_outboxes(); }
-  [[nodiscard]] bool is_scheduled() const noexcept { return scheduled_; }
+  void schedule() noexcept { due_ |= kRoles; }
+  [[nodiscard]] bool has_role_work() const noexcept { return (due_ & kRoles) != 0; }
+  void on_roles_idle() noexcept { due_ &= ~kRoles; }
+  // Has a role or an outbox something to do?
+  [[nodiscard]] bool is_scheduled() const noexcept { return due_ != 0; }
 
   // A role waits for something that no event announces, so a sleeper has to wake by itself and look.
   void request_polling() noexcept { polls_ = true; }
@@ -38,7 +39,7 @@ class PendingWork : Immovable {
   // Outboxes that hold frames.
   void add(Outbox& outbox) {
     outboxes_.push_back(&outbox);
-    schedule();
+    due_ |= kOutboxes;
   }
   void remove(Outbox& outbox) noexcept { std::erase(outboxes_, &outbox); }
   [[nodiscard]] bool has_outboxes() const noexcept { return !outboxes_.empty(); }
@@ -46,7 +47,10 @@ class PendingWork : Immovable {
  private:
   friend class Outbox;
 
-  bool scheduled_ = false;
+  static constexpr unsigned kRoles = 1;
+  static constexpr unsigned kOutboxes = 2;
+
+  unsigned due_ = 0;
   bool in_round_ = false;
   bool polls_ = false;
   std::vector<Outbox*> outboxes_;

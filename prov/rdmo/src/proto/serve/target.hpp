@@ -49,8 +49,7 @@ class Target : Immovable {
     if (!kShortPaths || !request.parse(frame)) [[unlikely]]
       return false;
     const Region* region = checker_.find(request.piece.key);
-    if (region == nullptr ||
-        check_piece(*region, context.realm, request.piece.address, 0, kMayWrite) != Reason::kNone ||
+    if (check_piece(region, context.realm, request.piece.address, 0, kMayWrite) != Reason::kNone ||
         !backend_.is_unwatched(context, *region)) [[unlikely]]
       return false;
     const MutableBytes rest = region->from(request.piece.address);
