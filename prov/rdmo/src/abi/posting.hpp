@@ -9,7 +9,7 @@ namespace rdmo {
 // The direction and class bits say nothing new, but programs pass them.
 inline constexpr uint64_t kTransmitFlags = kTransmitOpFlags | FI_MORE | FI_FENCE | FI_REMOTE_CQ_DATA |
                                            FI_SEND | FI_MSG | FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE;
-// Ours, for the fi_inject* calls: no entry unless they fail.
+// A flag of our own, for the fi_inject* calls: they write no completion unless they fail.
 inline constexpr uint64_t kSilent = 1ULL << 62;
 inline constexpr uint64_t kInjectCall = FI_INJECT | kSilent;
 
@@ -55,7 +55,7 @@ constexpr uint8_t request_flags(uint64_t flags) noexcept {
   return ((flags & FI_INJECT) != 0 ? kInjected : 0) | ((flags & FI_REMOTE_CQ_DATA) != 0 ? kNotify : 0);
 }
 
-// A write or an append of one buffer, without CQ data or a fence.
+// The short path of post_request, for a write or an append of one buffer, without CQ data or a fence.
 template <Verb Kind>
 RDMO_INLINE bool request_small(const Endpoint& endpoint, fi_addr_t to, uint8_t flags, uint64_t address,
                                uint64_t key, const void* buffer, size_t length,

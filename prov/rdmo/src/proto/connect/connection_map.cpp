@@ -9,11 +9,12 @@ namespace {
 
 // With more strangers than this, the oldest is dropped.
 constexpr size_t kMaxStrangers = 4096;
+// For this long after a dial or an accept, each round polls the sockets while a handshake is under way.
 constexpr Instant kEagerPeriod = std::chrono::milliseconds(100);
 // The time that a dead incarnation's connection gets to deliver its last frames, and to end by itself.
 constexpr Instant kRestartGrace = std::chrono::milliseconds(200);
 
-// Whoever is at the other end is not the peer, so to our operations nobody is there.
+// The other end is not the peer that we want, so our operations fail as if nobody had listened.
 void refuse_handshake(Connection& connection, const char* why) noexcept {
   log_warn("a %s connection was dropped: %s", name_of(connection.link_kind()), why);
   connection.close(ECONNREFUSED);

@@ -21,7 +21,7 @@ class ConnectionOwner {
   virtual void on_open(Connection& connection) = 0;
   // An open connection has lost its channel. `all_read`: the link knows that the peer had our marked frames.
   virtual void on_lost(Connection& connection, Fault fault, bool all_read) = 0;
-  // The last word on any connection.
+  // The last call for any connection, whether or not it ever opened.
   virtual void on_ended(std::unique_ptr<Connection> connection) noexcept = 0;
 
   // Does anything wait for a route to the peer?

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-// The connect role's parts of a connection and of a peer. Only ConnectionMap changes them.
+// The connect role's parts of a connection and of a peer. ConnectionMap keeps their stages and lists.
 #pragma once
 
 #include "proto/core/connection.hpp"
@@ -13,7 +13,7 @@ class Lifecycle : Immovable {
  public:
   explicit Lifecycle(Connection& connection) noexcept : connection_(connection) {}
 
-  // Of the peer's endpoint, once it has proved itself.
+  // The incarnation of the peer's endpoint, once it has proved itself.
   [[nodiscard]] uint64_t incarnation() const noexcept { return incarnation_; }
 
   // The peer has closed its endpoint, and has not died.

@@ -65,7 +65,8 @@ class Outbox : Immovable {
   }
   void send(Bytes header, const Buffers& data);
 
-  // Drops the streams. The frame follows the replies that are owed, but is not worth waiting for by itself.
+  // Drops the streams. The Bye follows the replies that are owed. If none is and the link is full, the Bye
+  // is left out.
   void send_last(const PositionFrame& bye);
   [[nodiscard]] bool has_sent_last() const noexcept { return ended_ && !given_up_ && deferred_.empty(); }
 
@@ -98,7 +99,7 @@ class Outbox : Immovable {
   }
   void enlist();
   unsigned send_what_fits();
-  void first_done(OpId id);  // Of a batch, or of a larger array.
+  void first_done(OpId id);  // The slow path of done: starts a batch, or grows done_.
   void send_done();
   void send_in_order(Bytes header, const Buffers& data);
   size_t advance(Stream& stream);

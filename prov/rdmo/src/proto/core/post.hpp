@@ -21,7 +21,7 @@ struct Post {
   uint64_t tag = 0;
   uint64_t cq_data = 0;
 
-  // A request's.
+  // Only a request has these.
   RequestHeader header{};
   const Piece* pieces = nullptr;
   Buffers result;

@@ -8,7 +8,7 @@
 
 namespace rdmo {
 
-// Of the entry that a request's CQ data makes at the target.
+// The flags of the entry that a request's CQ data makes at the target.
 inline uint64_t notification_flags(const RequestHeader& header) noexcept {
   return FI_REMOTE_CQ_DATA | (header.has(kAsAtomic) ? FI_ATOMIC : FI_RMA) |
          (header.writes() ? FI_REMOTE_WRITE : FI_REMOTE_READ);
@@ -33,8 +33,8 @@ class Backend : Immovable {
     return offload_ != nullptr && offload_->diverts(from, access);
   }
   [[nodiscard]] Offload& offload() const noexcept { return *offload_; }
-  // A worker must not let a request be passed where the target would have run it on arrival. So while it has
-  // no verdict on one, that and the connection's later ones stand in this lane.
+  // A worker may be unable to plan a request yet that the target would have run on arrival. So that nothing
+  // overtakes such a request, it and the connection's later ones stand in this lane until it has a verdict.
   [[nodiscard]] Lanes::Key verdict_lane() const noexcept { return this; }
 
   // Tells the target's queue and counters of a request whose data is visible.
@@ -63,6 +63,7 @@ class Backend : Immovable {
            context.reporter.counter(CounterKind::kRemoteWrite) == nullptr &&
            (offload_ == nullptr || !offload_->watches(region));
   }
+  // The short path of notify, for a region that is_unwatched. It only keeps statistics.
   RDMO_INLINE void notify_small(Context& context) noexcept {
     context.stats().add(Stat::kExecuted);
     if (offload_ != nullptr) [[unlikely]]

@@ -14,8 +14,8 @@ class Staging : Immovable {
   void keep(Update& update, Bytes data);
 
   enum class Room : uint8_t { kMade, kLater, kNoMemory };
-  // Makes room for the update's data, which is about to be fetched. One that is past the limit is staged
-  // alone. Updates that have stalled lose their data to it, and `evicted` is told.
+  // Makes room for the update's data, which is about to be fetched. Data larger than the limit is staged
+  // alone. Stalled updates lose their data to make the room, and each is passed to `evicted`.
   Room make_room(Update& update, const std::function<void(Update&)>& evicted);
 
   void drop(Update& update) noexcept;

@@ -41,8 +41,8 @@ class Target : Immovable {
     serve_other(from, access, request.data);
   }
 
-  // The short path of on_request, for a write or an append of one piece that nobody has to be told of.
-  // `outbox` is the connection's.
+  // The short path of on_request, for a write or an append of one piece, with no CQ data or counter. It
+  // takes any size that came in the frame, on any link. `outbox` is the connection's.
   [[nodiscard]] RDMO_INLINE bool on_request_small(Context& context, TargetConnection& from, Outbox& outbox,
                                                   Bytes frame) {
     SmallRequest request;

@@ -132,7 +132,8 @@ void UpdateServer::leave_lanes(Update& update) noexcept {
   if (was_delayed && !awaits_verdicts(update.from())) backend_.offload().count_delayed(-1);
 }
 
-// The first in the verdict lane has to wait as it would at the target, where others may pass it.
+// Moves the update from the head of the verdict lane to its log's or the atomics' lane. It would have had to
+// wait at the target too, so later requests may now pass it.
 void UpdateServer::join_own_lanes(Update& update) {
   update.awaits_verdict = false;
   update.ready_hook.unlink();
@@ -193,7 +194,7 @@ std::optional<Verdict> UpdateServer::plan(Update& update) {
   return verdict;
 }
 
-// False if the update has to wait.
+// Plans the update, and fails it or carries it on. False if it has to wait.
 bool UpdateServer::attempt(Update& update) {
   const Updating updating(context_.regions.update_gate(),
                           {update.access.regions, update.access.header.pieces});

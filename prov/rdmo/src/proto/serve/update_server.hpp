@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // Serves appends and atomics, which are applied whole and in order.
 //
-// One that has to wait, for its data or for room in its log, holds up only its connection's later ones in the
-// same lane: that log, or the atomics. Nothing is reserved in a log until the record can be written to its
-// end.
+// An update that waits for its data holds up only its connection's later ones in the same lane: that log, or
+// the atomics. One that waits for room holds up every connection's appends to that log. Nothing is reserved
+// in a log until the record can be written to its end.
 #pragma once
 
 #include "proto/serve/backend.hpp"
@@ -20,7 +20,7 @@ class UpdateServer : Immovable {
         executor_(executor),
         staging_(context.settings.staging_limit_bytes) {}
 
-  // A request whose data has come with it.
+  // Serves a request whose data has come in its frame.
   RDMO_INLINE void serve(TargetConnection& from, const Access& access, Bytes data) {
     const bool simple = all_.empty() && !access.header.has(kFetch);
     const Updating updating(context_.regions.update_gate(), {access.regions, access.header.pieces});
@@ -40,7 +40,7 @@ class UpdateServer : Immovable {
     return all_.empty() && !from.stopped_logs().any() && append_record(memory, data);
   }
 
-  // A request whose data we have to fetch.
+  // Queues a request whose data we have to fetch.
   void serve_pulled(TargetConnection& from, const Access& access, const Sources& sources, bool diverted);
   // As serve, for any request that Backend::diverts.
   void divert(TargetConnection& from, const Access& access, Bytes data);

@@ -19,7 +19,7 @@ class Fetch : RdmaJob {
  public:
   // Where the data goes.
   struct Sink {
-    Buffers buffers;                   // They take the first of the sender's bytes.
+    Buffers buffers;                   // If the sender has more bytes, the rest is not fetched.
     const void* descriptor = nullptr;  // Of their region, if they lie in one.
     bool any_order = true;             // False if they may overlap.
   };

@@ -61,7 +61,7 @@ class Framer : Immovable {
     return post.data.bytes <= kSegmentBytes && head_bytes(post.header) + post.data.bytes <= kMaxFrameBytes;
   }
 
-  // The operation is in no list.
+  // Sends the Request, and launches the operation, which is in no list yet.
   [[nodiscard]] RDMO_INLINE bool request(TxConnection& route, Op& op, const Post& post) {
     if (!carries_data(post)) [[unlikely]]
       return offer_request(route, op, post);
@@ -96,7 +96,8 @@ class Framer : Immovable {
   }
 
  private:
-  // An inject is complete on return, so it cannot wait out an exposure afterwards as other sends do.
+  // Null if the link is full, or if the frame is an inject's and our exit could lose it (is_exposed). Other
+  // sends delay their completion for that, but an inject is complete on return.
   RDMO_INLINE static std::byte* reserve(const TxConnection& route, const Post& post, size_t frame_bytes) {
     return post.inject && route.is_exposed(frame_bytes) ? nullptr : route.connection().reserve(frame_bytes);
   }

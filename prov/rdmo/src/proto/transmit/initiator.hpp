@@ -47,7 +47,7 @@ class Initiator final : PeerQueue::Starter, Immovable {
   }
 
   // The short path of send, for one buffer of up to kSmallBytes. The endpoint's order is not Ordering::kAll.
-  // The short paths are handed the context, which their caller finds without a load.
+  // `context` is context_, passed in because the caller has its address without a load.
   [[nodiscard]] RDMO_INLINE static bool send_small(Context& context, TxPeer& peer,
                                                    const MessageHeader& header, Bytes data,
                                                    const CompletionSpec& completion) noexcept {
@@ -128,7 +128,7 @@ class Initiator final : PeerQueue::Starter, Immovable {
     return 0;
   }
 
-  // Could a request reach the peer's memory other than behind our messages? The peer has a message route.
+  // Could a request overtake our messages, by a worker, a mapping or the NIC? Needs a message route.
   static bool has_bypass(const TxPeer& peer) noexcept {
     return peer.uses_worker() || peer.message_route()->has_direct_access();
   }

@@ -161,7 +161,8 @@ void Operations::fail_waiting(TxPeer& peer, Fault fault, bool requests_only) {
   peer.queue().fail_waiting(fault, requests_only, [this](Op& op, Fault its) { fail(op, its); });
 }
 
-// The operation ends as far as its peer is concerned, but keeps its id.
+// The completion queue has no room. The operation leaves its peer and its connection, but keeps its id until
+// report_overdue has written its completion.
 void Operations::postpone(Op& op, Fault fault) noexcept {
   retire(op);
   free_.pop_back();

@@ -85,7 +85,7 @@ class Operations : Immovable {
 
   // ---- The end
 
-  // If the completion queue is full and cannot grow, the operation keeps its outcome until pump.
+  // If the completion queue is full and cannot grow, the operation keeps its outcome until complete_late.
   RDMO_INLINE void succeed(Op& op) noexcept {
     if (op.outcome) [[unlikely]]
       return fail(op, op.outcome);

@@ -92,8 +92,7 @@ class PeerQueue : Immovable {
   // `doubt`, if it is set, says why completed sends may have been lost. The next operation fails with it.
   void on_route_lost(Fault doubt) noexcept;
   [[nodiscard]] Fault doubt() const noexcept { return doubt_; }
-  // An inject has no completion, so it takes a doubt, or the failure of the dial that it began, as its
-  // result.
+  // An inject has no completion, so its call returns the doubt, or the failure of a dial that one began.
   [[nodiscard]] Fault take_inject_fault(const Post& post) noexcept;
   void set_inject_awaits_route(bool awaits) noexcept { inject_awaits_route_ = awaits; }
 

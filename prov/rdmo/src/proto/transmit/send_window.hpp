@@ -12,10 +12,10 @@ namespace rdmo {
 
 class SendWindow {
  public:
-  // False as well if it is time to ask for more.
+  // Is there credit for `cost`, without the quarter that is set aside until we ask for more?
   [[nodiscard]] RDMO_INLINE bool covers(size_t cost) const noexcept { return cost <= spendable_; }
   RDMO_INLINE void spend(size_t cost) noexcept { spendable_ -= cost; }
-  // For a message whose operation waits for the peer's word, and so leaves no doubt.
+  // As spend, for a message that completes only on the peer's Done, and so needs no other confirmation.
   void spend_awaited(size_t cost) noexcept;
 
   // As covers, but it asks for more if need be, and then counts what was set aside. The message can also go
@@ -24,7 +24,7 @@ class SendWindow {
   void on_credit(size_t bytes) noexcept;
   [[nodiscard]] bool has_first_credit() const noexcept { return has_first_credit_; }
 
-  // Of the latest message: see PositionFrame.
+  // The position of the latest message: see PositionFrame.
   [[nodiscard]] uint64_t position() const noexcept { return granted_ - spendable_ - set_aside_; }
   // May a message up to there be complete here, and yet not have arrived?
   [[nodiscard]] bool is_unconfirmed(uint64_t position) const noexcept {
@@ -50,8 +50,8 @@ class SendWindow {
 
   // Positions.
   uint64_t seen_ = 0;
-  uint64_t awaited_ =
-      0;  // Up to here, each message that is not seen has an operation that waits for the peer.
+  // Up to here, each message that is not seen has an operation that waits for the peer.
+  uint64_t awaited_ = 0;
   uint64_t queried_ = 0;
 };
 
