@@ -60,7 +60,10 @@ bool PeerQueue::release_fenced(Starter& starter) noexcept {
 }
 
 void PeerQueue::fail_waiting(Fault fault, bool requests_only, const std::function<void(Op&, Fault)>& fail) {
-  if (std::exchange(inject_awaits_route_, false)) inject_fault_ = fault;
+  if (std::exchange(inject_awaits_route_, false)) {
+    inject_fault_ = fault;
+    inject_fault_spares_messages_ = requests_only;
+  }
   for (OpList* list : {&messages_, &requests_, &fenced_}) {
     for (auto next = list->begin(); next != list->end();) {
       Op& op = *next++;
@@ -112,7 +115,8 @@ void PeerQueue::on_route_lost(Fault doubt) noexcept {
 }
 
 Fault PeerQueue::take_inject_fault(const Post& post) noexcept {
-  const Fault of_dial = std::exchange(inject_fault_, {});
+  const bool spared = inject_fault_spares_messages_ && !post.is_request;
+  const Fault of_dial = spared ? Fault{} : std::exchange(inject_fault_, {});
   if (!doubt_) return of_dial;
   if (post.is_request && post.header.is_append()) logs_stopped_on_ = kNowhere;
   return std::exchange(doubt_, {});

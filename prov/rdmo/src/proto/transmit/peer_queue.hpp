@@ -111,6 +111,7 @@ class PeerQueue : Immovable {
   Fault doubt_;
   bool awaits_confirmation_ = false;
   bool inject_awaits_route_ = false;
+  bool inject_fault_spares_messages_ = false;  // Only the worker has failed.
   const Ordering ordering_;
   // The serial of the one connection whose executor knows of every failed append since the last flush.
   uint64_t logs_stopped_on_ = kNoFailure;

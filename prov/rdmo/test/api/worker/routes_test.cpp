@@ -91,6 +91,25 @@ TEST_IF(!on_link("verbs"), WorkerRoutes, AMessagePassesAStoppedWorkerAndAFlushDo
   EXPECT_TRUE(routes.written());
 }
 
+TEST_IF(!on_link("verbs"), WorkerRoutes, AnInjectedMessageDoesNotFailWithTheWorker) {
+  Trio trio;
+  uint64_t received = 0;
+  POST(fi_recv(trio.target.ep, &received, sizeof received, nullptr, FI_ADDR_UNSPEC, nullptr));
+  trio.target.paused = true;
+  ASSERT_EQ(trio.self.flush(), 0);
+  const auto inject = [&] { return fi_inject(trio.self.ep, &kWord, sizeof kWord, trio.self.peer); };
+  ASSERT_EQ(inject(), -FI_EAGAIN);
+  trio.worker.stop();
+  trio.self.start(Verb::kFlush, {}, {});
+  trio.worker.kill();
+  ASSERT_EQ(trio.self.finish(), FI_ECONNRESET);
+  ASSERT_EQ(inject(), -FI_EAGAIN);
+  trio.target.paused = false;
+  POST(inject());
+  trio.target.rx_ok();
+  EXPECT_EQ(received, kWord);
+}
+
 TEST_IF(!on_link("verbs"), WorkerRoutes, TheTargetsOwnAppendsGoThroughItsWorker) {
   for (const Kind kind : {Kind::kHeap, Kind::kAllocated}) {
     Daemon worker;
