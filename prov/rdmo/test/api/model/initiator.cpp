@@ -190,7 +190,7 @@ class InitiatorProcess {
       return fi_sendmsg(node_.ep, &message, FI_DELIVERY_COMPLETE | FI_REMOTE_CQ_DATA | FI_COMPLETION);
     });
     insist([&] {
-      return fi_read(node_.ep, &word, sizeof word, nullptr, peer_, kCounterOffset, kCommonsKey,
+      return fi_read(node_.ep, &word, sizeof word, nullptr, peer_, kSpareWordOffset, kCommonsKey,
                      &recovery_error_);
     });
   }

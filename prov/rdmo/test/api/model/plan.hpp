@@ -35,6 +35,8 @@ struct Route {
 inline constexpr uint64_t kCommonsKey = 1;
 // The counter is the commons' first word.
 inline constexpr size_t kCounterOffset = 0;
+// Nobody writes the second, so a read of it races with no other domain's thread.
+inline constexpr size_t kSpareWordOffset = 8;
 // An arena starts with the words of pointer appends.
 inline constexpr size_t kPointerWords = 4;
 inline constexpr size_t kArenaDataOffset = kPointerWords * sizeof(uint64_t);
