@@ -19,7 +19,7 @@ TargetSession::~TargetSession() { hang_up(); }
 bool TargetSession::on_handshake(Bytes frame) {
   const AuthKey& secret = context_.options.secret;
   if (!handshake_)
-    handshake_.emplace(Handshake(Role::kAcceptor, {.protocol = Protocol::kControl, .auth_key = secret}, {}));
+    handshake_.emplace(Handshake(Party::kAcceptor, {.protocol = Protocol::kControl, .auth_key = secret}, {}));
   const Handshake::Step step = handshake_->on_frame(frame);
   if (!step.reply.empty()) outbox().send(step.reply, {});
   if (step.outcome != Handshake::Outcome::kProved) return !step.refused();

@@ -127,8 +127,8 @@ ssize_t atomic_by_vector(fid_ep* ep, AtomicForm form, Elements operands, void** 
 }
 
 // fi_atomic and fi_inject_atomic, which carry most appends.
-RDMO_INLINE ssize_t plain_one(fid_ep* ep, const void* buffer, size_t count, void* descriptor,
-                              const Where& where, void* context, uint64_t flags) noexcept {
+RDMO_INLINE ssize_t atomic_one_buffer(fid_ep* ep, const void* buffer, size_t count, void* descriptor,
+                                      const Where& where, void* context, uint64_t flags) noexcept {
   const Endpoint& endpoint = endpoint_of(ep);
   if (load<unsigned>(&where.op) == kOpAppend && load<unsigned>(&where.datatype) == FI_UINT8 &&
       request_small<Verb::kAppend>(
@@ -144,8 +144,9 @@ RDMO_INLINE ssize_t plain_one(fid_ep* ep, const void* buffer, size_t count, void
                      {}, {}, flags);
 }
 
-ssize_t fetching_one(fid_ep* ep, AtomicForm form, const void* buffer, size_t count, void* descriptor,
-                     const void* compare, void* result, const Where& where, void* context) noexcept {
+ssize_t fetch_atomic_one_buffer(fid_ep* ep, AtomicForm form, const void* buffer, size_t count,
+                                void* descriptor, const void* compare, void* result, const Where& where,
+                                void* context) noexcept {
   const fi_ioc operands{const_cast<void*>(buffer), count};
   const fi_ioc compares{const_cast<void*>(compare), count};
   const fi_ioc results{result, appends(load<unsigned>(&where.op)) ? sizeof(uint64_t) : count};
@@ -168,8 +169,8 @@ void add_plain_calls(fi_ops_atomic& ops) {
   ops.write =
       [](fid_ep * ep, const void* buffer, size_t count, void* descriptor, fi_addr_t to, uint64_t address,
          uint64_t key, fi_datatype datatype, fi_op op, void* context) __attribute__((flatten)) {
-    return plain_one(ep, buffer, count, descriptor, {to, address, key, datatype, op}, context,
-                     endpoint_of(ep).transmit_flags);
+    return atomic_one_buffer(ep, buffer, count, descriptor, {to, address, key, datatype, op}, context,
+                             endpoint_of(ep).transmit_flags);
   };
   ops.writev = [](fid_ep* ep, const fi_ioc* list, void** descriptors, size_t count, fi_addr_t to,
                   uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
@@ -181,7 +182,8 @@ void add_plain_calls(fi_ops_atomic& ops) {
   };
   ops.inject = [](fid_ep* ep, const void* buffer, size_t count, fi_addr_t to, uint64_t address, uint64_t key,
                   fi_datatype datatype, fi_op op) {
-    return plain_one(ep, buffer, count, nullptr, {to, address, key, datatype, op}, nullptr, kInjectCall);
+    return atomic_one_buffer(ep, buffer, count, nullptr, {to, address, key, datatype, op}, nullptr,
+                             kInjectCall);
   };
   ops.writevalid = valid_count<AtomicForm::kPlain>;
 }
@@ -190,8 +192,8 @@ void add_fetching_calls(fi_ops_atomic& ops) {
   ops.readwrite = [](fid_ep* ep, const void* buffer, size_t count, void* descriptor, void* result, void*,
                      fi_addr_t to, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op,
                      void* context) {
-    return fetching_one(ep, AtomicForm::kFetch, buffer, count, descriptor, nullptr, result,
-                        {to, address, key, datatype, op}, context);
+    return fetch_atomic_one_buffer(ep, AtomicForm::kFetch, buffer, count, descriptor, nullptr, result,
+                                   {to, address, key, datatype, op}, context);
   };
   ops.readwritev = [](fid_ep* ep, const fi_ioc* list, void** descriptors, size_t count, fi_ioc* results,
                       void**, size_t result_count, fi_addr_t to, uint64_t address, uint64_t key,
@@ -210,8 +212,8 @@ void add_comparing_calls(fi_ops_atomic& ops) {
   ops.compwrite = [](fid_ep* ep, const void* buffer, size_t count, void* descriptor, const void* compare,
                      void*, void* result, void*, fi_addr_t to, uint64_t address, uint64_t key,
                      fi_datatype datatype, fi_op op, void* context) {
-    return fetching_one(ep, AtomicForm::kCompare, buffer, count, descriptor, compare, result,
-                        {to, address, key, datatype, op}, context);
+    return fetch_atomic_one_buffer(ep, AtomicForm::kCompare, buffer, count, descriptor, compare, result,
+                                   {to, address, key, datatype, op}, context);
   };
   ops.compwritev = [](fid_ep* ep, const fi_ioc* list, void** descriptors, size_t count,
                       const fi_ioc* compares, void**, size_t compare_count, fi_ioc* results, void**,

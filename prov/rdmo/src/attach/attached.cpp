@@ -80,7 +80,7 @@ AttachedEndpoint::AttachedEndpoint(AttachedDomain& domain, Engine& engine, const
   for (const LinkKind kind : context.settings.links)
     command.links[command.link_count++] = static_cast<uint8_t>(kind);
   context.settings.iface.copy(command.iface.data(), command.iface.size() - 1);
-  // A named service's address has no secret to derive from, and its peers learn this one from a Route.
+  // A named service's address has no secret to derive from, and its peers learn this one from a Server frame.
   command.secret = name.is_named() ? random_value<Secret>() : worker_secret_for(name.secret);
   command.auth_key = context.auth_key.for_worker(command.secret).digest;
   command.realm = context.realm;

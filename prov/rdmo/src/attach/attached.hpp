@@ -79,7 +79,7 @@ class AttachedEndpoint final : public Progressor, Immovable {
   const uint64_t id_;
   // A duplicate of the attachment's descriptor, since one waiter may have several of its endpoints.
   Fd fd_;
-  RouteFrame route_{};
+  ServerFrame route_{};
   std::optional<NoticeReader> reader_;  // Empty if the worker had gone before we opened.
 };
 

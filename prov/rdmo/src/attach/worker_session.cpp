@@ -30,7 +30,7 @@ WorkerSession::WorkerSession(LinkSet& links, PendingWork& pending, std::unique_p
                              const AuthKey& secret)
     : ControlChannel(links, pending, std::move(channel)),
       has_secret_(secret.present()),
-      handshake_(Handshake(Role::kDialler, {.protocol = Protocol::kControl, .auth_key = secret}, {})) {
+      handshake_(Handshake(Party::kDialler, {.protocol = Protocol::kControl, .auth_key = secret}, {})) {
   answers[0];
   send(handshake_->hello());
 }

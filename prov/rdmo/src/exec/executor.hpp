@@ -100,8 +100,8 @@ class Executor : Immovable {
   RDMO_INLINE Reason open(LogState& log, const Access& access, size_t piece, const StoppedLogs& stopped) {
     const Reason reason = log.open(memory_, start_of(access, piece), room_of(access, piece));
     if (reason != Reason::kNone || !log.has(FI_RDMO_LOG_STRICT)) return reason;
-    return access.header.has(kAfterLoss) || stopped.contains(log.address()) ? Reason::kAfterFailure
-                                                                            : Reason::kNone;
+    return access.header.has(kAfterFailure) || stopped.contains(log.address()) ? Reason::kAfterFailure
+                                                                               : Reason::kNone;
   }
 
   RDMO_INLINE static Reason populate(const LogState& log, Region& region) noexcept {

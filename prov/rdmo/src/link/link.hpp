@@ -63,10 +63,10 @@ class Channel : Immovable {
 
   // What a channel can do beyond frames. Each flag names the calls that it enables, or a property.
   struct Traits {
-    bool bodies = false;   // begin_body, write_body
-    bool copies = false;   // copy_from_peer
-    bool rdma = false;     // start, cancel, Link::pin
-    bool distant = false;  // A round trip costs as much as 64 KiB of a body. Implies `bodies`.
+    bool bodies = false;        // begin_body, write_body
+    bool cma = false;           // copy_from_peer
+    bool rdma = false;          // start, cancel, Link::pin
+    bool high_latency = false;  // A round trip costs as much as 64 KiB of a body. Implies `bodies`.
     // Input that arrives after we exit makes our kernel drop the frames that it still holds.
     bool resets = false;
   };
@@ -113,7 +113,7 @@ class Channel : Immovable {
   [[nodiscard]] virtual bool unsent() const noexcept { return false; }
 
   // With Traits::resets: has every frame left this host, and would a further one of `bytes` do so at once?
-  [[nodiscard]] virtual bool passes_on(size_t /*bytes*/) noexcept { return true; }
+  [[nodiscard]] virtual bool leaves_host_at_once(size_t /*bytes*/) noexcept { return true; }
 
   // From now on, `delivery` speaks of all the frames that have been committed so far.
   virtual void mark() noexcept = 0;

@@ -46,7 +46,7 @@ namespace rdmo {
     on_control(type, frame);
   }
   if (outbox().overflowing()) [[unlikely]]
-    reject("it asks, and reads no answers");
+    on_closed(EOVERFLOW);
 }
 
 void Dispatcher::on_control(FrameType type, Bytes frame) {
@@ -73,8 +73,8 @@ void Dispatcher::on_control(FrameType type, Bytes frame) {
     case FrameType::kKeyQuery:
       return with(KeyFrame{type},
                   [&](const KeyFrame& query) { roles_.serve.on_key_query(serve, query.key); });
-    case FrameType::kRouteQuery:
-      return with(QueryFrame{type}, [&](const QueryFrame&) { roles_.serve.on_route_query(serve); });
+    case FrameType::kServerQuery:
+      return with(QueryFrame{type}, [&](const QueryFrame&) { roles_.serve.on_server_query(serve); });
 
     // For the transmit role.
     case FrameType::kCredit:
@@ -95,9 +95,10 @@ void Dispatcher::on_control(FrameType type, Bytes frame) {
       });
     case FrameType::kMap:
       return with(MapFrame{}, [&](const MapFrame& offer) { transmit.mappings().on_offer(offer); });
-    case FrameType::kRoute:
-      return with(RouteFrame{},
-                  [&](const RouteFrame& route) { roles_.transmit.router().on_route(transmit, route); });
+    case FrameType::kServer:
+      return with(ServerFrame{}, [&](const ServerFrame& server) {
+        roles_.transmit.router().on_server_frame(transmit, server);
+      });
     case FrameType::kSeen:
     case FrameType::kBye:
       return with(PositionFrame{type}, [&](const PositionFrame& seen) { on_position(seen); });
@@ -146,6 +147,7 @@ void Dispatcher::on_body(size_t bytes) {
 }
 
 void Dispatcher::on_closed(int reason) {
+  if (reason == EOVERFLOW) return reject("it asks, and reads no answers");
   reason == EPROTO ? reject("it sent something that is no frame") : close(reason);
 }
 

@@ -32,7 +32,7 @@ Engine::Engine(const EndpointOptions& options, const LinkOpener& opener, Address
     : self_(self), roles_(options, *this, *this, self_, offload) {
   context().links().open(opener, self_);
   self = self_;
-  if (self_.is_named()) roles_.serve.announce_route({});
+  if (self_.is_named()) roles_.serve.announce_server({});
   context().regions.watch(*this);
 }
 
@@ -41,15 +41,15 @@ Engine::~Engine() {
   (void)close(context().settings.timeout);
 }
 
-void Engine::hand_over(const RouteFrame& route, const Address& name) {
+void Engine::hand_over(const ServerFrame& server, const Address& name) {
   self_ = name;
   roles_.serve.refuse_all(Reason::kServedByWorker);
-  roles_.serve.announce_route(route);
+  roles_.serve.announce_server(server);
 }
 
 void Engine::take_over() {
   roles_.serve.refuse_all(Reason::kNone);
-  roles_.serve.announce_route({});
+  roles_.serve.announce_server({});
   wake_sleepers();
 }
 
@@ -141,7 +141,7 @@ void Engine::on_open(Connection& connection) {
       [&](const ConnectionRecord& old) { return old.connect.incarnation() == record.connect.incarnation(); });
   update_route(peer);
   roles_.transmit.router().on_open(peer.transmit, record.transmit);
-  // The peer takes our first Credit for the end of what we send unasked, so the Route goes before it.
+  // The peer takes our first Credit for the end of what we send unasked, so the Server frame goes before it.
   roles_.serve.on_open(record.serve);
   roles_.receive.on_open(record.receive);
 }

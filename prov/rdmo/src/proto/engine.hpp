@@ -79,7 +79,7 @@ class Engine final : public Progressor, ChannelSink, ConnectionOwner, RegionWatc
 
   // In a target: a worker serves our requests from now on, and we are known by `name`. No peer has connected
   // yet.
-  void hand_over(const RouteFrame& route, const Address& name);
+  void hand_over(const ServerFrame& server, const Address& name);
   // In a target: the worker has gone, and we serve our requests again.
   void take_over();
   [[nodiscard]] bool has_worker() const noexcept { return roles_.serve.refusal() == Reason::kServedByWorker; }

@@ -29,14 +29,14 @@ enum class FrameType : uint8_t {
   kKeyQuery,
   kKeyReply,
   kKeyRevoke,
-  kRoute,
+  kServer,
   kChallenge,
   kProof,
   kMap,
   kCreditQuery,
   kSeenQuery,
   kSeen,
-  kRouteQuery,
+  kServerQuery,
 };
 
 // Names an operation to the endpoint that started it.
@@ -59,7 +59,7 @@ struct CreditFrame {
   uint32_t bytes = 0;
 };
 
-// kSeenQuery: asks for kSeen. kRouteQuery: asks for kRoute, once the receiver has no worker.
+// kSeenQuery: asks for kSeen. kServerQuery: asks for kServer, once the receiver has no worker.
 struct QueryFrame {
   FrameType type;
 };
@@ -183,8 +183,8 @@ struct MapFrame {
 
 // Who serves the sender's one-sided requests: this worker, or with zeros the sender itself. From a worker: it
 // is draining.
-struct RouteFrame {
-  FrameType type = FrameType::kRoute;
+struct ServerFrame {
+  FrameType type = FrameType::kServer;
   uint8_t unused = 0;
   NetAddress worker{};
   Secret secret{};

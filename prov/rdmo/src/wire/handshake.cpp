@@ -7,16 +7,16 @@
 
 namespace rdmo {
 
-void Cipher::apply(MutableBytes field, Role sender, uint64_t number) const noexcept {
+void Cipher::apply(MutableBytes field, Party sender, uint64_t number) const noexcept {
   const uint64_t nonce = 2 * number + static_cast<uint64_t>(sender);
   static_assert(sizeof nonce == crypto_stream_chacha20_NONCEBYTES);
   auto* bytes = reinterpret_cast<unsigned char*>(field.data());
   crypto_stream_chacha20_xor(bytes, bytes, field.size(), sodium_bytes(bytes_of(nonce)), key_.data());
 }
 
-Handshake::Handshake(Role role, const Credentials& credentials, const Identity& ours,
+Handshake::Handshake(Party party, const Credentials& credentials, const Identity& ours,
                      const Key& private_key) noexcept
-    : role_(role),
+    : party_(party),
       credentials_(credentials),
       private_key_(private_key),
       our_hello_{.type = dials() ? FrameType::kHello : FrameType::kChallenge,
@@ -90,7 +90,7 @@ bool Handshake::derive_keys() noexcept {
       crypto_scalarmult(material.shared.data(), private_key_.data(), their_hello_.public_key.data()) == 0;
   const auto keys = digest_of<Keys>(bytes_of(material));
   mac_key_ = keys.mac;
-  cipher_ = Cipher(role_, keys.cipher);
+  cipher_ = Cipher(party_, keys.cipher);
   sodium_memzero(private_key_.data(), private_key_.size());
   return sound;
 }

@@ -20,7 +20,7 @@
 
 namespace rdmo {
 
-enum class Role : uint8_t { kDialler, kAcceptor };
+enum class Party : uint8_t { kDialler, kAcceptor };
 // Which frames follow the handshake.
 enum class Protocol : uint8_t { kPeer, kControl };
 
@@ -55,25 +55,25 @@ struct ProofFrame {
 class Cipher {
  public:
   Cipher() = default;
-  Cipher(Role role, const Key& key) noexcept : key_(key), role_(role) {}
+  Cipher(Party party, const Key& key) noexcept : key_(key), party_(party) {}
 
-  void encrypt(auto& frame) noexcept { apply_to(frame.secrets(), role_, sent_); }
+  void encrypt(auto& frame) noexcept { apply_to(frame.secrets(), party_, sent_); }
   void decrypt(auto& frame) noexcept {
-    apply_to(frame.secrets(), role_ == Role::kDialler ? Role::kAcceptor : Role::kDialler, received_);
+    apply_to(frame.secrets(), party_ == Party::kDialler ? Party::kAcceptor : Party::kDialler, received_);
   }
 
  private:
-  void apply_to(auto fields, Role sender, uint64_t& count) const noexcept {
+  void apply_to(auto fields, Party sender, uint64_t& count) const noexcept {
     std::apply(
         [&](auto&... each) { (apply(std::as_writable_bytes(std::span(&each, 1)), sender, count++), ...); },
         fields);
   }
-  void apply(MutableBytes field, Role sender, uint64_t number) const noexcept;
+  void apply(MutableBytes field, Party sender, uint64_t number) const noexcept;
 
   Key key_{};
   uint64_t sent_ = 0;
   uint64_t received_ = 0;
-  Role role_ = Role::kDialler;
+  Party party_ = Party::kDialler;
 };
 
 // One end of one handshake. It sends nothing itself.
@@ -107,7 +107,7 @@ class Handshake {
     [[nodiscard]] bool refused() const noexcept { return outcome > Outcome::kProved; }
   };
 
-  Handshake(Role role, const Credentials& credentials, const Identity& ours,
+  Handshake(Party party, const Credentials& credentials, const Identity& ours,
             const Key& private_key = random_value<Key>()) noexcept;
 
   // The dialler's first frame.
@@ -128,9 +128,9 @@ class Handshake {
   [[nodiscard]] bool derive_keys() noexcept;
   void make_proof() noexcept;
   [[nodiscard]] Key mac_of(const ProofFrame& proof) const noexcept;
-  [[nodiscard]] bool dials() const noexcept { return role_ == Role::kDialler; }
+  [[nodiscard]] bool dials() const noexcept { return party_ == Party::kDialler; }
 
-  Role role_;
+  Party party_;
   Stage stage_ = Stage::kAwaitingHello;
   Credentials credentials_;
   Key private_key_;

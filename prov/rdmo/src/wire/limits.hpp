@@ -10,7 +10,7 @@ inline constexpr size_t kInjectBytes = 256;
 inline constexpr size_t kNeverPulledBytes = 2 * kInjectBytes;
 inline constexpr size_t kEagerBytes = 8 * kKiB;
 inline constexpr size_t kSarBytes = 64 * kKiB;
-inline constexpr size_t kDistantSarBytes = 256 * kKiB;
+inline constexpr size_t kHighLatencySarBytes = 256 * kKiB;
 // The data of one frame; for a request, its data and its pieces.
 inline constexpr size_t kSegmentBytes = 32 * kKiB;
 inline constexpr size_t kMaxTransferBytes = size_t{1} << 40;

@@ -10,12 +10,12 @@ namespace rdmo {
 enum class Verb : uint8_t { kWrite, kRead, kAtomic, kAppend, kAppendPointer, kFlush };
 
 enum RequestFlags : uint8_t {
-  kFetch = 1,       // The initiator wants old values or positions.
-  kNotify = 2,      // Remote CQ data follows the header.
-  kUniform = 4,     // All pieces have the first one's key and count, so the others are an address alone.
-  kPulled = 8,      // Sources, or none, stand in place of the data.
-  kAsAtomic = 16,   // Posted by fi_atomic*, which the target's completion shows.
-  kAfterLoss = 32,  // Since the initiator's last flush, an append has failed on another connection.
+  kFetch = 1,          // The initiator wants old values or positions.
+  kNotify = 2,         // Remote CQ data follows the header.
+  kUniform = 4,        // All pieces have the first one's key and count, so the others are an address alone.
+  kPulled = 8,         // Sources, or none, stand in place of the data.
+  kAsAtomic = 16,      // Posted by fi_atomic*, which the target's completion shows.
+  kAfterFailure = 32,  // Since the initiator's last flush, an append has failed on another connection.
   // The initiator does not wait for the request, so it is applied even if the initiator has gone.
   kInjected = 64,
 };

@@ -10,7 +10,7 @@
 namespace rdmo::shm {
 
 ShmChannel::ShmChannel(ShmLink& link, const LinkContext& context, Role role, Fd socket, const Fd& memory)
-    : Channel(link, {.copies = context.settings.cma}),
+    : Channel(link, {.cma = context.settings.cma}),
       mapping_(std::make_unique<SharedMapping>(memory, sizeof(Layout))),
       reader_(layout(), role),
       self_(layout().sides[role]),
@@ -87,7 +87,7 @@ bool ShmChannel::copy_from_peer(MutableBytes to, uint64_t address) {
 
 bool ShmChannel::can_copy() {
   std::array<std::byte, 1> probe{};
-  return traits().copies && copy_from_peer(probe, peer_.cookie_address.load(std::memory_order_relaxed));
+  return traits().cma && copy_from_peer(probe, peer_.cookie_address.load(std::memory_order_relaxed));
 }
 
 bool ShmChannel::copy_many(bool writes, std::span<const iovec> local, std::span<const iovec> remote) {

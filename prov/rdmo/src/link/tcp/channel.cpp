@@ -31,7 +31,7 @@ int reported_error(int error, bool reached) noexcept {
 }  // namespace
 
 TcpChannel::TcpChannel(TcpLink& link, Fd socket, Origin origin)
-    : Channel(link, {.bodies = true, .distant = true, .resets = true}),
+    : Channel(link, {.bodies = true, .high_latency = true, .resets = true}),
       link_(link),
       socket_(std::move(socket)),
       reader_(link.blocks()),
@@ -89,7 +89,7 @@ bool TcpChannel::unsent() const noexcept {
   return !outbox_.empty() || (in_flight_ && has_unacknowledged(socket_));
 }
 
-bool TcpChannel::passes_on(size_t bytes) noexcept {
+bool TcpChannel::leaves_host_at_once(size_t bytes) noexcept {
   const size_t needed = bytes == 0 ? 0 : record_bytes(bytes);
   const auto fits = [&] {
     return headroom_ && needed <= headroom_->bytes && (needed == 0 || headroom_->packets != 0);

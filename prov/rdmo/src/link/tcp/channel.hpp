@@ -21,7 +21,7 @@ class TcpChannel final : public Channel, Poller::Handler {
   size_t write_body(Bytes data) override;
   void admit() noexcept override { socket_.trust(); }
   [[nodiscard]] bool unsent() const noexcept override;
-  [[nodiscard]] bool passes_on(size_t bytes) noexcept override;
+  [[nodiscard]] bool leaves_host_at_once(size_t bytes) noexcept override;
   void mark() noexcept override { mark_ = written_ + outbox_.data().size(); }
   [[nodiscard]] Delivery delivery() const noexcept override;
   void abort() noexcept override;

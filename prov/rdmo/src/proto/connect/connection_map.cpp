@@ -10,7 +10,7 @@ namespace {
 // With more strangers than this, the oldest is dropped.
 constexpr size_t kMaxStrangers = 4096;
 // For this long after a dial or an accept, each round polls the sockets while a handshake is under way.
-constexpr Instant kEagerPeriod = std::chrono::milliseconds(100);
+constexpr Instant kHandshakePollPeriod = std::chrono::milliseconds(100);
 // The time that a dead incarnation's connection gets to deliver its last frames, and to end by itself.
 constexpr Instant kRestartGrace = std::chrono::milliseconds(200);
 
@@ -28,7 +28,7 @@ Lifecycle& ConnectionMap::adopt(std::unique_ptr<Channel> channel, Stage stage, L
   lifecycle.stage_ = stage;
   list.push_back(lifecycle);
   context_.links().count_channel(connection.channel().link(), 1);
-  eager_until_ = coarse_now() + kEagerPeriod;
+  poll_until_ = coarse_now() + kHandshakePollPeriod;
   return lifecycle;
 }
 
@@ -75,7 +75,7 @@ void ConnectionMap::say_hello(Lifecycle& lifecycle, const PeerConnections& peer)
       .auth_key = peer.is_worker_ ? context_.auth_key.for_worker(secret) : context_.auth_key};
   try {
     lifecycle.handshake_ = std::make_unique<Handshake>(
-        Role::kDialler, credentials,
+        Party::kDialler, credentials,
         Identity{context_.incarnation, peer.is_worker_ ? alias_of(self_) : self_});
   } catch (const std::bad_alloc&) {
     return outbox.give_up();
@@ -101,7 +101,7 @@ void ConnectionMap::on_handshake(Lifecycle& lifecycle, Bytes frame) {
   Connection& connection = lifecycle.connection_;
   if (!lifecycle.handshake_) {
     lifecycle.handshake_ = std::make_unique<Handshake>(
-        Role::kAcceptor, Handshake::Credentials{.secret = self_.secret, .auth_key = context_.auth_key},
+        Party::kAcceptor, Handshake::Credentials{.secret = self_.secret, .auth_key = context_.auth_key},
         Identity{.incarnation = context_.incarnation});
   }
   const Handshake::Step step = lifecycle.handshake_->on_frame(frame);

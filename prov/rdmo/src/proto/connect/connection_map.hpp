@@ -54,7 +54,7 @@ class ConnectionMap : Immovable {
   [[nodiscard]] Instant deadline() const noexcept;
   // Is a handshake under way, and young enough to be worth a system call in every round?
   [[nodiscard]] bool expects_handshake(Instant now) const noexcept {
-    return now < eager_until_ && !(dialled_.empty() && strangers_.empty());
+    return now < poll_until_ && !(dialled_.empty() && strangers_.empty());
   }
 
  private:
@@ -73,7 +73,7 @@ class ConnectionMap : Immovable {
   Context& context_;
   ConnectionOwner& owner_;
   const Address& self_;
-  Instant eager_until_{};
+  Instant poll_until_{};
   Lifecycle::StageList dialled_;
   Lifecycle::StageList strangers_;
   size_t stranger_count_ = 0;

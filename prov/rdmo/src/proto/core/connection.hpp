@@ -48,7 +48,9 @@ class Connection : Immovable {
   RDMO_INLINE void mark() const noexcept { is_shm() ? shm().mark() : channel().mark(); }
 
   // The longest message that is sent without a rendezvous.
-  [[nodiscard]] size_t sar_bytes() const noexcept { return traits_.distant ? kDistantSarBytes : kSarBytes; }
+  [[nodiscard]] size_t sar_bytes() const noexcept {
+    return traits_.high_latency ? kHighLatencySarBytes : kSarBytes;
+  }
 
   // A dialled connection has its peer from the start, and an accepted one once that has proved itself.
   [[nodiscard]] bool has_peer() const noexcept { return peer_ != nullptr; }

@@ -65,6 +65,9 @@ void Outbox::send_done() {
     send_in_order(bytes_of(DoneHeader{}), {&ids, 1, ids.iov_len});
   }
   done_.clear();
+  // Done frames are the only answers of the short paths, which do not look at `overflowing` themselves.
+  if (overflowing()) [[unlikely]]
+    channel_->receiver().on_closed(EOVERFLOW);
 }
 
 void Outbox::send_in_order(Bytes header, const Buffers& data) {

@@ -43,7 +43,7 @@ void Target::serve_other(TargetConnection& from, const Access& access, Bytes dat
 
 void Target::on_open(TargetConnection& connection) {
   open_.push_back(connection);
-  if (route_) send_route(connection);
+  if (server_) send_server_frame(connection);
 }
 
 bool Target::may_keep_injects(const TargetConnection& connection) const noexcept {
@@ -75,24 +75,25 @@ void Target::abandon_requests(TargetConnection& connection, Fault fault) {
 
 // ---- Who serves
 
-void Target::announce_route(const RouteFrame& route) {
-  route_ = route;
+void Target::announce_server(const ServerFrame& server) {
+  server_ = server;
   for (TargetConnection& each : open_) {
     // On a link that resets, a frame that was not asked for could destroy messages of a peer that has exited.
-    if (!each.connection().traits().resets || !context_.takes_messages || each.owes_route_) send_route(each);
+    if (!each.connection().traits().resets || !context_.takes_messages || each.owes_server_frame_)
+      send_server_frame(each);
   }
 }
 
-void Target::on_route_query(TargetConnection& from) {
-  from.owes_route_ = true;
-  if (route_ && route_->worker == NetAddress{}) send_route(from);
+void Target::on_server_query(TargetConnection& from) {
+  from.owes_server_frame_ = true;
+  if (server_ && server_->worker == NetAddress{}) send_server_frame(from);
 }
 
-void Target::send_route(TargetConnection& to) {
-  to.owes_route_ = false;
-  RouteFrame route = *route_;
-  to.connection().cipher().encrypt(route);
-  to.outbox().send(route);
+void Target::send_server_frame(TargetConnection& to) {
+  to.owes_server_frame_ = false;
+  ServerFrame frame = *server_;
+  to.connection().cipher().encrypt(frame);
+  to.outbox().send(frame);
 }
 
 void Target::refuse_all(Reason reason) {

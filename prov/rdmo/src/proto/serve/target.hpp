@@ -69,7 +69,7 @@ class Target : Immovable {
   }
 
   void on_key_query(TargetConnection& from, uint64_t key) { grants_.on_key_query(from, key); }
-  void on_route_query(TargetConnection& from);
+  void on_server_query(TargetConnection& from);
 
   // ---- Connections
 
@@ -84,9 +84,9 @@ class Target : Immovable {
 
   // ---- Who serves
 
-  // Tells initiators, now and when they connect, who serves their requests. From a worker, a route without a
+  // Tells initiators, now and when they connect, who serves their requests. From a worker, a frame without a
   // worker means: go elsewhere.
-  void announce_route(const RouteFrame& route);
+  void announce_server(const ServerFrame& server);
   // Fails the requests that wait, and all later ones. With Reason::kNone, requests are served again.
   void refuse_all(Reason reason);
   [[nodiscard]] Reason refusal() const noexcept { return backend_.refusal(); }
@@ -107,13 +107,13 @@ class Target : Immovable {
   using ConnectionList = List<TargetConnection, &TargetConnection::hook_>;
 
   void serve_other(TargetConnection& from, const Access& access, Bytes data);
-  void send_route(TargetConnection& to);
+  void send_server_frame(TargetConnection& to);
   [[nodiscard]] bool may_keep_injects(const TargetConnection& connection) const noexcept;
 
   Context& context_;
   Backend backend_;
   Grants grants_;
-  std::optional<RouteFrame> route_;
+  std::optional<ServerFrame> server_;
   ConnectionList open_;
   ConnectionList departed_;
   Executor<LocalMemory> executor_;

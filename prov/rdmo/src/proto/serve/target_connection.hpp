@@ -90,8 +90,8 @@ class TargetConnection : Immovable {
 
   // Target keeps these.
   ListHook hook_;
-  bool departed_ = false;    // The initiator has gone, and has left injects that are still to be applied.
-  bool owes_route_ = false;  // A RouteQuery waits for its answer.
+  bool departed_ = false;  // The initiator has gone, and has left injects that are still to be applied.
+  bool owes_server_frame_ = false;  // A ServerQuery waits for its answer.
 
   // Grants keeps these: the keys of the regions that the initiator reaches without us.
   std::unordered_set<uint64_t> nic_keys_;

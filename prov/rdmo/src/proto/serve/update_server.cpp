@@ -245,7 +245,7 @@ bool UpdateServer::execute(Update& update) {
 bool UpdateServer::append_by_cma(Update& update) {
   const Access& access = update.access;
   constexpr size_t kWorthACall = 4 * kKiB;
-  if (!access.header.is_append() || !update.from().connection().traits().copies || !update.has_sources())
+  if (!access.header.is_append() || !update.from().connection().traits().cma || !update.has_sources())
     return false;
   if (access.total / access.header.records() < kWorthACall) return false;
   size_t offset = 0;

@@ -42,7 +42,7 @@ bool Fetcher::pull(Fetch& fetch, const Fetch::Sink& sink) {
     read_next(fetch);
     return false;
   }
-  if (readable && traits.copies && sink.any_order) {
+  if (readable && traits.cma && sink.any_order) {
     if (buffers.bytes > context_.settings.stream_above_bytes) {
       fetch.copy_bytes_ = kFirstCopyBytes;
       copying_.push_back(fetch);

@@ -37,7 +37,7 @@ bool Framer::sar(TxConnection& route, Op& op, const Post& post) {
   Connection& connection = route.connection();
   const size_t bytes = post.data.bytes;
   // A body leaves from the caller's buffer, which saves copying a first segment.
-  const bool as_body = connection.traits().distant && post.data.list->iov_len > kSegmentBytes / 2;
+  const bool as_body = connection.traits().high_latency && post.data.list->iov_len > kSegmentBytes / 2;
   const size_t first = as_body ? 0 : std::min(bytes, kSegmentBytes);
   std::byte* room = connection.reserve(kLargeHeaderBytes + first);
   if (room == nullptr) return false;
@@ -59,7 +59,7 @@ bool Framer::sar(TxConnection& route, Op& op, const Post& post) {
 }
 
 // Sends a frame of `head` bytes, which `write` fills, and behind them the sources of the operation's data.
-bool Framer::send_offer(TxConnection& route, Op& op, const Post& post, size_t head, auto write) {
+bool Framer::send_with_sources(TxConnection& route, Op& op, const Post& post, size_t head, auto write) {
   Connection& connection = route.connection();
   // The first reservation only saves pinning for a link that is full. It says nothing about another size.
   if (connection.traits().rdma && connection.reserve(head) == nullptr) return false;
@@ -81,7 +81,7 @@ bool Framer::send_offer(TxConnection& route, Op& op, const Post& post, size_t he
 
 bool Framer::rendezvous(TxConnection& route, Op& op, const Post& post) {
   if (!route.window().can_afford(kMessageOverheadBytes, kMessageOverheadBytes, route.outbox())) return false;
-  const bool sent = send_offer(route, op, post, kLargeHeaderBytes, [&](std::byte* room) {
+  const bool sent = send_with_sources(route, op, post, kLargeHeaderBytes, [&](std::byte* room) {
     write_header(room, FrameType::kRendezvous, post, op.id);
     store(room + sizeof(MessageHeader), uint64_t{post.data.bytes});
   });
@@ -89,15 +89,15 @@ bool Framer::rendezvous(TxConnection& route, Op& op, const Post& post) {
   return sent;
 }
 
-bool Framer::offer_request(TxConnection& route, Op& op, const Post& post) {
-  return send_offer(route, op, post, head_bytes(post.header),
-                    [&](std::byte* room) { write_head(room, route, op, post, kPulled); });
+bool Framer::request_pulled(TxConnection& route, Op& op, const Post& post) {
+  return send_with_sources(route, op, post, head_bytes(post.header),
+                           [&](std::byte* room) { write_head(room, route, op, post, kPulled); });
 }
 
 // Lets the peer read the data by CMA or RDMA. Empty if it cannot, and so has to ask for a stream.
 Sources Framer::share_data(const Connection& connection, Op& op, const Post& post) {
   Sources sources;
-  if (!connection.traits().copies && !connection.traits().rdma) return sources;
+  if (!connection.traits().cma && !connection.traits().rdma) return sources;
   for (const iovec& buffer : std::span(post.data.list, post.data.count)) {
     if (buffer.iov_len == 0) continue;
     uint64_t key = 0;

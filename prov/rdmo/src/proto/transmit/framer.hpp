@@ -64,7 +64,7 @@ class Framer : Immovable {
   // Sends the Request, and launches the operation, which is in no list yet.
   [[nodiscard]] RDMO_INLINE bool request(TxConnection& route, Op& op, const Post& post) {
     if (!carries_data(post)) [[unlikely]]
-      return offer_request(route, op, post);
+      return request_pulled(route, op, post);
     const size_t frame_bytes = head_bytes(post.header) + post.data.bytes;
     std::byte* room = reserve(route, post, frame_bytes);
     if (room == nullptr) [[unlikely]]
@@ -91,6 +91,7 @@ class Framer : Immovable {
     SmallRequest::store_head(room, verb, flags, id, piece);
     copy_small(room + SmallRequest::kHeadBytes, data);
     ring.commit_small(frame_bytes);
+    if ((flags & kInjected) != 0) ring.mark();
     context.stats().add(Stat::kShm);
     return true;
   }
@@ -114,7 +115,7 @@ class Framer : Immovable {
   RDMO_INLINE static std::byte* write_head(std::byte* room, const TxConnection& route, const Op& op,
                                            const Post& post, uint8_t flags) noexcept {
     const RequestHeader& header = post.header;
-    if (op.peer->queue().must_tell_of_failure(route.serial())) flags |= kAfterLoss;
+    if (op.peer->queue().must_tell_of_failure(route.serial())) flags |= kAfterFailure;
     store(room, RequestHeader{FrameType::kRequest, header.verb, static_cast<uint8_t>(header.flags | flags),
                               header.op, op.id, header.datatype, 0, header.pieces, 0});
     room += sizeof header;
@@ -128,8 +129,8 @@ class Framer : Immovable {
 
   bool sar(TxConnection& route, Op& op, const Post& post);
   bool rendezvous(TxConnection& route, Op& op, const Post& post);
-  bool offer_request(TxConnection& route, Op& op, const Post& post);
-  bool send_offer(TxConnection& route, Op& op, const Post& post, size_t head, auto write);
+  bool request_pulled(TxConnection& route, Op& op, const Post& post);
+  bool send_with_sources(TxConnection& route, Op& op, const Post& post, size_t head, auto write);
   Sources share_data(const Connection& connection, Op& op, const Post& post);
 
   Context& context_;

@@ -124,7 +124,7 @@ void Operations::on_nic_end(Op& op, RdmaJob::End end) {
   }
   // The request goes to the executor, which has the last word and knows why.
   op.connection->keys().forget(op.post.pieces->key);
-  land(op);
+  leave_connection(op);
   op.hook.unlink();
   op.by_frames_only = true;
   op.peer->queue().requeue(op);

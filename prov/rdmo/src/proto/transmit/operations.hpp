@@ -100,7 +100,7 @@ class Operations : Immovable {
   void fail_waiting(TxPeer& peer, Fault fault, bool requests_only = false);
   // Ends the operation without a completion.
   RDMO_INLINE void retire(Op& op) noexcept {
-    if (op.connection != nullptr) land(op);
+    if (op.connection != nullptr) leave_connection(op);
     op.peer->queue().on_ended(op);
     op.hook.unlink();
     op.state = Op::State::kFree;
@@ -141,11 +141,11 @@ class Operations : Immovable {
   }
 
   // The reverse of launch.
-  RDMO_INLINE static void land(Op& op) noexcept {
+  RDMO_INLINE static void leave_connection(Op& op) noexcept {
     TxConnection& connection = *std::exchange(op.connection, nullptr);
     if (op.is_streaming()) connection.outbox().cancel(op);
     if (connection.body_owner_ == &op) connection.body_owner_ = nullptr;
-    op.peer->queue().on_landed(op);
+    op.peer->queue().on_left_connection(op);
     if (!op.pins.empty()) op.pins.clear();
   }
 

@@ -64,7 +64,7 @@ class PeerQueue : Immovable {
   RDMO_INLINE void on_launched(const Op& op) noexcept {
     if (op.post.is_request) ++requests_in_flight_;
   }
-  RDMO_INLINE void on_landed(const Op& op) noexcept {
+  RDMO_INLINE void on_left_connection(const Op& op) noexcept {
     if (op.post.is_request) --requests_in_flight_;
     if (barrier_ == &op) barrier_ = nullptr;
   }

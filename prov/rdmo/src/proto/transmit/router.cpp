@@ -39,14 +39,14 @@ void Router::on_open(TxPeer& peer, TxConnection& connection) noexcept {
   if (peer.works_for_ != nullptr) peer.works_for_->queue().on_connected();
 }
 
-void Router::on_first_credit(TxConnection& connection) { query_route_if_orphaned(connection); }
+void Router::on_first_credit(TxConnection& connection) { query_server_if_orphaned(connection); }
 
 // On a link that resets, a target says that it has taken over only when it is asked.
-void Router::query_route_if_orphaned(TxConnection& connection) {
+void Router::query_server_if_orphaned(TxConnection& connection) {
   const bool must_ask =
       connection.connection().traits().resets && connection.peer_->server_ == Server::kOrphaned;
-  if (must_ask && !std::exchange(connection.awaits_route_, true))
-    connection.outbox().send(QueryFrame{FrameType::kRouteQuery});
+  if (must_ask && !std::exchange(connection.awaits_server_frame_, true))
+    connection.outbox().send(QueryFrame{FrameType::kServerQuery});
 }
 
 void Router::set_server(TxPeer& peer, Server server) {
@@ -63,15 +63,15 @@ void Router::orphan(TxPeer& peer) {
   peer.orphaned_until_ = now() + context_.settings.timeout;
   orphans_.push_back(peer);
   if (peer.route_ != nullptr && peer.route_->window().has_first_credit())
-    query_route_if_orphaned(*peer.route_);
+    query_server_if_orphaned(*peer.route_);
   context_.pending().schedule();
 }
 
-void Router::on_route(TxConnection& connection, RouteFrame route) {
-  connection.connection().cipher().decrypt(route);
-  connection.awaits_route_ = false;
+void Router::on_server_frame(TxConnection& connection, ServerFrame frame) {
+  connection.connection().cipher().decrypt(frame);
+  connection.awaits_server_frame_ = false;
   TxPeer& peer = *connection.peer_;
-  const bool no_worker = route.worker == NetAddress{};
+  const bool no_worker = frame.worker == NetAddress{};
   if (TxPeer* target = peer.works_for_) {
     // The worker is draining. It exits once we have had our answers and hung up.
     if (!no_worker || connection.draining_hook_.is_linked()) return;
@@ -85,8 +85,8 @@ void Router::on_route(TxConnection& connection, RouteFrame route) {
   } else if (no_worker) {
     set_server(peer, Server::kTarget);
   } else if (peer.server_ == Server::kUnknown) {
-    peer.worker_address_ = Address::named(route.worker);
-    peer.worker_address_.secret = route.secret;
+    peer.worker_address_ = Address::named(frame.worker);
+    peer.worker_address_.secret = frame.secret;
     set_server(peer, Server::kWorker);
   }
 }

@@ -31,9 +31,9 @@ class Router : Immovable {
   // `route` is the open connection that the peer's messages take from now on, or null.
   static void set_route(TxPeer& peer, TxConnection* route) noexcept { peer.route_ = route; }
   void on_open(TxPeer& peer, TxConnection& connection) noexcept;
-  // The peer has sent all that it sends unasked: its Route if it has one, and its first Credit.
+  // The peer has sent all that it sends unasked: its Server frame if it has one, and its first Credit.
   static void on_first_credit(TxConnection& connection);
-  void on_route(TxConnection& connection, RouteFrame route);
+  void on_server_frame(TxConnection& connection, ServerFrame frame);
   void on_no_route(TxPeer& peer, Fault fault);
 
   [[nodiscard]] bool busy() const noexcept { return !orphans_.empty() || !draining_.empty(); }
@@ -50,7 +50,7 @@ class Router : Immovable {
   Fault reach_server(TxPeer& peer);
   void set_server(TxPeer& peer, Server server);
   void orphan(TxPeer& peer);
-  static void query_route_if_orphaned(TxConnection& connection);
+  static void query_server_if_orphaned(TxConnection& connection);
   void on_worker_gone(TxPeer& peer, TxPeer& worker, Fault fault);
 
   Context& context_;

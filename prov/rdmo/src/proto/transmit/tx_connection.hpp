@@ -34,8 +34,9 @@ class TxConnection : Immovable {
 
   // If we sent `bytes` more and exited, could an answer that we have asked for destroy some of what we sent?
   [[nodiscard]] RDMO_INLINE bool is_exposed(size_t bytes) const noexcept {
-    return connection_.traits().resets && (has_awaited() || window_.awaits_frames() || awaits_route_) &&
-           !connection_.channel().passes_on(bytes);
+    return connection_.traits().resets &&
+           (has_awaited() || window_.awaits_frames() || awaits_server_frame_) &&
+           !connection_.channel().leaves_host_at_once(bytes);
   }
 
  private:
@@ -59,7 +60,7 @@ class TxConnection : Immovable {
   // Router keeps these.
   TxPeer* peer_ = nullptr;
   uint64_t serial_ = 0;
-  bool awaits_route_ = false;  // We have sent a RouteQuery.
+  bool awaits_server_frame_ = false;  // We have sent a ServerQuery.
   ListHook draining_hook_;
 };
 

@@ -169,7 +169,7 @@ void Impostor::greet(const Address& endpoint, Greeting greeting) {
   Handshake::Credentials credentials{.secret = identity.address.secret};
   identity.address.secret.front() ^= 1;
   if (greeting == Greeting::kWrongSecret) credentials.secret.back() ^= 1;
-  Handshake handshake(rdmo::Role::kDialler, credentials, identity, {1});
+  Handshake handshake(rdmo::Party::kDialler, credentials, identity, {1});
   HelloFrame hello = handshake.hello();
   if (greeting == Greeting::kOtherVersion) ++hello.version;
   send_frame(joined({}, hello));

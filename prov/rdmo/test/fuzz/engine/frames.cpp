@@ -268,10 +268,10 @@ void add_full_ring_seeds(Seeds& seeds) {
 void add_other_seeds(Seeds& seeds) {
   for (const Blob& frame :
        {frame_of(KeyFrame{FrameType::kKeyQuery}), frame_of(KeyFrame{FrameType::kKeyRevoke}),
-        frame_of(MapFrame{}), frame_of(RouteFrame{}), frame_of(PositionFrame{FrameType::kBye}),
+        frame_of(MapFrame{}), frame_of(ServerFrame{}), frame_of(PositionFrame{FrameType::kBye}),
         frame_of(PositionFrame{FrameType::kSeen}),
         frame_of(CreditFrame{.type = FrameType::kCreditQuery, .bytes = 700}),
-        frame_of(QueryFrame{FrameType::kSeenQuery}), frame_of(QueryFrame{FrameType::kRouteQuery})}) {
+        frame_of(QueryFrame{FrameType::kSeenQuery}), frame_of(QueryFrame{FrameType::kServerQuery})}) {
     send_all(seeds.emplace_back(choice(3)), {frame}).then(FrameAction::kToggleRegion, kPlainKey);
   }
   const Blob large = frame_of(MessageHeader{FrameType::kRendezvous, kTagged, 0, 0, 0, 0}, uint64_t{kMiB},
@@ -280,16 +280,16 @@ void add_other_seeds(Seeds& seeds) {
       .then(FrameAction::kPeek);
   // A request goes to the peer's worker, which drains or dies.
   const Blob route =
-      frame_of(RouteFrame{.worker = peer_address(PeerKind::kPlain).target, .secret = kRoutedSecret});
+      frame_of(ServerFrame{.worker = peer_address(PeerKind::kPlain).target, .secret = kRoutedSecret});
   for (const PeerKind kind : {PeerKind::kNamed, PeerKind::kWithWorker}) {
     Script seed(choice(0), false, kind);
     send_all(seed, {route}).then(FrameAction::kPost, choice(13)).then(FrameAction::kSwitchWire, choice(1));
     seed.then(FrameAction::kAccept, true).then(FrameAction::kPost, choice(7));
-    send_all(seeds.emplace_back(seed), {frame_of(RouteFrame{}), frame_of(DoneHeader{}, OpId{0}, OpId{1})});
+    send_all(seeds.emplace_back(seed), {frame_of(ServerFrame{}), frame_of(DoneHeader{}, OpId{0}, OpId{1})});
     seed.then(FrameAction::kHangUp)
         .then(FrameAction::kPost, choice(5))
         .then(FrameAction::kSwitchWire, choice(0));
-    seeds.push_back(send_all(seed, {frame_of(RouteFrame{})}));
+    seeds.push_back(send_all(seed, {frame_of(ServerFrame{})}));
   }
 }
 

@@ -21,7 +21,7 @@ void Wire::send(Bytes frame, size_t body_bytes) {
   if (room == nullptr) return;
   std::memcpy(room, frame.data(), frame.size());
   if (cipher_) {
-    encrypt_if_it_is<RouteFrame>(*cipher_, {room, frame.size()});
+    encrypt_if_it_is<ServerFrame>(*cipher_, {room, frame.size()});
     encrypt_if_it_is<control::OpenEndpoint>(*cipher_, {room, frame.size()});
     encrypt_if_it_is<control::Register>(*cipher_, {room, frame.size()});
   }
@@ -34,7 +34,7 @@ void Wire::send(Bytes frame, size_t body_bytes) {
 
 void Wire::shake_hands(const Handshake::Credentials& credentials, const Identity& identity) {
   if (handshake_ || cipher_) return;
-  handshake_.emplace(dialled ? Role::kDialler : Role::kAcceptor, credentials, identity);
+  handshake_.emplace(dialled ? Party::kDialler : Party::kAcceptor, credentials, identity);
   if (dialled) return send(bytes_of(handshake_->hello()));
   for (const Blob& frame : std::exchange(frames, {})) on_frame(frame);
 }
@@ -88,7 +88,7 @@ void Outlet::on_accepted(std::unique_ptr<Channel> channel) {
 
 FakeOptions link_for(size_t traits, size_t queue_bytes) {
   constexpr std::array<Channel::Traits, kTraits> kAll{
-      {{}, {.bodies = true}, {.copies = true}, {.rdma = true}, {.copies = true}}};
+      {{}, {.bodies = true}, {.cma = true}, {.rdma = true}, {.cma = true}}};
   return {.traits = kAll[traits],
           .coherent_atomics = true,
           .queue_bytes = queue_bytes,

@@ -234,8 +234,8 @@ TEST(Connections, ADiallerIsWelcomedOnlyIfAllOfItIsRight) {
 
 // Changes one bit of the four frames, whose bytes `at` counts through. True if the handshake succeeds.
 bool survives_a_changed_bit(size_t at) {
-  Handshake dialler(Role::kDialler, {.secret = {1}}, {});
-  Handshake acceptor(Role::kAcceptor, {.secret = {1}}, {});
+  Handshake dialler(Party::kDialler, {.secret = {1}}, {});
+  Handshake acceptor(Party::kAcceptor, {.secret = {1}}, {});
   const auto pass = [&](Bytes frame, Handshake& to) {
     Blob copy = blob_of(frame);
     if (at < copy.size()) copy[at] ^= std::byte{1} << at % 8;
@@ -256,10 +256,10 @@ TEST(Handshakes, FailIfAnyByteIsChanged) {
 
 TEST(Handshakes, RefuseAPublicKeyThatFixesTheResultAndAProofThatIsSentBack) {
   const HelloFrame zero_key{.type = FrameType::kChallenge};
-  EXPECT_TRUE(Handshake(Role::kDialler, {}, {}).on_frame(bytes_of(zero_key)).refused());
+  EXPECT_TRUE(Handshake(Party::kDialler, {}, {}).on_frame(bytes_of(zero_key)).refused());
 
-  Handshake dialler(Role::kDialler, {}, {});
-  Handshake acceptor(Role::kAcceptor, {}, {});
+  Handshake dialler(Party::kDialler, {}, {});
+  Handshake acceptor(Party::kAcceptor, {}, {});
   Blob proof = blob_of(dialler.on_frame(acceptor.on_frame(bytes_of(dialler.hello())).reply).reply);
   store(proof.data(), FrameType::kWelcome);
   EXPECT_EQ(dialler.on_frame(proof).outcome, Handshake::Outcome::kWrongProof);
@@ -318,7 +318,7 @@ class BrokenPeer : public testing::Test {
 
 TEST_F(BrokenPeer, AFrameOfOneByteCostsItsConnectionAlone) {
   for (unsigned type = 0; type < 256; type += type < 32 ? 1 : 37) {
-    if (FrameType(type) == FrameType::kSeenQuery || FrameType(type) == FrameType::kRouteQuery) continue;
+    if (FrameType(type) == FrameType::kSeenQuery || FrameType(type) == FrameType::kServerQuery) continue;
     SCOPED_TRACE(type);
     expect_dropped("one byte", frame_of(static_cast<uint8_t>(type)));
   }
@@ -383,6 +383,18 @@ TEST_F(BrokenPeer, AnAnswerToNothingCostsItsConnectionAlone) {
   expect_dropped("a second Hello", [](RawPeer& raw) { raw.send(frame_of(HelloFrame{})); });
   expect_dropped("a body unannounced",
                  [](RawPeer& raw) { raw.send_with_body(frame_of(CreditFrame{}), noise(9, 0)); });
+}
+
+TEST_F(BrokenPeer, SmallWritesWhoseAnswersAreNeverReadCostTheirConnection) {
+  world.network.options.queue_bytes = 100;
+  RawPeer raw(world, node);
+  raw.greet();
+  const Blob write = frame_of(RequestHeader{FrameType::kRequest, Verb::kWrite, 0, 0, 0, 0, 0, 1, 0},
+                              Piece{0, 8, kKey}, noise(8, 0));
+  size_t sent = 0;
+  while (sent < 10 * kMaxOperations && raw.send_deaf(write)) ++sent;
+  EXPECT_GT(sent, kMaxOperations);
+  EXPECT_LT(sent, 5 * kMaxOperations);
 }
 
 TEST_F(BrokenPeer, ItCannotEndAnotherPeersOperationOrPullBeyondItsOwn) {

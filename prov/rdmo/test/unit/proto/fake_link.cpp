@@ -97,7 +97,7 @@ class FakeChannel final : public Channel {
   }
 
   bool copy_from_peer(MutableBytes to, uint64_t address) override {
-    require(traits().copies, "a copy on a link without them");
+    require(traits().cma, "a copy on a link without them");
     if (other == nullptr || network_.dice_.chance(network_.options.refuse_copy_percent)) {
       std::memset(to.data(), 0xee, to.size() / 2);
       return false;

@@ -374,11 +374,11 @@ TEST_F(Nic, ACoherentOneComparesAndSwaps) {
 
 class Distant : public Connected {
  protected:
-  Distant() : Connected({.traits = {.bodies = true, .distant = true}}) {}
+  Distant() : Connected({.traits = {.bodies = true, .high_latency = true}}) {}
 };
 
 TEST_F(Distant, ALongerMessageGoesWithoutARendezvous) {
-  Blob room(kDistantSarBytes + 1);
+  Blob room(kHighLatencySarBytes + 1);
   const auto takes = [&](size_t bytes, FrameType type) {
     const size_t before = sent(type);
     const Ticket& received = b.receive(room);
@@ -389,8 +389,8 @@ TEST_F(Distant, ALongerMessageGoesWithoutARendezvous) {
   // The credit grows with its use.
   EXPECT_TRUE(takes(kSarBytes + 1, FrameType::kSar));
   EXPECT_TRUE(takes(2 * kSarBytes, FrameType::kSar));
-  EXPECT_TRUE(takes(kDistantSarBytes, FrameType::kSar));
-  EXPECT_TRUE(takes(kDistantSarBytes + 1, FrameType::kRendezvous));
+  EXPECT_TRUE(takes(kHighLatencySarBytes, FrameType::kSar));
+  EXPECT_TRUE(takes(kHighLatencySarBytes + 1, FrameType::kRendezvous));
 }
 
 class Bodies : public Connected {
@@ -423,7 +423,7 @@ TEST_F(Bodies, AClosedRegionIsNotWrittenByTheRestOfOne) {
 
 class Cma : public Connected {
  protected:
-  Cma() : Connected({.traits = {.copies = true}}) {}
+  Cma() : Connected({.traits = {.cma = true}}) {}
 };
 
 TEST_F(Cma, LargeDataArrivesFromAStoppedSender) {

@@ -51,9 +51,18 @@ class RawPeer final : ChannelSink, Channel::Receiver {
     channel_->begin_body(frame.size(), body.size());
     for (; !body.empty() && !dropped; settle()) body = body.subspan(channel_->write_body(body));
   }
+  // Sends, and reads nothing. False once the connection has ended.
+  bool send_deaf(Bytes frame) {
+    std::byte* room = channel_->reserve(frame.size());
+    if (room == nullptr) return false;
+    std::memcpy(room, frame.data(), frame.size());
+    channel_->commit(frame.size(), Urgency::kNow);
+    world_.round();
+    return true;
+  }
   // Goes through the handshake, and returns the frames that it has sent.
   std::vector<Blob> greet() {
-    Handshake handshake(Role::kDialler, credentials, identity);
+    Handshake handshake(Party::kDialler, credentials, identity);
     std::vector<Blob> sent{frame_of(handshake.hello())};
     send(sent.back());
     if (frames.empty()) return sent;

@@ -77,7 +77,7 @@ struct Route {
 FakeOptions random_link(Dice& dice) {
   FakeOptions link;
   link.traits = dice.one_of<Channel::Traits>(
-      {{}, {.bodies = true}, {.bodies = true, .distant = true}, {.copies = true}, {.rdma = true}});
+      {{}, {.bodies = true}, {.bodies = true, .high_latency = true}, {.cma = true}, {.rdma = true}});
   link.coherent_atomics = dice.chance(70);
   link.queue_bytes = dice.one_of<size_t>({2000, 40 * kKiB, kMiB});
   link.delay_percent = dice.one_of({0U, 20U, 60U});
@@ -86,7 +86,7 @@ FakeOptions random_link(Dice& dice) {
 }
 
 FakeOptions random_rings(Dice& dice) {
-  FakeOptions link{.traits = {.copies = dice.chance(70)}, .rings = true};
+  FakeOptions link{.traits = {.cma = dice.chance(70)}, .rings = true};
   link.delay_percent = dice.one_of({0U, 20U, 60U});
   link.refuse_copy_percent = dice.one_of({0U, 0U, 25U});
   return link;
@@ -228,7 +228,7 @@ class Simulation {
       case Deed::kSend: {
         const auto acks = dice_.one_of<uint8_t>({0, 0, kAckArrival, kAckMatch});
         op.needs_match =
-            acks == kAckMatch || op.bytes > (link_.traits.distant ? kDistantSarBytes : kSarBytes);
+            acks == kAckMatch || op.bytes > (link_.traits.high_latency ? kHighLatencySarBytes : kSarBytes);
         return Call::message(op.data = blob_of(data_of(op)), op.serial, kTagged | acks);
       }
       case Deed::kWrite:
