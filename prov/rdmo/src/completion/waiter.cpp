@@ -79,6 +79,8 @@ void Waiter::remove(Progressor& source) noexcept {
   if (epoll_) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, source.fd(), nullptr);
   sources_.erase(found);
   only_source_ = sources_.size() == 1 ? &sources_.front() : nullptr;
+  // Sources may share what they arm, as a worker's endpoints do, so a sleeper arms the others again.
+  notify();
 }
 
 void Waiter::find_readable(Instant coarse_time) {

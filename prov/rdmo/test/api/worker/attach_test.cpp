@@ -2,6 +2,7 @@
 // Attaching: who gets a worker, what each target sees of it, and its limits.
 #include "messaging/host.hpp"
 #include "one_sided/log.hpp"
+#include "threads/crowd.hpp"
 #include "worker/daemon.hpp"
 
 namespace rdmo::test::worker {
@@ -48,6 +49,32 @@ TEST_IF(!on_link("verbs"), WorkerAttach, OneAttachmentServesSeveralDomainsAndKee
 Options with_absent_worker(const char* required) {
   return {.settings = {{"FI_RDMO_WORKER", unused_address()}, {"FI_RDMO_WORKER_REQUIRED", required}},
           .enable = false};
+}
+
+TEST_IF(!on_link("verbs"), WorkerAttach, ASleeperStillWakesAfterAnotherEndpointOfItsQueueHasClosed) {
+  Daemon worker;
+  Node target(worker.attaching({.wait = FI_WAIT_UNSPEC}));
+  target.paused = true;
+  const Region region(target, kKiB);
+  Initiator self(target.address());
+  const auto write = [&] {
+    POST(fi_writedata(self.ep, nullptr, 0, nullptr, 7, self.peer, region.remote().addr, region.remote().key,
+                      nullptr));
+  };
+  const auto sleep = [&] {
+    fi_cq_tagged_entry entry{};
+    EXPECT_EQ(fi_cq_sread(target.rx_cq, &entry, 1, nullptr, 50'000), 1);
+    EXPECT_EQ(entry.data, 7U);
+  };
+  // The sleeper may be the one that hears the worker's answer, which hides the fault.
+  for (int round = 0; round < 30; ++round) {
+    Owned<fid_ep> idle = messaging::open_endpoint_on(target, target.rx_cq);
+    messaging::Sleeper sleeper(sleep);
+    idle.reset();
+    write();
+    self.tx_ok();
+    sleeper.join();
+  }
 }
 
 TEST_IF(!on_link("verbs"), WorkerAttach, WithNoWorkerThereAnEndpointWarnsOnceAndExecutesItself) {
