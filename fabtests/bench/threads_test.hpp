@@ -84,7 +84,7 @@ inline Report run_threads_trial(const FabricPort& port, const Trial& trial, cons
   struct Absent final : Side {
     void run(const Round& /*round*/) override {}
   };
-  const Load load{.method = "tagged send, FI_THREAD_SAFE", .window = trial.window};
+  const Load load{.method = "thread-safe tagged send", .window = trial.window};
   if (trial.role == Role::kTarget) {
     Absent absent;
     return play_rounds(trial, absent, load, partner, {});

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 
 /*
- * Injected operations have no completions, so only a flush tells that they were applied, or that one failed.
+ * Injected operations have no completions, so only a flush tells that they were applied.
  * A message that nobody has received is outstanding throughout, and must hold no flush up.
  */
 #include <rdma/fi_tagged.h>
@@ -43,6 +43,8 @@ static void inject_and_flush(struct ft_session* session, const struct ft_region*
 
   const struct ft_region unknown = {.address = region->address, .key = ~region->key};
   inject(session, &unknown, ft_record(pattern, 1), size, 0);
+  const struct fi_cq_err_entry refused = ft_next(session, session->tx_cq);
+  if (refused.err != FI_EACCES || refused.op_context) ft_fail("the refused inject has no error entry");
   flush(session, FI_EACCES);
   flush(session, 0);
 }

@@ -59,6 +59,10 @@ int main(int argc, char** argv) {
 
   if (region.mr) FT_CHECK(fi_close(&region.mr->fid));
   free(region.memory);
+  /* The peer may not have confirmed our last message before it fell silent. */
+  const int closed = fi_close(&session.ep->fid);
+  if (closed != -FI_ETIMEDOUT) ft_check(closed, "fi_close");
+  session.ep = NULL;
   ft_close(&session);
   return EXIT_SUCCESS;
 }

@@ -102,7 +102,7 @@ void ft_open(struct ft_session* session, const struct ft_options* options) {
 }
 
 void ft_close(struct ft_session* session) {
-  FT_CHECK(fi_close(&session->ep->fid));
+  if (session->ep) FT_CHECK(fi_close(&session->ep->fid));
   FT_CHECK(fi_close(&session->rx_cq->fid));
   FT_CHECK(fi_close(&session->tx_cq->fid));
   FT_CHECK(fi_close(&session->av->fid));
