@@ -15,7 +15,8 @@ class ThreadTeam final : public Side {
  public:
   // The threads use the domain and the address vector of `first`.
   ThreadTeam(const FabricPort& first, const Trial& trial)
-      : trial_(trial), barrier_(static_cast<ptrdiff_t>(trial.depth) + 1), failures_(trial.depth) {
+      : trial_(trial), barrier_(static_cast<ptrdiff_t>(trial.depth) + 1) {
+    failures_.resize(trial.depth);
     for (size_t thread = 0; thread < trial.depth; ++thread)
       threads_.emplace_back([this, &first, thread] { work(first, thread); });
   }

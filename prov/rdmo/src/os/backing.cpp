@@ -64,8 +64,9 @@ bool Backing::populate_file(Bytes whole, Bytes part, bool writes) noexcept {
   const uint64_t start = address_of(part.data()) & ~(page_bytes - 1);
   const uint64_t end = round_up(address_of(part.data()) + part.size(), page_bytes);
   const std::atomic_ref search(search_);
+  const uint64_t pages = (end - start) / page_bytes;
   if (search == Search::kNotBegun &&
-      (std::atomic_ref(populated_pages_) += (end - start) / page_bytes) > kPagesBeforeSearch) {
+      std::atomic_ref(populated_pages_).fetch_add(pages) + pages > kPagesBeforeSearch) {
     find_files(whole);
     if (is_memory(part)) return true;
   }
