@@ -55,9 +55,12 @@ void RmaServer::read(TargetConnection& from, const Access& access) {
 }
 
 void RmaServer::on_closing(const Region& region) {
+  // A worker drops the regions of a target that has gone, which is no fault of the initiator's key.
+  const bool target_gone = backend_.refusal() == Reason::kConnectionLost;
+  const Reason reason = target_gone ? Reason::kConnectionLost : Reason::kRegionClosed;
   for (auto next = transfers_.begin(); next != transfers_.end() && region.users != 0;) {
     Transfer& transfer = *next++;
-    if (transfer.access.forget(region, Reason::kRegionClosed)) transfer.abandon(transfer.access.fault);
+    if (transfer.access.forget(region, reason)) transfer.abandon(transfer.access.fault);
   }
 }
 

@@ -123,6 +123,28 @@ TEST(WorkerKills, AKilledTargetHangsNobodyAndItsStateIsFreed) {
     wait_until([&] { return messaging::numbers_in(descriptors.c_str()).size() <= idle; });
 }
 
+TEST_IF(on_link("tcp"), WorkerKills, AReadThatLosesItsTargetHalfwayIsNotToldThatItsKeyIsWrong) {
+  constexpr size_t kBytes = 64 * kMiB;
+  Daemon worker;
+  Peer target([&](Channel& parent) {
+    Node node(worker.attaching());
+    const Memory memory(node, Kind::kAllocated, kBytes);
+    *memory->as<uint8_t>() = 1;
+    parent.send(node.address());
+    parent.send(memory->remote());
+    parent.sleep_until_ready();
+  });
+  Initiator self(target.receive<Address>());
+  const auto remote = target.receive<Remote>();
+  std::vector<uint8_t> in(kBytes);
+  POST(fi_read(self.ep, in.data(), kBytes, nullptr, self.peer, remote.addr, remote.key, nullptr));
+  wait_until([&] { return in.front() == 1; });
+  self.paused = true;
+  target.kill();
+  wait_until([&] { return worker.counts().at("regions") == 0; });
+  EXPECT_EQ(self.wait_tx().err, FI_ECONNRESET);
+}
+
 [[noreturn]] void write_until_killed(Channel& parent) {
   parent.sleep_until_ready();
   Initiator self(parent.receive<Address>());
