@@ -64,7 +64,7 @@ void give_error(Cq& cq, const Completion& completion, const Failure& failure, fi
   std::memcpy(&to, &completion.entry, sizeof completion.entry);
   to.olen = failure.overflow;
   to.err = failure.fault.fi_errno();
-  to.prov_errno = failure.fault.code();
+  to.prov_errno = cq.error_texts.code_of(failure);
   if (cq.domain->fabric->api_version >= FI_VERSION(1, 20))
     store(reinterpret_cast<std::byte*>(&to) + kSourceAt, completion.source);
   const auto data = failure.sender ? cq.domain->format.encode(*failure.sender) : std::vector<std::byte>();
@@ -98,9 +98,11 @@ int signal_cq(fid_cq* handle) noexcept {
   return 0;
 }
 
-const char* describe_error(fid_cq* /*cq*/, int code, const void* /*data*/, char* to, size_t length) noexcept {
+const char* describe_error(fid_cq* handle, int code, const void* /*data*/, char* to, size_t length) noexcept {
+  Cq& cq = *static_cast<Cq*>(handle);
   try {
-    return copy_out_text(Fault::from_code(code).describe(), to, length);
+    const Locked locked(cq.queue.waiter().lock());
+    return copy_out_text(cq.error_texts.describe(code), to, length);
   } catch (const std::bad_alloc&) {
     return copy_out_text(fi_strerror(Fault::from_code(code).fi_errno()), to, length);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "abi/domain.hpp"
+#include "abi/error_texts.hpp"
 #include "completion/queue.hpp"
 
 namespace rdmo {
@@ -19,6 +20,7 @@ struct Cq : fid_cq, Shared {
   // The queue's lock covers these.
   uint64_t signals_answered = 0;
   std::array<std::byte, sizeof(Address)> error_data{};
+  ErrorTexts error_texts;
 };
 
 int open_cq(fid_domain* domain, fi_cq_attr* attributes, fid_cq** cq, void* context) noexcept;

@@ -17,8 +17,14 @@ void CompletionRing::grow() {
 
 void CompletionRing::push_failure(const fi_cq_tagged_entry& entry, fi_addr_t source, const Failure& failure) {
   make_room();
-  const bool has_details = failure.overflow != 0 || failure.sender;
-  if (has_details) details_.push_back(failure);
+  const bool needs_details = failure.overflow != 0 || failure.sender;
+  bool has_details = needs_details || failure.peer;
+  try {
+    if (has_details) details_.push_back(failure);
+  } catch (const std::bad_alloc&) {
+    if (needs_details) throw;
+    has_details = false;
+  }
   push() = {entry, source, true, has_details, failure.fault};
   ++failures_;
 }

@@ -19,15 +19,25 @@ struct alignas(kCacheLine) Completion {
   fi_cq_tagged_entry entry;  // The other formats are its prefixes.
   fi_addr_t source;
   bool failed;
-  // A failure's. Only an overflow or a sender takes more memory.
+  // A failure's. Only an overflow, a sender or a peer takes more memory.
   bool has_details = false;
   Fault fault{};
+};
+
+// What an error's text says of the peer.
+struct PeerName {
+  NetAddress address;
+  NetAddress worker;  // Zero unless the operation was for that.
+  fi_addr_t index;
+
+  bool operator==(const PeerName&) const = default;
 };
 
 struct Failure {
   Fault fault;
   size_t overflow = 0;
   std::optional<Address> sender = std::nullopt;  // For FI_SOURCE_ERR.
+  std::optional<PeerName> peer = std::nullopt;   // It is left out if memory is lacking.
 };
 
 // The endpoint's lock covers it, for writers and readers alike.

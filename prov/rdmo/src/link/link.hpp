@@ -44,10 +44,10 @@ class Channel : Immovable {
    public:
     // The bytes are 8-aligned, and valid during the call. The peer may be able to change them meanwhile.
     virtual void on_frame(Bytes frame) = 0;
-    // The receiver's last call. `error` is a positive errno: ECONNREFUSED if nobody was there, ETIMEDOUT for
-    // a silent host, EPROTO for garbage, else as a rule ECONNRESET. Every frame that had arrived was
-    // delivered first.
-    // The channel's RDMA jobs end with it, without on_end, and the NIC is done with their memory.
+    // The receiver's last call. `error` is a positive errno: ECONNREFUSED for a closed port, EHOSTUNREACH for
+    // a host that a dial did not find, ETIMEDOUT for a silent host, EPROTO for garbage, else as a rule
+    // ECONNRESET. Every frame that had arrived was delivered first. The channel's RDMA jobs end with it,
+    // without on_end, and the NIC is done with their memory.
     virtual void on_closed(int error) = 0;
     // Every frame committed so far has left. Called once after a commit has returned false.
     virtual void on_drained() = 0;

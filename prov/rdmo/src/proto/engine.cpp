@@ -182,7 +182,7 @@ void Engine::on_no_route(Peer& peer, Fault fault) {
   roles_.transmit.router().on_no_route(record.transmit, fault);
   if (record.connect.is_lost())
     roles_.receive.receives().fail_directed(
-        peer, fault.reason == Reason::kUnreachable ? Fault{Reason::kConnectionLost} : fault);
+        peer, fault.fi_errno() == FI_ECONNREFUSED ? Fault{Reason::kConnectionLost} : fault);
 }
 
 void Engine::look_for(Peer& peer) {

@@ -33,7 +33,8 @@ constexpr std::array kMeanings{
     Meaning{FI_ECANCELED, false, "the receive was cancelled"},
     Meaning{FI_ENOMSG, false, "no message matches"},
     Meaning{FI_EADDRNOTAVAIL, false, "the sender is not in the address vector"},
-    Meaning{FI_ECONNREFUSED, false, "no link reached the peer, or it refused the connection"},
+    Meaning{FI_ECONNREFUSED, false,
+            "no link reaches the peer: it has closed, or has no link in common with us"},
     Meaning{FI_ECONNRESET, false, "the connection to the peer was lost"},
     Meaning{FI_ETIMEDOUT, false, "the peer's host was silent for FI_RDMO_TIMEOUT"},
     Meaning{FI_ECONNABORTED, false, "the peer broke the protocol"},
@@ -43,6 +44,13 @@ constexpr std::array kMeanings{
     Meaning{FI_EREMOTEIO, false, "the worker could not reach the target's memory"},
     Meaning{FI_ENOSPC, true,
             "the region's file has no room there: its file system is full, or it is too short"},
+    Meaning{FI_ECONNREFUSED, false, "the peer's port is closed: its host answers, but nothing listens there"},
+    Meaning{FI_ECONNREFUSED, false,
+            "the peer refused the connection: it has another auth key or other links, or has restarted"},
+    Meaning{FI_ECONNREFUSED, false, "this host has no route to the peer's address"},
+    Meaning{FI_ETIMEDOUT, false,
+            "no route reaches the peer's host: it is down, or a router or a firewall has rejected us"},
+    Meaning{FI_ECONNREFUSED, false, "the peer answers, but its worker is unreachable"},
 };
 static_assert(kMeanings.size() == static_cast<size_t>(Reason::kCount));
 
@@ -62,15 +70,17 @@ std::string Fault::describe() const {
 }
 
 Fault Fault::from_code(int code) noexcept {
-  return {static_cast<Reason>(code & 0xff), static_cast<uint16_t>(code >> 8)};
+  return {static_cast<Reason>(code & 0xff), static_cast<uint16_t>((code & ((1 << kCodeBits) - 1)) >> 8)};
 }
 
 Fault Fault::of_connection(int error) noexcept {
   switch (error) {
     case ECONNREFUSED:
-    case EHOSTUNREACH:
+      return {Reason::kClosedPort};
     case ENETUNREACH:
-      return {Reason::kUnreachable};
+      return {Reason::kNoRoute};
+    case EHOSTUNREACH:
+      return {Reason::kHostUnreachable};
     case ETIMEDOUT:
       return {Reason::kTimedOut};
     case EPROTO:
@@ -83,6 +93,13 @@ Fault Fault::of_connection(int error) noexcept {
     default:
       return {Reason::kConnectionLost};
   }
+}
+
+Fault Fault::of_dial(int error) noexcept {
+  const Fault fault = of_connection(error);
+  if (fault.reason != Reason::kConnectionLost) return fault;
+  return {error == ECONNRESET || error == ECONNABORTED || error == EPIPE ? Reason::kRefused
+                                                                         : Reason::kUnreachable};
 }
 
 }  // namespace rdmo

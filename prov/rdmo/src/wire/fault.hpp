@@ -1,6 +1,7 @@
 // Why an operation failed, in more detail than an errno.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 
@@ -35,6 +36,11 @@ enum class Reason : uint8_t {
   kServedByWorker,
   kTargetMemory,
   kNoSpace,
+  kClosedPort,
+  kRefused,
+  kNoRoute,
+  kHostUnreachable,
+  kWorkerUnreachable,
   kCount,
 };
 
@@ -48,11 +54,16 @@ struct Fault {
   [[nodiscard]] int fi_errno() const noexcept;
   [[nodiscard]] std::string describe() const;
 
-  // The fault as an error entry's prov_errno.
-  [[nodiscard]] int code() const noexcept { return static_cast<int>(reason) | piece << 8; }
+  // The fault as the low kCodeBits of an error entry's prov_errno.
+  static constexpr int kCodeBits = 19;
+  [[nodiscard]] int code() const noexcept {
+    return static_cast<int>(reason) | std::min<int>(piece, (1 << (kCodeBits - 8)) - 1) << 8;
+  }
   static Fault from_code(int code) noexcept;
   // The fault of a connection that ended with this errno.
   static Fault of_connection(int error) noexcept;
+  // The same for one that never opened. Zero says that no link had a way to the peer.
+  static Fault of_dial(int error) noexcept;
 };
 
 }  // namespace rdmo

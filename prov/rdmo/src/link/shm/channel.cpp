@@ -53,7 +53,7 @@ void ShmChannel::connect_again() {
   const SocketName::Attempt attempt = dialling_->name.connect(socket_);
   if (attempt == SocketName::Attempt::kBusy) return;
   if (attempt == SocketName::Attempt::kNobody || !send_memory(socket_, dialling_->memory))
-    return end(ECONNREFUSED);
+    return end(ECONNABORTED);
   dialling_.reset();
   try {
     begin();

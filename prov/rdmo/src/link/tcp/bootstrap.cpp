@@ -67,7 +67,7 @@ void BootstrappedConnection::on_body(size_t /*bytes*/) { fail(EPROTO); }
 
 void BootstrappedConnection::on_step_failed(const std::exception& error) noexcept {
   owner_.log_failure(error);
-  fail(is_setting_up() ? ECONNREFUSED : step_error_);
+  fail(is_setting_up() ? ECONNABORTED : step_error_);
 }
 
 BootstrappedLink::BootstrappedLink(const LinkContext& context, std::shared_ptr<SharedListener> listener,

@@ -18,11 +18,11 @@ int reported_error(int error, bool reached) noexcept {
     case EHOSTUNREACH:
     case EHOSTDOWN:
     case ENETUNREACH:
-      return ETIMEDOUT;
+      return reached ? ETIMEDOUT : EHOSTUNREACH;
     case EPIPE:
     case ECONNRESET:
     case ECONNABORTED:
-      return reached ? ECONNRESET : ECONNREFUSED;
+      return ECONNRESET;
     default:
       return error;
   }

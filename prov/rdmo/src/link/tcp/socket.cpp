@@ -77,7 +77,8 @@ Fd connect_socket(const NetAddress& peer, std::chrono::seconds timeout) {
   const NoCancel no_cancel;
   if (connect(socket.get(), reinterpret_cast<sockaddr*>(&address), length) == 0) return socket;
   if (errno == EINPROGRESS || errno == EINTR) return socket;
-  if (errno == ECONNREFUSED || errno == ENETUNREACH || errno == EHOSTUNREACH) return {};
+  // These come from a route that is unreachable, prohibited or a black hole.
+  if (errno == EHOSTUNREACH || errno == EACCES || errno == EINVAL) errno = ENETUNREACH;
   throw_errno("connect");
 }
 

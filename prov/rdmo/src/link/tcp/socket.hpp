@@ -14,7 +14,7 @@ namespace rdmo::tcp {
 
 // Binds a socket to `where`, and replaces a port of zero by the one that was chosen. Throws.
 Fd bind_socket(NetAddress& where);
-// Starts to connect, and gives up after `timeout`. Empty if there is plainly no way to `peer`. Throws.
+// Starts to connect, and gives up after `timeout`. Empty if the kernel lacks the family of `peer`. Throws.
 Fd connect_socket(const NetAddress& peer, std::chrono::seconds timeout);
 // For a socket that has been connected or accepted: no delay, and keepalive that gives up after `timeout`.
 void tune_socket(const Fd& socket, std::chrono::seconds timeout) noexcept;

@@ -176,7 +176,7 @@ bool RcConnection::take_offer(const Offer& offer) {
   if (offer.kind != SetupKind::kOffer || state_ != State::kAwaitingOffer) return false;
   if (!can_reach(link_.port(), offer.port)) {
     log_info("a peer's RDMA port is on another kind of network");
-    fail(ECONNREFUSED);
+    fail(ECONNABORTED);
     return true;
   }
   if (origin_ == Origin::kAccepted) create_pairs();

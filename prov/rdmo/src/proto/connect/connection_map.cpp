@@ -14,10 +14,10 @@ constexpr Instant kHandshakePollPeriod = std::chrono::milliseconds(100);
 // The time that a dead incarnation's connection gets to deliver its last frames, and to end by itself.
 constexpr Instant kRestartGrace = std::chrono::milliseconds(200);
 
-// The other end is not the peer that we want, so our operations fail as if nobody had listened.
+// The other end is not the peer that we want.
 void refuse_handshake(Connection& connection, const char* why) noexcept {
   log_warn("a %s connection was dropped: %s", name_of(connection.link_kind()), why);
-  connection.close(ECONNREFUSED);
+  connection.close(ECONNABORTED);
 }
 
 }  // namespace
@@ -63,8 +63,7 @@ Fault ConnectionMap::dial(PeerConnections& peer, size_t first_link, int error) {
   } catch (const std::bad_alloc&) {
     error = ENOMEM;
   }
-  const Fault fault = Fault::of_connection(error);
-  return fault.reason == Reason::kConnectionLost ? Fault{Reason::kUnreachable} : fault;
+  return Fault::of_dial(error);
 }
 
 void ConnectionMap::say_hello(Lifecycle& lifecycle, const PeerConnections& peer) {

@@ -40,7 +40,7 @@ class ConnectionMap : Immovable {
 
   // Sees to it that the peer has a route or is being dialled, or says why not.
   Fault reach(PeerConnections& peer) {
-    return peer.route_ != nullptr || peer.dial_ != nullptr ? Fault{} : dial(peer, 0, ECONNREFUSED);
+    return peer.route_ != nullptr || peer.dial_ != nullptr ? Fault{} : dial(peer, 0, 0);
   }
 
   void on_accepted(std::unique_ptr<Channel> channel);

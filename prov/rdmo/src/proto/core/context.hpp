@@ -53,6 +53,9 @@ class Context : public EndpointOptions, Immovable {
   [[nodiscard]] fi_addr_t source_of(Peer& peer) const noexcept {
     return sources ? peers_.index_of(peer) : FI_ADDR_NOTAVAIL;
   }
+  [[nodiscard]] PeerName name_of(Peer& peer, const NetAddress& worker = {}) const noexcept {
+    return {peer.address().target, worker, peers_.index_of(peer)};
+  }
 
  private:
   PendingWork pending_;

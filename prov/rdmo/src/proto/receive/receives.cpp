@@ -84,6 +84,7 @@ void Receives::report(const Receive& receive, const fi_cq_tagged_entry& entry, P
   if (received && source == FI_ADDR_NOTAVAIL && context_.source_errors)
     failure = {{Reason::kUnknownSource}, 0, sender.address()};
   if (queue != nullptr && failure.fault) {
+    failure.peer = context_.name_of(sender);
     queue->push_failure(entry, source, failure);
   } else if (receive.reports) {
     queue->push() = {entry, source, false};
@@ -102,8 +103,10 @@ void Receives::withdraw(Receive& receive, Fault fault) noexcept {
   const fi_cq_tagged_entry entry{receive.context, flags, 0, nullptr, 0, receive.tag};
   const fi_addr_t source = receive.source ? context_.source_of(*receive.source) : FI_ADDR_NOTAVAIL;
   if (context_.is_closing()) return destroy(receive);
+  Failure failure{fault};
+  if (receive.source) failure.peer = context_.name_of(*receive.source);
   try {
-    if (CompletionRing* queue = context_.reporter.receive) queue->push_failure(entry, source, {fault});
+    if (CompletionRing* queue = context_.reporter.receive) queue->push_failure(entry, source, failure);
   } catch (const std::bad_alloc&) {
     overdue_withdrawals_.push_back(receive);
     context_.pending().schedule();

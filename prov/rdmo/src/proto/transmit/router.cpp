@@ -132,7 +132,7 @@ unsigned Router::pump() {
     } else if (peer.route_ != nullptr) {
       log_warn("no link reaches the worker at %s, which its target still has",
                peer.worker_address_.target.to_string().c_str());
-      operations_.fail_waiting(peer, {Reason::kUnreachable}, true);
+      operations_.fail_waiting(peer, {Reason::kWorkerUnreachable}, true);
     }
   }
   return work;

@@ -155,7 +155,7 @@ TEST_F(Tcp, AWrongPreambleOrAnAbsentLinkIsTurnedAway) {
   b_.port->set_handler(LinkKind::kTcp, nullptr);
   const Side& near = a_.dial(b_);
   run_until({&a_, &b_}, [&] { return near.error != 0; });
-  EXPECT_EQ(near.error, ECONNREFUSED);
+  EXPECT_EQ(near.error, ECONNRESET);
 }
 
 TEST_F(Tcp, APortWithoutAListenerRefuses) {

@@ -275,7 +275,7 @@ TEST_F(VerbsLimits, SetUpEndsWhicheverStepFails) {
     fabric_.pairs_until_failure = 3 + pair;
     const Side& near = a_.dial(b_);
     until([&] { return near.error != 0; });
-    EXPECT_EQ(near.error, ECONNREFUSED);
+    EXPECT_EQ(near.error, ECONNRESET);
   }
   until([&] { return std::ranges::count(b_.accepted, 0, &Side::error) == 0; });
   admitted();

@@ -126,11 +126,13 @@ TEST(Connections, TheLastLinksFailureReachesTheOperationAndTheNextOneDialsAgain)
   World world;
   Node& a = world.add();
   Node& b = world.add();
-  for (const Dial failure : {Dial::kFailsAtOnce, Dial::kFailsLater, Dial::kThrows}) {
+  for (const auto& [failure, reason] : {std::pair(Dial::kFailsAtOnce, Reason::kUnreachable),
+                                        {Dial::kFailsLater, Reason::kClosedPort},
+                                        {Dial::kThrows, Reason::kNoDescriptors}}) {
     world.network.options.dial = failure;
     const Ticket& sent = a.post(b.index, Call::message({}, 1));
     world.settle();
-    EXPECT_EQ(sent.reason(), failure == Dial::kThrows ? Reason::kNoDescriptors : Reason::kUnreachable);
+    EXPECT_EQ(sent.reason(), reason);
   }
   world.network.options.dial = Dial::kConnects;
   EXPECT_TRUE(passes(world, a, b));

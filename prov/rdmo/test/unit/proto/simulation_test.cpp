@@ -398,7 +398,8 @@ class Simulation {
     const Reason reason = op.ticket->reason();
     const bool of_region = reason == Reason::kUnknownKey || reason == Reason::kRegionClosed ||
                            reason == Reason::kClosedWhileWaiting;
-    const bool of_connection = reason == Reason::kConnectionLost || reason == Reason::kUnreachable;
+    const bool of_connection =
+        reason == Reason::kConnectionLost || Fault{reason}.fi_errno() == FI_ECONNREFUSED;
     EXPECT_TRUE((of_region && op.region_closed) || (of_connection && route_of(op).cut))
         << op.ticket->last().failure.fault.describe();
   }
