@@ -22,6 +22,7 @@ static const struct named_case {
     {"self", test_self},
     {"wildcard", test_wildcard},
     {"halves", test_halves},
+    {"backlog", test_backlog},
     {"collectives", test_collectives},
     {"threads", test_threads},
     {"put-get", test_put_get},

@@ -235,3 +235,26 @@ void test_halves(const struct world* world) {
     for (int i = 0; i < kBurst; ++i) EXPECT(in[i] == i);
   }
 }
+
+/* The barrier's messages stand behind all the sends, and no receive is posted until they have come. */
+static void pass_backlog(const struct world* world, int count, int bytes) {
+  char* data = allocate(bytes);
+  MPI_Request* sends = allocate(sizeof(MPI_Request) * count);
+  if (world->rank == 0) fill(data, bytes, count);
+  for (int i = 0; world->rank == 0 && i < count; ++i)
+    MPI_Isend(data, bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &sends[i]);
+  MPI_Barrier(MPI_COMM_WORLD);
+  for (int i = 0; world->rank == 0 && i < count; ++i) MPI_Wait(&sends[i], MPI_STATUS_IGNORE);
+  for (int i = 0; world->rank == 1 && i < count; ++i) {
+    data[0] = data[bytes - 1] = 0;
+    MPI_Recv(data, bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (i % 1000 == 999) EXPECT(holds(data, bytes, count));
+  }
+  free(sends);
+  free(data);
+}
+
+void test_backlog(const struct world* world) {
+  pass_backlog(world, 5000, 300000);
+  pass_backlog(world, 40000, 8192);
+}

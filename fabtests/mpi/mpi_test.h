@@ -33,7 +33,7 @@ typedef void test_case(const struct world* world);
 
 /* messages.c */
 test_case test_sizes, test_unexpected, test_ssend, test_probe, test_mprobe, test_ssend_mprobe, test_cancel,
-    test_truncate, test_types, test_self, test_wildcard, test_halves;
+    test_truncate, test_types, test_self, test_wildcard, test_halves, test_backlog;
 
 /* collectives.c */
 test_case test_collectives;

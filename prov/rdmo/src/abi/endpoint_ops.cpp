@@ -72,10 +72,11 @@ int ep_control(fid* handle, int command, void* argument) noexcept {
   });
 }
 
-// Only a receive that nothing has matched can be cancelled. For anything else the call does nothing.
+// Ends a receive that nothing has matched, or a transmit that has not left. For anything else it does
+// nothing.
 ssize_t ep_cancel(fid* handle, void* context) noexcept {
   return with_engine(handle, [&](Engine& engine) -> ssize_t {
-    engine.inbox().receives().cancel(context);
+    engine.cancel(context);
     return 0;
   });
 }

@@ -80,7 +80,7 @@ void Dispatcher::on_control(FrameType type, Bytes frame) {
     case FrameType::kCredit:
       return with(CreditFrame{}, [&](const CreditFrame& grant) {
         if (!transmit.window().has_first_credit()) Router::on_first_credit(transmit);
-        transmit.window().on_credit(grant.bytes);
+        transmit.window().on_credit(grant);
       });
     case FrameType::kPull:
       return with(PullFrame{}, [&](const PullFrame& pull) { operations.on_pull(transmit, pull); });

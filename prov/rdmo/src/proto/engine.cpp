@@ -53,6 +53,12 @@ void Engine::take_over() {
   wake_sleepers();
 }
 
+void Engine::cancel(const void* op_context) {
+  // Operations may have stood behind a cancelled transmit.
+  if (!roles_.receive.receives().cancel(op_context) && roles_.transmit.operations().cancel(op_context))
+    wake_sleepers();
+}
+
 // ---- Progress
 
 unsigned Engine::progress() {

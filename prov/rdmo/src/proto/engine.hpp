@@ -75,6 +75,8 @@ class Engine final : public Progressor, ChannelSink, ConnectionOwner, RegionWatc
       send_owed();
   }
 
+  void cancel(const void* op_context);
+
   // ---- A target and its worker
 
   // In a target: a worker serves our requests from now on, and we are known by `name`. No peer has connected

@@ -30,7 +30,7 @@ constexpr std::array kMeanings{
     Meaning{FI_ECANCELED, true, "the region was closed while the append waited"},
     Meaning{FI_ENOMEM, false, "there was no memory for the operation or its connection"},
     Meaning{FI_ETRUNC, false, "the message is longer than the buffer"},
-    Meaning{FI_ECANCELED, false, "the receive was cancelled"},
+    Meaning{FI_ECANCELED, false, "the operation was cancelled"},
     Meaning{FI_ENOMSG, false, "no message matches"},
     Meaning{FI_EADDRNOTAVAIL, false, "the sender is not in the address vector"},
     Meaning{FI_ECONNREFUSED, false,

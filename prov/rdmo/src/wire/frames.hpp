@@ -51,11 +51,17 @@ struct PositionFrame {
   uint64_t position = 0;
 };
 
+enum CreditFlags : uint8_t {
+  kHeadersOnly = 1,  // Until the next grant, a message of over kNeverPulledBytes is to go by rendezvous.
+};
+
 // kCredit: grants that much, once when the connection opens and then once for each kCreditQuery.
-// kCreditQuery: asks for more. The answer waits until the sender has that much in all.
+// kCreditQuery: asks for more. The answer waits until the sender has that much in all, or has enough
+// for a rendezvous in the place of such a message.
 struct CreditFrame {
   FrameType type = FrameType::kCredit;
-  std::array<uint8_t, 3> unused{};
+  uint8_t flags = 0;
+  std::array<uint8_t, 2> unused{};
   uint32_t bytes = 0;
 };
 

@@ -19,8 +19,11 @@ inline constexpr size_t kMaxAtomicBytes = size_t{1} << 30;
 inline constexpr size_t kMaxPieces = 1024;
 // The regions whose NIC keys one connection carries.
 inline constexpr size_t kMaxNicKeys = 16384;
-// The operations that one endpoint may have started and not yet seen end.
+// The requests that an endpoint may have outstanding to one peer, and the sends besides.
 inline constexpr size_t kMaxOperations = 4096;
+// Sends that have left and wait for their receives count apart, since a later send may be what gets those
+// posted.
+inline constexpr size_t kMaxUnmatchedSends = size_t{1} << 20;
 // What a message costs in credit beyond its data: the receiver's bookkeeping, if it is unexpected.
 inline constexpr size_t kMessageOverheadBytes = 640;
 inline constexpr size_t kLargestEagerCost = kEagerBytes + kMessageOverheadBytes;

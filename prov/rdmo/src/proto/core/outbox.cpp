@@ -181,6 +181,7 @@ unsigned Outbox::pump_all(PendingWork& pending) {
     work += outbox.pump();
     if (outbox.idle()) {
       outbox.listed_ = false;
+      outbox.allowance_ = 0;
       pending.outboxes_[i] = pending.outboxes_.back();
       pending.outboxes_.pop_back();
     } else {

@@ -82,7 +82,11 @@ class Outbox : Immovable {
 
   [[nodiscard]] bool owes_replies() const noexcept { return !done_.empty() || !deferred_.empty(); }
   // A peer that keeps to its limit of operations cannot cause this.
-  [[nodiscard]] bool overflowing() const noexcept { return deferred_.size() > 4 * kMaxOperations; }
+  [[nodiscard]] bool overflowing() const noexcept {
+    return deferred_.size() > 4 * kMaxOperations + allowance_;
+  }
+  // The next frame is one that the application has caused, by receiving a message.
+  void allow_frame() noexcept { allowance_ = std::min(allowance_ + 1, 2 * kMaxUnmatchedSends); }
 
  private:
   [[nodiscard]] Urgency urgency() const noexcept {
@@ -112,6 +116,7 @@ class Outbox : Immovable {
   bool given_up_ = false;
   bool ended_ = false;
   std::list<std::vector<std::byte>> deferred_;
+  size_t allowance_ = 0;  // Since the outbox was last idle.
   List<Stream, &Stream::hook_> streams_;
   // The body that the link is waiting for. If its stream is cancelled, zeros take the place of the rest.
   Stream* body_stream_ = nullptr;

@@ -3,7 +3,9 @@
 // for. It grants when a connection opens, and then only when asked.
 //
 // A message costs credit whether it is expected or not. Granted credit counts against the limit, since it may
-// all be spent on unexpected messages. Each peer keeps a reserve, so one peer's flood does not stop another.
+// all be spent on unexpected messages. Each peer has a reserve beside the limit, and never gets all that the
+// others have left, so one peer's flood does not stop another. Data never gets all that headers can, so the
+// message that a program waits for can come in behind a flood.
 #pragma once
 
 #include "proto/core/context.hpp"
@@ -24,6 +26,13 @@ class Credits : Immovable {
   void release(ReceiveWindow* window, size_t cost);
 
  private:
+  // What one window's credit and unexpected messages may come to.
+  struct Room {
+    size_t for_data;
+    size_t in_all;
+  };
+
+  [[nodiscard]] Room room_of(const ReceiveWindow& window) const noexcept;
   void resize(ReceiveWindow& window, size_t size) noexcept;
   // False if there is no room for what the peer needs.
   bool try_grant(ReceiveWindow& window);
@@ -31,7 +40,8 @@ class Credits : Immovable {
   void feed_starved();
 
   const Context& context_;
-  size_t booked_ = 0;  // Credit, reserves and unexpected messages: all that counts against the limit.
+  // Neither of these counts the reserves.
+  size_t booked_ = 0;  // Credit and unexpected messages: all that counts against the limit.
   size_t sizes_ = 0;   // Of all windows.
   size_t windows_ = 0;
   bool warned_ = false;

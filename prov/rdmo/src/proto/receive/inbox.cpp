@@ -32,6 +32,7 @@ class Inbox::LargeMessage final : public Arrival {
     Sources sources;
     (void)sources.parse(rest, envelope_.length);
     set_sources(sources);
+    from_.connection_.outbox().allow_frame();  // For a Pull.
     if (fetcher.pull(*this, sink())) on_fetched();
   }
 
@@ -62,7 +63,7 @@ class Inbox::LargeMessage final : public Arrival {
     const std::unique_ptr<LargeMessage> self(this);
     const uint8_t acks = receive_ != nullptr ? kAckArrival | kAckMatch : kAckArrival;
     if (envelope_.header.type == FrameType::kRendezvous || (envelope_.header.flags & acks) != 0)
-      from_.connection_.outbox().done(envelope_.header.id);
+      answer(from_, envelope_.header.id);
     receive_ != nullptr ? inbox_.receives_.complete(*receive_, envelope_, from_.connection_.peer())
                         : inbox_.on_arrived(*unexpected_);
   }
@@ -216,8 +217,7 @@ void Inbox::hand_over(Unexpected& message, Receive& receive) {
     receive.buffers().scatter(payload.first(std::min(payload.size(), receive.bytes)));
     receives_.complete(receive, envelope, *message.sender);
     const bool awaited = (envelope.header.flags & (kAckArrival | kAckMatch)) == kAckMatch;
-    if (awaited && message.connection != nullptr)
-      message.connection->connection_.outbox().done(envelope.header.id);
+    if (awaited && message.connection != nullptr) answer(*message.connection, envelope.header.id);
   }
   drop(message);
 }

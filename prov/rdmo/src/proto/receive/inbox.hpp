@@ -69,8 +69,7 @@ class Inbox : Immovable {
     if (Receive* receive = receives_.match(envelope, &connection.peer())) [[likely]] {
       receive->buffers().scatter(frame.first(std::min(frame.size(), receive->bytes)));
       receives_.complete(*receive, envelope, connection.peer());
-      if ((envelope.header.flags & (kAckArrival | kAckMatch)) != 0)
-        connection.outbox().done(envelope.header.id);
+      if ((envelope.header.flags & (kAckArrival | kAckMatch)) != 0) answer(from, envelope.header.id);
     } else {
       keep_eager(from, envelope, frame);
     }
@@ -109,6 +108,12 @@ class Inbox : Immovable {
 
  private:
   class LargeMessage;
+
+  // For a send that may have waited for its receive, and so is not within its sender's kMaxOperations.
+  static void answer(const RxConnection& sender, OpId id) {
+    sender.connection_.outbox().allow_frame();
+    sender.connection_.outbox().done(id);
+  }
 
   UnexpectedQueue& queue_of(bool tagged) noexcept { return queues_[tagged ? 1 : 0]; }
 

@@ -12,6 +12,7 @@ bool wants_ack(const Post& post) { return (post.message_flags & (kAckArrival | k
 void launch_message(TxConnection& route, Op& op, const Post& post) {
   const size_t cost = Framer::cost_of(post);
   wants_ack(post) ? route.window().spend_awaited(cost) : route.window().spend(cost);
+  op.awaits_receive = (post.message_flags & kAckMatch) != 0;
   Operations::launch(op, route, wants_ack(post) ? Op::State::kAwaited : Op::State::kSending);
 }
 
@@ -19,6 +20,12 @@ void launch_message(TxConnection& route, Op& op, const Post& post) {
 
 bool Framer::message(TxConnection& route, Op& op, const Post& post) {
   const size_t cost = cost_of(post);
+  if (route.window().headers_only() && post.data.bytes > kNeverPulledBytes) {
+    // If the peer has received all that we sent it so, it may well have room again.
+    const bool in_doubt =
+        post.data.bytes <= route.connection().sar_bytes() && !op.peer->queue().has_unmatched_sends();
+    return (!in_doubt || route.window().confirm_headers_only(route.outbox())) && rendezvous(route, op, post);
+  }
   if (post.data.bytes > kEagerBytes) {
     // Short of credit for SAR, a rendezvous costs the receiver next to nothing.
     const bool by_sar = post.data.bytes <= route.connection().sar_bytes() &&
@@ -75,6 +82,7 @@ bool Framer::send_with_sources(TxConnection& route, Op& op, const Post& post, si
   connection.commit(frame_bytes, post.urgency());
   context_.stats().add(connection.link_kind());
   context_.stats().add(Stat::kRendezvous);
+  op.awaits_receive = !post.is_request;
   Operations::launch(op, route, Op::State::kAwaited);
   return true;
 }

@@ -21,6 +21,11 @@ class Framer : Immovable {
   enum class Sent : uint8_t { kNo, kHeld, kLeft };
   static size_t cost_of(const Post& post) noexcept { return kMessageOverheadBytes + post.data.bytes; }
 
+  // Would the message go in one frame, if it went now?
+  static bool is_eager(TxConnection& route, const Post& post) noexcept {
+    return post.data.bytes <= (route.window().headers_only() ? kNeverPulledBytes : kEagerBytes);
+  }
+
   // A message in one frame. The window covers its cost, which the caller then spends.
   RDMO_INLINE Sent eager(TxConnection& route, const Post& post, OpId id) {
     const size_t frame_bytes = sizeof(MessageHeader) + post.data.bytes;
@@ -84,7 +89,8 @@ class Framer : Immovable {
                                                       const CompletionSpec& completion) noexcept {
     shm::RingWriter& ring = route.shm()->writer();
     const size_t frame_bytes = SmallRequest::kHeadBytes + data.size();
-    if (!ring.has_room(frame_bytes) || !operations.has_spare()) [[unlikely]]
+    if (!ring.has_room(frame_bytes) || !operations.has_spare() || !peer.queue().has_room_in_flight())
+        [[unlikely]]
       return false;
     const OpId id = operations.launch_small(peer, route, verb, completion);
     std::byte* room = ring.room();

@@ -13,7 +13,7 @@ bool takes_a_while(const Post& post) {
 
 // The general way of every operation: through its peer's queue.
 int Initiator::submit(TxPeer& peer, const Post& post) {
-  if (operations_.room() == 0) return -FI_EAGAIN;
+  if (!peer.queue().has_room(post)) return -FI_EAGAIN;
   if (post.inject) return inject(peer, post);
   Op& op = operations_.begin(peer, post);
   try {
@@ -32,6 +32,7 @@ int Initiator::submit(TxPeer& peer, const Post& post) {
     queue.start_waiting(*this);
     if (queue.has_waiting()) operations_.keep_trying(peer);
   }
+  if (op.is_waiting()) operations_.on_queued(op);
   return 0;
 }
 

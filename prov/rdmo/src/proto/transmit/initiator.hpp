@@ -30,7 +30,8 @@ class Initiator final : PeerQueue::Starter, Immovable {
                        (post.message_flags & (kAckArrival | kAckMatch)) == 0;
     TxConnection* route = peer.message_route();
     if (!plain || route == nullptr || !peer.queue().is_clear() || !operations_.has_spare() ||
-        !route->window().covers(Framer::cost_of(post)) || asks_confirmation(peer, post)) [[unlikely]]
+        !peer.queue().has_room(post) || !route->window().covers(Framer::cost_of(post)) ||
+        route->window().headers_only() || asks_confirmation(peer, post)) [[unlikely]]
       return submit(peer, post);
     const Framer::Sent sent = framer_.eager(*route, post, 0);
     if (sent == Framer::Sent::kNo) [[unlikely]]
@@ -41,6 +42,7 @@ class Initiator final : PeerQueue::Starter, Immovable {
       return complete_at_once(peer, post);
     }
     Op& op = operations_.begin(peer, post);
+    op.awaits_receive = false;
     Operations::launch(op, *route, Op::State::kSending);
     operations_.on_streamed(op, sent == Framer::Sent::kLeft);
     return 0;
@@ -70,7 +72,7 @@ class Initiator final : PeerQueue::Starter, Immovable {
     if (!route->mappings().empty() && operations_.has_spare() && apply_by_mapping(peer, *route, post))
       return complete_at_once(peer, post);
     if (post.header.verb != Verb::kFlush && context_.ordering == Ordering::kBasic &&
-        !route->connection().traits().rdma && operations_.room() != 0) [[likely]] {
+        !route->connection().traits().rdma && peer.queue().has_room_in_flight()) [[likely]] {
       Op& op = operations_.begin(peer, post);
       try {
         if (framer_.request(*route, op, post)) [[likely]]
@@ -135,7 +137,8 @@ class Initiator final : PeerQueue::Starter, Immovable {
   // Should the peer confirm this message as it takes it? The peer may make no more progress afterwards, and
   // the requests behind a fence may need none. The shm link shows what the peer has read without being asked.
   [[nodiscard]] bool asks_confirmation(const TxPeer& peer, const Post& post) const noexcept {
-    if (context_.ordering == Ordering::kAll) return peer.uses_worker() || post.data.bytes > kEagerBytes;
+    if (context_.ordering == Ordering::kAll)
+      return peer.uses_worker() || !Framer::is_eager(*peer.message_route(), post);
     return context_.fences && peer.message_route()->shm() == nullptr && has_bypass(peer);
   }
 

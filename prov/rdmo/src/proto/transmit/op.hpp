@@ -2,6 +2,8 @@
 // An operation that we have posted and that has not ended. Nothing outside the transmit role sees one.
 #pragma once
 
+#include <boost/intrusive/set.hpp>
+
 #include "proto/core/outbox.hpp"
 #include "proto/core/peer.hpp"
 #include "proto/core/post.hpp"
@@ -16,6 +18,7 @@ class TxPeer;
 struct Op final : Stream, RdmaJob, Immovable {
   enum class State : uint8_t {
     kFree,
+    kSpare,  // It has been free since the last trim.
     // In its peer's queue.
     kFenced,  // It is a fence, or stands behind one, and earlier operations are under way.
     kQueued,  // It waits for a route, credit or room.
@@ -27,8 +30,20 @@ struct Op final : Stream, RdmaJob, Immovable {
     kWithNic,  // The NIC is executing it.
   };
 
+  // What a failure means for the peer's later requests.
+  struct Aftermath {
+    bool stops_logs = false;
+    bool fails_flush = false;
+  };
+  using ContextHook =
+      boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>,
+                                        boost::intrusive::optimize_size<true>>;
+
   Op(Operations& table, OpId index) : id(index), owner(table) {}
 
+  [[nodiscard]] bool is_waiting() const noexcept {
+    return state == State::kFenced || state == State::kQueued;
+  }
   [[nodiscard]] bool is_append() const noexcept { return post.is_request && post.header.is_append(); }
   [[nodiscard]] bool is_flush() const noexcept { return post.is_request && post.header.verb == Verb::kFlush; }
 
@@ -50,7 +65,9 @@ struct Op final : Stream, RdmaJob, Immovable {
   const OpId id;
   State state = State::kFree;
   bool by_frames_only = false;  // The NIC has refused it.
-  Fault outcome;                // An error that it reports even if it succeeds, as a flush does.
+  bool awaits_receive = false;  // It is a send that has left, and that only a receive ends.
+  Aftermath cancelled_next;  // Of the requests that stood right behind it in the queue, and were cancelled.
+  Fault outcome;             // An error that it reports even if it succeeds, as a flush does.
   size_t result_received = 0;
   Post post;
   std::array<iovec, Sources::kMax> data_list{};
@@ -58,6 +75,7 @@ struct Op final : Stream, RdmaJob, Immovable {
   std::vector<Piece> piece_list;
   std::vector<std::shared_ptr<Pin>> pins;
   Operations& owner;
+  ContextHook context_hook;  // While it can be cancelled.
 };
 
 using OpList = List<Op, &Op::hook>;

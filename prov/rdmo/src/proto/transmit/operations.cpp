@@ -2,6 +2,11 @@
 #include "proto/transmit/operations.hpp"
 
 namespace rdmo {
+namespace {
+
+constexpr size_t kSparesKept = 64;
+
+}  // namespace
 
 void Op::keep(const Post& from) {
   if (&from == &post) return;
@@ -18,10 +23,31 @@ void Op::on_end(End end) { owner.on_nic_end(*this, end); }
 // ---- The start
 
 void Operations::grow() {
-  // So that retire never allocates.
-  if (free_.capacity() <= by_id_.size()) free_.reserve(2 * by_id_.size() + 64);
-  by_id_.push_back(std::make_unique<Op>(*this, static_cast<OpId>(by_id_.size())));
-  free_.push_back(by_id_.back().get());
+  if (unused_ids_.empty()) {
+    // So that neither retire nor trim allocates.
+    if (free_.capacity() <= by_id_.size()) free_.reserve(2 * by_id_.size() + kSparesKept);
+    unused_ids_.reserve(free_.capacity());
+    by_id_.emplace_back();
+    unused_ids_.push_back(static_cast<OpId>(by_id_.size() - 1));
+  }
+  const OpId id = unused_ids_.back();
+  by_id_[id] = std::make_unique<Op>(*this, id);
+  unused_ids_.pop_back();
+  free_.push_back(by_id_[id].get());
+}
+
+bool Operations::trim() noexcept {
+  std::erase_if(free_, [&](Op* op) {
+    const OpId id = op->id;
+    if (id < kSparesKept || std::exchange(op->state, Op::State::kSpare) != Op::State::kSpare) return false;
+    by_id_[id] = nullptr;
+    unused_ids_.push_back(id);
+    return true;
+  });
+  if (by_id_.size() - unused_ids_.size() > kSparesKept) return true;
+  while (!by_id_.empty() && !by_id_.back()) by_id_.pop_back();
+  std::erase_if(unused_ids_, [&](OpId id) { return id >= by_id_.size(); });
+  return false;
 }
 
 void Operations::keep_trying(TxPeer& peer) noexcept {
@@ -148,6 +174,19 @@ void Operations::on_lost(TxPeer& peer, TxConnection& connection, Fault fault, bo
 
 void Operations::fail(Op& op, Fault fault, Stopped stopped) noexcept {
   op.peer->queue().on_failed(op, fault, stopped, op.connection != nullptr ? op.connection->serial() : 0);
+  report_failure(op, fault);
+}
+
+bool Operations::cancel(const void* op_context) noexcept {
+  const auto found = by_context_.lower_bound(op_context);
+  if (found == by_context_.end() || found->post.completion.context != op_context) return false;
+  Op& op = *found;
+  op.peer->queue().cancel(op);
+  report_failure(op, {Reason::kCancelled});
+  return true;
+}
+
+void Operations::report_failure(Op& op, Fault fault) noexcept {
   try {
     if (!context_.is_closing()) context_.reporter.fail(op.post.completion, fault);
   } catch (const std::bad_alloc&) {
@@ -166,7 +205,6 @@ void Operations::fail_waiting(TxPeer& peer, Fault fault, bool requests_only) {
 void Operations::postpone(Op& op, Fault fault) noexcept {
   retire(op);
   free_.pop_back();
-  ++live_;
   op.outcome = fault;
   overdue_.push_back(op);
   context_.pending().schedule();
@@ -185,7 +223,6 @@ unsigned Operations::report_overdue() noexcept {
     op.hook.unlink();
     op.outcome = {};
     free_.push_back(&op);
-    --live_;
   }
   return work;
 }

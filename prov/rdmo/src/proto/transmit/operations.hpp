@@ -11,14 +11,16 @@ class Operations : Immovable {
  public:
   explicit Operations(Context& context) : context_(context) {}
 
-  // How many more may begin.
-  [[nodiscard]] size_t room() const noexcept { return kMaxOperations - live_; }
-  // There is room, and begin will not throw.
+  // How many more may begin, even if all are for the peer that has the most.
+  [[nodiscard]] size_t room() const noexcept {
+    return kMaxOperations - std::min(kMaxOperations, by_id_.size() - unused_ids_.size() - free_.size());
+  }
+  // Then begin does not throw.
   [[nodiscard]] bool has_spare() const noexcept { return !free_.empty(); }
 
   // ---- The start
 
-  // Needs room. The operation is in no list yet.
+  // The peer's queue has room. The operation is in no list yet.
   RDMO_INLINE Op& begin(TxPeer& peer, const Post& post) {
     if (free_.empty()) [[unlikely]]
       grow();
@@ -48,6 +50,8 @@ class Operations : Immovable {
     return op.id;
   }
 
+  // The operation has to wait, and can be cancelled meanwhile.
+  void on_queued(Op& op) noexcept { by_context_.insert(op); }
   // The peer's queue has operations that wait, so start_waiting is to try it in each round.
   void keep_trying(TxPeer& peer) noexcept;
   [[nodiscard]] bool has_waiting() const noexcept { return !waiting_.empty(); }
@@ -98,6 +102,8 @@ class Operations : Immovable {
   }
   // Fails what waits for a route that will not come: all operations, or the requests alone.
   void fail_waiting(TxPeer& peer, Fault fault, bool requests_only = false);
+  // Fails the oldest operation with that context that waits in its queue. False if there is none.
+  bool cancel(const void* op_context) noexcept;
   // Ends the operation without a completion.
   RDMO_INLINE void retire(Op& op) noexcept {
     if (op.connection != nullptr) leave_connection(op);
@@ -108,19 +114,30 @@ class Operations : Immovable {
     op.outcome = {};
     op.peer_ref = nullptr;
     free_.push_back(&op);
-    --live_;
   }
 
   [[nodiscard]] bool has_late_completions() const noexcept { return !overdue_.empty() || !exposed_.empty(); }
   // Completes the operations that waited for room in their queue, and the sends that are exposed no longer.
   unsigned complete_late() noexcept;
 
+  // Frees the spare operations that have not been used since the last call. False if no later call would
+  // free any.
+  bool trim() noexcept;
+
  private:
+  struct ContextOf {
+    using type = const void*;  // NOLINT(readability-identifier-naming)
+    type operator()(const Op& op) const noexcept { return op.post.completion.context; }
+  };
+  using ContextIndex =
+      boost::intrusive::multiset<Op, boost::intrusive::member_hook<Op, Op::ContextHook, &Op::context_hook>,
+                                 boost::intrusive::key_of_value<ContextOf>,
+                                 boost::intrusive::constant_time_size<false>>;
+
   RDMO_INLINE Op& take_spare(TxPeer& peer, const CompletionSpec& completion, bool is_request,
                              Verb verb) noexcept {
     Op& op = *free_.back();
     free_.pop_back();
-    ++live_;
     peer.queue().on_begun();
     op.peer = &peer;
     std::construct_at(&op.peer_ref, &peer.identity());  // A free operation's is null.
@@ -153,13 +170,15 @@ class Operations : Immovable {
   Op* awaiting_result(TxConnection& connection, const DataHeader& header, size_t length);
   void on_left(TxConnection& connection, OpList& sends);
   void fail(Op& op, Fault fault, Stopped stopped = Stopped::kUnknown) noexcept;
+  void report_failure(Op& op, Fault fault) noexcept;
   [[gnu::cold]] void postpone(Op& op, Fault fault) noexcept;
   unsigned report_overdue() noexcept;
 
   Context& context_;
   std::vector<Op*> free_;
-  size_t live_ = 0;
   std::vector<std::unique_ptr<Op>> by_id_;
+  std::vector<OpId> unused_ids_;  // The null entries of by_id_.
+  ContextIndex by_context_;
   OpList overdue_;  // They have ended, and their completion queue had no room.
   List<TxConnection, &TxConnection::exposed_hook_> exposed_;
   List<TxPeer, &TxPeer::waiting_hook_> waiting_;

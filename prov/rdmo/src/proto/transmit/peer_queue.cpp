@@ -3,8 +3,20 @@
 
 namespace rdmo {
 
-void PeerQueue::enqueue(Op& op) noexcept {
+void PeerQueue::count_in(const Op& op) noexcept {
   ++waiting_;
+  if (op.post.is_request) ++waiting_requests_;
+}
+
+void PeerQueue::count_out(Op& op) noexcept {
+  --waiting_;
+  if (op.post.is_request) --waiting_requests_;
+  op.context_hook.unlink();
+  apply(std::exchange(op.cancelled_next, {}));
+}
+
+void PeerQueue::enqueue(Op& op) noexcept {
+  count_in(op);
   if (fenced_.empty() && !op.post.fence) return list_for(op.post).push_back(op);
   op.state = Op::State::kFenced;
   --active_;
@@ -12,7 +24,7 @@ void PeerQueue::enqueue(Op& op) noexcept {
 }
 
 void PeerQueue::requeue(Op& op) noexcept {
-  ++waiting_;
+  count_in(op);
   op.state = Op::State::kQueued;
   requests_.push_front(op);
 }
@@ -20,10 +32,12 @@ void PeerQueue::requeue(Op& op) noexcept {
 bool PeerQueue::admits_inject(const Post& post) noexcept {
   const OpList& list = list_for(post);
   const bool barred = &list == &requests_ && barrier_ != nullptr;
-  return !barred && list.empty() && fenced_.empty() && (!post.fence || active_ == 0);
+  return (holds_ & kPaused) == 0 && !barred && list.empty() && fenced_.empty() &&
+         (!post.fence || active_ == 0);
 }
 
 unsigned PeerQueue::start_waiting(Starter& starter) {
+  if ((holds_ & kPaused) != 0) return 0;
   unsigned started = 0;
   do {
     started += start_from(messages_, starter);
@@ -34,13 +48,14 @@ unsigned PeerQueue::start_waiting(Starter& starter) {
 
 unsigned PeerQueue::start_from(OpList& list, Starter& starter) {
   unsigned started = 0;
-  for (; !list.empty() && (&list != &requests_ || barrier_ == nullptr); ++started, --waiting_) {
+  for (; !list.empty() && (&list != &requests_ || barrier_ == nullptr); ++started) {
     Op& op = list.front();
     op.hook.unlink();
     if (!starter.try_start(op, op.post)) {
       list.push_front(op);
       break;
     }
+    count_out(op);
   }
   return started;
 }
@@ -70,25 +85,64 @@ void PeerQueue::fail_waiting(Fault fault, bool requests_only, const std::functio
       if (requests_only && !op.post.is_request) continue;
       const Fault earlier = op.is_flush() ? on_flush() : Fault{};
       if (!requests_only) doubt_ = {};  // This operation's error tells the caller as much.
-      --waiting_;
+      count_out(op);
       fail(op, earlier ? earlier : fault);
     }
   }
 }
 
+// The last one that waits in the order of requests, and was posted before `op`.
+Op* PeerQueue::request_before(Op& op) noexcept {
+  auto place = OpList::s_iterator_to(op);
+  if (op.state == Op::State::kFenced) {
+    const auto found =
+        std::find_if(std::make_reverse_iterator(place), std::make_reverse_iterator(fenced_.begin()),
+                     [](const Op& each) { return each.post.is_request; });
+    if (found.base() != fenced_.begin()) return &*found;
+    place = requests_.end();
+  }
+  return place != requests_.begin() ? &*std::prev(place) : nullptr;
+}
+
+void PeerQueue::cancel(Op& op) noexcept {
+  Op::Aftermath aftermath = std::exchange(op.cancelled_next, {});
+  aftermath.stops_logs |= op.is_append();
+  aftermath.fails_flush |= op.post.is_request && op.post.completion.entry != CompletionSpec::Entry::kAlways;
+  if (aftermath.stops_logs || aftermath.fails_flush) {
+    if (Op* earlier = request_before(op)) {
+      earlier->cancelled_next.stops_logs |= aftermath.stops_logs;
+      earlier->cancelled_next.fails_flush |= aftermath.fails_flush;
+    } else {
+      apply(aftermath);
+    }
+  }
+  // Those behind a fence were posted in the trust that it holds them.
+  if (op.state == Op::State::kFenced && op.post.fence && &op != &fenced_.back())
+    std::next(OpList::s_iterator_to(op))->post.fence = true;
+  op.hook.unlink();
+  count_out(op);
+}
+
+void PeerQueue::apply(Op::Aftermath aftermath) noexcept {
+  if (aftermath.stops_logs) logs_stopped_on_ = kNowhere;
+  if (aftermath.fails_flush && !unreported_) unreported_ = {Reason::kCancelled};
+}
+
 bool PeerQueue::awaits_confirmation(TxConnection* route) {
-  if (!awaits_confirmation_) return false;
+  if ((holds_ & kConfirmation) == 0) return false;
   SendWindow& window = route->window();
+  bool awaits = false;
   if (ordering_ == Ordering::kAll) {
     // A large message may still be on its way into its receive, so only the peer's word will do.
-    awaits_confirmation_ = window.awaits_seen();
+    awaits = window.awaits_seen();
   } else {
     // Behind a fence no message is half received, so one that the peer has read is in its place.
-    awaits_confirmation_ = window.is_unconfirmed(position_to_confirm_) &&
-                           route->connection().channel().delivery() != Delivery::kRead;
-    if (awaits_confirmation_ && !window.awaits_seen()) window.query_seen(route->outbox());
+    awaits = window.is_unconfirmed(position_to_confirm_) &&
+             route->connection().channel().delivery() != Delivery::kRead;
+    if (awaits && !window.awaits_seen()) window.query_seen(route->outbox());
   }
-  return awaits_confirmation_;
+  if (!awaits) holds_ &= ~kConfirmation;
+  return awaits;
 }
 
 void PeerQueue::on_failed(const Op& op, Fault fault, Stopped stopped, uint64_t serial) noexcept {
@@ -111,7 +165,7 @@ void PeerQueue::on_connected() noexcept {
 
 void PeerQueue::on_route_lost(Fault doubt) noexcept {
   if (doubt) doubt_ = doubt;
-  awaits_confirmation_ = false;
+  holds_ = 0;
 }
 
 Fault PeerQueue::take_inject_fault(const Post& post) noexcept {

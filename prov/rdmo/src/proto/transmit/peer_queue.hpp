@@ -3,7 +3,7 @@
 // flushes, the stop of strict logs, and news of lost sends. It outlives connections, so no restart or change
 // of worker resets any of that.
 //
-// Messages and requests wait in separate lists, so that requests pass messages that lack credit.
+// Messages and requests wait in separate lists, with a share each, so that neither kind holds up the other.
 #pragma once
 
 #include "proto/core/context.hpp"
@@ -27,11 +27,25 @@ class PeerQueue : Immovable {
 
   explicit PeerQueue(Ordering ordering) noexcept : ordering_(ordering) {}
 
+  // ---- The peer's share
+
+  [[nodiscard]] RDMO_INLINE bool has_room(const Post& post) const noexcept {
+    if (post.is_request) return waiting_requests_ + requests_in_flight_ < kMaxOperations;
+    return waiting_ - waiting_requests_ + sends_in_flight_ < kMaxOperations &&
+           unmatched_sends_ < kMaxUnmatchedSends;
+  }
+  // As has_room, for a request while the queue is_clear.
+  [[nodiscard]] RDMO_INLINE bool has_room_in_flight() const noexcept {
+    return requests_in_flight_ < kMaxOperations;
+  }
+  [[nodiscard]] bool has_unmatched_sends() const noexcept { return unmatched_sends_ != 0; }
+  [[nodiscard]] bool is_empty() const noexcept { return waiting_ == 0 && active_ == 0; }
+
   // ---- Order
 
   // Nothing that was posted earlier stands in the way of a new operation without a fence.
   [[nodiscard]] RDMO_INLINE bool is_clear() const noexcept {
-    return waiting_ == 0 && barrier_ == nullptr && !doubt_ && !awaits_confirmation_;
+    return waiting_ == 0 && barrier_ == nullptr && !doubt_ && holds_ == 0;
   }
   [[nodiscard]] bool has_waiting() const noexcept { return waiting_ != 0; }
   [[nodiscard]] bool has_requests_in_flight() const noexcept { return requests_in_flight_ != 0; }
@@ -48,12 +62,19 @@ class PeerQueue : Immovable {
   // Takes out the waiting operations, or only the requests among them, and gives each to `fail`.
   void fail_waiting(Fault fault, bool requests_only, const std::function<void(Op&, Fault)>& fail);
 
+  // Takes out an operation that waits. What its failure means for later requests takes effect in its turn.
+  void cancel(Op& op) noexcept;
+
+  // Nothing starts while the queue is paused.
+  void pause() noexcept { holds_ |= kPaused; }
+  void resume() noexcept { holds_ &= ~kPaused; }
+
   // No later request starts until this one has ended.
   void hold_requests_behind(const Op& op) noexcept { barrier_ = &op; }
   // No later request starts until the peer has confirmed our messages up to this position.
   void hold_requests_until(uint64_t position) noexcept {
     position_to_confirm_ = position;
-    awaits_confirmation_ = true;
+    holds_ |= kConfirmation;
   }
   // Is that hold still on? `route` is the connection of those messages.
   [[nodiscard]] bool awaits_confirmation(TxConnection* route);
@@ -61,11 +82,9 @@ class PeerQueue : Immovable {
   // ---- An operation's life, which Operations reports
 
   RDMO_INLINE void on_begun() noexcept { ++active_; }
-  RDMO_INLINE void on_launched(const Op& op) noexcept {
-    if (op.post.is_request) ++requests_in_flight_;
-  }
+  RDMO_INLINE void on_launched(const Op& op) noexcept { ++in_flight_like(op); }
   RDMO_INLINE void on_left_connection(const Op& op) noexcept {
-    if (op.post.is_request) --requests_in_flight_;
+    --in_flight_like(op);
     if (barrier_ == &op) barrier_ = nullptr;
   }
   RDMO_INLINE void on_ended(const Op& op) noexcept {
@@ -100,16 +119,29 @@ class PeerQueue : Immovable {
   static constexpr uint64_t kNoFailure = 0;
   static constexpr uint64_t kNowhere = UINT64_MAX;
 
+  enum Hold : uint8_t {
+    kConfirmation = 1,  // See hold_requests_until.
+    kPaused = 2,
+  };
+
+  RDMO_INLINE size_t& in_flight_like(const Op& op) noexcept {
+    if (op.post.is_request) return requests_in_flight_;
+    return op.awaits_receive ? unmatched_sends_ : sends_in_flight_;
+  }
   OpList& list_for(const Post& post) noexcept {
     return post.is_request || ordering_ == Ordering::kAll ? requests_ : messages_;
   }
+  void apply(Op::Aftermath aftermath) noexcept;
+  void count_in(const Op& op) noexcept;
+  void count_out(Op& op) noexcept;
+  [[nodiscard]] Op* request_before(Op& op) noexcept;
   unsigned start_from(OpList& list, Starter& starter);
   bool release_fenced(Starter& starter) noexcept;
 
   size_t waiting_ = 0;           // Operations in the three lists.
   const Op* barrier_ = nullptr;  // The request that later ones must not overtake.
   Fault doubt_;
-  bool awaits_confirmation_ = false;
+  uint8_t holds_ = 0;
   bool inject_awaits_route_ = false;
   bool inject_fault_spares_messages_ = false;  // Only the worker has failed.
   const Ordering ordering_;
@@ -117,6 +149,9 @@ class PeerQueue : Immovable {
   uint64_t logs_stopped_on_ = kNoFailure;
   size_t active_ = 0;  // Operations that have not ended, but for the fenced ones.
   size_t requests_in_flight_ = 0;
+  size_t sends_in_flight_ = 0;  // Without the unmatched ones.
+  size_t unmatched_sends_ = 0;
+  size_t waiting_requests_ = 0;
   uint64_t position_to_confirm_ = 0;
   Fault unreported_;    // The first failure since the last flush of a request that asked for no completion.
   Fault inject_fault_;  // Why the dial that an inject began has failed.

@@ -18,7 +18,17 @@ bool SendWindow::can_afford(size_t cost, size_t least, Outbox& outbox) {
   return covers(cost);
 }
 
-void SendWindow::on_credit(size_t bytes) noexcept {
+bool SendWindow::confirm_headers_only(Outbox& outbox) {
+  if (confirming_ && !awaits_credit_) return std::exchange(confirming_, false);
+  confirming_ = true;
+  if (!std::exchange(awaits_credit_, true)) outbox.send(CreditFrame{.type = FrameType::kCreditQuery});
+  return false;
+}
+
+void SendWindow::on_credit(const CreditFrame& grant) noexcept {
+  const size_t bytes = grant.bytes;
+  headers_only_ = (grant.flags & kHeadersOnly) != 0;
+  confirming_ = confirming_ && headers_only_;
   const size_t credit = spendable_ + set_aside_ + bytes;
   granted_ += bytes;
   // After an empty grant, setting credit aside would only make a waiting message ask again, without end.

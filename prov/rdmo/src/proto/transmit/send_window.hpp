@@ -21,7 +21,11 @@ class SendWindow {
   // As covers, but it asks for more if need be, and then counts what was set aside. The message can also go
   // for `least`, and the peer answers once we have that much.
   [[nodiscard]] bool can_afford(size_t cost, size_t least, Outbox& outbox);
-  void on_credit(size_t bytes) noexcept;
+  void on_credit(const CreditFrame& grant) noexcept;
+  // The peer had no room for our data at its last grant, so a message that it can pull goes by rendezvous.
+  [[nodiscard]] RDMO_INLINE bool headers_only() const noexcept { return headers_only_; }
+  // That may be old news. Asks again, and is true once the answer is the same.
+  [[nodiscard]] bool confirm_headers_only(Outbox& outbox);
   [[nodiscard]] bool has_first_credit() const noexcept { return has_first_credit_; }
 
   // The position of the latest message: see PositionFrame.
@@ -45,6 +49,8 @@ class SendWindow {
   size_t spendable_ = kReserveCredit;
   size_t set_aside_ = 0;  // Lasts while a query for more is under way.
   uint64_t granted_ = kReserveCredit;
+  bool headers_only_ = false;
+  bool confirming_ = false;
   bool has_first_credit_ = false;
   bool awaits_credit_ = true;  // The first grant comes when the connection opens.
 

@@ -27,11 +27,12 @@ class Connected : public testing::Test {
   }
 
   // Sends more than `b` may hold. Returns the last, which has not left.
-  Ticket& flood(Node& from) {
+  Ticket& flood(Node& from, size_t bytes = kEagerBytes) {
     for (uint64_t tag = 0;; ++tag) {
-      Ticket& sent = from.post(b.index, Call::message(noise(kEagerBytes, tag), tag));
+      const uint64_t held = b.stat(Stat::kUnexpected);
+      Ticket& sent = from.post(b.index, Call::message(noise(bytes, tag), tag));
       world.settle();
-      if (sent.waits() || tag == 1000) return sent;
+      if (b.stat(Stat::kUnexpected) == held || tag == 1000) return sent;
     }
   }
 
@@ -57,8 +58,10 @@ TEST_F(Flow, ASenderWaitsAtTheUnexpectedLimitUntilReceivesDrainIt) {
   const Ticket& last = flood(a);
   const uint64_t held = b.stat(Stat::kUnexpected);
   EXPECT_TRUE(last.waits());
-  EXPECT_LE(held * (kEagerBytes + kMessageOverheadBytes), kLimit);
-  EXPECT_GT(held * kEagerBytes, kLimit / 2);
+  const uint64_t whole = sent(FrameType::kEager);
+  EXPECT_LE(whole * kEagerBytes + held * kMessageOverheadBytes, kLimit + kReserveCredit);
+  EXPECT_GT(whole * kEagerBytes, kLimit / 2);
+  EXPECT_GT((held - whole) * kMessageOverheadBytes, kLimit / 8);
   EXPECT_EQ(post(Call::message({}, 0).injected()).refusal, -FI_EAGAIN);
   for (uint64_t tag = 0; tag <= held; ++tag) {
     const Ticket& received = b.receive(buffer, {.ignore = ~0ULL});
@@ -85,12 +88,12 @@ TEST_F(Flow, RequestsFlushesAndOtherPeersPassAFlood) {
 }
 
 TEST_F(Flow, ALostPeersMessagesCountUntilTheyAreReceived) {
-  flood(a);
+  flood(a, kNeverPulledBytes);
   const uint64_t held = b.stat(Stat::kUnexpected);
   a.close();
   Node& c = world.add();
-  const Ticket& last = flood(c);
-  EXPECT_LE(b.stat(Stat::kUnexpected), held + 2) << "only its reserve";
+  const Ticket& last = flood(c, kNeverPulledBytes);
+  EXPECT_LE(b.stat(Stat::kUnexpected) * (kNeverPulledBytes + kMessageOverheadBytes), kLimit + kReserveCredit);
   for (uint64_t i = 0; i < held; ++i)
     EXPECT_TRUE(b.receive(buffer, {.ignore = ~0ULL, .source = a.index}).succeeded());
   world.settle();
