@@ -35,6 +35,7 @@ class Server final : ChannelSink, Progressor, Poller::Handler, Immovable {
   [[nodiscard]] bool finish();
 
   const Options& options_;
+  const std::shared_ptr<StatusFile> status_ = StatusFile::share();  // Shows a worker that has no target.
   const Settings control_settings_;
   Waiter waiter_{Threading::kSerial, true};
   WorkerContext context_{options_, waiter_, {}, {}};

@@ -95,6 +95,7 @@ NetAddress Tenant::open_endpoint(const control::OpenEndpoint& command, shm::ShmC
       std::make_unique<Proxy>(Proxy::Services{executor_, to_target_, context_.counts}, command,
                               std::move(board), std::move(settings), *endpoint.table, context_.opener, self);
   Engine& engine = endpoints_.emplace(command.endpoint, std::move(endpoint)).first->second.proxy->engine();
+  if (neighbour != nullptr) engine.context().status().set_target_pid(neighbour->peer_pid());
   context_.waiter.add(engine);
   if (context_.draining) engine.send_initiators_away();
   return self.target;

@@ -143,6 +143,8 @@ class ChannelSink {
   // A peer has connected, and has not proved who it is yet. The channel outlives the link's current call,
   // unless this throws.
   virtual void on_accepted(std::unique_ptr<Channel> channel) = 0;
+  // The links' timers have run.
+  virtual void on_tick() noexcept {}
 
  protected:
   ~ChannelSink() = default;

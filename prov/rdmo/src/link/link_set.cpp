@@ -104,6 +104,7 @@ unsigned LinkSet::tick(Instant now) {
   if (local_ticks_ != 0) --local_ticks_;
   unsigned work = 0;
   for (const auto& link : links_) work += link->tick(now);
+  context_.sink.on_tick();
   return work;
 }
 

@@ -24,6 +24,9 @@ bool owes_sends(const Connection& connection) noexcept {
 void update_route(PeerRecord& peer) noexcept {
   Connection* route = peer.connect.route();
   Router::set_route(peer.transmit, route != nullptr ? &ConnectionRecord::of(*route).transmit : nullptr);
+  if (route == nullptr || !route->has_channel()) return;
+  ConnectionRecord::of(*route).transmit.window().show_in(peer.status().credit());
+  peer.status().on_open(route->link_kind(), route->is_shm() ? route->shm().peer_pid() : 0);
 }
 
 }  // namespace
@@ -32,6 +35,7 @@ Engine::Engine(const EndpointOptions& options, const LinkOpener& opener, Address
     : self_(self), roles_(options, *this, *this, self_, offload) {
   context().links().open(opener, self_);
   self = self_;
+  context().status().show(self_, offload != nullptr);
   if (self_.is_named()) roles_.serve.announce_server({});
   context().regions.watch(*this);
 }
@@ -43,11 +47,13 @@ Engine::~Engine() {
 
 void Engine::hand_over(const ServerFrame& server, const Address& name) {
   self_ = name;
+  context().status().on_worker(server.worker);
   roles_.serve.refuse_all(Reason::kServedByWorker);
   roles_.serve.announce_server(server);
 }
 
 void Engine::take_over() {
+  context().status().on_no_worker();
   roles_.serve.refuse_all(Reason::kNone);
   roles_.serve.announce_server({});
   wake_sleepers();
@@ -64,7 +70,7 @@ void Engine::cancel(const void* op_context) {
 unsigned Engine::progress() {
   const PendingWork::Round round(context().pending());
   const bool woken = !sleepers_.empty();
-  unsigned work = woken ? poll_events(true) : 0;
+  unsigned work = woken ? on_woken() : 0;
   work += context().links().progress();
   // The clock is kept off the path from a message to its completion.
   if (!woken && (work == 0 || ++busy_rounds_ % kBusyRoundsPerPoll == 0)) work += poll_events(false);
@@ -80,7 +86,7 @@ unsigned Engine::progress_shared(SharedRound& shared) {
   unsigned work = links.progress_watched(shared.coarse_time, shared.readable);
   if (context().pending().is_scheduled()) work += pump();
   links.flush();
-  if (work != 0 && !sleepers_.empty()) wake_sleepers();
+  if (!sleepers_.empty()) work != 0 ? wake_sleepers() : context().status().set_asleep(false);
   shared.has_sockets =
       shared.has_sockets || links.has_sockets() || roles_.connect.expects_handshake(shared.coarse_time);
   return work;
@@ -90,6 +96,11 @@ unsigned Engine::progress_shared(SharedRound& shared) {
 RDMO_INLINE unsigned Engine::poll_events(bool woken) {
   const Instant time = coarse_now();
   return context().links().poll_events(time, woken, roles_.connect.expects_handshake(time));
+}
+
+unsigned Engine::on_woken() {
+  context().status().set_asleep(false);
+  return poll_events(true);
 }
 
 RDMO_INLINE unsigned Engine::pump() {
@@ -123,12 +134,17 @@ bool Engine::arm(Waiter& waiter) {
       std::min({roles_.serve.deadline(), roles_.connect.deadline(), roles_.transmit.router().deadline()}));
   const bool idle = progress_after_arming(waiter) == 0;
   if (context().pending().take_polling_request()) context().links().ring_by(now() + kPollPeriod);
+  if (idle) {
+    if (const Instant again = sampler_.sample(); again != kNever) context().links().ring_by(again);
+    context().status().set_asleep(true);
+  }
   return idle;
 }
 
 void Engine::wake_sleepers() noexcept {
   for (const Waiter* waiter : sleepers_) waiter->ring();
   sleepers_.clear();
+  context().status().set_asleep(false);
 }
 
 // ---- Connections

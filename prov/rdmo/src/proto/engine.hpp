@@ -3,6 +3,7 @@
 #pragma once
 
 #include "proto/roles.hpp"
+#include "proto/status_sampler.hpp"
 
 namespace rdmo {
 
@@ -109,6 +110,7 @@ class Engine final : public Progressor, ChannelSink, ConnectionOwner, RegionWatc
 
   static void sleep_for(Instant time);
   unsigned poll_events(bool woken);
+  unsigned on_woken();
   unsigned pump();
   unsigned pump_roles();
   void send_owed();
@@ -121,6 +123,7 @@ class Engine final : public Progressor, ChannelSink, ConnectionOwner, RegionWatc
   void on_accepted(std::unique_ptr<Channel> channel) override {
     roles_.connect.on_accepted(std::move(channel));
   }
+  void on_tick() noexcept override { (void)sampler_.sample(); }
 
   Connection& create(Connection::ClosedList& closed, std::unique_ptr<Channel> channel) override;
   Lifecycle& lifecycle_of(Connection& connection) noexcept override {
@@ -140,6 +143,7 @@ class Engine final : public Progressor, ChannelSink, ConnectionOwner, RegionWatc
   unsigned busy_rounds_ = 0;
   Address self_;
   Roles roles_;
+  StatusSampler sampler_{roles_.context, roles_.receive};
   RecordList connections_;  // Until they end.
   RecordList departed_;     // Ours: they have ended, and their injects are still to be applied.
 };

@@ -59,6 +59,8 @@ class ShmChannel final : public Channel, Poller::Handler {
   void publish_revocation() noexcept { self_.revocations.fetch_add(1, std::memory_order_seq_cst); }
   // The object that tells whether the peer is accessing memory that we let it map. Throws.
   std::shared_ptr<const Neighbour> neighbour();
+  // Zero for another user's process, and once CMA has failed.
+  [[nodiscard]] pid_t peer_pid() const noexcept { return peer_pid_; }
 
   // These enclose an access to a region of the peer's by our mapping. It must not begin if the peer is dead,
   // or has published more revocations than we have `read`.

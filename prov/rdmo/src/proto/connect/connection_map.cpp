@@ -55,6 +55,7 @@ Fault ConnectionMap::dial(PeerConnections& peer, size_t first_link, int error) {
     lifecycle.peer_ = &peer;
     lifecycle.connection_.identify(&peer.peer_);
     peer.all_.push_back(&lifecycle);
+    peer.peer_.status().on_connecting(links[i]->kind());
     say_hello(lifecycle, peer);
     return {};
   }
@@ -63,7 +64,9 @@ Fault ConnectionMap::dial(PeerConnections& peer, size_t first_link, int error) {
   } catch (const std::bad_alloc&) {
     error = ENOMEM;
   }
-  return Fault::of_dial(error);
+  const Fault fault = Fault::of_dial(error);
+  peer.peer_.status().on_failed(fault);
+  return fault;
 }
 
 void ConnectionMap::say_hello(Lifecycle& lifecycle, const PeerConnections& peer) {
@@ -226,6 +229,8 @@ void ConnectionMap::leave_peer(Lifecycle& lifecycle, PeerConnections& peer, bool
   if (lifecycle.stage_ == Stage::kOpen) owner_.on_lost(lifecycle.connection_, fault, all_read);
   if (was_route) {
     peer.lost_ = peer.route_ == nullptr && !lifecycle.peer_said_bye_;
+    if (peer.route_ == nullptr)
+      peer.lost_ ? peer.peer_.status().on_failed(fault) : peer.peer_.status().on_closed();
   } else {
     const bool stranded =
         peer.route_ == nullptr && peer.dial_ == nullptr && (was_dial || owner_.awaits_route(peer.peer_));

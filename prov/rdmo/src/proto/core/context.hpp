@@ -37,10 +37,11 @@ struct EndpointOptions {
 class Context : public EndpointOptions, Immovable {
  public:
   Context(const EndpointOptions& options, ChannelSink& sink, PeerTable::Factory make_peer)
-      : EndpointOptions(options), links_(settings, sink), peers_(book, std::move(make_peer)) {}
+      : EndpointOptions(options), links_(settings, sink), peers_(book, status_, std::move(make_peer)) {}
 
   PendingWork& pending() noexcept { return pending_; }
   Stats& stats() noexcept { return stats_; }
+  EndpointStatus& status() noexcept { return status_; }
   LinkSet& links() noexcept { return links_; }
   [[nodiscard]] const LinkSet& links() const noexcept { return links_; }
   PeerTable& peers() noexcept { return peers_; }
@@ -62,6 +63,7 @@ class Context : public EndpointOptions, Immovable {
   bool closing_ = false;
   Stats stats_;
   LinkSet links_;
+  EndpointStatus status_;
   PeerTable peers_;
 };
 

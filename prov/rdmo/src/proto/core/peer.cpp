@@ -3,6 +3,11 @@
 
 namespace rdmo {
 
+Peer::Peer(PeerTable& table, const Address& address) noexcept
+    : address_(address), table_(table), status_(table.status_, address.target) {
+  status_.set_index(table.index_of(*this));
+}
+
 // The node is destroyed once the table is whole again, since this peer may hold the last reference to
 // another.
 [[gnu::noinline]] void Peer::leave_table() noexcept {
@@ -25,10 +30,20 @@ Peer* PeerTable::first_use(fi_addr_t index) {
   if (address == nullptr) return nullptr;
   if (index >= by_index_.size()) by_index_.resize(index + 1);
   by_index_[index] = with_address(*address);
+  by_index_[index]->status_.set_index(index);
   return by_index_[index].get();
 }
 
+void PeerTable::show_indexes() noexcept {
+  if (std::exchange(shown_edition_, book_.edition()) == book_.edition()) return;
+  for (const std::unique_ptr<Peer>& peer : peers_) {
+    // A lookup hashes the address, so a peer that is in use under its index is spared one.
+    if (known(peer->index_) != peer.get()) peer->status_.set_index(index_of(*peer));
+  }
+}
+
 void PeerTable::on_removed(fi_addr_t index) noexcept {
+  if (Peer* peer = known(index)) peer->status_.set_index(FI_ADDR_NOTAVAIL);
   if (index < by_index_.size()) by_index_[index] = nullptr;
 }
 

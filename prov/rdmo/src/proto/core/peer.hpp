@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "proto/core/address_book.hpp"
+#include "proto/core/status.hpp"
 
 namespace rdmo {
 
@@ -18,10 +19,11 @@ class PeerTable;
 // A peer's identity. The engine derives a record from it, which adds each role's part.
 class Peer : Immovable {
  public:
-  Peer(PeerTable& table, const Address& address) noexcept : address_(address), table_(table) {}
+  Peer(PeerTable& table, const Address& address) noexcept;
   virtual ~Peer() = default;
 
   [[nodiscard]] const Address& address() const noexcept { return address_; }
+  PeerStatus& status() noexcept { return status_; }
 
  private:
   friend class PeerTable;
@@ -39,6 +41,7 @@ class Peer : Immovable {
   uint64_t index_edition_ = 0;
   const Address address_;
   PeerTable& table_;
+  PeerStatus status_;
 };
 
 // A peer's record lasts as long as one of these does.
@@ -48,7 +51,8 @@ class PeerTable final : AddressBook::Watcher, Immovable {
  public:
   using Factory = std::function<std::unique_ptr<Peer>(PeerTable&, const Address&)>;
 
-  PeerTable(AddressBook& book, Factory factory) : book_(book), factory_(std::move(factory)) {
+  PeerTable(AddressBook& book, EndpointStatus& status, Factory factory)
+      : book_(book), status_(status), factory_(std::move(factory)) {
     book_.watch(*this);
   }
   ~PeerTable();
@@ -70,6 +74,9 @@ class PeerTable final : AddressBook::Watcher, Immovable {
       peer.index_ = book_.find(peer.address_);
     return peer.index_;
   }
+
+  // Shows each peer's place in the address vector, if that has changed.
+  void show_indexes() noexcept;
 
   [[nodiscard]] bool any_of(auto test) const {
     return std::ranges::any_of(peers_, [&](const std::unique_ptr<Peer>& peer) { return test(*peer); });
@@ -93,6 +100,8 @@ class PeerTable final : AddressBook::Watcher, Immovable {
   std::vector<PeerRef> by_index_;
   std::unordered_set<std::unique_ptr<Peer>, ByAddress, ByAddress> peers_;
   AddressBook& book_;
+  EndpointStatus& status_;
+  uint64_t shown_edition_ = 0;
   const Factory factory_;
 };
 

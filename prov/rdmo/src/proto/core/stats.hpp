@@ -37,6 +37,13 @@ enum class Stat : uint8_t {
   kCount,
 };
 
+inline constexpr std::array kStatNames{
+    "shm",        "verbs",    "tcp",       "ucx",          "send",           "tsend",
+    "write",      "read",     "atomic",    "fetch_atomic", "compare_atomic", "append",
+    "flush",      "eager",    "sar",       "rendezvous",   "direct",         "received",
+    "unexpected", "executed", "cma_bytes", "rdma_bytes",   "stream_bytes",   "connections"};
+static_assert(kStatNames.size() == static_cast<size_t>(Stat::kCount));
+
 class Stats {
  public:
   void add(Stat stat, uint64_t count = 1) noexcept { counts_[static_cast<size_t>(stat)] += count; }

@@ -48,7 +48,13 @@ class Inbox::LargeMessage final : public Arrival {
 
  private:
   LargeMessage(Inbox& inbox, RxConnection& from, const Envelope& envelope)
-      : Arrival(from.fetches_, envelope.header.id), inbox_(inbox), from_(from), envelope_(envelope) {
+      : Arrival(from.fetches_, envelope.header.id),
+        inbox_(inbox),
+        from_(from),
+        envelope_(envelope),
+        status_(inbox.context_.status()) {
+    status_.begin(from.connection_.peer().status(), {status::OpKind::kIncomingMessage, status::Wait::kData},
+                  envelope.length);
     from.arrivals_.push_back(*this);
   }
 
@@ -71,6 +77,7 @@ class Inbox::LargeMessage final : public Arrival {
   Inbox& inbox_;
   RxConnection& from_;
   const Envelope envelope_;
+  OpStatus status_;
   // One of these two is set.
   Receive* receive_ = nullptr;
   Unexpected* unexpected_ = nullptr;
@@ -97,6 +104,7 @@ Unexpected& Inbox::keep(RxConnection& from, const Envelope& envelope, size_t dat
   message.envelope = envelope;
   message.connection = &from;
   message.cost = static_cast<uint32_t>(kMessageOverheadBytes + data_bytes);
+  message.sender->status().on_unexpected(message.cost);
   from.window_.hold(message.cost);
   from.unexpected_.push_back(message);
   queue_of((envelope.header.flags & kTagged) != 0).push(message);
@@ -225,6 +233,7 @@ void Inbox::hand_over(Unexpected& message, Receive& receive) {
 void Inbox::drop(Unexpected& message) {
   ReceiveWindow* window = message.connection != nullptr ? &message.connection->window_ : nullptr;
   const size_t cost = message.cost;
+  message.sender->status().on_unexpected_gone(cost);
   pool_.destroy(message);
   credits_.release(window, cost);
 }

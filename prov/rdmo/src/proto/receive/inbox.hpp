@@ -31,6 +31,10 @@ class Inbox : Immovable {
   ~Inbox();
 
   Receives& receives() noexcept { return receives_; }
+  // Null if there is none.
+  const Unexpected* oldest_unexpected(bool tagged) noexcept {
+    return queue_of(tagged).empty() ? nullptr : &queue_of(tagged).front();
+  }
 
   // ---- The application's calls
 

@@ -92,7 +92,7 @@ class Framer : Immovable {
     if (!ring.has_room(frame_bytes) || !operations.has_spare() || !peer.queue().has_room_in_flight())
         [[unlikely]]
       return false;
-    const OpId id = operations.launch_small(peer, route, verb, completion);
+    const OpId id = operations.launch_small(context, peer, route, verb, data.size(), completion);
     std::byte* room = ring.room();
     SmallRequest::store_head(room, verb, flags, id, piece);
     copy_small(room + SmallRequest::kHeadBytes, data);

@@ -9,11 +9,36 @@ bool takes_a_while(const Post& post) {
   return !Framer::carries_data(post) || post.result.bytes > kSegmentBytes;
 }
 
+using status::Wait;
+
+int refuse_call(TxPeer& peer, Wait lacking) noexcept {
+  peer.identity().status().on_refused(lacking);
+  return -FI_EAGAIN;
+}
+
+// Shows why the operation cannot start, and returns false.
+bool hold_back(Op& op, const Post& post, Wait wait) noexcept {
+  op.status.wait_for(wait);
+  if (post.inject) op.peer->identity().status().on_refused(wait);
+  return false;
+}
+
+Wait missing_route(const TxPeer& peer, const Post& post) noexcept {
+  return post.is_request && peer.worker_address() != NetAddress{} ? Wait::kWorker : Wait::kConnection;
+}
+
+Wait obstacle_to_message(TxConnection& route, const Post& post) noexcept {
+  const SendWindow& window = route.window();
+  const size_t least = Framer::is_eager(route, post) ? Framer::cost_of(post) : kMessageOverheadBytes;
+  const bool lacks_credit = !window.covers(least) || (window.headers_only() && window.awaits_credit());
+  return lacks_credit ? Wait::kCredit : Wait::kLinkRoom;
+}
+
 }  // namespace
 
 // The general way of every operation: through its peer's queue.
 int Initiator::submit(TxPeer& peer, const Post& post) {
-  if (!peer.queue().has_room(post)) return -FI_EAGAIN;
+  if (!peer.queue().has_room(post)) return refuse_call(peer, Wait::kEarlier);
   if (post.inject) return inject(peer, post);
   Op& op = operations_.begin(peer, post);
   try {
@@ -43,10 +68,10 @@ int Initiator::inject(TxPeer& peer, const Post& post) {
     Fault fault = queue.take_inject_fault(post);
     if (!fault) fault = router_.reach(peer, post);
     queue.set_inject_awaits_route(!fault);
-    return fault ? -fault.fi_errno() : -FI_EAGAIN;
+    return fault ? -fault.fi_errno() : refuse_call(peer, missing_route(peer, post));
   }
   queue.on_connected();
-  if (!queue.admits_inject(post)) return -FI_EAGAIN;
+  if (!queue.admits_inject(post)) return refuse_call(peer, Wait::kEarlier);
   if (post.fence) on_fence(peer);
   Op& op = operations_.begin(peer, post);
   if (try_start(op, post)) return 0;
@@ -71,10 +96,11 @@ void Initiator::on_fence(TxPeer& peer) noexcept {
 
 bool Initiator::try_start(Op& op, const Post& post) {
   TxConnection* route = op.peer->route_for(post);
-  if (route == nullptr) return false;
+  if (route == nullptr) return hold_back(op, post, missing_route(*op.peer, post));
   if (context_.pending().in_round()) op.post.more = true;
   try {
-    return post.is_request ? start_request(*route, op, post) : start_message(*route, op, post);
+    if (post.is_request) return start_request(*route, op, post);
+    return start_message(*route, op, post) || hold_back(op, post, obstacle_to_message(*route, post));
   } catch (const std::bad_alloc&) {
     // Failing this operation alone would leave a gap before those that wait behind it.
     route->outbox().give_up();
@@ -100,11 +126,12 @@ bool Initiator::start_request(TxConnection& route, Op& op, const Post& post) {
   if (queue.awaits_confirmation(peer.message_route())) {
     // On shm the peer may read the messages, and stop before it reads our query.
     if (peer.message_route()->shm() != nullptr) context_.pending().request_polling();
-    return false;
+    return hold_back(op, post, Wait::kConfirmation);
   }
   if (post.header.verb == Verb::kFlush) {
     // The flush still travels, since it lets strict logs take our appends again.
-    if (!queue.may_flush() || !framer_.request(route, op, post)) return false;
+    if (!queue.may_flush()) return hold_back(op, post, Wait::kEarlier);
+    if (!framer_.request(route, op, post)) return hold_back(op, post, Wait::kLinkRoom);
     op.outcome = queue.on_flush();
     return true;
   }
@@ -114,9 +141,10 @@ bool Initiator::start_request(TxConnection& route, Op& op, const Post& post) {
   }
   if (route.connection().traits().rdma) {
     const NicRequests::Outcome outcome = nic_.try_start(route, op, post);
-    if (outcome != NicRequests::Outcome::kByFrames) return outcome == NicRequests::Outcome::kStarted;
+    if (outcome == NicRequests::Outcome::kStarted) return true;
+    if (outcome == NicRequests::Outcome::kNotYet) return hold_back(op, post, Wait::kKey);
   }
-  if (!framer_.request(route, op, post)) return false;
+  if (!framer_.request(route, op, post)) return hold_back(op, post, Wait::kLinkRoom);
   // A worker answers when the target's memory has, and may begin the next request before that.
   if (context_.ordering != Ordering::kBasic && (takes_a_while(post) || peer.uses_worker()))
     queue.hold_requests_behind(op);

@@ -39,7 +39,7 @@ struct Op final : Stream, RdmaJob, Immovable {
       boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>,
                                         boost::intrusive::optimize_size<true>>;
 
-  Op(Operations& table, OpId index) : id(index), owner(table) {}
+  Op(Operations& table, OpId index, EndpointStatus& endpoint) : id(index), status(endpoint), owner(table) {}
 
   [[nodiscard]] bool is_waiting() const noexcept {
     return state == State::kFenced || state == State::kQueued;
@@ -69,6 +69,7 @@ struct Op final : Stream, RdmaJob, Immovable {
   Aftermath cancelled_next;  // Of the requests that stood right behind it in the queue, and were cancelled.
   Fault outcome;             // An error that it reports even if it succeeds, as a flush does.
   size_t result_received = 0;
+  OpStatus status;
   Post post;
   std::array<iovec, Sources::kMax> data_list{};
   std::array<iovec, kMaxBuffers> result_list{};

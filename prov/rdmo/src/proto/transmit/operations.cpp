@@ -31,7 +31,7 @@ void Operations::grow() {
     unused_ids_.push_back(static_cast<OpId>(by_id_.size() - 1));
   }
   const OpId id = unused_ids_.back();
-  by_id_[id] = std::make_unique<Op>(*this, id);
+  by_id_[id] = std::make_unique<Op>(*this, id, context_.status());
   unused_ids_.pop_back();
   free_.push_back(by_id_[id].get());
 }
@@ -48,6 +48,14 @@ bool Operations::trim() noexcept {
   while (!by_id_.empty() && !by_id_.back()) by_id_.pop_back();
   std::erase_if(unused_ids_, [&](OpId id) { return id >= by_id_.size(); });
   return false;
+}
+
+void Operations::show(Op& op, const Post& post) noexcept {
+  using enum status::OpKind;
+  const status::OpKind message = (post.message_flags & kTagged) != 0 ? kTaggedSend : kSend;
+  op.status.begin(op.peer->identity().status(),
+                  {post.is_request ? OpStatus::kind_of(post.header, false) : message, status::Wait::kEarlier},
+                  post.data.bytes != 0 ? post.data.bytes : post.result.bytes, post.tag);
 }
 
 void Operations::keep_trying(TxPeer& peer) noexcept {
@@ -80,6 +88,7 @@ void Operations::on_pull(TxConnection& connection, const PullFrame& frame) {
   const bool pullable = op->post.data.bytes > kNeverPulledBytes;
   if (!pullable || frame.offset >= frame.end || frame.end > op->post.data.bytes)
     return connection.connection().reject("a request for data that was not offered");
+  op->status.wait_for(status::Wait::kTransmission);
   connection.outbox().start(*op, op->id, 0, op->post.data, frame.offset, frame.end);
 }
 
@@ -120,7 +129,7 @@ void Operations::on_body(TxConnection& connection, size_t bytes, bool last) noex
 // ---- The link's news
 
 void Operations::on_streamed(Op& op, bool left) {
-  if (op.state != Op::State::kSending) return;
+  if (op.state != Op::State::kSending) return op.status.wait_for(status::Wait::kAnswer);
   TxConnection& connection = *op.connection;
   connection.connection().mark();
   op.hook.unlink();
@@ -187,8 +196,10 @@ bool Operations::cancel(const void* op_context) noexcept {
 }
 
 void Operations::report_failure(Op& op, Fault fault) noexcept {
+  const PeerName peer =
+      context_.name_of(op.peer->identity(), op.post.is_request ? op.peer->worker_address() : NetAddress{});
   try {
-    if (!context_.is_closing()) context_.reporter.fail(op.post.completion, fault);
+    if (!context_.is_closing()) context_.reporter.fail(op.post.completion, fault, peer);
   } catch (const std::bad_alloc&) {
     return postpone(op, fault);
   }

@@ -27,26 +27,27 @@ class Operations : Immovable {
     Op& op = take_spare(peer, post.completion, post.is_request, post.header.verb);
     op.state = Op::State::kQueued;
     op.keep_buffers(post);
+    show(op, post);
     return op;
   }
 
   // The operation is in no list, and has gone out on `connection`.
   RDMO_INLINE static void launch(Op& op, TxConnection& connection, Op::State state) noexcept {
-    op.connection = &connection;
-    op.state = state;
-    (state == Op::State::kSending ? connection.sending_ : connection.awaited_).push_back(op);
-    op.peer->queue().on_launched(op);
+    join_connection(op, connection, state);
+    op.status.wait_for(wait_in(state, op));
   }
 
   // The short path of begin and launch, for a request that fetches nothing and is never pulled. Needs a
   // spare.
-  RDMO_INLINE OpId launch_small(TxPeer& peer, TxConnection& connection, Verb verb,
-                                const CompletionSpec& completion) noexcept {
+  RDMO_INLINE OpId launch_small(Context& context, TxPeer& peer, TxConnection& connection, Verb verb,
+                                size_t bytes, const CompletionSpec& completion) noexcept {
     static_assert(kSmallBytes <= kNeverPulledBytes);
     Op& op = take_spare(peer, completion, true, verb);
     op.post.data.bytes = 0;
     op.post.result.bytes = 0;
-    launch(op, connection, Op::State::kAwaited);
+    join_connection(op, connection, Op::State::kAwaited);
+    op.status.begin_small(context.status(), peer.identity().status(),
+                          verb == Verb::kWrite ? status::OpKind::kWrite : status::OpKind::kAppend, bytes);
     return op.id;
   }
 
@@ -110,6 +111,7 @@ class Operations : Immovable {
     op.peer->queue().on_ended(op);
     op.hook.unlink();
     op.state = Op::State::kFree;
+    op.status.end();
     op.by_frames_only = false;
     op.outcome = {};
     op.peer_ref = nullptr;
@@ -156,6 +158,20 @@ class Operations : Immovable {
     connection.connection().reject("an answer to no operation");
     return nullptr;
   }
+
+  RDMO_INLINE static void join_connection(Op& op, TxConnection& connection, Op::State state) noexcept {
+    op.connection = &connection;
+    op.state = state;
+    (state == Op::State::kSending ? connection.sending_ : connection.awaited_).push_back(op);
+    op.peer->queue().on_launched(op);
+  }
+
+  RDMO_INLINE static status::Wait wait_in(Op::State state, const Op& op) noexcept {
+    if (state == Op::State::kSending) return status::Wait::kTransmission;
+    if (state == Op::State::kWithNic) return status::Wait::kNic;
+    return !op.post.is_request && op.awaits_receive ? status::Wait::kMatch : status::Wait::kAnswer;
+  }
+  static void show(Op& op, const Post& post) noexcept;
 
   // The reverse of launch.
   RDMO_INLINE static void leave_connection(Op& op) noexcept {

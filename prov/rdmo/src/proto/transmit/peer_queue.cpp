@@ -19,6 +19,7 @@ void PeerQueue::enqueue(Op& op) noexcept {
   count_in(op);
   if (fenced_.empty() && !op.post.fence) return list_for(op.post).push_back(op);
   op.state = Op::State::kFenced;
+  op.status.wait_for(status::Wait::kFence);
   --active_;
   fenced_.push_back(op);
 }
@@ -26,6 +27,7 @@ void PeerQueue::enqueue(Op& op) noexcept {
 void PeerQueue::requeue(Op& op) noexcept {
   count_in(op);
   op.state = Op::State::kQueued;
+  op.status.wait_for(status::Wait::kEarlier);
   requests_.push_front(op);
 }
 
@@ -68,6 +70,7 @@ bool PeerQueue::release_fenced(Starter& starter) noexcept {
     if (op.post.fence) starter.on_fence(*op.peer);
     op.hook.unlink();
     op.state = Op::State::kQueued;
+    op.status.wait_for(status::Wait::kEarlier);
     ++active_;
     list_for(op.post).push_back(op);
   }

@@ -23,6 +23,7 @@ Fault Router::reach_server(TxPeer& peer) {
     }
     peer.worker_ = &part_of_(*peer.worker_ref_);
     peer.worker_->works_for_ = &peer;
+    peer.worker_ref_->status().set_works_for(peer.identity().status());
     peer.worker_->connections_.set_worker();
   }
   const Fault fault = reach_target(*peer.worker_);

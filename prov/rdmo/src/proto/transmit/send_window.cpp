@@ -31,6 +31,7 @@ void SendWindow::on_credit(const CreditFrame& grant) noexcept {
   confirming_ = confirming_ && headers_only_;
   const size_t credit = spendable_ + set_aside_ + bytes;
   granted_ += bytes;
+  *shown_ = credit;
   // After an empty grant, setting credit aside would only make a waiting message ask again, without end.
   set_aside_ = bytes != 0 ? credit / 4 : 0;
   spendable_ = credit - set_aside_;

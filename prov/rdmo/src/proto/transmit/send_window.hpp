@@ -10,11 +10,14 @@
 
 namespace rdmo {
 
-class SendWindow {
+class SendWindow : Immovable {
  public:
   // Is there credit for `cost`, without the quarter that is set aside until we ask for more?
   [[nodiscard]] RDMO_INLINE bool covers(size_t cost) const noexcept { return cost <= spendable_; }
-  RDMO_INLINE void spend(size_t cost) noexcept { spendable_ -= cost; }
+  RDMO_INLINE void spend(size_t cost) noexcept {
+    spendable_ -= cost;
+    *shown_ -= cost;
+  }
   // As spend, for a message that completes only on the peer's Done, and so needs no other confirmation.
   void spend_awaited(size_t cost) noexcept;
 
@@ -27,6 +30,13 @@ class SendWindow {
   // That may be old news. Asks again, and is true once the answer is the same.
   [[nodiscard]] bool confirm_headers_only(Outbox& outbox);
   [[nodiscard]] bool has_first_credit() const noexcept { return has_first_credit_; }
+
+  [[nodiscard]] bool awaits_credit() const noexcept { return awaits_credit_; }
+  // Keeps the credit that is left in `place` from now on.
+  void show_in(uint64_t& place) noexcept {
+    place = spendable_ + set_aside_;
+    shown_ = &place;
+  }
 
   // The position of the latest message: see PositionFrame.
   [[nodiscard]] uint64_t position() const noexcept { return granted_ - spendable_ - set_aside_; }
@@ -47,6 +57,8 @@ class SendWindow {
 
  private:
   size_t spendable_ = kReserveCredit;
+  uint64_t* shown_ = &unshown_;
+  uint64_t unshown_ = 0;
   size_t set_aside_ = 0;  // Lasts while a query for more is under way.
   uint64_t granted_ = kReserveCredit;
   bool headers_only_ = false;

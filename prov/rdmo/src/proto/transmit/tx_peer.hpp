@@ -27,6 +27,10 @@ class TxPeer : Immovable {
   }
   // Do our requests go elsewhere than our messages, or may they?
   [[nodiscard]] bool uses_worker() const noexcept { return server_ != Server::kTarget; }
+  // Zero unless the peer has a worker.
+  [[nodiscard]] NetAddress worker_address() const noexcept {
+    return server_ == Server::kWorker || server_ == Server::kOrphaned ? worker_address_.target : NetAddress{};
+  }
 
  private:
   friend class Operations;

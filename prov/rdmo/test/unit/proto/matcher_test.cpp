@@ -43,8 +43,10 @@ struct Senders {
   Peer* any(Dice& dice) { return table.with_address(Node::address_of(dice.below(kept.size()))).get(); }
 
   AddressBook book;
-  PeerTable table{
-      book, [](PeerTable& owner, const Address& address) { return std::make_unique<Peer>(owner, address); }};
+  EndpointStatus status;
+  PeerTable table{book, status, [](PeerTable& owner, const Address& address) {
+                    return std::make_unique<Peer>(owner, address);
+                  }};
   std::array<PeerRef, 3> kept{table.with_address(Node::address_of(0)),
                               table.with_address(Node::address_of(1)),
                               table.with_address(Node::address_of(2))};

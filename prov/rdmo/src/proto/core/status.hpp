@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// What an endpoint, a peer and an operation show in the status file. Each change is stored as it happens,
+// since the program may never call us again. The endpoint's lock covers all three.
+#pragma once
+
+#include "os/clock.hpp"
+#include "proto/core/stats.hpp"
+#include "proto/core/status_file.hpp"
+#include "wire/address.hpp"
+#include "wire/request.hpp"
+
+namespace rdmo {
+
+class EndpointStatus : Immovable {
+ public:
+  EndpointStatus();
+  ~EndpointStatus();
+
+  // Until this call the endpoint is not shown.
+  void show(const Address& self, bool is_proxy) noexcept;
+  void set_target_pid(pid_t pid) noexcept {
+    status::publish(record_->target_pid, static_cast<uint32_t>(pid));
+  }
+  void on_worker(const NetAddress& worker) noexcept {
+    record_->worker = worker;
+    status::publish(record_->has_worker, 1);
+  }
+  void on_no_worker() noexcept { status::publish(record_->has_worker, 0); }
+  void set_asleep(bool asleep) noexcept { status::publish(record_->asleep, asleep ? 1 : 0); }
+
+  // These two are on the short paths, where an atomic store would cost twice as much.
+  RDMO_INLINE void on_receive_begun() noexcept { ++record_->receives_begun; }
+  RDMO_INLINE void on_receive_ended() noexcept { ++record_->receives_ended; }
+
+  // The endpoint has made progress. With `queues` null, they stay as they were last sampled.
+  void on_progress(const Stats& stats, const status::Queues* queues) noexcept;
+  // Has no receive or unexpected message come or gone since the queues were sampled?
+  [[nodiscard]] bool has_current_queues() const noexcept { return sampled_changes_ == changes(); }
+  // Reads the clock.
+  status::Time time() noexcept {
+    const auto time = static_cast<status::Time>(coarse_now().count());
+    if (time != clock_) [[unlikely]]
+      on_new_time(time);
+    return time;
+  }
+
+ private:
+  friend class OpStatus;
+  friend class PeerStatus;
+
+  [[nodiscard]] std::array<uint64_t, 3> changes() const noexcept {
+    return {record_->receives_begun, record_->receives_ended, record_->unexpected};
+  }
+  void on_new_time(status::Time time) noexcept;
+  RDMO_INLINE status::Stamp odd_stamp() noexcept { return stamp_ += 2; }
+
+  const std::shared_ptr<StatusFile> file_ = StatusFile::share();
+  const uint32_t number_ = file_ ? file_->next_endpoint() : 0;
+  std::unique_ptr<status::EndpointRecord> unseen_;  // Stands in if the file has no room.
+  status::EndpointRecord* record_ = nullptr;
+  status::Stamp stamp_ = 1;  // The latest one.
+  status::Time clock_ = 0;
+  size_t gaps_ = 0;
+  uint64_t samples_ = 0;
+  std::array<uint64_t, 3> sampled_changes_{};
+  uint32_t peer_numbers_ = 0;
+  StatusSlots peers_;
+  StatusSlots operations_;
+};
+
+class PeerStatus : Immovable {
+ public:
+  PeerStatus(EndpointStatus& endpoint, const NetAddress& address) noexcept;
+  ~PeerStatus();
+
+  [[nodiscard]] EndpointStatus& endpoint() const noexcept { return endpoint_; }
+  [[nodiscard]] uint32_t number() const noexcept { return number_; }
+
+  void on_connecting(LinkKind link) noexcept { set({status::PeerState::kConnecting, code_of(link), {}, 0}); }
+  // `pid` is a neighbour's, or zero.
+  void on_open(LinkKind link, pid_t pid) noexcept;
+  void on_closed() noexcept { set({status::PeerState::kClosed, 0, {}, 0}); }
+  void on_failed(Fault fault) noexcept { set({status::PeerState::kFailed, 0, fault.reason, 0}); }
+  // A call has returned -FI_EAGAIN.
+  void on_refused(status::Wait lacking) noexcept;
+
+  void set_index(uint64_t index) noexcept { status::publish(record().index, index); }
+  void set_works_for(const PeerStatus& target) noexcept {
+    status::publish(record().works_for, target.number_);
+  }
+  void on_unexpected(size_t cost) noexcept {
+    ++endpoint_.record_->unexpected;
+    record().held += cost;
+  }
+  void on_unexpected_gone(size_t cost) noexcept {
+    --endpoint_.record_->unexpected;
+    record().held -= cost;
+  }
+  // The send window of the peer's route stores here.
+  [[nodiscard]] uint64_t& credit() noexcept { return record().credit; }
+
+ private:
+  static uint8_t code_of(LinkKind link) noexcept { return static_cast<uint8_t>(link); }
+  status::PeerRecord& record() noexcept { return *static_cast<status::PeerRecord*>(slot_.record); }
+  void set(status::PeerRecord::State state) noexcept;
+
+  const uint32_t number_;
+  EndpointStatus& endpoint_;
+  const StatusSlots::Slot slot_;
+};
+
+// It shows one operation at a time, from begin to end.
+class OpStatus : Immovable {
+ public:
+  explicit OpStatus(EndpointStatus& endpoint) noexcept
+      : slot_(endpoint.operations_.take()), endpoint_(endpoint) {}
+  ~OpStatus() {
+    end();
+    endpoint_.operations_.give_back(slot_);
+  }
+
+  static status::OpKind kind_of(const RequestHeader& header, bool incoming) noexcept;
+
+  void begin(const PeerStatus& peer, status::OpRecord::State state, uint64_t bytes,
+             uint64_t tag = 0) noexcept {
+    (void)endpoint_.time();
+    record().tag = tag;
+    show(peer, state, bytes, endpoint_.odd_stamp() - 1);
+  }
+  // The short path of begin. `endpoint` is ours, passed in because the caller has its address without a load.
+  RDMO_INLINE void begin_small(EndpointStatus& endpoint, const PeerStatus& peer, status::OpKind kind,
+                               uint64_t bytes) noexcept {
+    show(peer, {kind, status::Wait::kAnswer}, bytes, endpoint.odd_stamp());
+  }
+  void wait_for(status::Wait wait) noexcept { record().state.wait = wait; }
+  RDMO_INLINE void end() noexcept { record().state = {}; }
+
+ private:
+  RDMO_INLINE status::OpRecord& record() noexcept { return *static_cast<status::OpRecord*>(slot_.record); }
+  RDMO_INLINE void show(const PeerStatus& peer, status::OpRecord::State state, uint64_t bytes,
+                        status::Stamp stamp) noexcept {
+    status::OpRecord& shown = record();
+    shown.peer = peer.number();
+    shown.began = stamp;
+    shown.bytes = bytes;
+    status::publish(shown.state, state);
+  }
+
+  const StatusSlots::Slot slot_;
+  EndpointStatus& endpoint_;
+};
+
+}  // namespace rdmo
