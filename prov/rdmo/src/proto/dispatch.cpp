@@ -101,7 +101,10 @@ void Dispatcher::on_control(FrameType type, Bytes frame) {
       });
     case FrameType::kSeen:
     case FrameType::kBye:
+    case FrameType::kDisconnect:
       return with(PositionFrame{type}, [&](const PositionFrame& seen) { on_position(seen); });
+    case FrameType::kKeepOpen:
+      return with(QueryFrame{type}, [&](const QueryFrame&) { Disconnector::on_keep_open(*this); });
 
     default:
       return reject("a frame of an unknown type");
@@ -111,6 +114,7 @@ void Dispatcher::on_control(FrameType type, Bytes frame) {
 void Dispatcher::on_position(const PositionFrame& frame) {
   if (!transmit.window().on_seen(frame.position)) return reject("it confirms messages that were not sent");
   if (frame.type == FrameType::kBye) connect.on_bye();
+  if (frame.type == FrameType::kDisconnect) roles_.disconnector.on_disconnect(*this);
 }
 
 void Dispatcher::on_data(Bytes frame) {

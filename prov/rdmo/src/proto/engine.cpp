@@ -37,11 +37,18 @@ Engine::Engine(const EndpointOptions& options, const LinkOpener& opener, Address
   self = self_;
   context().status().show(self_, offload != nullptr);
   if (self_.is_named()) roles_.serve.announce_server({});
-  context().regions.watch(*this);
+  context().book.watch(*this);
+  try {
+    context().regions.watch(*this);
+  } catch (...) {
+    context().book.forget(*this);
+    throw;
+  }
 }
 
 Engine::~Engine() {
   context().regions.forget(*this);
+  context().book.forget(*this);
   (void)close(context().settings.timeout);
 }
 
@@ -110,6 +117,7 @@ RDMO_INLINE unsigned Engine::pump() {
 
 [[gnu::noinline]] unsigned Engine::pump_roles() {
   unsigned work = 0;
+  if (roles_.disconnector.busy()) work += roles_.disconnector.pump();
   if (roles_.connect.busy()) work += roles_.connect.pump();
   if (roles_.fetcher.busy()) work += roles_.fetcher.pump();
   if (roles_.serve.busy()) work += roles_.serve.pump();
@@ -118,7 +126,8 @@ RDMO_INLINE unsigned Engine::pump() {
   if (!departed_.empty())
     drop_departed([](const ConnectionRecord& record) { return Target::is_finished(record.serve); });
   const bool busy = roles_.connect.busy() || roles_.fetcher.busy() || roles_.serve.busy() ||
-                    roles_.receive.busy() || roles_.transmit.busy() || !departed_.empty();
+                    roles_.receive.busy() || roles_.transmit.busy() || roles_.disconnector.busy() ||
+                    !departed_.empty();
   if (!busy) context().pending().on_roles_idle();
   return work;
 }
@@ -130,8 +139,8 @@ void Engine::send_owed() {
 
 bool Engine::arm(Waiter& waiter) {
   if (std::ranges::find(sleepers_, &waiter) == sleepers_.end()) sleepers_.push_back(&waiter);
-  context().links().arm(
-      std::min({roles_.serve.deadline(), roles_.connect.deadline(), roles_.transmit.router().deadline()}));
+  context().links().arm(std::min({roles_.serve.deadline(), roles_.connect.deadline(),
+                                  roles_.transmit.router().deadline(), roles_.disconnector.deadline()}));
   const bool idle = progress_after_arming(waiter) == 0;
   if (context().pending().take_polling_request()) context().links().ring_by(now() + kPollPeriod);
   if (idle) {
@@ -171,6 +180,7 @@ void Engine::on_open(Connection& connection) {
 void Engine::on_lost(Connection& connection, Fault fault, bool all_read) {
   ConnectionRecord& record = ConnectionRecord::of(connection);
   PeerRecord& peer = PeerRecord::of(connection.peer());
+  roles_.disconnector.on_lost(record);
   roles_.transmit.operations().on_lost(peer.transmit, record.transmit, fault, all_read);
   update_route(peer);
   record.transmit.mappings().clear();
@@ -216,6 +226,18 @@ void Engine::end_connections(int error) {
   for (Connection& connection : connections_) connection.close(error);
   roles_.connect.pump();
   drop_departed([](const ConnectionRecord& /*record*/) { return true; });
+}
+
+void Engine::on_removed(fi_addr_t index, const Address& address) noexcept {
+  const PeerRef peer = context().peers().on_removed(index, address);
+  if (!peer || context().is_closing()) return;
+  roles_.disconnector.on_removed(PeerRecord::of(*peer));
+  try {
+    roles_.connect.pump();
+  } catch (const std::exception& error) {
+    log_warn("removing a peer: %s", error.what());
+  }
+  wake_sleepers();
 }
 
 // ---- Regions
@@ -270,8 +292,7 @@ bool Engine::linger(Instant limit, const Pause& pause) {
   for (Connection& connection : connections_)
     connection.is_open() ? connection.shut_down() : connection.close(ECONNRESET);
   roles_.connect.pump();
-  for (ConnectionRecord& record : connections_)
-    record.outbox().send_last({.type = FrameType::kBye, .position = record.receive.window().position()});
+  for (ConnectionRecord& record : connections_) record.say_bye();
   const Instant began = now();
   const auto waits = [&] {
     const Instant waited = now() - began;

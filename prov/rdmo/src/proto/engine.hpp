@@ -8,7 +8,12 @@
 namespace rdmo {
 
 // Every call needs the endpoint's lock.
-class Engine final : public Progressor, ChannelSink, ConnectionOwner, RegionWatcher, Immovable {
+class Engine final : public Progressor,
+                     ChannelSink,
+                     ConnectionOwner,
+                     RegionWatcher,
+                     AddressBook::Watcher,
+                     Immovable {
  public:
   // `self` gets its port and links. A worker gives an `offload`.
   Engine(const EndpointOptions& options, const LinkOpener& opener, Address& self, Offload* offload = nullptr);
@@ -136,6 +141,7 @@ class Engine final : public Progressor, ChannelSink, ConnectionOwner, RegionWatc
   [[nodiscard]] bool awaits_route(Peer& peer) const noexcept override;
   void on_no_route(Peer& peer, Fault fault) override;
 
+  void on_removed(fi_addr_t index, const Address& address) noexcept override;
   void on_closing(const Region& region) noexcept override;
   void on_changed(const Region& region) noexcept override;
 

@@ -30,6 +30,9 @@ struct ConnectionRecord : Connection {
     return static_cast<ConnectionRecord&>(connection);
   }
 
+  // No frame follows this one.
+  void say_bye() { outbox().send_last({.type = FrameType::kBye, .position = receive.window().position()}); }
+
   TxConnection transmit;
   FetchTable transfer{*this};
   RxConnection receive{*this, transfer};
@@ -38,6 +41,14 @@ struct ConnectionRecord : Connection {
 
   ListHook hook;
   bool outlives_peer = false;  // The serve role needs it after its end.
+
+  // Disconnector keeps these.
+  struct Heard {
+    Instant time{};
+    uint64_t position = 0;
+  };
+  ListHook ending_hook;
+  Heard last_heard;
 };
 
 }  // namespace rdmo

@@ -2,6 +2,7 @@
 // One endpoint's roles, with what they share. The engine runs them, and dispatch hands them frames.
 #pragma once
 
+#include "proto/disconnector.hpp"
 #include "proto/receive/inbox.hpp"
 #include "proto/records.hpp"
 #include "proto/serve/target.hpp"
@@ -30,6 +31,7 @@ struct Roles : Immovable {
   Initiator transmit;
   Inbox receive{context, fetcher};
   Target serve;
+  Disconnector disconnector{context, transmit, receive};
 };
 
 }  // namespace rdmo

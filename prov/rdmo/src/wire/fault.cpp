@@ -51,6 +51,7 @@ constexpr std::array kMeanings{
     Meaning{FI_ETIMEDOUT, false,
             "no route reaches the peer's host: it is down, or a router or a firewall has rejected us"},
     Meaning{FI_ECONNREFUSED, false, "the peer answers, but its worker is unreachable"},
+    Meaning{FI_ECANCELED, false, "the peer was removed from the address vector"},
 };
 static_assert(kMeanings.size() == static_cast<size_t>(Reason::kCount));
 
@@ -83,6 +84,8 @@ Fault Fault::of_connection(int error) noexcept {
       return {Reason::kHostUnreachable};
     case ETIMEDOUT:
       return {Reason::kTimedOut};
+    case ECANCELED:
+      return {Reason::kRemoved};
     case EPROTO:
       return {Reason::kProtocol};
     case ENOMEM:

@@ -41,6 +41,7 @@ enum class Reason : uint8_t {
   kNoRoute,
   kHostUnreachable,
   kWorkerUnreachable,
+  kRemoved,
   kCount,
 };
 

@@ -37,6 +37,8 @@ enum class FrameType : uint8_t {
   kSeenQuery,
   kSeen,
   kServerQuery,
+  kDisconnect,
+  kKeepOpen,
 };
 
 // Names an operation to the endpoint that started it.
@@ -44,7 +46,9 @@ using OpId = uint32_t;
 
 // A message's position is the credit that it and all earlier ones on its connection have cost.
 // kSeen: the messages up to there are in their receives, or are unexpected.
-// kBye: they have arrived, and no later one will. The endpoint is closing, and has not died.
+// kBye: they have arrived, and no later one will. The endpoint ends the connection, and has not died.
+// kDisconnect: they have arrived, and the sender asks for kBye. It starts nothing until that or kKeepOpen
+// comes.
 struct PositionFrame {
   FrameType type;
   std::array<uint8_t, 7> unused{};
@@ -66,6 +70,7 @@ struct CreditFrame {
 };
 
 // kSeenQuery: asks for kSeen. kServerQuery: asks for kServer, once the receiver has no worker.
+// kKeepOpen: refuses a kDisconnect.
 struct QueryFrame {
   FrameType type;
 };

@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kMaxStrangers = 4096;
 // For this long after a dial or an accept, each round polls the sockets while a handshake is under way.
 constexpr Instant kHandshakePollPeriod = std::chrono::milliseconds(100);
-// The time that a dead incarnation's connection gets to deliver its last frames, and to end by itself.
+// The time that one of a peer's two connections gets to deliver its last frames, and to end by itself.
 constexpr Instant kRestartGrace = std::chrono::milliseconds(200);
 
 // The other end is not the peer that we want.
@@ -26,6 +26,7 @@ Lifecycle& ConnectionMap::adopt(std::unique_ptr<Channel> channel, Stage stage, L
   Connection& connection = owner_.create(closed_, std::move(channel));
   Lifecycle& lifecycle = owner_.lifecycle_of(connection);
   lifecycle.stage_ = stage;
+  lifecycle.number_ = ++adopted_;
   list.push_back(lifecycle);
   context_.links().count_channel(connection.channel().link(), 1);
   poll_until_ = coarse_now() + kHandshakePollPeriod;
@@ -114,6 +115,7 @@ void ConnectionMap::on_handshake(Lifecycle& lifecycle, Bytes frame) {
   if (lifecycle.stage_ == Stage::kAccepted) return on_proved(lifecycle);
   connection.channel().admit();
   lifecycle.peer_->dial_ = nullptr;
+  lifecycle.peer_->dial_opened_after_ = adopted_;
   open(lifecycle);
 }
 
@@ -133,18 +135,26 @@ void ConnectionMap::on_proved(Lifecycle& lifecycle) {
   context_.pending().schedule();
 }
 
+// Is another connection to the peer open, or has our dial opened since this one came? Then one of the two is
+// about to end: that one, with what the peer sent before it restarted or hung up, or this one, which has
+// given way to our dial.
+bool ConnectionMap::is_second(const Lifecycle& lifecycle) noexcept {
+  return lifecycle.peer_->route_ != nullptr || lifecycle.number_ <= lifecycle.peer_->dial_opened_after_;
+}
+
 // False if the Welcome has to wait.
 bool ConnectionMap::try_welcome(Lifecycle& lifecycle) {
   Connection& connection = lifecycle.connection_;
   PeerConnections& peer = *lifecycle.peer_;
   if (connection.is_closed()) return false;
+  const bool from_ourselves = lifecycle.incarnation_ == context_.incarnation;
+  if (!from_ourselves && is_second(lifecycle) && now() < lifecycle.proved_at_ + kRestartGrace) return false;
   if (peer.route_ != nullptr && peer.route_->incarnation_ != lifecycle.incarnation_) {
-    if (now() >= lifecycle.proved_at_ + kRestartGrace) peer.route()->close(ECONNRESET);
+    peer.route()->close(ECONNRESET);
     return false;
   }
   // A Welcome that was deferred would be overtaken by our operations, which go straight to the link.
   if (connection.outbox().owes_replies() || connection.reserve(sizeof(ProofFrame)) == nullptr) return false;
-  const bool from_ourselves = lifecycle.incarnation_ == context_.incarnation;
   if (peer.dial_ != nullptr && !from_ourselves) {
     // If our dial wins, the peer drops this connection. If our dial fails, this connection is still here.
     if (context_.incarnation > lifecycle.incarnation_) return false;
@@ -190,8 +200,7 @@ unsigned ConnectionMap::pump() {
 }
 
 Instant ConnectionMap::deadline() const noexcept {
-  const auto is_restart = [](const Lifecycle& lifecycle) { return lifecycle.peer_->route_ != nullptr; };
-  return std::ranges::any_of(proved_, is_restart) ? now() + kRestartGrace : kNever;
+  return std::ranges::any_of(proved_, is_second) ? now() + kRestartGrace : kNever;
 }
 
 // ---- The end
@@ -228,7 +237,7 @@ void ConnectionMap::leave_peer(Lifecycle& lifecycle, PeerConnections& peer, bool
   if (was_dial) peer.dial_ = nullptr;
   if (lifecycle.stage_ == Stage::kOpen) owner_.on_lost(lifecycle.connection_, fault, all_read);
   if (was_route) {
-    peer.lost_ = peer.route_ == nullptr && !lifecycle.peer_said_bye_;
+    peer.lost_ = peer.route_ == nullptr && !lifecycle.peer_said_bye_ && !lifecycle.disconnecting_;
     if (peer.route_ == nullptr)
       peer.lost_ ? peer.peer_.status().on_failed(fault) : peer.peer_.status().on_closed();
   } else {

@@ -65,6 +65,7 @@ class ConnectionMap : Immovable {
   void say_hello(Lifecycle& lifecycle, const PeerConnections& peer);
   void expel_oldest_stranger() noexcept;
   void on_proved(Lifecycle& lifecycle);
+  [[nodiscard]] static bool is_second(const Lifecycle& lifecycle) noexcept;
   [[nodiscard]] bool try_welcome(Lifecycle& lifecycle);
   void open(Lifecycle& lifecycle);
   void end(Lifecycle& lifecycle);
@@ -74,6 +75,7 @@ class ConnectionMap : Immovable {
   ConnectionOwner& owner_;
   const Address& self_;
   Instant poll_until_{};
+  uint64_t adopted_ = 0;
   Lifecycle::StageList dialled_;
   Lifecycle::StageList strangers_;
   size_t stranger_count_ = 0;

@@ -21,6 +21,8 @@ class Lifecycle : Immovable {
     peer_said_bye_ = true;
     connection_.close(ECONNRESET);
   }
+  // We are ending the connection, so its end does not say that the peer is lost.
+  void on_disconnecting() noexcept { disconnecting_ = true; }
 
  private:
   friend class ConnectionMap;
@@ -39,8 +41,10 @@ class Lifecycle : Immovable {
   PeerConnections* peer_ = nullptr;  // Null for a stranger.
   Stage stage_ = Stage::kAccepted;
   bool peer_said_bye_ = false;
+  bool disconnecting_ = false;
   size_t next_link_ = 0;  // The link to try if this dial fails.
   uint64_t incarnation_ = 0;
+  uint64_t number_ = 0;  // Counted from 1 among the endpoint's connections.
   Instant proved_at_{};
   std::unique_ptr<Handshake> handshake_;  // Until the connection is open.
   ListHook stage_hook_;
@@ -64,6 +68,9 @@ class PeerConnections : Immovable {
   // The peer is another endpoint's worker, and is dialled with the credentials for that.
   void set_worker() noexcept { is_worker_ = true; }
 
+  void cancel_dial() noexcept {
+    if (dial_ != nullptr) std::exchange(dial_, nullptr)->connection_.close(ECANCELED);
+  }
   void close_all(int error) noexcept {
     for (Lifecycle* each : all_) each->connection_.close(error);
   }
@@ -79,6 +86,7 @@ class PeerConnections : Immovable {
   Peer& peer_;
   Lifecycle* route_ = nullptr;
   Lifecycle* dial_ = nullptr;
+  uint64_t dial_opened_after_ = 0;  // The newest connection's number, when our latest dial opened.
   bool lost_ = false;
   bool is_worker_ = false;
   std::vector<Lifecycle*> all_;

@@ -24,9 +24,10 @@ bool AddressBook::remove(fi_addr_t index) {
   if (at(index) == nullptr) return false;
   free_.push(index);
   indexes_.erase(std::find(indexes_.find(index), indexes_.end(), index));
+  const Address address = entries_[index];
   entries_[index].magic = 0;
   ++edition_;
-  for (Watcher* watcher : watchers_) watcher->on_removed(index);
+  for (Watcher* watcher : watchers_) watcher->on_removed(index, address);
   return true;
 }
 

@@ -17,7 +17,7 @@ class AddressBook : Immovable {
  public:
   class Watcher {
    public:
-    virtual void on_removed(fi_addr_t index) noexcept = 0;
+    virtual void on_removed(fi_addr_t index, const Address& address) noexcept = 0;
 
    protected:
     ~Watcher() = default;

@@ -14,11 +14,6 @@ Peer::Peer(PeerTable& table, const Address& address) noexcept
   (void)table_.peers_.extract(table_.peers_.find(address_));
 }
 
-PeerTable::~PeerTable() {
-  book_.forget(*this);
-  by_index_.clear();
-}
-
 PeerRef PeerTable::with_address(const Address& address) {
   auto found = peers_.find(address);
   if (found == peers_.end()) found = peers_.insert(factory_(*this, address)).first;
@@ -42,9 +37,12 @@ void PeerTable::show_indexes() noexcept {
   }
 }
 
-void PeerTable::on_removed(fi_addr_t index) noexcept {
-  if (Peer* peer = known(index)) peer->status_.set_index(FI_ADDR_NOTAVAIL);
+PeerRef PeerTable::on_removed(fi_addr_t index, const Address& address) noexcept {
+  const auto found = peers_.find(address);
+  PeerRef peer = found != peers_.end() ? found->get() : nullptr;
+  if (peer) peer->status_.set_index(index_of(*peer));
   if (index < by_index_.size()) by_index_[index] = nullptr;
+  return peer && index_of(*peer) == FI_ADDR_NOTAVAIL ? peer : nullptr;
 }
 
 }  // namespace rdmo

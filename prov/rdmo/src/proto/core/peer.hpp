@@ -47,15 +47,13 @@ class Peer : Immovable {
 // A peer's record lasts as long as one of these does.
 using PeerRef = boost::intrusive_ptr<Peer>;
 
-class PeerTable final : AddressBook::Watcher, Immovable {
+class PeerTable : Immovable {
  public:
   using Factory = std::function<std::unique_ptr<Peer>(PeerTable&, const Address&)>;
 
   PeerTable(AddressBook& book, EndpointStatus& status, Factory factory)
-      : book_(book), status_(status), factory_(std::move(factory)) {
-    book_.watch(*this);
-  }
-  ~PeerTable();
+      : book_(book), status_(status), factory_(std::move(factory)) {}
+  ~PeerTable() { by_index_.clear(); }
 
   // Null if the address vector has no such entry.
   RDMO_INLINE Peer* at(fi_addr_t index) {
@@ -67,6 +65,8 @@ class PeerTable final : AddressBook::Watcher, Immovable {
     return index < by_index_.size() ? by_index_[index].get() : nullptr;
   }
   PeerRef with_address(const Address& address);
+  // The address vector has dropped this entry. Returns the peer, if we know it and that was its last entry.
+  PeerRef on_removed(fi_addr_t index, const Address& address) noexcept;
 
   // FI_ADDR_NOTAVAIL if the address vector lacks the peer.
   [[gnu::noinline]] fi_addr_t index_of(Peer& peer) const noexcept {
@@ -95,7 +95,6 @@ class PeerTable final : AddressBook::Watcher, Immovable {
   };
 
   Peer* first_use(fi_addr_t index);
-  void on_removed(fi_addr_t index) noexcept override;
 
   std::vector<PeerRef> by_index_;
   std::unordered_set<std::unique_ptr<Peer>, ByAddress, ByAddress> peers_;

@@ -75,9 +75,9 @@ void Router::on_server_frame(TxConnection& connection, ServerFrame frame) {
   const bool no_worker = frame.worker == NetAddress{};
   if (TxPeer* target = peer.works_for_) {
     // The worker is draining. It exits once we have had our answers and hung up.
-    if (!no_worker || connection.draining_hook_.is_linked()) return;
+    if (!no_worker) return;
     orphan(*target);
-    draining_.push_back(connection);
+    if (!connection.draining_hook_.is_linked()) draining_.push_back(connection);
     context_.pending().schedule();
   } else if (no_worker && peer.worker_ != nullptr && peer.worker_->route_ != nullptr) {
     // The worker's last answers, and the failures of the rest, come before anything that we send to the
@@ -93,13 +93,33 @@ void Router::on_server_frame(TxConnection& connection, ServerFrame frame) {
 }
 
 void Router::on_no_route(TxPeer& peer, Fault fault) {
-  operations_.fail_waiting(peer, fault);
+  const bool agreed = std::exchange(peer.disconnected_, false) && !peer.queue().doubt();
+  if (!agreed) operations_.fail_waiting(peer, fault);
   if (context_.is_closing()) return;
   if (TxPeer* target = peer.works_for_) return on_worker_gone(*target, peer, fault);
-  if (!peer.identity().address().is_named() || peer.route_ != nullptr) return;
-  // The next process on that service may have another worker. What this one has must end before that begins.
-  if (peer.worker_ != nullptr) peer.worker_->connections_.close_all(ECONNRESET);
-  set_server(peer, Server::kUnknown);
+  const bool worker_is_answering = agreed && peer.queue().has_requests_in_flight();
+  if (peer.identity().address().is_named() && peer.route_ == nullptr && !worker_is_answering) {
+    // The next process on that service may have another worker. What this one has must end before that
+    // begins.
+    if (peer.worker_ != nullptr) peer.worker_->connections_.close_all(ECONNRESET);
+    set_server(peer, Server::kUnknown);
+  }
+  if (agreed) dial_again(peer);
+}
+
+void Router::dial_again(TxPeer& peer) {
+  if (!peer.queue().awaits_route()) return;
+  if (const Fault fault = reach_target(peer)) operations_.fail_waiting(peer, fault);
+}
+
+void Router::release_worker(TxPeer& peer, bool at_once) noexcept {
+  if (peer.worker_ == nullptr) return;
+  peer.worker_->connections_.cancel_dial();
+  TxConnection* route = peer.worker_->route_;
+  if (route == nullptr) return;
+  if (at_once || !route->has_awaited()) return route->connection().close(ECANCELED);
+  if (!route->draining_hook_.is_linked()) draining_.push_back(*route);
+  context_.pending().schedule();
 }
 
 void Router::on_worker_gone(TxPeer& peer, TxPeer& worker, Fault fault) {
@@ -110,15 +130,18 @@ void Router::on_worker_gone(TxPeer& peer, TxPeer& worker, Fault fault) {
     operations_.fail_waiting(peer, fault, true);
   if (peer.target_has_taken_over_) return set_server(peer, Server::kTarget);
   if (!was_open && !is_our_shortage(fault)) orphan(peer);
-  if (!peer.queue().awaits_route()) return;
-  if (const Fault unreachable = reach_target(peer)) operations_.fail_waiting(peer, unreachable);
+  dial_again(peer);
 }
 
 unsigned Router::pump() {
   unsigned work = 0;
   for (auto next = draining_.begin(); next != draining_.end();) {
     TxConnection& connection = *next++;
-    if (connection.has_awaited()) continue;
+    // A removed peer may have been inserted again.
+    TxPeer* target = connection.peer_->works_for_;
+    const bool wanted =
+        target != nullptr && target->server_ == Server::kWorker && target->queue().has_requests();
+    if (connection.has_awaited() || wanted) continue;
     connection.draining_hook_.unlink();
     connection.connection().close(ECONNRESET);
     ++work;

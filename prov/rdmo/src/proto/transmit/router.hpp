@@ -35,6 +35,10 @@ class Router : Immovable {
   static void on_first_credit(TxConnection& connection);
   void on_server_frame(TxConnection& connection, ServerFrame frame);
   void on_no_route(TxPeer& peer, Fault fault);
+  // The route is ending by agreement. So at on_no_route the operations that wait dial again.
+  static void on_disconnected(TxPeer& peer) noexcept { peer.disconnected_ = true; }
+  // Hangs up on the peer's worker: at once, or else when that has answered our requests.
+  void release_worker(TxPeer& peer, bool at_once) noexcept;
 
   [[nodiscard]] bool busy() const noexcept { return !orphans_.empty() || !draining_.empty(); }
   // Hangs up on draining workers, and gives up on orphans.
@@ -48,6 +52,7 @@ class Router : Immovable {
 
   Fault reach_target(TxPeer& peer) { return connections_.reach(peer.connections_); }
   Fault reach_server(TxPeer& peer);
+  void dial_again(TxPeer& peer);
   void set_server(TxPeer& peer, Server server);
   void orphan(TxPeer& peer);
   static void query_server_if_orphaned(TxConnection& connection);
@@ -59,7 +64,7 @@ class Router : Immovable {
   const PartOf part_of_;
   uint64_t serials_ = 0;
   List<TxPeer, &TxPeer::orphan_hook_> orphans_;
-  List<TxConnection, &TxConnection::draining_hook_> draining_;  // To workers that wait for us to hang up.
+  List<TxConnection, &TxConnection::draining_hook_> draining_;  // To workers that we hang up on.
 };
 
 }  // namespace rdmo

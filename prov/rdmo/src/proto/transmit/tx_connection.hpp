@@ -32,6 +32,17 @@ class TxConnection : Immovable {
   // Does an operation wait for the peer or the NIC?
   [[nodiscard]] bool has_awaited() const noexcept { return !awaited_.empty(); }
 
+  // Does an operation still owe its caller an entry, or use a buffer of the caller's?
+  [[nodiscard]] bool owes_caller() const noexcept {
+    const auto owes = [](const Op& op) {
+      return op.post.completion.entry == CompletionSpec::Entry::kAlways || op.state == Op::State::kWithNic ||
+             op.post.data.bytes > kNeverPulledBytes || op.post.result.bytes != 0;
+    };
+    return std::ranges::any_of(std::array{&awaited_, &sending_, &held_, &exposed_}, [&](const OpList* list) {
+      return std::any_of(list->begin(), list->end(), owes);
+    });
+  }
+
   // If we sent `bytes` more and exited, could an answer that we have asked for destroy some of what we sent?
   [[nodiscard]] RDMO_INLINE bool is_exposed(size_t bytes) const noexcept {
     return connection_.traits().resets &&

@@ -17,6 +17,11 @@ TxPeer::TxPeer(Peer& peer, PeerConnections& connections, Ordering ordering)
   }
 }
 
+bool TxPeer::owes_caller() const noexcept {
+  const auto owes = [](const TxConnection* route) { return route != nullptr && route->owes_caller(); };
+  return queue_.has_waiting() || owes(route_) || (worker_ != nullptr && owes(worker_->route_));
+}
+
 void TxPeer::forget_worker() noexcept {
   if (worker_ != nullptr) std::exchange(worker_, nullptr)->works_for_ = nullptr;
   worker_ref_ = nullptr;

@@ -31,6 +31,8 @@ class TxPeer : Immovable {
   [[nodiscard]] NetAddress worker_address() const noexcept {
     return server_ == Server::kWorker || server_ == Server::kOrphaned ? worker_address_.target : NetAddress{};
   }
+  // Is an operation outstanding, other than an inject?
+  [[nodiscard]] bool owes_caller() const noexcept;
 
  private:
   friend class Operations;
@@ -57,6 +59,7 @@ class TxPeer : Immovable {
   Address worker_address_;
   TxPeer* worker_ = nullptr;
   PeerRef worker_ref_;
+  bool disconnected_ = false;           // Its route is ending by agreement.
   bool target_has_taken_over_ = false;  // It has said so while our connection to its worker was still open.
   ListHook orphan_hook_;
   Instant orphaned_until_{};
