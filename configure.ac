@@ -69,6 +69,7 @@ AC_MSG_RESULT([$fabric_version])
 
 PKG_CHECK_MODULES([SODIUM], [libsodium], [], [RDMO_MISSING([libsodium], [libsodium-dev])])
 AC_CHECK_HEADER([boost/intrusive/list.hpp], [], [RDMO_MISSING([Boost], [libboost-dev])])
+PKG_CHECK_MODULES([JANSSON], [jansson >= 2.13], [], [RDMO_MISSING([Jansson 2.13 or newer], [libjansson-dev])])
 PKG_CHECK_MODULES([CLI11], [CLI11 >= 2.0], [], [RDMO_MISSING([CLI11 2.0 or newer], [libcli11-dev])])
 
 dnl RDMO_NO_DIRECTORY(name)

@@ -5,9 +5,9 @@ PATH=$PATH:/usr/sbin:/sbin
 
 # shellcheck disable=SC2034
 readonly BUILD_PACKAGES=(g++ make autoconf automake libtool pkg-config libfabric-dev libibverbs-dev
-    libsodium-dev libboost-dev libcli11-dev libfmt-dev)
+    libsodium-dev libboost-dev libcli11-dev libjansson-dev libfmt-dev)
 # shellcheck disable=SC2034
-readonly TEST_PACKAGES=("${BUILD_PACKAGES[@]}" libgtest-dev libcmocka-dev) CLANG_PACKAGES=(clang-16 libclang-rt-16-dev)
+readonly TEST_PACKAGES=("${BUILD_PACKAGES[@]}" libgtest-dev libcmocka-dev jq) CLANG_PACKAGES=(clang-16 libclang-rt-16-dev)
 
 # Looks for the thing itself, not for the package, so that it works on any distribution.
 have_package() {
@@ -20,6 +20,7 @@ have_package() {
         libibverbs-dev) pkg-config --exists libibverbs ;;
         libsodium-dev) pkg-config --exists libsodium ;;
         libcli11-dev) pkg-config --exists CLI11 ;;
+        libjansson-dev) pkg-config --exists jansson ;;
         libfmt-dev) pkg-config --exists fmt ;;
         libgtest-dev) pkg-config --exists gtest ;;
         libcmocka-dev) pkg-config --exists cmocka ;;

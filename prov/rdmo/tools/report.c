@@ -81,30 +81,26 @@ void print_report(bool usable) {
   printf("\nrdmo %s be used.\n", usable ? "can" : "cannot");
 }
 
-/* Text that has been through `printable` has only these two to escape. */
-static void print_string(const char* before, const char* string) {
-  printf("%s%s", before, string ? "\"" : "null");
-  if (string == NULL) return;
-  for (; *string != '\0'; ++string) printf("%s%c", *string == '"' || *string == '\\' ? "\\" : "", *string);
-  printf("\"");
+void print_document(json_t* document) {
+  /* Enough digits for the milliseconds of any age. */
+  if (json_dumpf(document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(15)) != 0 || puts("") < 0)
+    errx(2, "cannot write the report");
+  json_decref(document);
 }
 
 void print_json(bool usable) {
   const struct row* row = NULL;
-  printf("{\n  \"version\": \"" PACKAGE_VERSION "\",\n  \"usable\": %s,\n  \"checks\": {",
-         usable ? "true" : "false");
+  json_t* all_checks = json_object();
   STAILQ_FOREACH(row, &checks, next) {
-    print_string("\n    ", row->name);
-    print_string(": {\"state\": ", kStates[row->state]);
-    print_string(", \"detail\": ", row->detail);
-    print_string(", \"cure\": ", row->cure);
-    printf("}%s", STAILQ_NEXT(row, next) ? "," : "");
+    json_object_set_new(all_checks, row->name,
+                        json_pack("{s:s, s:s, s:s?}", "state", kStates[row->state], "detail", row->detail,
+                                  "cure", row->cure));
   }
-  printf("\n  },\n  \"settings\": {");
+  json_t* all_settings = json_object();
   STAILQ_FOREACH(row, &settings, next) {
-    print_string("\n    ", row->name);
-    print_string(": {\"value\": ", row->detail);
-    printf(", \"default\": %s}%s", row->state == kOff ? "true" : "false", STAILQ_NEXT(row, next) ? "," : "");
+    json_object_set_new(all_settings, row->name,
+                        json_pack("{s:s, s:b}", "value", row->detail, "default", row->state == kOff));
   }
-  puts("\n  }\n}");
+  print_document(json_pack("{s:s, s:b, s:o, s:o}", "version", PACKAGE_VERSION, "usable", usable, "checks",
+                           all_checks, "settings", all_settings));
 }

@@ -4,7 +4,12 @@
 #ifndef RDMO_TOOLS_REPORT_H
 #define RDMO_TOOLS_REPORT_H
 
+#include <jansson.h>
 #include <stdbool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
 
 enum State { kOk, kOff, kWarning, kFailed };
 
@@ -17,8 +22,14 @@ void report_setting(const char* name, const char* value, bool is_default);
 
 void print_report(bool usable);
 void print_json(bool usable);
+/* Prints the document and releases it, or exits. */
+void print_document(json_t* document);
 
 /* Puts `?` for whatever is not printable UTF-8, so that the result is safe on a terminal. */
 const char* printable(const char* raw);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif /* RDMO_TOOLS_REPORT_H */

@@ -76,10 +76,13 @@ std::string MemoryFile::text() const {
   return text;
 }
 
-Program::Program(const Arguments& arguments, const Settings& settings) {
+Program::Program(const Arguments& arguments, const Settings& settings)
+    : Program(arguments, settings, program_path()) {}
+
+Program::Program(const Arguments& arguments, const Settings& settings, std::string path) {
   const ScopedSettings in_force(settings);
-  std::string path = program_path();
-  if (access(path.c_str(), X_OK) != 0) fail(path + " is missing: build it, or set RDMO_TEST_WORKER");
+  if (path.find('/') != std::string::npos && access(path.c_str(), X_OK) != 0)
+    fail(path + " is missing: build it, or set RDMO_TEST_WORKER and RDMO_TEST_INFO");
   Arguments copies = arguments;
   std::vector<char*> words{path.data()};
   for (std::string& word : copies) words.push_back(word.data());
@@ -91,7 +94,7 @@ Program::Program(const Arguments& arguments, const Settings& settings) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   dup2(output_.fd(), STDOUT_FILENO);
   dup2(errors_.fd(), STDERR_FILENO);
-  if (getppid() == parent) execv(path.c_str(), words.data());
+  if (getppid() == parent) execvp(path.c_str(), words.data());
   _exit(127);
 }
 

@@ -31,6 +31,8 @@ class MemoryFile {
 class Program {
  public:
   explicit Program(const Arguments& arguments, const Settings& settings = {});
+  // Another program than the worker. It is looked for as by a shell.
+  Program(const Arguments& arguments, const Settings& settings, std::string path);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
   ~Program();
