@@ -12,8 +12,6 @@
 namespace rdmo::worker {
 namespace {
 
-// How many connections may await their proof. Past this the oldest is dropped.
-constexpr size_t kMaxUnproved = 1024;
 // An idle round is well under a microsecond. A worker that shares its core lets the others in.
 constexpr unsigned kIdleRoundsPerYield = 64;
 constexpr Instant kLastRounds = std::chrono::milliseconds(100);
@@ -26,6 +24,7 @@ Server::Server(const Options& options, const sigset_t& signals)
       signals_(Fd::open("signalfd", [&] { return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK); })) {
   Address self = options.listen_address.address;
   links_.open(open_links, self);
+  links_.poller().open_alarm();
   context_.host = self.target;
   signal_watch_.start(links_.poller(), signals_.get(), EPOLLIN, *this);
   waiter_.add(*this);
@@ -47,11 +46,6 @@ std::string Server::address() const {
 }
 
 void Server::on_accepted(std::unique_ptr<Channel> channel) {
-  const auto unproved = [](const TargetSession& session) {
-    return session.alive() && session.tenant() == nullptr;
-  };
-  if (static_cast<size_t>(std::ranges::count_if(sessions_, unproved)) >= kMaxUnproved)
-    std::ranges::find_if(sessions_, unproved)->disconnect();
   sessions_.emplace_back(context_, links_, pending_, std::move(channel));
 }
 

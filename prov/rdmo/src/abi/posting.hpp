@@ -86,7 +86,7 @@ RDMO_INLINE ssize_t post_to(Endpoint& endpoint, fi_addr_t destination, Stat stat
     TxPeer* peer = engine->destination(destination);
     if (peer == nullptr) [[unlikely]]
       return -FI_EINVAL;
-    const int result = start(engine->initiator(), *peer);
+    const int result = engine->before_post(*peer) ? start(engine->initiator(), *peer) : -FI_EAGAIN;
     if (result == 0) [[likely]] {
       engine->context().stats().add(stat);
     } else if (result == -FI_EAGAIN) {

@@ -6,6 +6,7 @@
 #include <map>
 #include <system_error>
 
+#include "link/failed_dials.hpp"
 #include "os/allocator.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
@@ -59,8 +60,10 @@ void Attachment::connect(const WorkerAddress& where) {
   }
   self.secret = random_value<Secret>();
   links_.open(open_links, self);
+  links_.poller().open_alarm();
   Lock lock(mutex_);
   int error = ECONNREFUSED;
+  FailedDials failed;
   for (const auto& link : links_.links()) {
     std::unique_ptr<Channel> channel = link->dial(where.address);
     if (!channel) continue;
@@ -70,8 +73,9 @@ void Attachment::connect(const WorkerAddress& where) {
     if (answer && answer->error != 0)
       throw Error(answer->error, "it serves as many targets as its --max-targets allows");
     attached_ = answer.has_value();
-    if (attached_) return;
+    if (attached_) return failed.on_reached(where.address, link->kind());
     error = session_->error();
+    failed.add(link->kind(), where.address, error);
   }
   throw Error(error, std::generic_category().message(error));
 }
@@ -143,11 +147,11 @@ std::optional<control::Answer> Attachment::command(Lock& lock, Command frame) {
 }
 
 // A neighbour always maps the board, so that it can answer a request to mapped memory on the spot.
-std::shared_ptr<control::NoticeBoard> Attachment::offer_board(control::OpenEndpoint& frame) {
+std::shared_ptr<control::NoticeBoard> Attachment::offer_board(control::OpenEndpoint& frame, Fd& memory) {
   WorkerSession::Lent& lent = session_->lent[frame.endpoint];
   std::shared_ptr<control::NoticeBoard> board;
   if (shm::ShmChannel* neighbour = session_->neighbour()) {
-    const Fd memory = create_shared_memory(sizeof *board);
+    memory = create_shared_memory(sizeof *board);
     const auto mapping = std::make_shared<SharedMapping>(memory, sizeof *board);
     board = {mapping, reinterpret_cast<control::NoticeBoard*>(mapping->data())};
     if (neighbour->pass_descriptor(memory)) frame.board_method = control::AccessMethod::kMapped;
@@ -167,7 +171,8 @@ std::optional<Attachment::Proxy> Attachment::open_endpoint(control::OpenEndpoint
   Lock lock(mutex_);
   if (session_->channel() == nullptr) return std::nullopt;
   try {
-    std::shared_ptr<control::NoticeBoard> board = offer_board(frame);
+    Fd memory;  // Open until the worker has answered.
+    std::shared_ptr<control::NoticeBoard> board = offer_board(frame, memory);
     const std::optional<control::Answer> answer = command(lock, frame);
     if (!answer) return std::nullopt;
     if (answer->error != 0)

@@ -69,7 +69,7 @@ class Attachment final : ChannelSink, Immovable {
   template <class Command>
   std::optional<control::Answer> command(Lock& lock, Command frame);
   void offer(control::Register& command, WorkerSession::Lent& lent);
-  std::shared_ptr<control::NoticeBoard> offer_board(control::OpenEndpoint& command);
+  std::shared_ptr<control::NoticeBoard> offer_board(control::OpenEndpoint& command, Fd& memory);
   std::optional<uint64_t> pin(WorkerSession::Lent& lent);
   void return_credit(uint64_t endpoint, std::optional<uint64_t> notices);
 

@@ -60,6 +60,10 @@ void Waiter::watch_sources() {
 void Waiter::add(Progressor& source, DataLock& lock) {
   const Locked locked(lock_);
   if (std::ranges::find(sources_, &source, &Source::progressor) != sources_.end()) return;
+  if (can_sleep()) {
+    const Locked source_locked(lock);
+    source.allow_sleep();
+  }
   std::list<Source> added{{&source, &lock}};
   events_.resize(sources_.size() + 2);
   if (epoll_) watch(epoll_, source.fd(), &added.front());

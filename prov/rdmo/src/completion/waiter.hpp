@@ -31,6 +31,8 @@ class Progressor {
   virtual unsigned progress() = 0;
   // As progress, but while the source is idle and not readable it makes no system call.
   virtual unsigned progress_shared(SharedRound& round) = 0;
+  // The source has joined a waiter that can sleep, and takes what arm will need. Throws.
+  virtual void allow_sleep() {}
   // Prepares for a sleep on fd(). False if something happened instead. If anybody else's call undoes the
   // preparation, `waiter` is rung.
   virtual bool arm(Waiter& waiter) = 0;

@@ -21,7 +21,8 @@ class Link;
 // When a frame has to leave. A link with nothing to gain by waiting sends each at once.
 enum class Urgency : uint8_t {
   kNow,    // Before commit returns, with all that were held before it.
-  kBurst,  // The first frame since the link's last flush leaves at once. Later ones may be held.
+  kBurst,  // The first frame since the link's last flush leaves at once. Later ones may be held, for a prompt
+           // poller.
   kHold,   // By the link's next flush.
 };
 
@@ -45,9 +46,10 @@ class Channel : Immovable {
     // The bytes are 8-aligned, and valid during the call. The peer may be able to change them meanwhile.
     virtual void on_frame(Bytes frame) = 0;
     // The receiver's last call. `error` is a positive errno: ECONNREFUSED for a closed port, EHOSTUNREACH for
-    // a host that a dial did not find, ETIMEDOUT for a silent host, EPROTO for garbage, else as a rule
-    // ECONNRESET. Every frame that had arrived was delivered first. The channel's RDMA jobs end with it,
-    // without on_end, and the NIC is done with their memory.
+    // a host that a dial did not find, ETIMEDOUT for a silent host, EBUSY for a dial that a live host has
+    // left unanswered, EPROTO for garbage, else as a rule ECONNRESET. Every frame that had arrived was
+    // delivered first. The channel's RDMA jobs end with it, without on_end, and the NIC is done with their
+    // memory.
     virtual void on_closed(int error) = 0;
     // Every frame committed so far has left. Called once after a commit has returned false.
     virtual void on_drained() = 0;
@@ -105,6 +107,9 @@ class Channel : Immovable {
   // Cancels a job. On return the NIC is done with the job's memory and pin, and there will be no on_end.
   // Other jobs may be refused.
   virtual void cancel(RdmaJob& /*job*/) noexcept {}
+
+  // Asks the kernel whether the peer has closed the channel or died. If so, progress leads to on_closed.
+  [[nodiscard]] virtual bool peer_has_left() const noexcept { return false; }
 
   // The endpoint is closing. From now on the channel sees to it that its frames can arrive without us.
   virtual void shut_down() noexcept {}

@@ -82,18 +82,28 @@ void LinkSet::count_channel(Link& link, int change) noexcept {
 }
 
 unsigned LinkSet::progress_remote() {
+  const bool others_busy = local_ticks_ != 0 && !std::exchange(remote_turn_due_, false);
   unsigned work = 0;
   for (size_t i = 0; i < remote_count_; ++i) {
     remote_[i]->flush();
-    work += remote_[i]->progress(local_ticks_ != 0);
+    work += remote_[i]->progress(others_busy);
   }
   return work;
 }
 
+// A program that seldom polls must not need a poll for each batch of sockets.
+unsigned LinkSet::dispatch_all() {
+  unsigned events = 0;
+  for (unsigned i = 0; i < kDispatchesPerTick && events == i * Poller::kEventsPerDispatch; ++i)
+    events += dispatch();
+  return events;
+}
+
 unsigned LinkSet::progress_watched(Instant coarse_time, bool readable) {
   const Poller::Watched watched(poller_);
-  unsigned work = readable ? dispatch() : 0;
   const bool ticked = std::exchange(last_tick_, coarse_time) != coarse_time;
+  unsigned work = 0;
+  if (readable) work = ticked ? dispatch_all() : dispatch();
   // The alarm is among the events, and a sleeper sets it for a tick.
   if (ticked || (work != 0 && armed_)) work += tick(now());
   armed_ = armed_ && !readable;
@@ -102,6 +112,7 @@ unsigned LinkSet::progress_watched(Instant coarse_time, bool readable) {
 
 unsigned LinkSet::tick(Instant now) {
   if (local_ticks_ != 0) --local_ticks_;
+  remote_turn_due_ = true;
   unsigned work = 0;
   for (const auto& link : links_) work += link->tick(now);
   context_.sink.on_tick();
@@ -111,7 +122,7 @@ unsigned LinkSet::tick(Instant now) {
 void LinkSet::arm(Instant deadline) {
   armed_ = true;
   for (const auto& link : links_) deadline = std::min(deadline, link->arm());
-  alarm_.ring_by(deadline);
+  poller_.ring_by(deadline);
 }
 
 }  // namespace rdmo

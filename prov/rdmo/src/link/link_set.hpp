@@ -47,7 +47,7 @@ class LinkSet : Immovable {
     const bool ticked = std::exchange(last_tick_, coarse_time) != coarse_time;
     if (!ticked && !woken && !eager) [[likely]]
       return 0;
-    const unsigned events = dispatch();
+    const unsigned events = ticked ? dispatch_all() : dispatch();
     return events + (ticked || (woken && events != 0) ? tick(now()) : 0);
   }
   // Both progress and poll_events, for a caller that knows whether fd() is readable. If it is not, idle links
@@ -61,15 +61,17 @@ class LinkSet : Immovable {
   Poller& poller() noexcept { return poller_; }
   unsigned dispatch() { return poller_.dispatch(); }
   unsigned tick(Instant now);
-  // Arms every link for a sleep, and makes fd() readable by `deadline`.
+  // Arms every link for a sleep, and makes fd() readable by `deadline`. The poller's alarm must be open.
   void arm(Instant deadline);
-  void ring_by(Instant deadline) noexcept { alarm_.ring_by(deadline); }
+  void ring_by(Instant deadline) noexcept { poller_.ring_by(deadline); }
   [[nodiscard]] int fd() const noexcept { return poller_.fd(); }
 
  private:
   static constexpr unsigned kRecentTicks = 3;
+  static constexpr unsigned kDispatchesPerTick = 16;
 
   unsigned progress_remote();
+  unsigned dispatch_all();
 
   // The shm link while it has channels. Its own type lets its progress be inlined.
   shm::ShmLink* local_ = nullptr;
@@ -77,11 +79,11 @@ class LinkSet : Immovable {
   std::array<Link*, kLinkKinds> remote_{};
   // Ticks for which the shm link still counts as busy.
   unsigned local_ticks_ = 0;
+  bool remote_turn_due_ = false;  // Each tick gives the other links one turn, however busy shm is.
   Instant last_tick_{};
   bool armed_ = false;  // For progress_watched.
   std::array<int, kLinkKinds> channels_{};
   Poller poller_;
-  Alarm alarm_{poller_};
   LinkContext context_;
   LinkList links_;
 };

@@ -2,13 +2,15 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 
 #include "os/poller.hpp"
 
 namespace rdmo {
 
-// How many accepted sockets may await their caller's proof: half of the limit on open files, within bounds.
-size_t stranger_limit() noexcept;
+// How many accepted sockets may await their caller's proof in one process, however high its limit on open
+// files.
+inline constexpr size_t kMaxStrangers = 16384;
 
 class Listener final : Poller::Handler {
  public:
@@ -17,16 +19,15 @@ class Listener final : Poller::Handler {
   Listener(Poller& poller, Fd socket, std::function<void(Fd)> accepted);
 
  private:
+  class Spare;
+
   void on_ready(uint32_t epoll_events) override;
   size_t expel(size_t count) noexcept;
-  void turn_one_away();
 
   Fd socket_;
   Poller::Watch watch_;
   std::function<void(Fd)> accepted_;
-  // A descriptor that is given up for a moment when descriptors run out, so that the caller gets an error
-  // instead of waiting for ever.
-  Fd spare_;
+  std::shared_ptr<Spare> spare_;
   bool warned_ = false;
 };
 

@@ -1,5 +1,6 @@
 #include "os/poller.hpp"
 
+#include <poll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -50,23 +51,31 @@ void Poller::Watch::stop() noexcept {
   poller_ = nullptr;
 }
 
-Alarm::Alarm(Poller& poller)
-    : timer_(Fd::open("timerfd_create",
-                      [] { return timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); })) {
-  watch_.start(poller, timer_.get(), EPOLLIN, *this);
+void Poller::Alarm::open(Poller& poller) {
+  if (timer_) return;
+  Fd timer =
+      Fd::open("timerfd_create", [] { return timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); });
+  watch_.start(poller, timer.get(), EPOLLIN, *this);
+  timer_ = std::move(timer);
 }
 
-void Alarm::ring_by(Instant when) noexcept {
-  if (when >= set_for_) return;
+void Poller::Alarm::ring_by(Instant when) noexcept {
+  if (when >= set_for_ || !timer_) return;
   const int64_t ns = std::max<int64_t>(when.count(), 1);  // Zero would switch the timer off.
   const itimerspec setting{{}, {ns / 1'000'000'000, ns % 1'000'000'000}};
   timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
   set_for_ = when;
 }
 
-void Alarm::on_ready(uint32_t /*epoll_events*/) {
+void Poller::Alarm::on_ready(uint32_t /*epoll_events*/) {
   uint64_t expirations = 0;
   if (read(timer_.get(), &expirations, sizeof expirations) > 0) set_for_ = kNever;
+}
+
+bool has_hung_up(const Fd& socket) noexcept {
+  const NoCancel no_cancel;
+  pollfd watched{socket.get(), POLLRDHUP, 0};
+  return poll(&watched, 1, 0) == 1;
 }
 
 }  // namespace rdmo

@@ -41,12 +41,20 @@ class Poller : Immovable {
     uint32_t events_ = 0;
   };
 
+  static constexpr unsigned kEventsPerDispatch = 64;
+
   Poller();
 
-  // Runs the handlers that are ready, without blocking, and counts them. No handler may call this.
+  // Runs up to kEventsPerDispatch handlers that are ready, without blocking, and counts them. No handler may
+  // call this.
   unsigned dispatch();
   // Readable while a handler is ready.
   [[nodiscard]] int fd() const noexcept { return epoll_.get(); }
+
+  // Only a poller that somebody sleeps on needs an alarm, which costs a descriptor. Throws.
+  void open_alarm() { alarm_.open(*this); }
+  // Makes fd() readable at `when`, unless the alarm is set to ring earlier or has not been opened.
+  void ring_by(Instant when) noexcept { alarm_.ring_by(when); }
 
   // While somebody else watches fd(), and calls dispatch once it is readable, idle links need not poll.
   [[nodiscard]] bool is_watched() const noexcept { return watched_; }
@@ -60,25 +68,27 @@ class Poller : Immovable {
   };
 
  private:
+  class Alarm final : Handler {
+   public:
+    void open(Poller& poller);
+    void ring_by(Instant when) noexcept;
+
+   private:
+    void on_ready(uint32_t epoll_events) override;
+
+    Fd timer_;
+    Watch watch_;
+    Instant set_for_ = kNever;
+  };
+
   bool watched_ = false;
   Fd epoll_;
-  std::array<epoll_event, 64> ready_{};
+  std::array<epoll_event, kEventsPerDispatch> ready_{};
   size_t ready_count_ = 0;
+  Alarm alarm_;
 };
 
-// Makes a poller readable at a chosen time.
-class Alarm final : Poller::Handler {
- public:
-  explicit Alarm(Poller& poller);
-  // Rings at `when`, unless it is set to ring earlier.
-  void ring_by(Instant when) noexcept;
-
- private:
-  void on_ready(uint32_t epoll_events) override;
-
-  Fd timer_;
-  Poller::Watch watch_;
-  Instant set_for_ = kNever;
-};
+// Has the other end of a socket closed, or shut down its sending?
+bool has_hung_up(const Fd& socket) noexcept;
 
 }  // namespace rdmo

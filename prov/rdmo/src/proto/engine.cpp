@@ -9,7 +9,8 @@
 namespace rdmo {
 namespace {
 
-constexpr unsigned kBusyRoundsPerPoll = 32;
+// What a call spends on the last frames of a peer that has gone, before it returns -FI_EAGAIN.
+constexpr unsigned kRoundsForDeadRoute = 64;
 // For PendingWork::request_polling.
 constexpr Instant kPollPeriod = std::chrono::milliseconds(10);
 // A reply that we give up on fails its operation at the peer, so nothing is lost in silence.
@@ -19,6 +20,14 @@ constexpr Instant kLongestReplyLinger = std::chrono::seconds(5);
 bool owes_sends(const Connection& connection) noexcept {
   return connection.is_shutting_down() && connection.channel().unsent() &&
          connection.channel().delivery() == Delivery::kUnderWay;
+}
+
+bool is_dead(const TxConnection* route) noexcept {
+  return route != nullptr && route->connection().channel().peer_has_left();
+}
+
+bool has_dead_route(const TxPeer& peer) noexcept {
+  return is_dead(peer.message_route()) || (peer.uses_worker() && is_dead(peer.request_route()));
 }
 
 void update_route(PeerRecord& peer) noexcept {
@@ -79,8 +88,10 @@ unsigned Engine::progress() {
   const bool woken = !sleepers_.empty();
   unsigned work = woken ? on_woken() : 0;
   work += context().links().progress();
-  // The clock is kept off the path from a message to its completion.
-  if (!woken && (work == 0 || ++busy_rounds_ % kBusyRoundsPerPoll == 0)) work += poll_events(false);
+  // The first busy round leaves out the clock, which so stays off the path from a lone message to its
+  // completion.
+  const bool first_busy = !std::exchange(was_busy_, work != 0) && work != 0;
+  if (!woken && !first_busy) work += poll_events(false);
   if (context().pending().is_scheduled()) work += pump();
   context().links().flush();
   if (woken && work != 0) wake_sleepers();
@@ -215,6 +226,17 @@ void Engine::on_no_route(Peer& peer, Fault fault) {
   if (record.connect.is_lost())
     roles_.receive.receives().fail_directed(
         peer, fault.fi_errno() == FI_ECONNREFUSED ? Fault{Reason::kConnectionLost} : fault);
+}
+
+bool Engine::end_dead_routes(PeerRecord& peer) {
+  for (unsigned round = 0; has_dead_route(peer.transmit); ++round) {
+    if (round == kRoundsForDeadRoute) return false;
+    context().links().dispatch();
+    progress();
+    wake_sleepers();
+  }
+  peer.connect.on_checked();
+  return true;
 }
 
 void Engine::look_for(Peer& peer) {

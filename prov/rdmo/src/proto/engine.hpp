@@ -42,15 +42,16 @@ class Engine final : public Progressor,
   [[nodiscard]] RDMO_INLINE bool send_small(fi_addr_t to, const MessageHeader& header, Bytes data,
                                             const CompletionSpec& completion) noexcept {
     Peer* peer = context().peers().known(to);
-    return peer != nullptr &&
+    return peer != nullptr && !PeerRecord::of(*peer).connect.may_have_restarted() &&
            Initiator::send_small(context(), PeerRecord::of(*peer).transmit, header, data, completion);
   }
   template <Verb Kind>
   [[nodiscard]] RDMO_INLINE bool request_small(fi_addr_t to, uint8_t flags, const Piece& piece, Bytes data,
                                                const CompletionSpec& completion) noexcept {
     Peer* peer = context().peers().known(to);
-    return peer != nullptr && roles_.transmit.request_small<Kind>(context(), PeerRecord::of(*peer).transmit,
-                                                                  flags, piece, data, completion);
+    return peer != nullptr && !PeerRecord::of(*peer).connect.may_have_restarted() &&
+           roles_.transmit.request_small<Kind>(context(), PeerRecord::of(*peer).transmit, flags, piece, data,
+                                               completion);
   }
   // `from` may be FI_ADDR_UNSPEC.
   [[nodiscard]] RDMO_INLINE bool receive_small(fi_addr_t from, ReceivePost post) noexcept {
@@ -62,6 +63,12 @@ class Engine final : public Progressor,
     return roles_.receive.receive_small(post);
   }
 
+  // Begins a call that posts an operation. A named service may have restarted since the last one, unseen by
+  // any progress, and its old connection would swallow this one. False while that connection has yet to end.
+  [[nodiscard]] RDMO_INLINE bool before_post(const TxPeer& peer) {
+    PeerRecord& record = PeerRecord::of(peer.identity());
+    return !record.connect.may_have_restarted() || end_dead_routes(record);
+  }
   // Ends a call that posted an operation. A sleeper is woken if the call has left something to do that no
   // event would announce.
   RDMO_INLINE void after_post(const TxPeer& peer) {
@@ -106,6 +113,7 @@ class Engine final : public Progressor,
 
   unsigned progress() override;
   unsigned progress_shared(SharedRound& shared) override;
+  void allow_sleep() override { context().links().poller().open_alarm(); }
   bool arm(Waiter& waiter) override;
   void forget(Waiter& waiter) noexcept override { std::erase(sleepers_, &waiter); }
   [[nodiscard]] int fd() const noexcept override { return roles_.context.links().fd(); }
@@ -120,6 +128,7 @@ class Engine final : public Progressor,
   unsigned pump_roles();
   void send_owed();
   void wake_sleepers() noexcept;
+  [[nodiscard]] bool end_dead_routes(PeerRecord& peer);
   void look_for(Peer& peer);
   [[nodiscard]] bool linger(Instant limit, const Pause& pause);
   void end_connections(int error);
@@ -146,7 +155,7 @@ class Engine final : public Progressor,
   void on_changed(const Region& region) noexcept override;
 
   std::vector<Waiter*> sleepers_;  // Those that have armed us, and count on nothing having happened since.
-  unsigned busy_rounds_ = 0;
+  bool was_busy_ = false;          // The links had work in the last round.
   Address self_;
   Roles roles_;
   StatusSampler sampler_{roles_.context, roles_.receive};

@@ -92,6 +92,7 @@ Fault Fault::of_connection(int error) noexcept {
       return {Reason::kNoMemory};
     case EMFILE:
     case ENFILE:
+    case ETOOMANYREFS:
       return {Reason::kNoDescriptors};
     default:
       return {Reason::kConnectionLost};

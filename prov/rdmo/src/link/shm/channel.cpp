@@ -45,21 +45,59 @@ void ShmChannel::begin() {
   shm_.mark_awake(*this);
 }
 
-void ShmChannel::connect_later(const SocketName& name, Fd memory) {
-  dialling_ = std::make_unique<Dialling>(Dialling{name, std::move(memory)});
+void ShmChannel::dial(const SocketName& name, SocketName::Attempt attempt, Fd memory, Instant timeout) {
+  dialling_ = std::make_unique<Dialling>(Dialling{name, std::move(memory), timeout});
+  if (attempt == SocketName::Attempt::kBusy) return shm_.keep_dialling(*this);
+  begin();
+  offer_memory(now());
 }
 
-void ShmChannel::connect_again() {
-  const SocketName::Attempt attempt = dialling_->name.connect(socket_);
-  if (attempt == SocketName::Attempt::kBusy) return;
-  if (attempt == SocketName::Attempt::kNobody || !send_memory(socket_, dialling_->memory))
-    return end(ECONNABORTED);
-  dialling_.reset();
+void ShmChannel::dial_again(Instant now) {
   try {
-    begin();
+    if (dialling_->stage == Dialling::Stage::kConnecting) {
+      const SocketName::Attempt attempt = dialling_->name.connect(socket_);
+      if (attempt == SocketName::Attempt::kBusy) return;
+      if (attempt == SocketName::Attempt::kNobody) return end(ECONNRESET);
+      begin();
+    }
+    offer_memory(now);
   } catch (const Error& error) {
     end(error.fi_errno());
   }
+}
+
+// One user's descriptors in flight share a limit, and peers that make no progress keep theirs there. So
+// memory that cannot be passed is named, which waits for nobody.
+void ShmChannel::offer_memory(Instant now) {
+  int error = pass_memory(socket_, dialling_->memory);
+  const bool no_room = error == ETOOMANYREFS;
+  if (no_room && dialling_->stage == Dialling::Stage::kPassing) {
+    if (now < dialling_->deadline) return;
+  } else if (no_room) {
+    error = name_memory(socket_, dialling_->memory);
+    dialling_->stage = Dialling::Stage::kNamed;
+  }
+  dialling_hook.unlink();
+  if (!no_room) dialling_.reset();
+  // The poller reports a peer that has hung up.
+  if (error != 0 && error != EPIPE && error != ECONNRESET)
+    throw Error(error, "passing shared memory has failed");
+}
+
+void ShmChannel::on_bell() noexcept {
+  shm_.mark_awake(*this);
+  // A peer that has mapped the memory has stored its cookie.
+  if (!dialling_ || dialling_->stage != Dialling::Stage::kNamed ||
+      peer_.cookie.load(std::memory_order_relaxed) != 0)
+    return;
+  dialling_->stage = Dialling::Stage::kPassing;
+  dialling_->deadline = now() + dialling_->timeout;
+  shm_.keep_dialling(*this);
+}
+
+bool ShmChannel::pass_descriptor(const Fd& fd) const noexcept {
+  const int error = pass_memory(socket_, fd);
+  return (error == ETOOMANYREFS ? name_memory(socket_, fd) : error) == 0;
 }
 
 bool ShmChannel::copy_from_peer(MutableBytes to, uint64_t address) {
@@ -135,9 +173,7 @@ void ShmChannel::wake_sleeper() noexcept {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   if (peer_.sleep_state.load(std::memory_order_relaxed) != kAsleep) return;
   peer_.sleep_state.store(kMaySleep, std::memory_order_seq_cst);
-  const char bell = 0;
-  const NoCancel no_cancel;
-  send(socket_.get(), &bell, 1, MSG_NOSIGNAL);
+  ring_bell(socket_);
 }
 
 ssize_t ShmChannel::read_bells() {
@@ -168,7 +204,8 @@ void ShmChannel::on_ready(uint32_t /*epoll_events*/) {
   } catch (const std::bad_alloc&) {
     return end(ENOMEM);  // A descriptor is lost, and later ones would be taken for it.
   }
-  if (received > 0 || (received < 0 && (errno == EAGAIN || errno == EINTR))) return shm_.mark_awake(*this);
+  if (received > 0) return on_bell();
+  if (received < 0 && (errno == EAGAIN || errno == EINTR)) return shm_.mark_awake(*this);
   // A dead writer adds nothing, so a ring's worth is all there is.
   deliver(kRingBytes / kCacheLine);
   end(ECONNRESET);

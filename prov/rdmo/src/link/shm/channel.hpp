@@ -21,11 +21,13 @@ class ShmChannel final : public Channel, Poller::Handler {
   ShmChannel(ShmLink& link, const LinkContext& context, Role role, Fd socket, const Fd& memory);
   ~ShmChannel() override;
 
-  // Starts the channel, once the socket is connected and the memory has been passed.
+  // Starts the channel, once the socket is connected. Throws.
   void begin();
-  // The peer's backlog was full: connect_again tries until it is not.
-  void connect_later(const SocketName& name, Fd memory);
-  void connect_again();
+  // For the dialler: sees to it that the peer gets `memory`. `attempt` is how connecting has gone so far.
+  // Throws.
+  void dial(const SocketName& name, SocketName::Attempt attempt, Fd memory, Instant timeout);
+  // For a dial that waits for room: in the peer's listen queue, or among the descriptors in flight.
+  void dial_again(Instant now);
 
   RDMO_INLINE std::byte* reserve(size_t bytes) override { return writer_.reserve(bytes); }
 
@@ -46,8 +48,12 @@ class ShmChannel final : public Channel, Poller::Handler {
 
   void admit() noexcept override {
     socket_.trust();
+    dialling_hook.unlink();
+    dialling_.reset();
     keeps_descriptors_ = keeps_descriptors_ || same_user();
   }
+
+  [[nodiscard]] bool peer_has_left() const noexcept override { return has_hung_up(socket_); }
 
   RDMO_INLINE void mark() noexcept override { writer_.mark(); }
   [[nodiscard]] Delivery delivery() const noexcept override {
@@ -86,7 +92,8 @@ class ShmChannel final : public Channel, Poller::Handler {
   [[nodiscard]] bool copy_many(bool writes, std::span<const iovec> local, std::span<const iovec> remote);
   // A descriptor that is passed before a frame can be taken once that frame has come, if the receiver keeps
   // them, as it does for an admitted process of its own user. One that was lost is empty.
-  [[nodiscard]] bool pass_descriptor(const Fd& fd) const noexcept { return send_memory(socket_, fd); }
+  // `fd` has to stay open until then.
+  [[nodiscard]] bool pass_descriptor(const Fd& fd) const noexcept;
   void keep_descriptors() noexcept { keeps_descriptors_ = true; }
   Fd take_descriptor();
 
@@ -124,6 +131,7 @@ class ShmChannel final : public Channel, Poller::Handler {
   // ShmLink's record of this channel.
   ListHook poll_hook;
   ListHook awake_hook;
+  ListHook dialling_hook;
   // Polled at every progress.
   bool hot = false;
   // Has had a frame since the link last cooled its channels.
@@ -131,10 +139,21 @@ class ShmChannel final : public Channel, Poller::Handler {
 
  private:
   struct Dialling {
+    enum class Stage : uint8_t {
+      kConnecting,
+      kNamed,    // The memory could not be passed, and the peer has been told where to open it.
+      kPassing,  // The peer cannot open it, so it has to be passed after all.
+    };
+
     SocketName name;
     Fd memory;
+    Instant timeout;  // For kPassing.
+    Stage stage = Stage::kConnecting;
+    Instant deadline = kNever;
   };
 
+  void offer_memory(Instant now);
+  void on_bell() noexcept;
   void wake_sleeper() noexcept;
   void on_ready(uint32_t epoll_events) override;
   void end(int error);

@@ -22,19 +22,13 @@ ShmLink::ShmLink(const LinkContext& context, const Address& self)
 
 std::unique_ptr<Channel> ShmLink::dial(const Address& peer) {
   const SocketName name(peer);
-  Fd memory = create_shared_memory(sizeof(Layout));
   Fd socket = open_socket();
   const SocketName::Attempt attempt = name.connect(socket);
   if (attempt == SocketName::Attempt::kNobody) return nullptr;
-  if (attempt == SocketName::Attempt::kConnected && !send_memory(socket, memory)) return nullptr;
+  Fd memory = create_shared_memory(sizeof(Layout));
   auto channel =
       std::make_unique<ShmChannel>(*this, context_, ShmChannel::kDialler, std::move(socket), memory);
-  if (attempt == SocketName::Attempt::kConnected) {
-    channel->begin();
-  } else {
-    channel->connect_later(name, std::move(memory));
-    dialling_.push_back(*channel);
-  }
+  channel->dial(name, attempt, std::move(memory), context_.settings.timeout);
   return channel;
 }
 
@@ -79,6 +73,7 @@ void ShmLink::mark_awake(ShmChannel& channel) noexcept {
 void ShmLink::retire(ShmChannel& channel) noexcept {
   channel.poll_hook.unlink();
   channel.awake_hook.unlink();
+  channel.dialling_hook.unlink();
 }
 
 void ShmLink::look_at_next_cold() noexcept {
@@ -91,7 +86,7 @@ void ShmLink::look_at_next_cold() noexcept {
 }
 
 unsigned ShmLink::tick(Instant now) {
-  for (auto next = dialling_.begin(); next != dialling_.end();) (next++)->connect_again();
+  for (auto next = dialling_.begin(); next != dialling_.end();) (next++)->dial_again(now);
   if (now >= next_sweep_) {
     next_sweep_ = now + kSweepPeriod;
     for (auto* list : {&hot_, &cold_}) std::ranges::for_each(*list, &ShmChannel::sweep);

@@ -35,6 +35,8 @@ class ShmLink final : public Link {
 
   // The channel is new, or its peer has woken us.
   void mark_awake(ShmChannel& channel) noexcept;
+  // Has each tick call the channel's dial_again, until that unlinks it.
+  void keep_dialling(ShmChannel& channel) noexcept { dialling_.push_back(channel); }
   // Takes a channel that has ended off the lists.
   void retire(ShmChannel& channel) noexcept;
 
@@ -58,7 +60,7 @@ class ShmLink final : public Link {
 
   List<ShmChannel, &ShmChannel::poll_hook> hot_;
   List<ShmChannel, &ShmChannel::poll_hook> cold_;
-  List<ShmChannel, &ShmChannel::poll_hook> dialling_;
+  List<ShmChannel, &ShmChannel::dialling_hook> dialling_;
   // Channels whose peer has not been asked to wake us.
   List<ShmChannel, &ShmChannel::awake_hook> awake_;
   const LinkContext& context_;

@@ -3,7 +3,7 @@
 
 #include <sys/socket.h>
 
-#include "link/shm/socket.hpp"
+#include "os/poller.hpp"
 
 namespace rdmo::shm {
 

@@ -1,7 +1,10 @@
 #include "link/shm/socket.hpp"
 
-#include <poll.h>
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include <cstdio>
 
 #include "link/shm/layout.hpp"
 #include "os/cancellation.hpp"
@@ -10,6 +13,16 @@
 
 namespace rdmo::shm {
 namespace {
+
+// The first byte of a message that names memory. A MemoryName follows.
+constexpr uint8_t kNamed = 0x80 | kLayoutVersion;
+
+struct MemoryName {
+  uint64_t descriptor;
+  // Another file may have taken that number, or /proc may show another pid namespace.
+  uint64_t device;
+  uint64_t inode;
+};
 
 // A message of one byte, which is the layout's version, and one descriptor.
 struct MemoryMessage : Immovable {
@@ -59,7 +72,7 @@ Fd open_socket() {
   return Fd::open("socket", [] { return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
 }
 
-bool send_memory(const Fd& socket, const Fd& memory) noexcept {
+int pass_memory(const Fd& socket, const Fd& memory) noexcept {
   const NoCancel no_cancel;
   MemoryMessage message;
   cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
@@ -67,10 +80,48 @@ bool send_memory(const Fd& socket, const Fd& memory) noexcept {
   rights->cmsg_level = SOL_SOCKET;
   rights->cmsg_type = SCM_RIGHTS;
   store(CMSG_DATA(rights), memory.get());
-  return sendmsg(socket.get(), &message.header, MSG_NOSIGNAL) == 1;
+  return sendmsg(socket.get(), &message.header, MSG_NOSIGNAL) == 1 ? 0 : errno;
+}
+
+int name_memory(const Fd& socket, const Fd& memory) noexcept {
+  struct stat status {};
+  if (fstat(memory.get(), &status) != 0) return errno;
+  std::array<std::byte, 1 + sizeof(MemoryName)> message{std::byte{kNamed}};
+  store(&message[1], MemoryName{static_cast<uint64_t>(memory.get()), status.st_dev, status.st_ino});
+  const NoCancel no_cancel;
+  // A Unix socket takes so short a message whole, or not at all.
+  return send(socket.get(), message.data(), message.size(), MSG_NOSIGNAL) > 0 ? 0 : errno;
+}
+
+void ring_bell(const Fd& socket) noexcept {
+  const char bell = 0;
+  const NoCancel no_cancel;
+  send(socket.get(), &bell, 1, MSG_NOSIGNAL);
 }
 
 namespace {
+
+Fd open_descriptor_of(const char* process, uint64_t descriptor, int flags) {
+  std::array<char, 64> path{};
+  (void)std::snprintf(path.data(), path.size(), "/proc/%s/fd/%d", process, static_cast<int>(descriptor));
+  return Fd::adopt([&] { return open(path.data(), flags | O_CLOEXEC); });
+}
+
+// Reads the MemoryName, and opens that memory if it can.
+Fd open_named(const Fd& socket) {
+  MemoryName name{};
+  const NoCancel no_cancel;
+  if (recv(socket.get(), &name, sizeof name, 0) != sizeof name) return {};
+  const pid_t owner = neighbour_pid(socket);
+  if (owner == 0) return {};
+  // Opening a device or a pipe has effects, so the file is checked first. A memfd is in no directory.
+  const Fd place = open_descriptor_of(std::to_string(owner).c_str(), name.descriptor, O_PATH);
+  struct stat status {};
+  if (!place || fstat(place.get(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_nlink != 0 ||
+      status.st_dev != name.device || status.st_ino != name.inode)
+    return {};
+  return open_descriptor_of("thread-self", static_cast<uint64_t>(place.get()), O_RDWR);
+}
 
 ssize_t receive_message(const Fd& socket, MemoryMessage& message, Fd& passed) {
   ssize_t received = 0;
@@ -82,6 +133,7 @@ ssize_t receive_message(const Fd& socket, MemoryMessage& message, Fd& passed) {
     return has_one ? load<int>(CMSG_DATA(rights)) : -1;
   };
   passed = Fd::adopt(std::ref(receive));  // A copy would allocate, at every wake-up.
+  if (received > 0 && message.version == kNamed) passed = open_named(socket);
   return received;
 }
 
@@ -108,6 +160,10 @@ Fd receive_memory(const Fd& socket) {
   const ssize_t received = receive_message(socket, message, memory);
   if (received < 0 && (errno == EAGAIN || errno == EINTR)) return {};
   if (received <= 0) throw Error(ECONNRESET, "the peer has gone");
+  if (message.version == kNamed) {
+    if (!memory) ring_bell(socket);
+    return memory;
+  }
   if (!memory && (message.header.msg_flags & MSG_CTRUNC) != 0) {
     throw Error(EMFILE, "no descriptor is left; raise the limit on open files (ulimit -n)");
   }
@@ -120,12 +176,6 @@ bool is_our_user(const Fd& socket) noexcept { return credentials_of(socket).uid 
 
 pid_t neighbour_pid(const Fd& socket) noexcept {
   return is_our_user(socket) ? credentials_of(socket).pid : 0;
-}
-
-bool has_hung_up(const Fd& socket) noexcept {
-  const NoCancel no_cancel;
-  pollfd watched{socket.get(), POLLRDHUP, 0};
-  return poll(&watched, 1, 0) == 1;
 }
 
 }  // namespace rdmo::shm

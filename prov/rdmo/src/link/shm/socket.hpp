@@ -29,20 +29,23 @@ class SocketName {
 
 Fd open_socket();
 
-// Passes a descriptor of shared memory. False if the peer has gone.
-[[nodiscard]] bool send_memory(const Fd& socket, const Fd& memory) noexcept;
-// Takes the channel's shared memory. Empty if it has not come yet, and throws if it never will.
+// Passes a descriptor of shared memory, and returns 0 or an errno. That is ETOOMANYREFS while the user's
+// processes have more descriptors in flight, on all their sockets together, than our limit on open files.
+[[nodiscard]] int pass_memory(const Fd& socket, const Fd& memory) noexcept;
+// In place of pass_memory: tells where `memory` is under /proc, and returns 0 or an errno. It must stay open
+// until the peer has opened it, which takes a process of our user in our pid namespace.
+[[nodiscard]] int name_memory(const Fd& socket, const Fd& memory) noexcept;
+// Takes the channel's shared memory. Empty if it has not come yet, and throws if it never will. If it was
+// named and cannot be opened, a bell asks for it to be passed.
 Fd receive_memory(const Fd& socket);
 
-// Reads one byte. Unless that only wakes us, `passed` gets its descriptor, which is empty if there was no
-// room for it. Returns as recv.
+void ring_bell(const Fd& socket) noexcept;
+// Reads one byte. Unless that only wakes us, `passed` gets its descriptor, which is empty if it could not
+// be had. Returns as recv.
 ssize_t receive_byte(const Fd& socket, std::optional<Fd>& passed);
 
 [[nodiscard]] bool is_our_user(const Fd& socket) noexcept;
 // The process at the other end, if it is our user's and we can name it; else 0.
 pid_t neighbour_pid(const Fd& socket) noexcept;
-
-// Has the other end closed, or shut down its sending?
-bool has_hung_up(const Fd& socket) noexcept;
 
 }  // namespace rdmo::shm

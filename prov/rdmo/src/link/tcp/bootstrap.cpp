@@ -73,7 +73,6 @@ void BootstrappedConnection::on_step_failed(const std::exception& error) noexcep
 BootstrappedLink::BootstrappedLink(const LinkContext& context, std::shared_ptr<SharedListener> listener,
                                    LinkKind kind, uint64_t quiet_poll_period)
     : sink_(context.sink),
-      alarm_(context.poller),
       sockets_({context.settings, context.poller, *this}, std::move(listener), kind),
       quiet_poll_period_(quiet_poll_period) {}
 
@@ -85,7 +84,7 @@ unsigned BootstrappedLink::progress(bool others_busy) {
 void BootstrappedLink::schedule(BootstrappedConnection& connection) noexcept {
   if (!connection.scheduled_hook_.is_linked()) scheduled_.push_back(connection);
   note_traffic();
-  if (!polling_ && std::exchange(armed_, false)) alarm_.ring_by(Instant{});
+  if (!polling_ && std::exchange(armed_, false)) wake_by(Instant{});
 }
 
 unsigned BootstrappedLink::poll() {

@@ -47,6 +47,8 @@ class BootstrappedConnection : Channel::Receiver {
   [[nodiscard]] TcpChannel& socket() const noexcept { return static_cast<TcpChannel&>(*socket_); }
   void close_socket() noexcept { socket_.reset(); }
 
+  // Channel::peer_has_left.
+  [[nodiscard]] bool has_socket_ended() const noexcept { return !socket_ || socket_->peer_has_left(); }
   // These pass Channel::admit and Channel::abort on to the socket, if it is still open.
   void admit_socket() noexcept;
   void abort_socket() noexcept;
@@ -112,7 +114,7 @@ class BootstrappedLink : public Link, ChannelSink {
   Instant arm_sockets();
 
   [[nodiscard]] Poller& poller() const noexcept { return sockets_.poller(); }
-  void wake_by(Instant when) noexcept { alarm_.ring_by(when); }
+  void wake_by(Instant when) noexcept { poller().ring_by(when); }
   // The link's first failure is a warning. Later ones are logged as information.
   void warn_once(const char* what, const std::exception& error) noexcept;
 
@@ -123,7 +125,6 @@ class BootstrappedLink : public Link, ChannelSink {
   unsigned run_scheduled();
 
   ChannelSink& sink_;
-  Alarm alarm_;
   TcpLink sockets_;
   Scheduled scheduled_;
   const uint64_t quiet_poll_period_;

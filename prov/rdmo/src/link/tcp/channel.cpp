@@ -12,6 +12,9 @@ namespace {
 // The peer's kernel may narrow a window that small packets fill, so we trust it only so far.
 constexpr size_t kMostHeadroomBytes = 16 * kKiB;
 
+constexpr std::chrono::seconds kShortestProbe{1};
+constexpr std::chrono::seconds kLongestProbe{4};
+
 // The kernel reports a host's silence as the last ICMP error that it saw, if there was one.
 int reported_error(int error, bool reached) noexcept {
   switch (error) {
@@ -30,16 +33,17 @@ int reported_error(int error, bool reached) noexcept {
 
 }  // namespace
 
-TcpChannel::TcpChannel(TcpLink& link, Fd socket, Origin origin)
+TcpChannel::TcpChannel(TcpLink& link, Fd socket, const std::optional<NetAddress>& dialled)
     : Channel(link, {.bodies = true, .high_latency = true, .resets = true}),
       link_(link),
       socket_(std::move(socket)),
       reader_(link.blocks()),
       outbox_(link.blocks()),
-      reached_(origin == Origin::kAccepted) {
+      dialled_(dialled.value_or(NetAddress{})),
+      reached_(!dialled) {
   watch_.start(link.poller(), socket_.get(), EPOLLIN, *this);
   link.add(*this);
-  if (origin == Origin::kDialled) send_preamble();
+  if (dialled) send_preamble();
 }
 
 TcpChannel::~TcpChannel() {
@@ -60,7 +64,8 @@ std::byte* TcpChannel::reserve(size_t bytes) {
 
 bool TcpChannel::commit(size_t bytes, Urgency urgency) {
   append_record(bytes, 0);
-  const bool hold = urgency == Urgency::kHold || (urgency == Urgency::kBurst && burst_ == link_.burst());
+  const bool hold = urgency == Urgency::kHold ||
+                    (urgency == Urgency::kBurst && burst_ == link_.burst() && link_.may_hold_burst());
   // No flush follows a frame that was urgent, so that must not start a burst.
   if (urgency != Urgency::kNow) burst_ = link_.burst();
   if (!hold) push();
@@ -129,7 +134,14 @@ bool TcpChannel::receive() {
     reached_ = true;
     link_.note_input(*this);
   }
-  if (outcome.error != 0) close(error_ != 0 ? error_ : outcome.error);
+  if (outcome.error != 0) {
+    const int error = error_ != 0 ? error_ : outcome.error;
+    if (state_ == State::kProbing) {
+      close(outcome.error == ECONNREFUSED ? EBUSY : ETIMEDOUT);
+    } else if (error != ETIMEDOUT || reached_ || was_ever_acknowledged(socket_) || !probe_host()) {
+      close(error);
+    }
+  }
   return outcome.bytes != 0 || outcome.error != 0;
 }
 
@@ -216,6 +228,24 @@ void TcpChannel::break_connection(int error) noexcept {
   set_state(State::kBroken);
   outbox_.clear();
   shutdown(socket_.get(), SHUT_RDWR);
+}
+
+// A kernel whose listen queue is full drops a dial without a word, as if its host had vanished. But it still
+// refuses a connection to port 0, where nothing can listen. False if that cannot be tried.
+bool TcpChannel::probe_host() noexcept {
+  NetAddress closed_port = dialled_;
+  closed_port.port = 0;
+  set_state(State::kProbing);
+  outbox_.clear();
+  watch_.stop();
+  socket_.reset();
+  try {
+    socket_ = connect_socket(closed_port, std::clamp(link_.timeout() / 8, kShortestProbe, kLongestProbe));
+    watch_.start(link_.poller(), socket_.get(), EPOLLIN, *this);
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
 }
 
 void TcpChannel::close(int error) {

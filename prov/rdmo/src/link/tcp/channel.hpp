@@ -10,9 +10,8 @@ class TcpLink;
 
 class TcpChannel final : public Channel, Poller::Handler {
  public:
-  enum class Origin : uint8_t { kDialled, kAccepted };
-
-  TcpChannel(TcpLink& link, Fd socket, Origin origin);
+  // `dialled` is where the socket is connecting to, or empty if it was accepted.
+  TcpChannel(TcpLink& link, Fd socket, const std::optional<NetAddress>& dialled);
   ~TcpChannel() override;
 
   std::byte* reserve(size_t bytes) override;
@@ -20,6 +19,9 @@ class TcpChannel final : public Channel, Poller::Handler {
   void begin_body(size_t frame_bytes, size_t length) override;
   size_t write_body(Bytes data) override;
   void admit() noexcept override { socket_.trust(); }
+  [[nodiscard]] bool peer_has_left() const noexcept override {
+    return !is_connected() || has_hung_up(socket_);
+  }
   [[nodiscard]] bool unsent() const noexcept override;
   [[nodiscard]] bool leaves_host_at_once(size_t bytes) noexcept override;
   void mark() noexcept override { mark_ = written_ + outbox_.data().size(); }
@@ -50,6 +52,7 @@ class TcpChannel final : public Channel, Poller::Handler {
     kOpen,
     kBlocked,  // The socket is full.
     kBroken,   // Nothing more is sent. The socket is shut down, so reading it leads to on_closed.
+    kProbing,  // The dial has timed out, and the socket asks whether the host is there.
     kClosed,
   };
 
@@ -63,6 +66,7 @@ class TcpChannel final : public Channel, Poller::Handler {
   size_t transmit(Bytes body) noexcept;
   void set_state(State state) noexcept;
   void break_connection(int error) noexcept;
+  [[nodiscard]] bool probe_host() noexcept;
   void close(int error);
 
   TcpLink& link_;
@@ -78,6 +82,7 @@ class TcpChannel final : public Channel, Poller::Handler {
   // What `delivery` says once the socket is no longer connected.
   Delivery last_delivery_ = Delivery::kUnderWay;
   std::optional<Headroom> headroom_;  // The kernel's last figure, less what we have written since.
+  NetAddress dialled_;
   int error_ = 0;
   State state_ = State::kOpen;
   bool reached_;  // We know that an endpoint has taken the connection.

@@ -24,7 +24,7 @@ TcpLink::TcpLink(const LinkContext& context, std::shared_ptr<SharedListener> lis
       timeout_(context.settings.timeout),
       purpose_(purpose) {
   listener_->set_handler(purpose_, [this](Fd socket) {
-    sink_.on_accepted(std::make_unique<TcpChannel>(*this, std::move(socket), TcpChannel::Origin::kAccepted));
+    sink_.on_accepted(std::make_unique<TcpChannel>(*this, std::move(socket), std::nullopt));
   });
 }
 
@@ -33,7 +33,7 @@ TcpLink::~TcpLink() { listener_->set_handler(purpose_, nullptr); }
 std::unique_ptr<Channel> TcpLink::dial(const Address& peer) {
   Fd socket = connect_socket(peer.target, timeout_);
   if (!socket) return nullptr;
-  return std::make_unique<TcpChannel>(*this, std::move(socket), TcpChannel::Origin::kDialled);
+  return std::make_unique<TcpChannel>(*this, std::move(socket), peer.target);
 }
 
 unsigned TcpLink::progress(bool others_busy) {
@@ -49,6 +49,7 @@ unsigned TcpLink::progress(bool others_busy) {
 
 void TcpLink::flush() {
   ++burst_;
+  if (habit_.in_burst()) habit_.on_progress(now());
   for (TcpChannel& channel : undrained_) channel.push();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "link/tcp/channel.hpp"
+#include "link/tcp/polling_habit.hpp"
 #include "link/tcp/shared_listener.hpp"
 
 namespace rdmo::tcp {
@@ -28,6 +29,8 @@ class TcpLink final : public Link {
   [[nodiscard]] std::chrono::seconds timeout() const noexcept { return timeout_; }
   [[nodiscard]] LinkKind purpose() const noexcept { return purpose_; }
   [[nodiscard]] uint64_t burst() const noexcept { return burst_; }
+  // May a frame without FI_MORE be held, now that it follows another in this burst?
+  [[nodiscard]] bool may_hold_burst() noexcept { return habit_.on_later_frame(now()); }
 
   void add(TcpChannel& channel) noexcept;
   void remove(TcpChannel& channel) noexcept;
@@ -61,6 +64,7 @@ class TcpLink final : public Link {
   uint64_t calls_ = 0;
   uint64_t quiet_calls_ = 0;
   uint64_t burst_ = 1;
+  PollingHabit habit_;
   Instant next_check_{};
   Instant next_trim_{};
   bool armed_ = false;

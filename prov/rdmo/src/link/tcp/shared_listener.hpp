@@ -17,7 +17,7 @@ class SharedListener : Immovable {
   // Binds to `where`, and replaces a port of zero by the one that was chosen. Beyond `pending_limit` sockets
   // that await their preamble or their end, the oldest is closed. Throws.
   SharedListener(Poller& poller, NetAddress& where, std::chrono::seconds timeout,
-                 size_t pending_limit = stranger_limit());
+                 size_t pending_limit = kMaxStrangers);
   ~SharedListener();
 
   // `handler` gets the sockets whose preamble names `link`. Without one they are closed.

@@ -129,6 +129,9 @@ size_t unacknowledged_bytes(const Fd& socket) noexcept {
   return static_cast<size_t>(std::max(bytes, 0));
 }
 
+// The SYN counts as one byte.
+bool was_ever_acknowledged(const Fd& socket) noexcept { return info_of(socket).tcpi_bytes_acked > 1; }
+
 bool has_ended_cleanly(const Fd& socket) noexcept { return info_of(socket).tcpi_state == kTcpCloseWait; }
 
 void reset_on_close(const Fd& socket) noexcept {

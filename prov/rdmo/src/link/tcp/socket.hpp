@@ -29,6 +29,8 @@ bool discard_input(const Fd& socket) noexcept;
 // What we have sent and the peer's kernel has yet to acknowledge, in bytes.
 size_t unacknowledged_bytes(const Fd& socket) noexcept;
 inline bool has_unacknowledged(const Fd& socket) noexcept { return unacknowledged_bytes(socket) != 0; }
+// Has the peer's kernel acknowledged any data? It does not while its listen queue has no room for us.
+bool was_ever_acknowledged(const Fd& socket) noexcept;
 // Has the peer closed, with no reset? Then it had read all that its kernel had acknowledged.
 bool has_ended_cleanly(const Fd& socket) noexcept;
 // Makes closing send a reset.

@@ -24,6 +24,7 @@ class UcxChannel final : public Channel, public tcp::BootstrappedConnection, Mes
   void start(RdmaJob& job) override;
   void cancel(RdmaJob& job) noexcept override { jobs_.cancel(job); }
   void admit() noexcept override { admit_socket(); }
+  [[nodiscard]] bool peer_has_left() const noexcept override { return has_socket_ended(); }
   void shut_down() noexcept override;
   [[nodiscard]] bool unsent() const noexcept override;
   void mark() noexcept override { messages_.mark(); }

@@ -41,6 +41,8 @@ class RcConnection::Handle final : public Channel {
 
   void admit() noexcept override { connection_.admit(); }
 
+  [[nodiscard]] bool peer_has_left() const noexcept override { return connection_.has_socket_ended(); }
+
   void start(RdmaJob& job) override {
     if (connection_.state_ > State::kOpen) return;  // The job ends with the channel.
     if (!connection_.jobs_) throw Error(ENOTCONN, "a job was started before the peer was heard");

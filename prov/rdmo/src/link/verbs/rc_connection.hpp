@@ -16,7 +16,7 @@ class VerbsLink;
 // queue pair has to drain.
 class RcConnection final : public tcp::BootstrappedConnection, RcCallbacks, Immovable {
  public:
-  using Origin = tcp::TcpChannel::Origin;
+  enum class Origin : uint8_t { kDialled, kAccepted };
 
   RcConnection(VerbsLink& link, std::unique_ptr<Channel> socket, Origin origin);
 

@@ -7,8 +7,9 @@
 namespace rdmo {
 namespace {
 
-// With more strangers than this, the oldest is dropped.
-constexpr size_t kMaxStrangers = 4096;
+// A peer hangs up on callers that are slow to prove themselves, when it has too many. One dials again this
+// often.
+constexpr unsigned kMaxRedials = 2;
 // For this long after a dial or an accept, each round polls the sockets while a handshake is under way.
 constexpr Instant kHandshakePollPeriod = std::chrono::milliseconds(100);
 // The time that one of a peer's two connections gets to deliver its last frames, and to end by itself.
@@ -18,6 +19,18 @@ constexpr Instant kRestartGrace = std::chrono::milliseconds(200);
 void refuse_handshake(Connection& connection, const char* why) noexcept {
   log_warn("a %s connection was dropped: %s", name_of(connection.link_kind()), why);
   connection.close(ECONNABORTED);
+}
+
+void warn_of_busy(const Address& peer) noexcept {
+  constexpr const char* kWhy =
+      "its host answers but its port does not, so its listen queue is full (net.core.somaxconn) or a "
+      "firewall drops "
+      "that port";
+  try {
+    log_warn("still dialling the peer at %s: %s", peer.target.to_string().c_str(), kWhy);
+  } catch (const std::bad_alloc&) {
+    log_warn("still dialling a peer: %s", kWhy);
+  }
 }
 
 }  // namespace
@@ -46,8 +59,9 @@ Fault ConnectionMap::dial(PeerConnections& peer, size_t first_link, int error) {
         peer.dial_ = &adopt(std::move(channel), Stage::kDialled, dialled_);
     } catch (const std::bad_alloc&) {
       error = ENOMEM;
+      peer.failed_dials_.add(links[i]->kind(), address, error);
     } catch (const Error& lack) {
-      log_warn("cannot dial by %s: %s", name_of(links[i]->kind()), lack.what());
+      peer.failed_dials_.add(links[i]->kind(), lack);
       error = lack.fi_errno();
     }
     if (peer.dial_ == nullptr) continue;
@@ -60,13 +74,26 @@ Fault ConnectionMap::dial(PeerConnections& peer, size_t first_link, int error) {
     say_hello(lifecycle, peer);
     return {};
   }
-  try {
-    log_info("no link reaches the endpoint at %s", address.target.to_string().c_str());
-  } catch (const std::bad_alloc&) {
-    error = ENOMEM;
-  }
+  peer.failed_dials_.on_unreached(address);
   const Fault fault = Fault::of_dial(error);
   peer.peer_.status().on_failed(fault);
+  return fault;
+}
+
+// Tries the failed dial's link again where that can help, and else the next one.
+Fault ConnectionMap::dial_after(const Lifecycle& failed, PeerConnections& peer) {
+  const int error = failed.connection_.error();
+  if (failed.abandoned_) return Fault::of_connection(error);
+  const Address& address = peer.peer_.address();
+  const bool is_busy = error == EBUSY;
+  if (!is_busy && (error != ECONNRESET || failed.redials_ == kMaxRedials)) {
+    peer.failed_dials_.add(failed.connection_.link_kind(), address, error);
+    return dial(peer, failed.next_link_, error);
+  }
+  if (is_busy && !std::exchange(peer.warned_of_busy_, true)) warn_of_busy(address);
+  const Fault fault = dial(peer, failed.next_link_ - 1, error);
+  if (peer.dial_ != nullptr && peer.dial_->next_link_ == failed.next_link_)
+    peer.dial_->redials_ = failed.redials_ + (is_busy ? 0 : 1);
   return fault;
 }
 
@@ -88,16 +115,9 @@ void ConnectionMap::say_hello(Lifecycle& lifecycle, const PeerConnections& peer)
 
 // ---- The handshake
 
+// The process's listeners bound the strangers, whatever their endpoint.
 void ConnectionMap::on_accepted(std::unique_ptr<Channel> channel) {
-  if (stranger_count_ >= kMaxStrangers) expel_oldest_stranger();
   adopt(std::move(channel), Stage::kAccepted, strangers_);
-  ++stranger_count_;
-}
-
-void ConnectionMap::expel_oldest_stranger() noexcept {
-  if (strangers_.empty()) return;
-  strangers_.front().connection_.close(ECONNREFUSED);
-  strangers_.pop_front();
 }
 
 void ConnectionMap::on_handshake(Lifecycle& lifecycle, Bytes frame) {
@@ -127,7 +147,6 @@ void ConnectionMap::on_proved(Lifecycle& lifecycle) {
   connections.all_.push_back(&lifecycle);
   lifecycle.peer_ = &connections;
   lifecycle.connection_.identify(std::move(peer));
-  --stranger_count_;
   lifecycle.proved_at_ = now();
   lifecycle.stage_ = Stage::kProved;
   lifecycle.stage_hook_.unlink();
@@ -176,6 +195,7 @@ void ConnectionMap::open(Lifecycle& lifecycle) {
     context_.stats().add(Stat::kConnections);
   }
   peer.lost_ = false;
+  peer.failed_dials_.on_reached(peer.peer_.address(), lifecycle.connection_.link_kind());
   owner_.on_open(lifecycle.connection_);
 }
 
@@ -219,11 +239,7 @@ void ConnectionMap::end(Lifecycle& lifecycle) {
   Link& link = channel.link();
   connection.outbox().close();
   context_.links().count_channel(link, -1);
-  if (lifecycle.peer_ != nullptr) {
-    leave_peer(lifecycle, *lifecycle.peer_, all_read);
-  } else {
-    --stranger_count_;
-  }
+  if (lifecycle.peer_ != nullptr) leave_peer(lifecycle, *lifecycle.peer_, all_read);
   owner_.on_ended(std::move(owned));
 }
 
@@ -245,7 +261,8 @@ void ConnectionMap::leave_peer(Lifecycle& lifecycle, PeerConnections& peer, bool
         peer.route_ == nullptr && peer.dial_ == nullptr && (was_dial || owner_.awaits_route(peer.peer_));
     // A peer that waits for our Welcome gets its route from that connection, unless that ends too.
     if (!stranded || peer.first_in(Stage::kProved) != nullptr) return;
-    if (!context_.is_closing()) fault = dial(peer, lifecycle.next_link_, error);
+    if (!context_.is_closing())
+      fault = was_dial ? dial_after(lifecycle, peer) : dial(peer, lifecycle.next_link_, error);
   }
   if (fault) owner_.on_no_route(peer.peer_, fault);
 }

@@ -62,8 +62,8 @@ class ConnectionMap : Immovable {
 
   Lifecycle& adopt(std::unique_ptr<Channel> channel, Stage stage, Lifecycle::StageList& list);
   Fault dial(PeerConnections& peer, size_t first_link, int error);
+  Fault dial_after(const Lifecycle& failed, PeerConnections& peer);
   void say_hello(Lifecycle& lifecycle, const PeerConnections& peer);
-  void expel_oldest_stranger() noexcept;
   void on_proved(Lifecycle& lifecycle);
   [[nodiscard]] static bool is_second(const Lifecycle& lifecycle) noexcept;
   [[nodiscard]] bool try_welcome(Lifecycle& lifecycle);
@@ -78,7 +78,6 @@ class ConnectionMap : Immovable {
   uint64_t adopted_ = 0;
   Lifecycle::StageList dialled_;
   Lifecycle::StageList strangers_;
-  size_t stranger_count_ = 0;
   Lifecycle::StageList proved_;
   Connection::ClosedList closed_;
 };

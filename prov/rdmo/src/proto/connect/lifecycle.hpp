@@ -2,6 +2,7 @@
 // The connect role's parts of a connection and of a peer. ConnectionMap keeps their stages and lists.
 #pragma once
 
+#include "link/failed_dials.hpp"
 #include "proto/core/connection.hpp"
 
 namespace rdmo {
@@ -42,7 +43,9 @@ class Lifecycle : Immovable {
   Stage stage_ = Stage::kAccepted;
   bool peer_said_bye_ = false;
   bool disconnecting_ = false;
-  size_t next_link_ = 0;  // The link to try if this dial fails.
+  bool abandoned_ = false;  // By close_all, so a dial is not made again.
+  size_t next_link_ = 0;    // The link to try if this dial fails.
+  unsigned redials_ = 0;    // How often peers have hung up on the dials by this link before this one.
   uint64_t incarnation_ = 0;
   uint64_t number_ = 0;  // Counted from 1 among the endpoint's connections.
   Instant proved_at_{};
@@ -55,7 +58,7 @@ class Lifecycle : Immovable {
 // All connections to one peer, open or not.
 class PeerConnections : Immovable {
  public:
-  explicit PeerConnections(Peer& peer) noexcept : peer_(peer) {}
+  explicit PeerConnections(Peer& peer) noexcept : is_named_(peer.address().is_named()), peer_(peer) {}
 
   // The open connection that our operations take, or null.
   [[nodiscard]] Connection* route() const noexcept {
@@ -65,6 +68,11 @@ class PeerConnections : Immovable {
   // The peer was connected, went without a Bye, and has not come back.
   [[nodiscard]] bool is_lost() const noexcept { return lost_; }
 
+  // An operation is about to be posted. Could a new process have taken the peer's place since the last one?
+  [[nodiscard]] RDMO_INLINE bool may_have_restarted() noexcept { return is_named_ && has_paused(); }
+  // The peer's connections have just been found sound.
+  void on_checked() noexcept { used_at_ = now(); }
+
   // The peer is another endpoint's worker, and is dialled with the credentials for that.
   void set_worker() noexcept { is_worker_ = true; }
 
@@ -72,24 +80,41 @@ class PeerConnections : Immovable {
     if (dial_ != nullptr) std::exchange(dial_, nullptr)->connection_.close(ECANCELED);
   }
   void close_all(int error) noexcept {
-    for (Lifecycle* each : all_) each->connection_.close(error);
+    for (Lifecycle* each : all_) {
+      each->abandoned_ = true;
+      each->connection_.close(error);
+    }
   }
 
  private:
   friend class ConnectionMap;
+
+  // No service restarts as fast as this.
+  static constexpr Instant kShortestRestart = std::chrono::microseconds(50);
+
+  [[gnu::noinline]] bool has_paused() noexcept {
+    const Instant time = now();
+    if (time - used_at_ >= kShortestRestart) return true;
+    used_at_ = time;
+    return false;
+  }
 
   [[nodiscard]] Lifecycle* first_in(Lifecycle::Stage stage) const noexcept {
     const auto found = std::ranges::find_if(all_, [&](const Lifecycle* each) { return each->is_in(stage); });
     return found != all_.end() ? *found : nullptr;
   }
 
+  const bool is_named_;
+  Instant used_at_{};
   Peer& peer_;
   Lifecycle* route_ = nullptr;
   Lifecycle* dial_ = nullptr;
   uint64_t dial_opened_after_ = 0;  // The newest connection's number, when our latest dial opened.
   bool lost_ = false;
   bool is_worker_ = false;
+  bool warned_of_busy_ = false;
   std::vector<Lifecycle*> all_;
+  FailedDials failed_dials_;
 };
 
 }  // namespace rdmo

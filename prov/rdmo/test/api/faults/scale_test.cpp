@@ -33,7 +33,6 @@ void finish_talking(Node& node) {
 }
 
 void be_many_peers(Channel& hub, size_t count) {
-  const ScopedLimit files(RLIMIT_NOFILE, RLIM_INFINITY);
   const auto address = hub.receive<Address>();
   Node first;
   std::deque<Node> nodes;
@@ -44,8 +43,10 @@ void be_many_peers(Channel& hub, size_t count) {
     node.paused = true;
   }
   Bytes buffer(2 * kLargeBytes);
-  for (Node& node : nodes) start_talking(node, node.insert(address), buffer);
+  // Only the hub dials, since dials that cross take two descriptors for a while.
   for (Node& node : nodes) node.paused = false;
+  hub.await();
+  for (Node& node : nodes) start_talking(node, node.insert(address), buffer);
   for (Node& node : nodes) finish_talking(node);
   wait_until([&] {
     usleep(10'000);
@@ -55,11 +56,8 @@ void be_many_peers(Channel& hub, size_t count) {
 
 TEST_IF(measures_scale(), Scale, AThousandPeersCostAtMost64KiBEachOnceTheyAreIdle) {
   constexpr size_t kPeers = 1000;
-  constexpr size_t kProcesses = 2;
-  const ScopedLimit files(RLIMIT_NOFILE, RLIM_INFINITY);
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  if (limit.rlim_cur < 4 * kPeers) GTEST_SKIP() << "the hard limit on open files is too low";
+  constexpr size_t kProcesses = 4;
+  const ScopedLimit files(RLIMIT_NOFILE, 1024);
   std::deque<Peer> crowds;
   for (size_t i = 0; i < kProcesses; ++i)
     crowds.emplace_back([](Channel& hub) { be_many_peers(hub, kPeers / kProcesses); });
@@ -69,6 +67,9 @@ TEST_IF(measures_scale(), Scale, AThousandPeersCostAtMost64KiBEachOnceTheyAreIdl
   for (Peer& crowd : crowds) crowd.send(hub.address());
   std::vector<fi_addr_t> peers;
   for (size_t i = 0; i < kPeers; ++i) peers.push_back(hub.insert(crowds[i % kProcesses].receive<Address>()));
+  for (const fi_addr_t peer : peers) POST(fi_send(hub.ep, buffer.data(), 1, nullptr, peer, nullptr));
+  hub.tx_ok(kPeers);
+  for (Peer& crowd : crowds) crowd.notify();
   for (const fi_addr_t peer : peers) start_talking(hub, peer, buffer);
   for (size_t i = 0; i < kPeers; ++i) finish_talking(hub);
 

@@ -20,7 +20,7 @@ class Siege {
       if (i % 2 == 1) newest.begin();
       await_drops(kLowFileLimit);
     }
-    await_drops(kLowFileLimit / 2);
+    await_drops(kLowFileLimit - kLowFileLimit / 8);
   }
 
  private:

@@ -74,6 +74,8 @@ class Side final : Channel::Receiver {
 
 class Host : ChannelSink {
  public:
+  Host() { poller.open_alarm(); }
+
   [[nodiscard]] LinkContext context() { return {settings, poller, *this}; }
 
   Side& dial(const Host& peer) { return dial(peer.address); }

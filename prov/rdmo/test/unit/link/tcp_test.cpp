@@ -13,7 +13,7 @@ namespace {
 struct TcpHost final : Host {
   explicit TcpHost(const char* ip = "127.0.0.1", uint16_t number = 0,
                    std::chrono::seconds timeout = std::chrono::seconds(60),
-                   size_t pending_limit = stranger_limit()) {
+                   size_t pending_limit = kMaxStrangers) {
     settings.timeout = timeout;
     address.target = resolve(ip, nullptr, AF_UNSPEC, true);
     address.target.port = number;
@@ -192,7 +192,7 @@ TEST_F(Tcp, UrgencyDecidesWhatIsHeld) {
   const Blob frame = pattern(8, 1);
   EXPECT_EQ(ends.near.send(frame, Urgency::kNow), true);
   EXPECT_EQ(ends.near.send(frame, Urgency::kBurst), true);
-  EXPECT_EQ(ends.near.send(frame, Urgency::kBurst), false);
+  EXPECT_EQ(ends.near.send(frame, Urgency::kHold), false);
   EXPECT_EQ(ends.near.send(frame, Urgency::kNow), true);
   run_until({&b_}, [&] { return ends.far.frames.size() == 4; });
 
@@ -208,6 +208,31 @@ TEST_F(Tcp, UrgencyDecidesWhatIsHeld) {
   a_.progress();
   EXPECT_EQ(ends.near.drained, 1);
   EXPECT_EQ(ends.near.send(frame, Urgency::kBurst), true);
+}
+
+TEST_F(Tcp, BurstsAreHeldOnceProgressHasFollowedSomeAtOnce) {
+  const Ends ends = connect(a_, b_);
+  const Blob frame = pattern(8, 1);
+  run_until({&a_, &b_}, [&] {
+    EXPECT_EQ(ends.near.send(frame, Urgency::kBurst), true);
+    return ends.near.send(frame, Urgency::kBurst) == false;
+  });
+}
+
+TEST(PollingHabit, EachPauseOverHeldFramesDoublesTheRunThatIsNeeded) {
+  tcp::PollingHabit habit;
+  Instant time{};
+  const auto bursts_until_held = [&] {
+    unsigned bursts = 0;
+    for (; !habit.on_later_frame(time); ++bursts) habit.on_progress(time += std::chrono::microseconds(10));
+    return bursts;
+  };
+  EXPECT_EQ(bursts_until_held(), 4U);
+  habit.on_progress(time += std::chrono::milliseconds(1));
+  EXPECT_EQ(bursts_until_held(), 8U);
+  // A pause within a burst counts too.
+  time += std::chrono::milliseconds(1);
+  EXPECT_EQ(bursts_until_held(), 16U);
 }
 
 TEST_F(Tcp, AFullSocketHoldsTheRestAndWakesASleeper) {
@@ -265,7 +290,7 @@ TEST_F(Tcp, SilenceEndsAChannelButAClosedWindowDoesNot) {
   });
   EXPECT_EQ(idle.error, ETIMEDOUT);
   EXPECT_EQ(sending.error, ETIMEDOUT);
-  EXPECT_EQ(connecting.error, ETIMEDOUT);
+  EXPECT_EQ(connecting.error, EBUSY);  // Its host still answers on other ports.
   EXPECT_EQ(stalled.near.error, 0);
 }
 
