@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "rounds.hpp"
+
 namespace bench {
 namespace {
 
@@ -26,7 +28,7 @@ void describe_needs(const Trial& trial, fi_info& hints) {
   const bool reaches_memory = is_one_sided(trial.test) && !trial.sends_records();
   if (trial.sends_records()) hints.caps |= FI_MSG | FI_MULTI_RECV;
   if (reaches_memory) hints.caps |= FI_RMA;
-  if (reaches_memory && is_append(trial.test)) hints.caps |= FI_ATOMIC;
+  if (reaches_memory && is_atomic(trial.test)) hints.caps |= FI_ATOMIC;
   hints.tx_attr->op_flags = flag_of(trial.level);
   hints.tx_attr->msg_order = FI_ORDER_SAS;
   // A write that completes early must still land before the next one, and before the closing signal.
@@ -34,7 +36,7 @@ void describe_needs(const Trial& trial, fi_info& hints) {
     hints.tx_attr->msg_order |= FI_ORDER_SAW | FI_ORDER_RMA_WAW;
   }
   // With one appender, record n then lands in place n.
-  if (reaches_memory && is_append(trial.test)) hints.tx_attr->msg_order |= FI_ORDER_ATOMIC_WAW;
+  if (reaches_memory && is_atomic(trial.test)) hints.tx_attr->msg_order |= FI_ORDER_ATOMIC_WAW;
   hints.rx_attr->msg_order = hints.tx_attr->msg_order;
   hints.domain_attr->threading = trial.thread_safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
   hints.domain_attr->data_progress = FI_PROGRESS_MANUAL;
@@ -99,7 +101,9 @@ FabricPort::FabricPort(const Trial& trial, size_t slots, Owned<fi_info> info, co
       info_(std::move(info)),
       level_flag_(flag_of(trial.level)),
       inject_below_(trial.level == Level::kInject ? info_->tx_attr->inject_size + 1 : 0),
-      receives_records_(trial.sends_records() && trial.role == Role::kTarget) {
+      receives_records_(trial.sends_records() && trial.role == Role::kTarget),
+      reads_data_entries_(receives_records_ ||
+                          (trial.test == Test::kAppendData && trial.role == Role::kTarget)) {
   if (trial.size > info_->ep_attr->max_msg_size) throw Unsupported("the size is past its max_msg_size");
   info_->tx_attr->op_flags = level_flag_;
 
@@ -111,7 +115,7 @@ FabricPort::FabricPort(const Trial& trial, size_t slots, Owned<fi_info> info, co
   fi_av_attr av_attr{};
   av_attr.type = info_->domain_attr->av_type;
   fi_cq_attr cq_attr{};
-  cq_attr.format = receives_records_ ? FI_CQ_FORMAT_DATA : FI_CQ_FORMAT_MSG;
+  cq_attr.format = reads_data_entries_ ? FI_CQ_FORMAT_DATA : FI_CQ_FORMAT_MSG;
   cq_attr.size = std::max<size_t>(1024, is_match(trial.test) ? 4 * trial.window : 2 * slots);
   if (first != nullptr) {
     fabric_ = first->fabric_;
@@ -225,13 +229,17 @@ void FabricPort::receive_records(Id id, std::byte* buffer, size_t bytes) {
   post("fi_recvmsg", id, [&](void*) { return fi_recvmsg(ep(), &message, FI_MULTI_RECV | FI_COMPLETION); });
 }
 
-bool FabricPort::reap_records() {
+bool FabricPort::reap_data_entries() {
   std::array<fi_cq_data_entry, 64> entries;
   const ssize_t count = fi_cq_read(cq_.get(), entries.data(), entries.size());
   if (count == -FI_EAGAIN || count == 0) return false;
   if (count < 0) fail_completion(count);
   size_t records = 0;
   for (const fi_cq_data_entry& entry : std::span(entries.data(), count)) {
+    if ((entry.flags & FI_REMOTE_CQ_DATA) != 0) {
+      check_total("CQ data", entry.data, notifications_++);
+      continue;
+    }
     const Id id = id_of(entry.op_context);
     if (id < kSignalIds || (entry.flags & FI_MULTI_RECV) != 0) completed(id, 0);
     // A buffer's release may have an entry to itself.
@@ -239,6 +247,13 @@ bool FabricPort::reap_records() {
   }
   if (records != 0) on_records_({entries.data(), records});
   return true;
+}
+
+size_t FabricPort::max_doubles_summed() const {
+  size_t count = 0;
+  if (fi_atomicvalid(ep(), FI_DOUBLE, FI_SUM, &count) != 0 || count == 0)
+    throw Unsupported("cannot sum doubles");
+  return count;
 }
 
 std::string FabricPort::library() const {

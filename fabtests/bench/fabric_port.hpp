@@ -23,12 +23,6 @@
 
 namespace bench {
 
-// Registered memory, as its peers name it.
-struct Remote {
-  uint64_t address = 0;
-  uint64_t key = 0;
-};
-
 // Keeps the providers to one network interface. They must not have been loaded yet.
 void confine_libfabric(const std::string& interface);
 
@@ -38,6 +32,9 @@ void load_libfabric(const std::string& interface);
 
 class FabricPort : public Port<FabricPort> {
  public:
+  static constexpr const char* kWriteCall = "fi_write";
+  static constexpr const char* kReadCall = "fi_read";
+
   // Asks only for what trial.test needs, since more can cost a provider its fastest path.
   FabricPort(const Trial& trial, size_t slots) : FabricPort(trial, slots, find_provider(trial)) {}
 
@@ -63,9 +60,17 @@ class FabricPort : public Port<FabricPort> {
     return {memory, share(memory, bytes)};
   }
 
+  std::pair<std::byte*, Remote> offer(const Channel& partner, size_t bytes, bool allocated) {
+    const auto offered = expose(bytes, allocated);
+    partner.send(offered.second);
+    return offered;
+  }
+  static Remote accept(const Channel& partner) { return partner.receive<Remote>(); }
+
   [[nodiscard]] std::string library() const;
   [[nodiscard]] bool has_rdmo() const { return fi_rdmo_supported(ep_.get()); }
   [[nodiscard]] size_t max_pieces() const { return info_->tx_attr->rma_iov_limit; }
+  [[nodiscard]] size_t max_doubles_summed() const;
   [[nodiscard]] bool injects(size_t size) const { return size < inject_below_; }
 
   void send(Id id, const std::byte* data, size_t size, uint64_t tag) {
@@ -96,6 +101,21 @@ class FabricPort : public Port<FabricPort> {
     });
   }
 
+  // The completion level or the order of messages sees to it.
+  static void finish_writes() {}
+
+  void read(Id id, std::byte* data, size_t size, Remote from) {
+    post("fi_read", id, [&](void* context) {
+      return fi_read(ep(), data, size, desc_, peer_, from.address, from.key, context);
+    });
+  }
+
+  void accumulate(Id id, const double* values, size_t count, Remote to) {
+    post("fi_atomic", id, [&](void* context) {
+      return fi_atomic(ep(), values, count, desc_, peer_, to.address, to.key, FI_DOUBLE, FI_SUM, context);
+    });
+  }
+
   void scatter(Id id, std::byte* data, size_t size, std::span<const fi_rma_iov> pieces) {
     const iovec source{data, size};
     const fi_msg_rma message{&source, &desc_, 1, peer_, pieces.data(), pieces.size(), &contexts_[id], 0};
@@ -115,6 +135,29 @@ class FabricPort : public Port<FabricPort> {
     });
   }
 
+  void append_data(Id id, const std::byte* data, size_t size, Remote log, uint64_t cq_data) {
+    post("fi_rdmo_appenddata", id, [&](void* context) {
+      return fi_rdmo_appenddata(ep(), data, size, desc_, cq_data, peer_, log.address, log.key, context);
+    });
+  }
+
+  void fetch_append(Id id, const std::byte* data, size_t size, Remote log, uint64_t* position) {
+    post("fi_rdmo_fetch_append", id, [&](void* context) {
+      return fi_rdmo_fetch_append(ep(), data, size, desc_, position, desc_, peer_, log.address, log.key,
+                                  context);
+    });
+  }
+
+  void append_at(Id id, const std::byte* data, size_t size, Remote pointer) {
+    post("fi_atomic", id, [&](void* context) {
+      return fi_atomic(ep(), data, size, desc_, peer_, pointer.address, pointer.key, FI_UINT8,
+                       FI_RDMO_OP_APPEND_PTR, context);
+    });
+  }
+
+  // At the target of kAppendData: the entries with CQ data so far. Each must carry its own number.
+  [[nodiscard]] uint64_t notifications() const { return notifications_; }
+
   // These three need a trial that sends_records. The buffer's id is busy until the provider releases it.
   void send_record(Id id, const std::byte* data, size_t size) {
     post("fi_send", id, [&](void* context) { return fi_send(ep(), data, size, desc_, peer_, context); });
@@ -124,8 +167,8 @@ class FabricPort : public Port<FabricPort> {
   void on_records(RecordHandler handler) { on_records_ = std::move(handler); }
 
   bool reap() {
-    if (receives_records_) [[unlikely]] {
-      return reap_records();
+    if (reads_data_entries_) [[unlikely]] {
+      return reap_data_entries();
     }
     const ssize_t count = fi_cq_read(cq_.get(), entries_.data(), entries_.size());
     if (count <= 0) {
@@ -174,7 +217,7 @@ class FabricPort : public Port<FabricPort> {
     retry(name, [&] { return call(&contexts_[id]); });
   }
 
-  bool reap_records();
+  bool reap_data_entries();
   void stall(const char* call, ssize_t result);
   [[noreturn]] static void fail(const char* call, ssize_t result);
   [[noreturn]] void fail_completion(ssize_t result);
@@ -200,6 +243,8 @@ class FabricPort : public Port<FabricPort> {
   uint64_t level_flag_;
   size_t inject_below_;
   bool receives_records_;
+  bool reads_data_entries_;
+  uint64_t notifications_ = 0;
   RecordHandler on_records_;
   uint64_t next_key_ = 1;
   void* desc_ = nullptr;

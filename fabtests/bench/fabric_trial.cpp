@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "one_sided.hpp"
+#include "rma_trial.hpp"
 #include "tagged_trial.hpp"
 #include "targets.hpp"
 #include "threads_test.hpp"
@@ -11,33 +12,14 @@
 namespace bench {
 namespace {
 
-constexpr size_t kLogBytes = 1 << 20;
+constexpr size_t kScatteredPages = 2000;
+constexpr size_t kPlainPieces = 4;
 constexpr size_t kMaxScatterPlaces = 1 << 16;
 constexpr useconds_t kNapMicroseconds = 1000;
-
-// Runs `transfer`, then trades signals with the target, which stops the clock.
-class Initiator final : public Side {
- public:
-  Initiator(FabricPort& port, std::function<void(const Round&)> transfer)
-      : port_(port), transfer_(std::move(transfer)) {}
-
-  void prepare(const Round& /*round*/) override { port_.expect_signal(); }
-
-  void run(const Round& round) override {
-    transfer_(round);
-    port_.signal();
-    port_.wait(0);
-  }
-
- private:
-  FabricPort& port_;
-  std::function<void(const Round&)> transfer_;
-};
 
 // A side whose work on the clock and after it are both given.
 class TwoSteps final : public Side {
  public:
-  using Step = std::function<void(const Round&)>;
   TwoSteps(Step timed, Step after) : timed_(std::move(timed)), after_(std::move(after)) {}
 
   void run(const Round& round) override { timed_(round); }
@@ -48,32 +30,16 @@ class TwoSteps final : public Side {
   Step after_;
 };
 
-// One end of a one-sided test.
-class OneSidedTrial {
+// One end of a one-sided test, with what only libfabric or only rdmo has.
+class OneSidedTrial : public RmaTrial<FabricPort> {
  public:
-  OneSidedTrial(FabricPort& port, const Trial& trial, const Channel& partner)
-      : port_(port), trial_(trial), partner_(partner), size_(trial.size), window_(bounded_window(trial)) {}
-
-  Report write() {
-    const size_t stride = whole_lines(size_);
-    if (trial_.role == Role::kTarget) {
-      const std::byte* array = offer(window_ * stride);
-      return serve([&](const Round& round) {
-        check_last_lap(round, size_, window_, [&](size_t slot) { return array + slot * stride; });
-      });
-    }
-    const auto array = partner_.receive<Remote>();
-    return drive_each("fi_write", window_,
-                      [=, &port = port_, size = size_](size_t slot, const std::byte* data) {
-                        port.write(data_id(slot), data, size, {array.address + slot * stride, array.key});
-                      });
-  }
+  using RmaTrial::RmaTrial;
 
   // Writes to each region in a random order, in laps that start anew with each round.
   Report regions() {
     const size_t count = trial_.depth;
     const auto order = shuffled(count);
-    if (trial_.role == Role::kTarget) {
+    if (is_target()) {
       std::byte* array = port_.set_aside(count * size_, allocated());
       std::vector<Remote> remotes(count);
       for (size_t i = 0; i < count; ++i) remotes[i] = port_.share(array + i * size_, size_);
@@ -87,16 +53,16 @@ class OneSidedTrial {
     for (size_t i = 0; i < count; ++i) route[i] = remotes[order[i]];
     // No two writes in flight may share a region.
     return drive_each("fi_write", std::min(window_, count),
-                      [&, next = size_t{0}](size_t slot, const std::byte* data) mutable {
+                      [&, next = size_t{0}](size_t slot, const std::byte* data, uint64_t) mutable {
                         port_.write(data_id(slot), data, size_, route[next]);
                         next = next_slot(next, count);
                       });
   }
 
   Report send_records() {
-    if (trial_.role == Role::kInitiator) {
+    if (!is_target()) {
       return drive_each("fi_send to FI_MULTI_RECV", window_,
-                        [&port = port_, size = size_](size_t slot, const std::byte* data) {
+                        [&port = port_, size = size_](size_t slot, const std::byte* data, uint64_t) {
                           port.send_record(data_id(slot), data, size);
                         });
     }
@@ -105,41 +71,76 @@ class OneSidedTrial {
   }
 
   Report append() {
-    const bool native = port_.has_rdmo() && trial_.variant != Variant::kPlain;
-    const size_t records = records_in_log();
-    const size_t capacity = records * size_;
-    if (trial_.role == Role::kInitiator) {
-      Appender appender(port_, partner_.receive<Remote>(), native, capacity, size_, window_);
-      return drive({Appender::method(native), window_}, [&](const Round& round) { appender.run(round); });
-    }
-    if (native) {
-      LogConsumer consumer(port_, offer(fi_rdmo_log_size(capacity)), capacity, size_);
+    if (trial_.sends_records()) return send_records();
+    if (!port_.has_rdmo() || trial_.variant == Variant::kPlain) return run();
+    if (trial_.test == Test::kAppendPointer) return append_at_pointer();
+    if (is_target()) {
+      const size_t capacity = records_in_log() * size_;
+      LogConsumer consumer(port_, offer(fi_rdmo_log_size(capacity)), capacity, size_,
+                           trial_.test == Test::kAppendData);
       return play(consumer, {});
     }
-    const std::byte* log = offer(kPlainLogHeaderBytes + capacity);
-    return serve([&](const Round& round) {
-      uint64_t reserved = 0;
-      std::memcpy(&reserved, log, sizeof reserved);
-      check_total("bytes reserved in the log", reserved, (round.first + round.count) * size_);
-      check_last_lap(round, size_, records, [&](size_t i) {
-        return log + kPlainLogHeaderBytes + (round.first + i) % records * size_;
+    Appender appender(port_, FabricPort::accept(partner_), size_, window_);
+    if (trial_.test == Test::kAppendData) {
+      return drive({"append with CQ data", window_},
+                   [&](const Round& round) { appender.run_with_data(round); });
+    }
+    if (trial_.test == Test::kAppendFetch) {
+      return drive({"fetching append", window_}, [&](const Round& round) { appender.run_fetching(round); });
+    }
+    return drive({Appender::kMethod, window_}, [&](const Round& round) { appender.run(round); });
+  }
+
+  // Each operation adds one array to another, in as many calls as the provider needs. The sums are exact.
+  Report accumulate() {
+    const size_t count = size_ / sizeof(double);
+    const size_t most = std::min(count, port_.max_doubles_summed());
+    const auto addend = [](size_t i) -> uint64_t { return i % 251 + 1; };
+    if (is_target()) {
+      const auto* sums = reinterpret_cast<const double*>(offer(size_));
+      return serve([&](const Round& round) {
+        for (size_t i = 0; i < count; ++i) {
+          check_total("a sum", static_cast<uint64_t>(sums[i]), (round.first + round.count) * addend(i));
+        }
       });
+    }
+    const Remote sums = FabricPort::accept(partner_);
+    auto* values = reinterpret_cast<double*>(port_.allocate(size_));
+    for (size_t i = 0; i < count; ++i) values[i] = static_cast<double>(addend(i));
+    const size_t calls = (count + most - 1) / most;
+    const size_t window = std::min(trial_.window, window_ * calls);
+    return drive({"fi_atomic of " + std::to_string(most) + " doubles", window_}, [&](const Round& round) {
+      keep_in_flight(port_, {.count = round.count * calls}, window,
+                     [=, &port = port_, at = size_t{0}](size_t slot, uint64_t) mutable {
+                       port.accumulate(data_id(slot), values + at, std::min(most, count - at),
+                                       sums + at * sizeof(double));
+                       at = at + most < count ? at + most : 0;
+                     });
     });
   }
 
+  Report pages() {
+    const auto places = shuffled(kScatteredPages);
+    if (is_target()) {
+      const std::byte* array = offer(places.size() * size_);
+      return await_offloaded([&](const Round& round) {
+        check_last_lap(round, size_, places.size(), [&](size_t i) { return array + places[i] * size_; });
+      });
+    }
+    Scatterer scatterer(port_, FabricPort::accept(partner_), places, size_, max_pieces(), trial_.window);
+    return drive_offloaded(scatterer.load(), [&](const Round& round) { scatterer.run(round); });
+  }
+
   Report scatter() {
-    constexpr size_t kPlainPieces = 4;
     const auto places =
         shuffled(std::bit_floor(std::clamp(kFootprintBytes / size_, kPlainPieces, kMaxScatterPlaces)));
-    if (trial_.role == Role::kTarget) {
+    if (is_target()) {
       const std::byte* array = offer(places.size() * size_);
       return serve([&](const Round& round) {
         check_last_lap(round, size_, places.size(), [&](size_t i) { return array + places[i] * size_; });
       });
     }
-    const size_t pieces =
-        trial_.variant == Variant::kPlain ? std::min(kPlainPieces, trial_.pieces) : trial_.pieces;
-    Scatterer scatterer(port_, partner_.receive<Remote>(), places, size_, pieces, trial_.window);
+    Scatterer scatterer(port_, FabricPort::accept(partner_), places, size_, max_pieces(), trial_.window);
     return drive(scatterer.load(), [&](const Round& round) { scatterer.run(round); });
   }
 
@@ -149,43 +150,69 @@ class OneSidedTrial {
       throw Unsupported("only rdmo's append");
     }
     const size_t records = std::max<size_t>(2, kFootprintBytes / size_);
-    return trial_.role == Role::kInitiator ? fill_log(records) : hold_log(records * size_);
+    return is_target() ? hold_log(records * size_) : fill_log(records);
   }
 
  private:
   [[nodiscard]] bool has_worker() const { return trial_.variant == Variant::kWorker; }
-  [[nodiscard]] bool allocated() const { return trial_.variant == Variant::kAllocated; }
-  [[nodiscard]] size_t records_in_log() const { return std::max(2 * window_, kLogBytes / size_); }
+  [[nodiscard]] size_t max_pieces() const {
+    return trial_.variant == Variant::kPlain ? std::min(kPlainPieces, trial_.pieces) : trial_.pieces;
+  }
 
   // Such a target does not call libfabric from the first round to the last.
-  [[nodiscard]] bool target_sleeps() const { return trial_.test == Test::kFill && has_worker(); }
+  [[nodiscard]] bool target_sleeps() const { return trial_.test != Test::kAppendLatency && has_worker(); }
+
+  // The pointer is the first word of a plain log.
+  Report append_at_pointer() {
+    const size_t records = records_in_log();
+    if (!is_target()) {
+      Appender appender(port_, FabricPort::accept(partner_), size_, window_);
+      return drive({"append at a pointer", window_},
+                   [&](const Round& round) { appender.run_at_pointer(round, records); });
+    }
+    const auto offered = port_.offer(partner_, kPlainLogHeaderBytes + records * size_, allocated());
+    std::byte* log = offered.first;
+    const uint64_t start = offered.second.address + kPlainLogHeaderBytes;
+    std::memcpy(log, &start, sizeof start);
+    return serve([&](const Round& round) {
+      check_total("the pointer", word_at(log), start + (round.first + round.count) % records * size_);
+      check_plain_log(log, round);
+    });
+  }
 
   Report fill_log(size_t records) {
     const size_t window = trial_.test == Test::kFill ? window_ : 1;
-    Appender appender(port_, partner_.receive<Remote>(), true, records * size_, size_, window);
-    TwoSteps side([&](const Round& round) { appender.run(round); },
-                  [this](const Round& /*round*/) {
-                    if (!target_sleeps()) port_.signal();
-                    partner_.meet([this] { port_.reap(); });
-                  });
-    const char* method = has_worker() ? "append by a worker" : "append";
-    return play(side, {.method = method, .window = window, .round_limit = records});
+    Appender appender(port_, FabricPort::accept(partner_), size_, window);
+    return drive_offloaded({.method = Appender::kMethod, .window = window, .round_limit = records},
+                           [&](const Round& round) { appender.run(round); });
   }
 
   Report hold_log(size_t capacity) {
-    const size_t bytes = fi_rdmo_log_size(capacity);
-    const auto [memory, remote] = port_.expose(bytes, trial_.test == Test::kFill || allocated());
+    std::byte* memory =
+        port_.offer(partner_, fi_rdmo_log_size(capacity), trial_.test == Test::kFill || allocated()).first;
     LogConsumer consumer(port_, memory, capacity, size_);
-    partner_.send(remote);
-    TwoSteps side([this](const Round& /*round*/) { await_appends(); },
-                  [&](const Round& round) {
-                    consumer.consume(Payload(size_, round.whole));
-                    consumer.check(round);
-                  });
+    return await_offloaded([&](const Round& round) {
+      consumer.consume(Payload(size_, round.whole));
+      consumer.check(round);
+    });
+  }
+
+  // The last completion stops the clock, since the target may be asleep.
+  Report drive_offloaded(Load load, Step transfer) {
+    TwoSteps side(std::move(transfer), [this](const Round& /*round*/) {
+      if (!target_sleeps()) port_.signal();
+      partner_.meet([this] { port_.reap(); });
+    });
+    if (has_worker()) load.method += " by a worker";
+    return play(side, load);
+  }
+
+  Report await_offloaded(Step inspect) {
+    TwoSteps side([this](const Round& /*round*/) { await_round(); }, std::move(inspect));
     return target_sleeps() ? play_rounds(trial_, side, {}, partner_, {}) : play(side, {});
   }
 
-  void await_appends() {
+  void await_round() {
     if (!target_sleeps()) port_.expect_signal();
     while (trial_.test == Test::kAppendLatency && port_.busy(0)) {
       usleep(kNapMicroseconds);
@@ -194,64 +221,26 @@ class OneSidedTrial {
     port_.wait(0);
     partner_.meet({});
   }
-
-  std::byte* offer(size_t bytes) {
-    const auto [memory, remote] = port_.expose(bytes, allocated());
-    partner_.send(remote);
-    return memory;
-  }
-
-  Report play(Side& side, Load load) {
-    if (allocated()) load.method += " to allocated memory";
-    return play_rounds(trial_, side, load, partner_, [this] { port_.reap(); });
-  }
-
-  Report drive(const Load& load, std::function<void(const Round&)> transfer) {
-    Initiator initiator(port_, std::move(transfer));
-    return play(initiator, load);
-  }
-
-  // Calls post(slot, data) for each operation. Each round starts with a fresh copy of `post`.
-  template <typename Post>
-  Report drive_each(const char* method, size_t window, const Post& first_post) {
-    const size_t stride = whole_lines(size_);
-    std::byte* source = port_.allocate(window * stride);
-    return drive({method, window}, [=, &port = port_, size = size_](const Round& round) {
-      Post post = first_post;
-      const Payload payload(size, round.whole);
-      const uint64_t end = round.first + round.count;
-      size_t slot = 0;
-      for (uint64_t number = round.first; number < end; ++number, slot = next_slot(slot, window)) {
-        port.wait(data_id(slot));
-        payload.write(source + slot * stride, number);
-        post(slot, source + slot * stride);
-      }
-      port.wait_for_slots(window);
-    });
-  }
-
-  Report serve(std::function<void(const Round&)> inspect) {
-    PassiveTarget target(port_, std::move(inspect));
-    return play(target, {});
-  }
-
-  FabricPort& port_;
-  const Trial& trial_;
-  const Channel& partner_;
-  size_t size_;
-  size_t window_;
 };
 
 Report run_on(FabricPort& port, const Trial& trial, const Channel& partner) {
   switch (trial.test) {
     case Test::kWrite:
     case Test::kWriteLatency:
-      return OneSidedTrial(port, trial, partner).write();
+    case Test::kRead:
+    case Test::kFetchAdd:
+      return OneSidedTrial(port, trial, partner).run();
+    case Test::kAccumulate:
+      return OneSidedTrial(port, trial, partner).accumulate();
+    case Test::kPages:
+      return OneSidedTrial(port, trial, partner).pages();
     case Test::kRegions:
       return OneSidedTrial(port, trial, partner).regions();
     case Test::kAppend:
+    case Test::kAppendData:
+    case Test::kAppendFetch:
+    case Test::kAppendPointer:
     case Test::kRecord:
-      if (trial.sends_records()) return OneSidedTrial(port, trial, partner).send_records();
       return OneSidedTrial(port, trial, partner).append();
     case Test::kScatter:
       return OneSidedTrial(port, trial, partner).scatter();

@@ -7,99 +7,89 @@
 #include <vector>
 
 #include "fabric_port.hpp"
-#include "rounds.hpp"
+#include "rma_loops.hpp"
 
 namespace bench {
 
-// A log for providers without append: a word that counts the bytes reserved, then the records.
-inline constexpr size_t kPlainLogHeaderBytes = kCacheLineBytes;
-
-// Adds records of one size to a remote log.
+// Adds records of one size to a log of rdmo's.
 class Appender {
  public:
-  // `native`: the log is rdmo's. Otherwise it is a plain one of `capacity` bytes, which records overwrite in
-  // laps.
-  Appender(FabricPort& port, Remote log, bool native, size_t capacity, size_t size, size_t window)
+  static constexpr const char* kMethod = "append";
+
+  Appender(FabricPort& port, Remote log, size_t size, size_t window)
       : port_(port),
         log_(log),
-        native_(native),
-        capacity_(capacity),
         size_(size),
         window_(window),
         records_(port.allocate(window * whole_lines(size) + (window + 1) * sizeof(uint64_t))),
-        positions_(reinterpret_cast<uint64_t*>(records_ + window * whole_lines(size))),
-        addend_(positions_ + window) {
-    *addend_ = size;
-  }
-
-  static const char* method(bool native) { return native ? "append" : "fetch-add + write"; }
+        words_(reinterpret_cast<uint64_t*>(records_ + window * whole_lines(size))) {}
 
   void run(const Round& round) {
-    if (native_) {
-      append(round);
-    } else {
-      reserve_and_write(round);
-    }
-    port_.wait_for_slots(window_);
+    keep_in_flight(
+        port_, round, window_,
+        with_payload(records_, size_, round,
+                     [&port = port_, size = size_, log = log_](size_t slot, const std::byte* data, uint64_t) {
+                       port.append(data_id(slot), data, size, log);
+                     }));
+  }
+
+  void run_with_data(const Round& round) {
+    keep_in_flight(port_, round, window_,
+                   with_payload(records_, size_, round,
+                                [&port = port_, size = size_, log = log_](size_t slot, const std::byte* data,
+                                                                          uint64_t number) {
+                                  port.append_data(data_id(slot), data, size, log, number);
+                                }));
+  }
+
+  void run_fetching(const Round& round) {
+    const auto post = [&port = port_, size = size_, log = log_, positions = words_](
+                          size_t slot, const std::byte* data, uint64_t) {
+      port.fetch_append(data_id(slot), data, size, log, positions + slot);
+    };
+    keep_in_flight(port_, round, window_, with_payload(records_, size_, round, post),
+                   [size = size_, positions = words_](size_t slot, uint64_t number) {
+                     check_total("a record's position", positions[slot], number * size);
+                   });
+  }
+
+  // Here the log is a pointer to room for that many records. A fetch-add moves it back once they are full.
+  void run_at_pointer(const Round& round, size_t records) {
+    const Id rewind = data_id(window_);
+    words_[window_] = 0 - records * size_;
+    const auto post = [this, rewind, records, &port = port_, size = size_, pointer = log_,
+                       left = records - round.first % records](size_t slot, const std::byte* data,
+                                                               uint64_t) mutable {
+      port.append_at(data_id(slot), data, size, pointer);
+      if (--left != 0) return;
+      left = records;
+      port.wait(rewind);
+      port.fetch_add(rewind, words_ + window_, words_, pointer);
+    };
+    keep_in_flight(port_, round, window_, with_payload(records_, size_, round, post));
+    port_.wait(rewind);
   }
 
  private:
-  void append(const Round& round) {
-    FabricPort& port = port_;
-    const Payload payload(size_, round.whole);
-    const uint64_t end = round.first + round.count;
-    size_t slot = 0;
-    for (uint64_t number = round.first; number < end; ++number, slot = next_slot(slot, window_)) {
-      std::byte* data = records_ + slot * whole_lines(size_);
-      port.wait(data_id(slot));
-      payload.write(data, number);
-      port.append(data_id(slot), data, size_, log_);
-    }
-  }
-
-  // Pipelined: a record's write is posted as soon as its place is known, with a window of records under way.
-  void reserve_and_write(const Round& round) {
-    const Payload payload(size_, round.whole);
-    const auto reserve_id = [this](size_t slot) { return data_id(window_ + slot); };
-    uint64_t reserved = 0;
-    uint64_t written = 0;
-    for (size_t front = 0, back = 0; written < round.count; port_.poll()) {
-      for (; written < reserved && !port_.busy(reserve_id(back));
-           ++written, back = next_slot(back, window_)) {
-        std::byte* data = records_ + back * whole_lines(size_);
-        const uint64_t address = log_.address + kPlainLogHeaderBytes + positions_[back] % capacity_;
-        payload.write(data, round.first + written);
-        port_.write(data_id(back), data, size_, {address, log_.key});
-      }
-      const uint64_t limit = std::min(round.count, written + window_);
-      for (; reserved < limit && !port_.busy(data_id(front)); ++reserved, front = next_slot(front, window_)) {
-        port_.fetch_add(reserve_id(front), addend_, positions_ + front, log_);
-      }
-    }
-  }
-
   FabricPort& port_;
   Remote log_;
-  bool native_;
-  size_t capacity_;
   size_t size_;
   size_t window_;
   std::byte* records_;
-  uint64_t* positions_;
-  uint64_t* addend_;
+  uint64_t* words_;  // a result for each slot, and then an addend
 };
 
 // Writes pieces of one size to the `places` of a remote array, in laps that start anew with each round.
 class Scatterer {
  public:
-  // The number of places is a power of two. Calls take at most `max_pieces`, and at most `max_window` fly.
+  // Calls take a power of two of pieces, at most `max_pieces`, and at most `max_window` fly.
   Scatterer(FabricPort& port, Remote array, std::span<const uint32_t> places, size_t size, size_t max_pieces,
             size_t max_window)
       : port_(port),
         size_(size),
         pieces_(std::bit_floor(std::min({max_pieces, port.max_pieces(), places.size()}))),
         // No two pieces in flight may share a place.
-        window_(std::min(max_window, places.size() / pieces_)),
+        window_(std::min(max_window, (places.size() + pieces_ - 1) / pieces_)),
         source_(port.allocate(places.size() * size)) {
     targets_.reserve(places.size());
     for (const uint32_t place : places) targets_.push_back({array.address + place * size, size, array.key});
@@ -113,14 +103,16 @@ class Scatterer {
     const Payload payload(size_, round.whole);
     const size_t size = size_;
     size_t slot = 0;
-    for (uint64_t done = 0; done < round.count; done += pieces_, slot = next_slot(slot, window_)) {
-      const size_t index = done & (targets_.size() - 1);
-      const size_t pieces = std::min<uint64_t>(pieces_, round.count - done);
+    size_t index = 0;
+    for (uint64_t done = 0; done < round.count; slot = next_slot(slot, window_)) {
+      const size_t pieces = std::min<uint64_t>({pieces_, round.count - done, targets_.size() - index});
       const uint64_t first = round.first + done;
       std::byte* data = source_ + index * size;
       port_.wait(data_id(slot));
       for (size_t piece = 0; piece < pieces; ++piece) payload.write(data + piece * size, first + piece);
       port_.scatter(data_id(slot), data, pieces * size, {&targets_[index], pieces});
+      done += pieces;
+      index = index + pieces == targets_.size() ? 0 : index + pieces;
     }
     port_.wait_for_slots(window_);
   }
@@ -133,14 +125,5 @@ class Scatterer {
   std::byte* source_;
   std::vector<fi_rma_iov> targets_;
 };
-
-// Checks what a round left in an array: operation i of the round went to place_of(i % places).
-template <typename PlaceOf>
-void check_last_lap(const Round& round, size_t size, size_t places, PlaceOf place_of) {
-  const Payload payload(size, round.whole);
-  for (uint64_t i = round.count - std::min<uint64_t>(round.count, places); i < round.count; ++i) {
-    payload.check(place_of(i % places), round.first + i);
-  }
-}
 
 }  // namespace bench

@@ -20,6 +20,14 @@ constexpr Id data_id(size_t slot) { return kSignalIds + slot; }
 inline constexpr uint64_t kSignalTag = 0;
 inline constexpr uint64_t kDataTag = 1;
 
+// Registered memory, as its peers name it.
+struct Remote {
+  uint64_t address = 0;
+  uint64_t key = 0;
+
+  Remote operator+(uint64_t bytes) const { return {address + bytes, key}; }
+};
+
 // Empty polls between two yields of the CPU. With a CPU to itself, a process yields too rarely to show.
 constexpr unsigned patience(bool own_cpu) { return own_cpu ? 1U << 15 : 32; }
 

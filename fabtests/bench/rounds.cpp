@@ -130,8 +130,8 @@ uint64_t bounded_window(const Trial& trial) {
   return std::min(trial.window, std::max<uint64_t>(2, kFootprintBytes / std::max<uint64_t>(1, trial.size)));
 }
 
-void check_total(const char* what, uint64_t found, uint64_t expected) {
-  if (found != expected) throw std::runtime_error(fmt::format("{}: {}, expected {}", what, found, expected));
+void fail_total(const char* what, uint64_t found, uint64_t expected) {
+  throw std::runtime_error(fmt::format("{}: {}, expected {}", what, found, expected));
 }
 
 }  // namespace bench

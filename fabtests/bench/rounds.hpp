@@ -56,7 +56,11 @@ uint64_t bounded_window(const Trial& trial);
 // Buffers in flight take no more than this, unless there are just two, or a test would measure main memory.
 inline constexpr uint64_t kFootprintBytes = 8 << 20;
 
+[[noreturn]] void fail_total(const char* what, uint64_t found, uint64_t expected);
+
 // Throws unless they are equal.
-void check_total(const char* what, uint64_t found, uint64_t expected);
+inline void check_total(const char* what, uint64_t found, uint64_t expected) {
+  if (found != expected) fail_total(what, found, expected);
+}
 
 }  // namespace bench

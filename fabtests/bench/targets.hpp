@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-// The target's side of the one-sided tests.
+// The targets that take each record as it arrives.
 #pragma once
 
 #include "fabric_port.hpp"
@@ -7,31 +7,11 @@
 
 namespace bench {
 
-// Makes progress until the initiator's signal, and inspects its memory afterwards.
-class PassiveTarget final : public Side {
- public:
-  PassiveTarget(FabricPort& port, std::function<void(const Round&)> inspect)
-      : port_(port), inspect_(std::move(inspect)) {}
-
-  void prepare(const Round& /*round*/) override { port_.expect_signal(); }
-
-  void run(const Round& /*round*/) override {
-    port_.wait(0);
-    port_.signal();
-  }
-
-  void check(const Round& round) override { inspect_(round); }
-
- private:
-  FabricPort& port_;
-  std::function<void(const Round&)> inspect_;
-};
-
 // Checks and releases each record of a ring as it arrives.
 class LogConsumer final : public Side {
  public:
-  LogConsumer(FabricPort& port, std::byte* memory, size_t capacity, size_t size)
-      : port_(port), log_(reinterpret_cast<fi_rdmo_log*>(memory)), size_(size) {
+  LogConsumer(FabricPort& port, std::byte* memory, size_t capacity, size_t size, bool notified = false)
+      : port_(port), log_(reinterpret_cast<fi_rdmo_log*>(memory)), size_(size), notified_(notified) {
     if (fi_rdmo_log_init(log_, fi_rdmo_log_size(capacity), FI_RDMO_LOG_RING | FI_RDMO_LOG_WAIT) != 0) {
       throw std::runtime_error("fi_rdmo_log_init failed");
     }
@@ -44,7 +24,7 @@ class LogConsumer final : public Side {
     do {
       port_.poll();
       consume(payload);
-    } while (port_.busy(0));
+    } while (port_.busy(0) || (notified_ && port_.notifications() < round.first + round.count));
     port_.signal();
   }
 
@@ -53,11 +33,11 @@ class LogConsumer final : public Side {
   }
 
   // The capacity is a multiple of the size, so no record straddles the wrap.
-  void consume(const Payload& payload) {
+  void consume(Payload payload) {
     size_t bytes = 0;
     while (const auto* data = static_cast<const std::byte*>(fi_rdmo_log_peek(log_, &bytes))) {
       uint64_t number = consumed_;
-      for (size_t at = 0; at < bytes; at += size_) payload.check(data + at, number++);
+      for (size_t at = 0, size = size_; at < bytes; at += size) payload.check(data + at, number++);
       consumed_ = number;
       fi_rdmo_log_release(log_, bytes);
       port_.note_activity();
@@ -68,6 +48,7 @@ class LogConsumer final : public Side {
   FabricPort& port_;
   fi_rdmo_log* log_;
   size_t size_;
+  bool notified_;  // each record comes with CQ data
   uint64_t consumed_ = 0;
 };
 
@@ -114,7 +95,7 @@ class RecordReceiver final : public Side {
   void consume(std::span<const fi_cq_data_entry> entries) {
     const Payload payload(size_, whole_);
     for (const fi_cq_data_entry& entry : entries) {
-      if (entry.len != size_) check_total("bytes in a record", entry.len, size_);
+      check_total("bytes in a record", entry.len, size_);
       const auto* data = static_cast<const std::byte*>(entry.buf);
       const uint64_t number = size_ < sizeof number ? consumed_ : Payload::number_of(data);
       payload.check(data, number);

@@ -29,18 +29,37 @@ enum class Test : uint8_t {
   kRegions,
   kInFlight,
   kRecord,
-  kThreads
+  kThreads,
+  kAppendData,
+  kAppendFetch,
+  kAppendPointer,
+  kRead,
+  kFetchAdd,
+  kAccumulate,
+  kPages
 };
 
 constexpr bool is_match(Test test) { return test == Test::kMatchPosted || test == Test::kMatchUnexpected; }
 // These compare a target that has a worker with one that has none.
-constexpr bool is_offload(Test test) { return test == Test::kAppendLatency || test == Test::kFill; }
+constexpr bool is_offload(Test test) {
+  return test == Test::kAppendLatency || test == Test::kFill || test == Test::kPages;
+}
 constexpr bool is_append(Test test) {
-  return test == Test::kAppend || test == Test::kRecord || is_offload(test);
+  return test == Test::kAppend || test == Test::kAppendData || test == Test::kAppendFetch ||
+         test == Test::kAppendPointer || test == Test::kRecord || test == Test::kAppendLatency ||
+         test == Test::kFill;
+}
+constexpr bool is_atomic(Test test) {
+  return is_append(test) || test == Test::kFetchAdd || test == Test::kAccumulate;
 }
 constexpr bool is_one_sided(Test test) {
-  return test == Test::kWrite || test == Test::kWriteLatency || test == Test::kRegions || is_append(test) ||
-         test == Test::kScatter;
+  return test == Test::kWrite || test == Test::kWriteLatency || test == Test::kRead ||
+         test == Test::kRegions || test == Test::kScatter || test == Test::kPages || is_atomic(test);
+}
+// These need nothing but write, read and fetch-add in one region.
+constexpr bool is_plain_rma(Test test) {
+  return test == Test::kWrite || test == Test::kWriteLatency || test == Test::kRead ||
+         test == Test::kFetchAdd || (is_append(test) && !is_offload(test));
 }
 constexpr bool is_ping_pong(Test test) {
   return test == Test::kLatency || test == Test::kTailLatency || test == Test::kIdle;
@@ -57,7 +76,7 @@ enum class Variant : uint8_t {
   kUsual,
   kPlain,         // without rdmo's extensions
   kWorker,        // an rdmo-worker executes for the target
-  kAllocated,     // the target's memory is from rdmo's allocator
+  kAllocated,     // the target's memory is from the contender's allocator
   kMultiReceive,  // records are messages to FI_MULTI_RECV buffers
 };
 inline constexpr std::array<const char*, 5> kVariantNames = {"", "plain", "worker", "allocated",

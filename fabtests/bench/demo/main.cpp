@@ -56,9 +56,15 @@ Report run_writer(const Trial& trial, size_t writer, const Channel& target) {
   const auto memory = target.receive<Remote>();
   Report report;
   if (trial.test == Test::kAppend) {
-    Appender appender(port, memory, port.has_rdmo(), kDemoLogBytes, kRecordBytes, kWindow);
-    report.method = Appender::method(port.has_rdmo());
-    report.operations = write_bursts(target, appender, writer, kRecordsPerBurst, kMaxRecordsEach);
+    const auto append = [&](auto appender) {
+      report.method = decltype(appender)::kMethod;
+      report.operations = write_bursts(target, appender, writer, kRecordsPerBurst, kMaxRecordsEach);
+    };
+    if (port.has_rdmo()) {
+      append(Appender(port, memory, kRecordBytes, kWindow));
+    } else {
+      append(PlainAppender(port, memory, kDemoLogBytes, kRecordBytes, kWindow));
+    }
   } else {
     const auto places = shuffled(kWriters * kPlacesEach);
     Scatterer scatterer(port, memory, std::span(places).subspan(writer * kPlacesEach, kPlacesEach),

@@ -24,6 +24,7 @@ struct TestEntry {
 };
 
 inline constexpr uint64_t kMaxSize = 256 << 20;
+inline constexpr uint64_t kMaxPageSize = 256 << 10;
 inline constexpr uint64_t kMaxEntries = 1000000;
 inline constexpr uint64_t kMaxPeers = 4096;
 inline constexpr uint64_t kMaxThreads = 256;
@@ -32,7 +33,7 @@ inline constexpr uint64_t kMaxPieces = 65536;
 inline constexpr uint64_t kCountedTestBytes = 8;  // the size in a test that counts something else
 
 // By Test.
-inline constexpr std::array<TestEntry, 18> kTests = {{
+inline constexpr std::array<TestEntry, 25> kTests = {{
     {"latency", "8,4k", Figure::kHalfTime, 0, kMaxSize},
     {"rate", "8,4k", Figure::kRate, 0, kMaxSize},
     {"bandwidth", "1M", Figure::kBandwidth, 1, kMaxSize},
@@ -51,6 +52,13 @@ inline constexpr std::array<TestEntry, 18> kTests = {{
     {"in-flight", "64,640", Figure::kTime, 1, kMaxWindow, "sends in flight"},
     {"record", "4k,40k", Figure::kTime, 1, kMaxSize},
     {"threads", "1,2", Figure::kRate, 1, kMaxThreads, "threads"},
+    {"append-data", "64", Figure::kRate, 1, kMaxSize},
+    {"append-fetch", "64", Figure::kRate, 1, kMaxSize},
+    {"append-pointer", "64", Figure::kRate, 1, kMaxSize},
+    {"read", "64", Figure::kRate, 1, kMaxSize},
+    {"fetch-add", "8", Figure::kRate, 8, 8},
+    {"accumulate", "64k", Figure::kBandwidth, 8, kMaxSize},
+    {"pages", "32k", Figure::kBandwidth, 1, kMaxPageSize},
 }};
 
 constexpr const TestEntry& entry_of(Test test) { return kTests.at(static_cast<size_t>(test)); }

@@ -117,13 +117,20 @@ void prepare_launches(const Plan& plan, uint64_t unexpected_messages) {
 }
 
 std::optional<Report> known_obstacle(const Contender& contender, const Trial& trial) {
-  if (contender.is_ucx() && (is_one_sided(trial.test) || trial.level != Level::kInject)) {
-    return unsupported_because("only tagged tests, at the inject level");
+  if (contender.is_ucx()) {
+    const bool one_sided = is_one_sided(trial.test);
+    if (trial.test == Test::kThreads || (one_sided && !is_plain_rma(trial.test)) ||
+        contender.variant == Variant::kMultiReceive) {
+      return unsupported_because("only for libfabric");
+    }
+    if (!one_sided && trial.level != Level::kInject)
+      return unsupported_because("sends only at the inject level");
+    if (trial.test == Test::kWriteLatency)
+      return unsupported_because("a put completes before it has arrived");
   }
-  if (contender.is_ucx() && trial.test == Test::kThreads) return unsupported_because("only for libfabric");
   // In the other tests the target polls, on the CPU that the worker needs.
   if (contender.variant == Variant::kWorker && !is_offload(trial.test)) {
-    return unsupported_because("only append-latency and fill");
+    return unsupported_because("only append-latency, fill and pages");
   }
   return std::nullopt;
 }

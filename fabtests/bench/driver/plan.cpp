@@ -104,6 +104,8 @@ Series make_series(Test test, const std::string& sizes, const Options& options, 
   if (!options.count.empty()) trial.count = parse_number("--count", options.count, 1, uint64_t{1} << 36);
   Series series;
   for (const uint64_t size : parse_sizes(test, sizes)) {
+    if (test == Test::kAccumulate && size % sizeof(double) != 0)
+      refuse("{} bytes are no whole number of doubles", size);
     const bool counted = entry_of(test).counts != nullptr;
     trial.size = counted ? kCountedTestBytes : size;
     trial.depth = counted ? size : 0;
@@ -201,7 +203,8 @@ Contender parse_contender(const std::string& text) {
   contender.variant = static_cast<Variant>(variant - kVariantNames.begin());
   if (contender.provider != "rdmo") {
     if (contender.variant == Variant::kWorker) refuse("only rdmo has a worker: '{}'", text);
-    if (contender.variant == Variant::kAllocated) refuse("only rdmo has an allocator: '{}'", text);
+    if (contender.variant == Variant::kAllocated && !contender.is_ucx())
+      refuse("only rdmo and ucx have an allocator: '{}'", text);
     if (parts.size() == 2 && !contender.is_ucx()) refuse("only rdmo and ucx have links: '{}'", text);
   }
   if (parts.size() == 2) contender.links = parts.back();
