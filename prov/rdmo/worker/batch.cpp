@@ -4,8 +4,20 @@
 #include "wire/atomic_types.hpp"
 
 namespace rdmo::worker {
+namespace {
 
-void Batch::begin_request(const void* initiator) noexcept {
+// Smaller data is copied, so that a run of records becomes one move.
+constexpr size_t kLeastLentBytes = 64 * kKiB;
+
+void add_probes(std::vector<Step>& steps, Location location, size_t bytes) {
+  for (uint64_t at = location.at; at < location.at + bytes; at = round_up(at + 1, kPageBytes))
+    steps.push_back({.kind = Step::Kind::kProbe, .location = {location.region, at}, .bytes = 1});
+}
+
+}  // namespace
+
+void Batch::begin_request(const void* initiator, MutableBytes lent) noexcept {
+  lent_ = lent;
   initiator_ = initiator;
   request_start_ = steps_.size();
 }
@@ -23,9 +35,14 @@ size_t Batch::keep(const std::byte* data, size_t bytes) {
 
 void Batch::store(Step::Kind kind, Location location, Bytes data) {
   if (data.empty()) return;
+  const size_t in_lent = address_of(data.data()) - address_of(lent_.data());
+  if (data.size() >= kLeastLentBytes && within(in_lent, data.size(), lent_.size())) {
+    add(kind, location, data.size()).lent = &lent_[in_lent];
+    return;
+  }
   const size_t offset = keep(data.data(), data.size());
   Step* last = steps_.size() > request_start_ ? &steps_.back() : nullptr;
-  if (last != nullptr && kind == Step::Kind::kRecord && last->kind == kind &&
+  if (last != nullptr && kind == Step::Kind::kRecord && last->kind == kind && last->lent == nullptr &&
       last->location.region == location.region && last->location.at + last->bytes == location.at) {
     last->bytes += data.size();
     bytes_ += data.size();
@@ -57,9 +74,18 @@ void Batch::atomic(unsigned datatype, unsigned op, Location location, const std:
   step.ordered = old != nullptr;
   if (op == FI_ATOMIC_READ) return;
   step.value_offset = data_.size();
+  // Growing in steps would copy large operands.
+  if (bytes > data_.capacity()) data_.reserve(data_.size() + (compare != nullptr ? 3 : 2) * bytes);
   data_.resize(data_.size() + bytes);
   keep(operand, bytes);
   if (compare != nullptr) keep(compare, bytes);
+}
+
+void Batch::probe(Location location, size_t bytes) {
+  if (!location.region->file.note_access(location.at & ~kFarBit, bytes, true)) return;
+  add_probes(steps_, location, bytes);
+  sealed_ = true;
+  steps_[request_start_].starts_round = true;
 }
 
 size_t Batch::end_request() {
@@ -95,9 +121,7 @@ void Batch::probe_request() {
   std::vector<Step> probes;
   for (const Step& step : std::span(steps_).subspan(request_start_)) {
     if (!step.in_hole || (step.kind != Step::Kind::kWrite && step.kind != Step::Kind::kAtomic)) continue;
-    for (uint64_t at = step.location.at; at < step.location.at + step.bytes;
-         at = round_up(at + 1, kPageBytes))
-      probes.push_back({.kind = Step::Kind::kProbe, .location = {step.location.region, at}, .bytes = 1});
+    add_probes(probes, step.location, step.bytes);
   }
   steps_.insert(steps_.begin() + static_cast<ptrdiff_t>(request_start_), probes.begin(), probes.end());
 }

@@ -14,14 +14,18 @@ namespace rdmo::worker {
 class Batch : Immovable {
  public:
   // The steps that follow are one request's. Its accesses keep their order with others of that `initiator`.
-  void begin_request(const void* initiator) noexcept;
-  // Data is copied, and `to` and `old` stay in place until the batch has ended.
+  // `lent` stays in place until the batch has ended.
+  void begin_request(const void* initiator, MutableBytes lent) noexcept;
+  // Data is copied unless it is large and lies in `lent`, and `to` and `old` stay in place until the batch
+  // has ended.
   void write(Location location, Bytes data) { store(Step::Kind::kWrite, location, data); }
   void write_record(Location location, Bytes data) { store(Step::Kind::kRecord, location, data); }
   void publish(Location location, uint64_t value);
   void read(Location location, MutableBytes to);
   void atomic(unsigned datatype, unsigned op, Location location, const std::byte* operand,
               const std::byte* compare, std::byte* old, size_t count);
+  // Gives pages to the holes that a later write to these bytes would meet.
+  void probe(Location location, size_t bytes);
   // Returns the mark that has_applied takes. The batch is sealed if the request may find a file full.
   size_t end_request();
   // The request could not be recorded whole. It fails, and the batch is sealed.
@@ -60,6 +64,7 @@ class Batch : Immovable {
   std::vector<std::byte> data_;
   std::bitset<kPageBits> written_pages_;  // Indexed by page number, modulo kPageBits.
   const void* initiator_ = nullptr;
+  MutableBytes lent_;
   size_t request_start_ = 0;
   size_t applied_ = 0;  // The number of steps before the current round.
   std::span<Step> round_;

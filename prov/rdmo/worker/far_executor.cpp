@@ -33,44 +33,66 @@ size_t header_bytes(const Access& access, size_t piece) {
 }  // namespace
 
 // A request from its submission until its answer has gone. It owns itself, and outlives its connection if
-// need be.
+// need be. A slice's answer goes to the slice's owner instead.
 class FarExecutor::SubmittedRequest final : PendingRequest {
  public:
   SubmittedRequest(FarExecutor& owner, Callbacks& callbacks, TargetConnection& connection,
-                   const Access& access)
-      : PendingRequest(connection, access.header),
+                   const Access& access, size_t result_bytes)
+      : PendingRequest(connection, access),
         owner_(owner),
         callbacks_(&callbacks),
         initiator_(connection.connection().peer().address()),
         access_(access),
         regions_(access.regions, access.regions + access.header.pieces) {
-    if (!result_.resize(access.result_bytes())) throw std::bad_alloc();
+    if (!result_.resize(result_bytes)) throw std::bad_alloc();
     if (access.header.verb == Verb::kAppend) logs_.assign(access.extents, access.extents + regions_.size());
     access_.extents = logs_.data();
     access_.regions = regions_.data();
-    owner_.result_bytes_ += result_.span().size();
+    if (result_bytes > kSegmentBytes) large_result_bytes_ = result_bytes;
+    hold_large_result(large_result_bytes_);
+    owner_.large_result_bytes_ += large_result_bytes_;
   }
 
-  ~SubmittedRequest() { owner_.result_bytes_ -= result_.span().size(); }
+  ~SubmittedRequest() { owner_.large_result_bytes_ -= large_result_bytes_; }
+
+  void make_slice(Slice::Kind kind, Slice::Owner& slice_owner) noexcept {
+    detach();
+    kind_ = kind;
+    slice_owner_.push_back(slice_owner);
+  }
+  [[nodiscard]] bool is_probe() const noexcept { return kind_ == Slice::Kind::kProbe; }
 
   MutableBytes result() noexcept { return result_.span(); }
+  // Staged data that the request has taken over.
+  Payload& data() noexcept { return data_; }
 
   // Where the request's steps end in its batch, for Batch::has_applied.
   size_t mark = SIZE_MAX;
 
   NoticeWriter& notices() noexcept { return callbacks_->notices(); }
-  void report_end(bool applied) noexcept { callbacks_->on_ended(initiator_, access_, applied); }
+  void report_start() noexcept {
+    if (kind_ == Slice::Kind::kLast) callbacks_->on_submitted(access_);
+  }
+  void report_end(bool applied) noexcept {
+    if (kind_ == Slice::Kind::kLast) callbacks_->on_ended(initiator_, access_, applied);
+  }
 
   void end(Reason failure) noexcept {
     if (failure == Reason::kNone) failure = notices().copy().failure;
     const bool applied = failure == Reason::kNone;
     for (size_t i = 0; !applied && i < regions_.size(); ++i) lent(regions_[i]).file.forget();
     callbacks_ = nullptr;
+    data_.clear();
     if (applied && is_attached()) {
       buffer_ = {result().data(), result().size()};
       return reply({&buffer_, 1, buffer_.iov_len});
     }
     const std::unique_ptr<SubmittedRequest> self(this);
+    if (!slice_owner_.empty()) {
+      Slice::Owner& slice_owner = slice_owner_.front();
+      slice_owner_.clear();
+      return slice_owner.on_slice_ended(failure, result_);
+    }
     if (!is_attached()) return;
     // Any request that still waits may have come after this one.
     const StoppedLogs::InTurn before_all(from().stopped_logs(), 0);
@@ -92,7 +114,11 @@ class FarExecutor::SubmittedRequest final : PendingRequest {
   Access access_;
   std::vector<Region*> regions_;
   std::vector<iovec> logs_;
+  Slice::Kind kind_ = Slice::Kind::kLast;                      // A whole request is like a last slice.
+  List<Slice::Owner, &Slice::Owner::slice_hook> slice_owner_;  // One, unless it has gone.
+  Payload data_;
   Payload result_;
+  size_t large_result_bytes_ = 0;
   iovec buffer_{};
 };
 
@@ -138,13 +164,15 @@ FarExecutor::FarExecutor(FarMemory& memory, size_t limit_bytes, Counts& counts)
   open_->number = 1;
 }
 
-// A request that is past the limit by itself goes alone. Small results never wait for a reader that has
-// stalled.
-bool FarExecutor::has_room(const Access& access) const noexcept {
+// A request that is past a batch's limit by itself goes alone. Each connection may hold one large result
+// regardless, so none waits for a reader that has stalled.
+bool FarExecutor::has_room(const TargetConnection& connection, const Access& access) const noexcept {
   const size_t held = open_->batch.bytes() + open_->requests.size() * kTicketBytes;
   if (held != 0 && held + access.total > limit_bytes_ / 4) return false;
-  return access.result_bytes() <= kSegmentBytes || result_bytes_ == 0 ||
-         result_bytes_ + access.result_bytes() <= limit_bytes_;
+  const size_t bytes = access.result_bytes();
+  return bytes <= kSegmentBytes || connection.large_result_bytes() == 0 ||
+         (connection.large_result_bytes() + bytes <= limit_bytes_ / 16 &&
+          large_result_bytes_ + bytes <= limit_bytes_ / 2);
 }
 
 bool FarExecutor::holds_back(const TargetConnection& connection) const noexcept {
@@ -154,7 +182,7 @@ bool FarExecutor::holds_back(const TargetConnection& connection) const noexcept 
 }
 
 bool FarExecutor::may_take(const TargetConnection& connection, const Access& access) noexcept {
-  if (!has_room(access)) return false;
+  if (!has_room(connection, access)) return false;
   if (!has_piece(access, true)) return !holds_back(connection);
   if (open_->batch.sealed() || (in_flight_ != nullptr && in_flight_->batch.sealed())) return false;
   if (!passed(mixed_batch_) && has_piece(access, false)) return false;
@@ -242,26 +270,56 @@ void FarExecutor::execute(const Access& access, Bytes data, MutableBytes result)
   }
 }
 
+void FarExecutor::probe(const Access& access) {
+  for (size_t i = 0; i < access.header.pieces; ++i) {
+    const iovec& extent = access.extents[i];
+    open_->batch.probe({&lent(access.regions[i]), address_of(extent.iov_base)}, extent.iov_len);
+  }
+}
+
 void FarExecutor::submit(Callbacks& callbacks, TargetConnection& connection, const Access& access,
                          Bytes data) {
-  auto made = std::make_unique<SubmittedRequest>(*this, callbacks, connection, access);
+  record(std::make_unique<SubmittedRequest>(*this, callbacks, connection, access, access.result_bytes()),
+         connection, access, data);
+}
+
+void FarExecutor::submit_staged(Callbacks& callbacks, TargetConnection& connection, const Access& access,
+                                Payload& data) {
+  auto made = std::make_unique<SubmittedRequest>(*this, callbacks, connection, access, access.result_bytes());
+  made->data().take(data);
+  const Bytes taken = made->data().span();
+  record(std::move(made), connection, access, taken);
+}
+
+void FarExecutor::submit_slice(Callbacks& callbacks, TargetConnection& connection, const Access& whole,
+                               const Slice& slice, Payload& data, Slice::Owner& owner) {
+  auto made =
+      std::make_unique<SubmittedRequest>(*this, callbacks, connection, whole, slice.access.result_bytes());
+  made->make_slice(slice.kind, owner);
+  made->data().take(data);
+  const Bytes taken = made->data().span();
+  record(std::move(made), connection, slice.access, taken);
+}
+
+void FarExecutor::record(std::unique_ptr<SubmittedRequest> made, TargetConnection& connection,
+                         const Access& access, Bytes data) {
   // A request without pieces touches no memory but the notice board.
-  if (access.header.pieces != 0 ? !has_piece(access, true) : !callbacks.notices().far()) {
-    callbacks.on_submitted(access);
-    execute(access, data, made->result());
+  if (access.header.pieces != 0 ? !has_piece(access, true) : !made->notices().far()) {
+    made->report_start();
+    if (!made->is_probe()) execute(access, data, made->result());
     made->report_end(true);
     return made.release()->end(Reason::kNone);
   }
   open_->initiators.insert(&connection);
   open_->requests.push_back(made.get());
   SubmittedRequest& request = *made.release();
-  callbacks.on_submitted(access);
+  request.report_start();
   if (has_piece(access, false)) mixed_batch_ = open_->number;
   recording_ = &access;
   piece_ = 0;
-  open_->batch.begin_request(&connection);
+  open_->batch.begin_request(&connection, request.data().span());
   try {
-    execute(access, data, request.result());
+    request.is_probe() ? probe(access) : execute(access, data, request.result());
     request.mark = open_->batch.end_request();
   } catch (const std::bad_alloc&) {
     open_->batch.drop_request();

@@ -33,10 +33,13 @@ class FarExecutor : Immovable {
   // The executor must be idle, and its connections must have ended.
   ~FarExecutor() = default;
 
-  // These three implement the calls of Offload that have the same names.
+  // These implement the calls of Offload that have the same names.
   std::optional<Verdict> plan(TargetConnection& connection, const Access& access, uint64_t& asked);
   void prefetch(const Access& access);
   void submit(Callbacks& callbacks, TargetConnection& connection, const Access& access, Bytes data);
+  void submit_staged(Callbacks& callbacks, TargetConnection& connection, const Access& access, Payload& data);
+  void submit_slice(Callbacks& callbacks, TargetConnection& connection, const Access& whole,
+                    const Slice& slice, Payload& data, Slice::Owner& owner);
 
   // Must a request to mapped memory wait, because earlier ones are still in a batch?
   [[nodiscard]] bool holds_back(const TargetConnection& connection) const noexcept;
@@ -81,11 +84,14 @@ class FarExecutor : Immovable {
     FarExecutor* owner;
   };
 
-  [[nodiscard]] bool has_room(const Access& access) const noexcept;
+  [[nodiscard]] bool has_room(const TargetConnection& connection, const Access& access) const noexcept;
   [[nodiscard]] bool may_take(const TargetConnection& connection, const Access& access) noexcept;
   [[nodiscard]] uint64_t last_write_to(uint64_t at, size_t bytes) const noexcept;
   [[nodiscard]] bool gather_headers(const Access& access);
   std::optional<Verdict> judge(const Access& access, Verdict verdict, uint64_t& asked);
+  void record(std::unique_ptr<SubmittedRequest> made, TargetConnection& connection, const Access& access,
+              Bytes data);
+  void probe(const Access& access);
   void execute(const Access& access, Bytes data, MutableBytes result);
   [[nodiscard]] Location location_of(const std::byte* at, size_t bytes) noexcept;
   void write_notices(Run& run) noexcept;
@@ -109,7 +115,7 @@ class FarExecutor : Immovable {
   uint64_t ended_ = 0;
   // The last batch with steps in mapped memory, which nobody else may touch meanwhile.
   uint64_t mixed_batch_ = 0;
-  size_t result_bytes_ = 0;
+  size_t large_result_bytes_ = 0;
 };
 
 }  // namespace rdmo::worker

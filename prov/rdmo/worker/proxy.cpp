@@ -46,6 +46,15 @@ void Proxy::submit(TargetConnection& connection, const Access& access, Bytes dat
   services_.executor.submit(*this, connection, access, data);
 }
 
+bool Proxy::may_meet_holes(const Access& access) const noexcept {
+  for (size_t i = 0; i < access.header.pieces; ++i) {
+    const iovec& extent = access.extents[i];
+    if (lent(access.regions[i]).file.overlaps(address_of(extent.iov_base) & ~kFarBit, extent.iov_len))
+      return true;
+  }
+  return false;
+}
+
 void Proxy::on_submitted(const Access& access) noexcept {
   if (access.header.has(kNotify)) ++submitted_notices_;
 }

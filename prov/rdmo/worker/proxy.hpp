@@ -35,6 +35,14 @@ class Proxy final : Offload, FarExecutor::Callbacks, Immovable {
   std::optional<Verdict> plan(TargetConnection& connection, const Access& access, uint64_t& asked) override;
   void prefetch(const Access& access) override { services_.executor.prefetch(access); }
   void submit(TargetConnection& connection, const Access& access, Bytes data) override;
+  void submit_staged(TargetConnection& connection, const Access& access, Payload& data) override {
+    services_.executor.submit_staged(*this, connection, access, data);
+  }
+  void submit_slice(TargetConnection& connection, const Access& whole, const Slice& slice, Payload& data,
+                    Slice::Owner& owner) override {
+    services_.executor.submit_slice(*this, connection, whole, slice, data, owner);
+  }
+  bool may_meet_holes(const Access& access) const noexcept override;
   void notify(const Address& initiator, const Access& access) noexcept override;
   bool watches(const Region& region) const noexcept override;
   void count_unwatched() noexcept override { ++services_.counts.requests; }

@@ -14,6 +14,7 @@ using Kind = Step::Kind;
 MutableBytes value_of(Step& step, MutableBytes data) noexcept {
   if (step.kind == Kind::kPublish || step.kind == Kind::kProbe)
     return {reinterpret_cast<std::byte*>(&step.word), step.bytes};
+  if (step.lent != nullptr) return {step.lent, step.bytes};
   return step.writes() ? data.subspan(step.value_offset, step.bytes) : MutableBytes(step.result, step.bytes);
 }
 
@@ -174,7 +175,7 @@ void play_mapped(const Step& step, MutableBytes data) noexcept {
   if (step.kind == Kind::kPublish) return LocalMemory::publish_word(at, step.word);
   if (step.kind == Kind::kRead) return copy_bytes(step.result, at, step.bytes);
   if (step.kind == Kind::kWrite || step.kind == Kind::kRecord)
-    return LocalMemory::write(at, data.subspan(step.value_offset, step.bytes));
+    return LocalMemory::write(at, {step.lent != nullptr ? step.lent : &data[step.value_offset], step.bytes});
   const std::byte* operands = step.writes() ? &data[step.value_offset + step.bytes] : nullptr;
   LocalMemory::atomic(step.datatype, step.op, at, operands,
                       step.op >= FI_CSWAP ? operands + step.bytes : nullptr, step.result,

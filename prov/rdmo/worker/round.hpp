@@ -36,7 +36,8 @@ struct Step {
   // Where the batch's data holds what the step writes. An atomic's operands follow that, and then its compare
   // operands.
   size_t value_offset = 0;
-  uint64_t word = 0;  // The value of kPublish and kProbe.
+  std::byte* lent = nullptr;  // Unless null, what a write or a record writes lies here instead.
+  uint64_t word = 0;          // The value of kPublish and kProbe.
   std::byte* result = nullptr;
   const Step* previous = nullptr;  // The round's last atomic on the same bytes, which has their value.
 };

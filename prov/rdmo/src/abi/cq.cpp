@@ -49,7 +49,8 @@ ssize_t wait_for_entries(fid_cq* handle, void* buffer, size_t count, fi_addr_t* 
     const Locked locked(cq.queue.waiter().lock());
     // One signal ends every wait under way, or else the next one.
     const uint64_t answered = cq.signals_answered;
-    (void)cq.queue.waiter().wait(timeout_ms, [&] { return !cq.queue.empty() || cq.signals != answered; });
+    if (count == 0 || !cq.queue.reader_lags() || cq.queue.empty())
+      (void)cq.queue.waiter().wait(timeout_ms, [&] { return !cq.queue.empty() || cq.signals != answered; });
     const bool lacks_buffer = buffer == nullptr && count != 0;
     const ssize_t result = cq.queue.read(lacks_buffer ? 0 : count, EntryCopier<Entry>{buffer, sources});
     if (result == -FI_EAGAIN) cq.signals_answered = cq.signals;
@@ -157,7 +158,8 @@ int open_cq(fid_domain* domain, fi_cq_attr* attributes, fid_cq** cq, void* conte
   fi_ops_cq* table = cq_table_for(load<unsigned>(&attributes->format));
   if (table == nullptr || load<unsigned>(&attributes->wait_cond) > FI_CQ_COND_THRESHOLD) return -FI_EINVAL;
   return guarded([&] {
-    auto* made = new Cq(*static_cast<Domain*>(domain), sleeps(load<int>(&attributes->wait_obj)));
+    auto* made =
+        new Cq(*static_cast<Domain*>(domain), sleeps(load<int>(&attributes->wait_obj)), attributes->size);
     made->fid = {FI_CLASS_CQ, context, table_of<fi_ops>([](fi_ops& ops) {
                    ops.close = close_in_domain<Cq>;
                    ops.control = [](fid* handle, int command, void* argument) {

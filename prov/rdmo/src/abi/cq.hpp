@@ -9,7 +9,8 @@ namespace rdmo {
 struct Cq : fid_cq, Shared {
   using Handle = fid_cq;
 
-  Cq(Domain& owner, bool can_sleep) : fid_cq{}, domain(owner), queue(owner.threading, can_sleep) {}
+  Cq(Domain& owner, bool can_sleep, size_t size)
+      : fid_cq{}, domain(owner), queue(owner.threading, can_sleep, size) {}
 
   int try_wait();
 

@@ -116,13 +116,20 @@ unsigned AttachedEndpoint::collect(SharedRound* round) {
     work += deliver_counts();
     const std::optional<uint64_t> notices = deliver_notices();
     work += static_cast<unsigned>(notices.value_or(0));
-    return notices;
+    owed_credit_ += notices.value_or(0);
+    return notices ? std::optional(take_credit()) : std::nullopt;
   });
   if (!collected.alive && engine_.has_worker()) {
     engine_.take_over();
     ++work;
   }
   return collected.work + work;
+}
+
+uint64_t AttachedEndpoint::take_credit() noexcept {
+  const CompletionRing* queue = engine_.context().reporter.receive;
+  if (owed_credit_ == 0 || queue == nullptr || !queue->is_full()) return std::exchange(owed_credit_, 0);
+  return 0;
 }
 
 bool AttachedEndpoint::arm(Waiter& waiter) {

@@ -70,6 +70,7 @@ class AttachedEndpoint final : public Progressor, Immovable {
 
  private:
   unsigned collect(SharedRound* round);
+  uint64_t take_credit() noexcept;
   unsigned deliver_counts() noexcept;
   std::optional<uint64_t> deliver_notices() noexcept;
 
@@ -80,6 +81,7 @@ class AttachedEndpoint final : public Progressor, Immovable {
   // A duplicate of the attachment's descriptor, since one waiter may have several of its endpoints.
   Fd fd_;
   ServerFrame route_{};
+  uint64_t owed_credit_ = 0;  // For notices that we have taken. The worker gets none while the queue is full.
   std::optional<NoticeReader> reader_;  // Empty if the worker had gone before we opened.
 };
 

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdlib>
 #include <memory>
 #include <new>
+#include <utility>
 
 #include "base/bytes.hpp"
 #include "base/list.hpp"
@@ -30,6 +32,14 @@ inline Block allocate_block(size_t bytes) {
   return block;
 }
 
+// Frees a large block that a burst took. The heap would keep its pages for as long as it uses any above them.
+inline void discard_block(Block& block, size_t bytes) noexcept {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t skipped = round_up(address_of(block.get()), page) - address_of(block.get());
+  if (bytes > skipped) madvise(block.get() + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
+  block.reset();
+}
+
 // Bytes that we keep for a peer. Small ones need no allocation.
 class Payload : Immovable {
  public:
@@ -45,6 +55,13 @@ class Payload : Immovable {
   void assign(Bytes bytes) {
     if (!resize(bytes.size())) throw std::bad_alloc();
     copy_bytes(span().data(), bytes.data(), bytes.size());
+  }
+
+  // Leaves `other` empty. Large content stays where it is.
+  void take(Payload& other) noexcept {
+    large_ = std::move(other.large_);
+    size_ = std::exchange(other.size_, 0);
+    if (!large_) copy_bytes(small_.data(), other.small_.data(), size_);
   }
 
   void clear() noexcept {

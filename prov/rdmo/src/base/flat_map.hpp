@@ -13,6 +13,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "base/block.hpp"
@@ -33,7 +34,7 @@ class FlatMap {
 
   // `value` is not null. Replacing a key's value never throws.
   void set(const Key& key, T* value) {
-    if (size_ * 2 >= capacity_ && find(key) == nullptr) grow();
+    if (size_ * 2 >= needed_ && find(key) == nullptr) grow();
     Slot& slot = slot_for(key);
     if (slot.value == nullptr) ++size_;
     slot = {key, value};
@@ -71,6 +72,20 @@ class FlatMap {
     }
   }
 
+  // Could `trim` free something, now or at the call after?
+  [[nodiscard]] bool may_trim() const noexcept { return capacity_ > enough(); }
+
+  // Shrinks the table to what it has needed since the last call.
+  void trim() noexcept {
+    if (!may_trim()) return;
+    try {
+      if (needed_ < capacity_) rehash(needed_);
+    } catch (const std::bad_alloc&) {
+      // The table keeps its size until the next call.
+    }
+    needed_ = std::min(capacity_, enough());
+  }
+
  private:
   static constexpr size_t kKeptSlots = 256;
 
@@ -89,21 +104,31 @@ class FlatMap {
     }
   }
 
+  [[nodiscard]] size_t enough() const noexcept { return std::max(kKeptSlots, std::bit_ceil(4 * size_)); }
+
   [[gnu::noinline]] void grow() {
-    FlatMap larger;
-    larger.capacity_ = std::max<size_t>(16, capacity_ * 2);
-    larger.block_ = allocate_block(larger.capacity_ * sizeof(Slot));
-    larger.size_ = size_;
-    std::uninitialized_fill_n(larger.slots(), larger.capacity_, Slot{});
+    const size_t needed = std::max<size_t>(16, needed_ * 2);
+    if (needed > capacity_) rehash(needed);
+    needed_ = needed;
+  }
+
+  void rehash(size_t capacity) {
+    FlatMap other;
+    other.needed_ = other.capacity_ = capacity;
+    other.block_ = allocate_block(capacity * sizeof(Slot));
+    other.size_ = size_;
+    std::uninitialized_fill_n(other.slots(), capacity, Slot{});
     for (const Slot& slot : std::span(slots(), capacity_)) {
-      if (slot.value != nullptr) larger.slot_for(slot.key) = slot;
+      if (slot.value != nullptr) other.slot_for(slot.key) = slot;
     }
-    *this = std::move(larger);
+    if (capacity_ * sizeof(Slot) >= kHugePage / 16) discard_block(block_, capacity_ * sizeof(Slot));
+    *this = std::move(other);
   }
 
   Block block_;
   size_t capacity_ = 0;
   size_t size_ = 0;
+  size_t needed_ = 0;  // The capacity that would have done since the last trim.
 };
 
 }  // namespace rdmo

@@ -14,7 +14,7 @@ CompletionRing& CompletionQueue::open_ring(DataLock& writer) {
     waiter_.watch_sources();
     locked.lock();
   }
-  auto& member = *new Member(waiter_, writer);
+  auto& member = *new Member(waiter_, writer, asked_size_);
   members_.push_back(member);
   note_members();
   return member.ring;
@@ -26,6 +26,11 @@ void CompletionQueue::close_ring(const CompletionRing& ring) noexcept {
     if (&member.ring == &ring) member.writer = &no_writer_;
   }
   drop_drained_rings();
+}
+
+bool CompletionQueue::skips_progress() noexcept {
+  const Instant time = coarse_now();
+  return std::exchange(lagged_in_tick_, time) == time;
 }
 
 bool CompletionQueue::empty() const noexcept {

@@ -8,7 +8,8 @@ namespace rdmo {
 
 class CompletionQueue : Immovable {
  public:
-  CompletionQueue(Threading threading, bool can_sleep) : waiter_(threading, can_sleep) {}
+  CompletionQueue(Threading threading, bool can_sleep, size_t asked_size)
+      : waiter_(threading, can_sleep), asked_size_(asked_size) {}
   ~CompletionQueue();
 
   Waiter& waiter() noexcept { return waiter_; }
@@ -20,14 +21,15 @@ class CompletionQueue : Immovable {
 
   // The rest need the queue's lock.
 
-  // Drives the endpoints, and then does as `read`.
+  // Drives the endpoints unless the reader lags, and then does as `read`.
   RDMO_INLINE ssize_t poll_and_read(size_t count, auto take) {
     // With one endpoint, one hold of its lock serves for both.
     const Waiter::Source* source = waiter_.only_source();
     if (source == nullptr || only_ring_ == nullptr) [[unlikely]]
       return poll_all_and_read(count, take);
     const Locked locked(*source->lock);
-    waiter_.poll(*source);
+    if (only_ring_->size() < kBacklog || count == 0 || !skips_progress()) [[likely]]
+      waiter_.poll(*source);
     return only_ring_->read(count, take);
   }
 
@@ -36,12 +38,14 @@ class CompletionQueue : Immovable {
     size_t taken = 0;
     ssize_t result = -FI_EAGAIN;
     auto next = members_.begin();
+    has_backlog_ = false;
     while (next != members_.end() && result != -FI_EAVAIL && (result == -FI_EAGAIN || taken < count)) {
       const Locked locked(*next->writer);
       const ssize_t got = next->ring.read(count - taken, [&](const Completion& completion, size_t number) {
         take(completion, taken + number);
       });
       if (got != -FI_EAGAIN) result = got;
+      has_backlog_ = has_backlog_ || next->ring.size() >= kBacklog;
       if (got > 0) taken += static_cast<size_t>(got);
       // The next read starts at a failure that this one has met.
       if (got != -FI_EAVAIL) ++next;
@@ -50,13 +54,17 @@ class CompletionQueue : Immovable {
     return taken != 0 ? static_cast<ssize_t>(taken) : result;
   }
 
+  // Has the reader so much to read that progress, which would add to it, can wait?
+  [[nodiscard]] bool reader_lags() noexcept { return has_backlog_ && skips_progress(); }
   [[nodiscard]] bool empty() const noexcept;
   // Takes the oldest failure of the first ring that has one, if any has.
   std::optional<Failure> pop_failure(Completion& completion) noexcept;
 
  private:
+  static constexpr size_t kBacklog = 1024;
+
   struct Member {
-    Member(Waiter& waiter, DataLock& lock) : ring(waiter), writer(&lock) {}
+    Member(Waiter& waiter, DataLock& lock, size_t asked_size) : ring(waiter, asked_size), writer(&lock) {}
 
     CompletionRing ring;
     DataLock* writer;
@@ -65,9 +73,11 @@ class CompletionQueue : Immovable {
   using Members = List<Member, &Member::hook>;
 
   [[gnu::noinline]] ssize_t poll_all_and_read(size_t count, auto take) {
-    waiter_.poll();
+    if (count == 0 || !reader_lags()) waiter_.poll();
     return read(count, take);
   }
+  // A reader that lags still drives its endpoints once in each tick of the coarse clock.
+  [[gnu::cold]] bool skips_progress() noexcept;
   void end_read(const Members::iterator& next) noexcept;
   void drop_drained_rings() noexcept;
   void note_members() noexcept;
@@ -75,7 +85,10 @@ class CompletionQueue : Immovable {
   CompletionRing* only_ring_ = nullptr;  // Of the one member, if its endpoint is open.
   Members members_;                      // Ours.
   bool has_closed_rings_ = false;
+  bool has_backlog_ = false;  // The last call of `read` left one in a ring.
+  Instant lagged_in_tick_{};
   Waiter waiter_;
+  const size_t asked_size_;
   DataLock no_writer_{Threading::kSerial};  // Stands for a closed endpoint's lock.
 };
 

@@ -43,8 +43,21 @@ struct Failure {
 // The endpoint's lock covers it, for writers and readers alike.
 class alignas(kCacheLine) CompletionRing : Immovable {
  public:
-  // `waiter` is the queue's.
-  explicit CompletionRing(Waiter& waiter) : waiter_(waiter) { grow(); }
+  static constexpr size_t kLeastLimit = 65536;
+
+  // `waiter` is the queue's, and `asked_size` what the program gave as its size.
+  explicit CompletionRing(Waiter& waiter, size_t asked_size = 0)
+      : waiter_(waiter), limit_(std::max(asked_size, kLeastLimit)) {
+    grow();
+  }
+
+  // The ring still takes entries, but peers that send CQ data are to be held back.
+  [[nodiscard]] bool is_full() const noexcept { return size() > limit_; }
+
+  // Could `trim` free something, now or at the call after?
+  [[nodiscard]] bool may_trim() const noexcept { return mask_ + 1 > enough(); }
+  // Shrinks the ring to what it has needed since the last call.
+  void trim() noexcept;
 
   // The next push does not throw.
   RDMO_INLINE void make_room() {
@@ -106,15 +119,21 @@ class alignas(kCacheLine) CompletionRing : Immovable {
   [[nodiscard]] Completion& at(size_t index) const noexcept {
     return reinterpret_cast<Completion*>(ring_.get())[index & mask_];
   }
+  [[nodiscard]] size_t reserved() const noexcept { return needed_ - unreserved_; }
+  [[nodiscard]] size_t enough() const noexcept;
   void grow();
+  void move_to(size_t entries);
+  void set_needed(size_t entries) noexcept;
 
   Block ring_;
   size_t mask_ = 0;
-  size_t unreserved_ = 0;  // The ring's entries, less those that are reserved.
+  size_t unreserved_ = 0;  // needed_, less the entries that are reserved.
   size_t head_ = 0;
   size_t tail_ = 0;
   Waiter& waiter_;
   size_t failures_ = 0;
+  size_t needed_ = 0;  // The capacity that would have done since the last trim.
+  const size_t limit_;
   std::deque<Failure> details_;
 };
 

@@ -150,8 +150,9 @@ void Engine::send_owed() {
 
 bool Engine::arm(Waiter& waiter) {
   if (std::ranges::find(sleepers_, &waiter) == sleepers_.end()) sleepers_.push_back(&waiter);
-  context().links().arm(std::min({roles_.serve.deadline(), roles_.connect.deadline(),
-                                  roles_.transmit.router().deadline(), roles_.disconnector.deadline()}));
+  context().links().arm(
+      std::min({roles_.serve.deadline(), roles_.connect.deadline(), roles_.transmit.router().deadline(),
+                roles_.disconnector.deadline(), trimmer_.deadline()}));
   const bool idle = progress_after_arming(waiter) == 0;
   if (context().pending().take_polling_request()) context().links().ring_by(now() + kPollPeriod);
   if (idle) {

@@ -4,6 +4,7 @@
 
 #include "proto/roles.hpp"
 #include "proto/status_sampler.hpp"
+#include "proto/trimmer.hpp"
 
 namespace rdmo {
 
@@ -137,7 +138,10 @@ class Engine final : public Progressor,
   void on_accepted(std::unique_ptr<Channel> channel) override {
     roles_.connect.on_accepted(std::move(channel));
   }
-  void on_tick() noexcept override { (void)sampler_.sample(); }
+  void on_tick() noexcept override {
+    (void)sampler_.sample();
+    trimmer_.on_tick();
+  }
 
   Connection& create(Connection::ClosedList& closed, std::unique_ptr<Channel> channel) override;
   Lifecycle& lifecycle_of(Connection& connection) noexcept override {
@@ -159,6 +163,7 @@ class Engine final : public Progressor,
   Address self_;
   Roles roles_;
   StatusSampler sampler_{roles_.context, roles_.receive};
+  Trimmer trimmer_{roles_};
   RecordList connections_;  // Until they end.
   RecordList departed_;     // Ours: they have ended, and their injects are still to be applied.
 };

@@ -4,7 +4,7 @@
 
 #include "proto/connect/lifecycle.hpp"
 #include "proto/receive/rx_connection.hpp"
-#include "proto/serve/target_connection.hpp"
+#include "proto/serve/throttle.hpp"
 #include "proto/transmit/tx_peer.hpp"
 
 namespace rdmo {
@@ -31,7 +31,10 @@ struct ConnectionRecord : Connection {
   }
 
   // No frame follows this one.
-  void say_bye() { outbox().send_last({.type = FrameType::kBye, .position = receive.window().position()}); }
+  void say_bye() {
+    Throttle::release(serve);
+    outbox().send_last({.type = FrameType::kBye, .position = receive.window().position()});
+  }
 
   TxConnection transmit;
   FetchTable transfer{*this};

@@ -24,6 +24,12 @@ inline constexpr size_t kMaxOperations = 4096;
 // Sends that have left and wait for their receives count apart, since a later send may be what gets those
 // posted.
 inline constexpr size_t kMaxUnmatchedSends = size_t{1} << 20;
+// The results that an initiator may await from one peer, among those that come in one frame. A target has to
+// keep a copy of each while the link is full. Larger ones are read as the link takes them.
+inline constexpr size_t kResultWindowBytes = kMiB;
+constexpr size_t result_window_cost(size_t result_bytes) noexcept {
+  return result_bytes <= kSegmentBytes ? result_bytes : 0;
+}
 // What a message costs in credit beyond its data: the receiver's bookkeeping, if it is unexpected.
 inline constexpr size_t kMessageOverheadBytes = 640;
 inline constexpr size_t kLargestEagerCost = kEagerBytes + kMessageOverheadBytes;

@@ -7,6 +7,12 @@ constexpr size_t kIdsPerFrame = 252;  // Small enough for a shm ring.
 // Replies and new operations get their turn between bodies, and other connections between pumps.
 constexpr size_t kBodyBytes = kMiB;
 constexpr size_t kPumpBytes = kMiB;
+constexpr size_t kKeptIds = 2 * kMaxOperations;
+
+size_t result_bytes_in(Bytes frame) noexcept {
+  DataHeader header{};
+  return take(frame, header) && header.type == FrameType::kData ? frame.size() : 0;
+}
 
 }  // namespace
 
@@ -65,6 +71,7 @@ void Outbox::send_done() {
     send_in_order(bytes_of(DoneHeader{}), {&ids, 1, ids.iov_len});
   }
   done_.clear();
+  if (done_.capacity() > kKeptIds) done_ = std::vector<OpId>();
   // Done frames are the only answers of the short paths, which do not look at `overflowing` themselves.
   if (overflowing()) [[unlikely]]
     channel_->receiver().on_closed(EOVERFLOW);
@@ -81,7 +88,11 @@ void Outbox::send_in_order(Bytes header, const Buffers& data) {
   }
   copy_bytes(room, header.data(), header.size());
   data.gather(room + header.size());
-  if (now) channel_->commit(bytes, urgency());
+  if (now) {
+    channel_->commit(bytes, urgency());
+  } else {
+    deferred_result_bytes_ += result_bytes_in({room, bytes});
+  }
 }
 
 void Outbox::start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, uint64_t offset,
@@ -113,6 +124,7 @@ unsigned Outbox::send_what_fits() {
     if (room == nullptr) break;
     std::memcpy(room, frame.data(), frame.size());
     channel_->commit(frame.size(), urgency());
+    deferred_result_bytes_ -= result_bytes_in(frame);
   }
   for (size_t sent = 0; sent < kPumpBytes && !streams_.empty() && deferred_.empty() && body_left_ == 0;
        ++work) {

@@ -81,6 +81,8 @@ class Outbox : Immovable {
   static unsigned pump_all(PendingWork& pending);
 
   [[nodiscard]] bool owes_replies() const noexcept { return !done_.empty() || !deferred_.empty(); }
+  // Of the results in frames that the link has not taken.
+  [[nodiscard]] size_t deferred_result_bytes() const noexcept { return deferred_result_bytes_; }
   // A peer that keeps to its limit of operations cannot cause this.
   [[nodiscard]] bool overflowing() const noexcept {
     return deferred_.size() > 4 * kMaxOperations + allowance_;
@@ -116,6 +118,7 @@ class Outbox : Immovable {
   bool given_up_ = false;
   bool ended_ = false;
   std::list<std::vector<std::byte>> deferred_;
+  size_t deferred_result_bytes_ = 0;
   size_t allowance_ = 0;  // Since the outbox was last idle.
   List<Stream, &Stream::hook_> streams_;
   // The body that the link is waiting for. If its stream is cancelled, zeros take the place of the rest.

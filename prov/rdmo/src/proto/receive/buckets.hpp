@@ -50,6 +50,8 @@ class Buckets {
   [[nodiscard]] T* first(const BucketKey& key) const noexcept { return heads_.find(key); }
   [[nodiscard]] bool empty() const noexcept { return heads_.empty(); }
   void clear() noexcept { heads_.clear(); }
+  [[nodiscard]] bool may_trim() const noexcept { return heads_.may_trim(); }
+  void trim() noexcept { heads_.trim(); }
 
   void for_each(auto links, auto visit) const {
     heads_.for_each([&](T& head) {

@@ -110,6 +110,16 @@ class Inbox : Immovable {
   [[nodiscard]] bool busy() const noexcept { return !queried_.empty() || receives_.has_overdue(); }
   unsigned pump();
 
+  [[nodiscard]] bool may_trim() const noexcept {
+    return receives_.may_trim() || pool_.may_trim() ||
+           std::ranges::any_of(queues_, &UnexpectedQueue::may_trim);
+  }
+  void trim() noexcept {
+    receives_.trim();
+    pool_.trim();
+    for (UnexpectedQueue& queue : queues_) queue.trim();
+  }
+
  private:
   class LargeMessage;
 

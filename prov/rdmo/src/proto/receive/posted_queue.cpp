@@ -8,6 +8,22 @@ constexpr size_t kIndexesKept = 8;
 
 }  // namespace
 
+Receive* PostedQueue::search_fresh(auto accepts) {
+  Receive* oldest = nullptr;
+  size_t passed = 0;
+  for (Receive& receive : fresh_) {
+    if (accepts(receive)) {
+      oldest = &receive;
+      break;
+    }
+    ++passed;
+  }
+  if (passed > kEntriesScanned) {
+    for (; passed != 0; --passed) index(fresh_.front());
+  }
+  return oldest;
+}
+
 Receive* PostedQueue::search(uint64_t tag, const Peer* source) {
   Receive* oldest = nullptr;
   if (indexed_ != 0) {
@@ -18,18 +34,35 @@ Receive* PostedQueue::search(uint64_t tag, const Peer* source) {
     }
     if (oldest != nullptr) return oldest;
   }
-  size_t passed = 0;
-  for (Receive& receive : fresh_) {
-    if (receive.pattern().matches(tag, source)) {
-      oldest = &receive;
-      break;
-    }
-    ++passed;
-  }
-  if (passed > kEntriesScanned) {
-    for (; passed != 0; --passed) index(fresh_.front());
-  }
-  return oldest;
+  return search_fresh([&](const Receive& receive) { return receive.pattern().matches(tag, source); });
+}
+
+Receive* PostedQueue::find_context(const void* context) {
+  if (indexed_ != 0 && by_context_.empty()) index_contexts();
+  if (Receive* oldest = by_context_.first(context_key(context))) return oldest;
+  return search_fresh([&](const Receive& receive) { return receive.context == context; });
+}
+
+void PostedQueue::index_contexts() {
+  std::vector<std::pair<uint64_t, Receive*>> by_age;
+  by_age.reserve(indexed_);
+  for (const Index& each : indexes_)
+    each.buckets.for_each(links_of, [&](Receive& receive) { by_age.emplace_back(receive.order, &receive); });
+  std::ranges::sort(by_age);
+  Buckets<Receive> built;
+  for (const auto& entry : by_age)
+    built.push(context_key(entry.second->context), *entry.second, context_links_of);
+  by_context_ = std::move(built);
+}
+
+bool PostedQueue::may_trim() const noexcept {
+  return by_context_.may_trim() ||
+         std::ranges::any_of(indexes_, [](const Index& each) { return each.buckets.may_trim(); });
+}
+
+void PostedQueue::trim() noexcept {
+  by_context_.trim();
+  for (Index& each : indexes_) each.buckets.trim();
 }
 
 ReceiveList PostedQueue::take_directed(const Peer& source) noexcept {
@@ -54,12 +87,19 @@ void PostedQueue::index(Receive& receive) {
   receive.order = ++orders_;
   receive.hook.unlink();
   ++indexed_;
+  if (by_context_.empty()) return;
+  try {
+    by_context_.push(context_key(receive.context), receive, context_links_of);
+  } catch (const std::bad_alloc&) {
+    by_context_.clear();
+  }
 }
 
 void PostedQueue::unindex(Receive& receive) noexcept {
   const Shape shape = Shape::of(receive.pattern());
   const auto found = std::ranges::find(indexes_, shape, &Index::shape);
   found->buckets.remove(shape.key(receive.tag, receive.source.get()), receive, links_of);
+  if (!by_context_.empty()) by_context_.remove(context_key(receive.context), receive, context_links_of);
   receive.order = 0;
   --indexed_;
   if (found->buckets.empty() && indexes_.size() > kIndexesKept) indexes_.erase(found);

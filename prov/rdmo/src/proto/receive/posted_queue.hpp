@@ -1,4 +1,4 @@
-// Receives that wait for a message. A match costs the same at any depth.
+// Receives that wait for a message. A match or a cancel costs the same at any depth.
 #pragma once
 
 #include <vector>
@@ -40,6 +40,7 @@ struct Receive : Immovable {
   // A multi-receive buffer's.
   size_t parts;
   size_t minimum;
+  BucketLinks<Receive> context_links;
 };
 
 using ReceiveList = List<Receive, &Receive::hook>;
@@ -75,20 +76,11 @@ class PostedQueue : Immovable {
   // Removes those that name this source, and gives them oldest first. It needs no memory.
   ReceiveList take_directed(const Peer& source) noexcept;
 
-  // Those that `wanted` accepts, oldest first.
-  std::vector<Receive*> select(auto wanted) {
-    std::vector<Receive*> selected;
-    for (const Index& each : indexes_) {
-      each.buckets.for_each(links_of, [&](Receive& receive) {
-        if (wanted(receive)) selected.push_back(&receive);
-      });
-    }
-    std::ranges::sort(selected, {}, &Receive::order);
-    for (Receive& receive : fresh_) {
-      if (wanted(receive)) selected.push_back(&receive);
-    }
-    return selected;
-  }
+  // The oldest with this context. It stays in the queue.
+  Receive* find_context(const void* context);
+
+  [[nodiscard]] bool may_trim() const noexcept;
+  void trim() noexcept;
 
  private:
   struct Index {
@@ -98,7 +90,12 @@ class PostedQueue : Immovable {
 
   static BucketLinks<Receive>& links_of(Receive& receive) noexcept { return receive.links; }
 
+  static BucketLinks<Receive>& context_links_of(Receive& receive) noexcept { return receive.context_links; }
+  static BucketKey context_key(const void* context) noexcept { return {address_of(context), nullptr}; }
+
   Receive* search(uint64_t tag, const Peer* source);
+  Receive* search_fresh(auto accepts);
+  void index_contexts();
   void index(Receive& receive);
   void unindex(Receive& receive) noexcept;
 
@@ -107,6 +104,8 @@ class PostedQueue : Immovable {
   size_t indexed_ = 0;
   std::vector<Index> indexes_;
   uint64_t orders_ = 0;
+  // Empty, or else all of the indexed receives. It is built when a cancel first needs it.
+  Buckets<Receive> by_context_;
 };
 
 }  // namespace rdmo

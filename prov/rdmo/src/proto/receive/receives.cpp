@@ -118,10 +118,9 @@ void Receives::withdraw(Receive& receive, Fault fault) noexcept {
 
 bool Receives::cancel(const void* op_context) {
   for (PostedQueue& queue : queues_) {
-    const std::vector<Receive*> found =
-        queue.select([&](const Receive& receive) { return receive.context == op_context; });
-    if (found.empty()) continue;
-    withdraw(*found.front(), {Reason::kCancelled});
+    Receive* found = queue.find_context(op_context);
+    if (found == nullptr) continue;
+    withdraw(*found, {Reason::kCancelled});
     return true;
   }
   return false;

@@ -88,6 +88,14 @@ class Receives : Immovable {
   bool cancel(const void* op_context);
   void fail_directed(const Peer& peer, Fault fault) noexcept;
 
+  [[nodiscard]] bool may_trim() const noexcept {
+    return pool_.may_trim() || std::ranges::any_of(queues_, &PostedQueue::may_trim);
+  }
+  void trim() noexcept {
+    pool_.trim();
+    for (PostedQueue& queue : queues_) queue.trim();
+  }
+
   static fi_cq_tagged_entry entry_for(void* op_context, const Envelope& envelope) noexcept {
     const MessageHeader& header = envelope.header;
     const uint64_t flags = FI_RECV | ((header.flags & kTagged) != 0 ? FI_TAGGED : FI_MSG) |

@@ -49,6 +49,13 @@ class UnexpectedQueue : Immovable {
   Unexpected* find(const Pattern& pattern);
   void remove(Unexpected& message) noexcept;
 
+  [[nodiscard]] bool may_trim() const noexcept {
+    return std::ranges::any_of(indexes_, [](const Index& each) { return each.buckets.may_trim(); });
+  }
+  void trim() noexcept {
+    for (Index& each : indexes_) each.buckets.trim();
+  }
+
  private:
   struct Index {
     Shape shape;

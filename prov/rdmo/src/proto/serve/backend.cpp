@@ -3,13 +3,14 @@
 
 namespace rdmo {
 
-void Backend::notify_endpoint(Peer& initiator, const Access& access) {
+void Backend::notify_endpoint(TargetConnection& from, const Access& access) {
   const RequestHeader& header = access.header;
   if (header.has(kNotify) && context_.reporter.receive != nullptr) {
     context_.reporter.receive->push() = {
         {nullptr, notification_flags(header), access.total, nullptr, access.cq_data, 0},
-        context_.source_of(initiator),
+        context_.source_of(from.connection().peer()),
         false};
+    throttle_.on_entry(from);
   }
   if (!header.writes() || !context_.regions.counted()) return;
   // A request counts once on each counter, however many of its pieces or regions share that.

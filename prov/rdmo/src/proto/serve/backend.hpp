@@ -5,6 +5,7 @@
 
 #include "proto/core/context.hpp"
 #include "proto/serve/offload.hpp"
+#include "proto/serve/throttle.hpp"
 
 namespace rdmo {
 
@@ -45,12 +46,14 @@ class Backend : Immovable {
         return offload_->notify(from.connection().peer().address(), access);
       context_.reporter.count(
           access.header.has(kFetch) ? CounterKind::kRemoteRead : CounterKind::kRemoteWrite, true);
-      if (access.header.has(kNotify) || context_.regions.counted())
-        notify_endpoint(from.connection().peer(), access);
+      if (access.header.has(kNotify) || context_.regions.counted()) notify_endpoint(from, access);
     } catch (const std::bad_alloc&) {
       from.outbox().give_up();
     }
   }
+
+  Throttle& throttle() noexcept { return throttle_; }
+  [[nodiscard]] const Throttle& throttle() const noexcept { return throttle_; }
 
   // A large read or write has begun to move its data, or with a change of -1 has ended.
   void count_streaming(const Access& access, int change) const noexcept {
@@ -74,11 +77,12 @@ class Backend : Immovable {
   [[nodiscard]] uint8_t direct_rights(const Region& region) const noexcept;
 
  private:
-  void notify_endpoint(Peer& initiator, const Access& access);
+  void notify_endpoint(TargetConnection& from, const Access& access);
 
   Context& context_;
   Offload* const offload_;
   Reason refusal_ = Reason::kNone;
+  Throttle throttle_{context_};
 };
 
 }  // namespace rdmo

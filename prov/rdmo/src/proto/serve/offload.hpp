@@ -9,6 +9,29 @@
 
 namespace rdmo {
 
+// A large read or write of far memory goes in slices, one at a time, so that the worker never holds it whole.
+struct Slice {
+  enum class Kind : uint8_t {
+    kProbe,  // Gives the slice's memory its pages, and moves no data.
+    kPart,
+    kLast,  // The target is told of the whole request.
+  };
+
+  class Owner {
+   public:
+    // A read's slice has its data in `result`. The owner may be destroyed in here, or at any time before.
+    virtual void on_slice_ended(Reason failure, Payload& result) = 0;
+
+    ListHook slice_hook;  // The worker's.
+
+   protected:
+    ~Owner() = default;
+  };
+
+  Kind kind;
+  Access access;
+};
+
 class Offload {
  public:
   // Must this request go through plan and submit? It must if its memory is not mapped here, or if it has to
@@ -22,6 +45,14 @@ class Offload {
   virtual void prefetch(const Access& access) = 0;
   // Takes over what has just been planned, and answers the initiator once that is visible.
   virtual void submit(TargetConnection& from, const Access& access, Bytes data) = 0;
+  // As submit, but it takes the data, and so need not copy it.
+  virtual void submit_staged(TargetConnection& from, const Access& access, Payload& data) = 0;
+  // As submit_staged, for a slice of `whole` that has just been planned. The owner is answered, perhaps
+  // within this call.
+  virtual void submit_slice(TargetConnection& from, const Access& whole, const Slice& slice, Payload& data,
+                            Slice::Owner& owner) = 0;
+  // Could the request find that a mapped file has no room?
+  [[nodiscard]] virtual bool may_meet_holes(const Access& access) const noexcept = 0;
 
   // Tells the target's queue and counters of a request that the engine has executed.
   virtual void notify(const Address& initiator, const Access& access) = 0;

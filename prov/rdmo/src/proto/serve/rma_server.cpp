@@ -4,7 +4,7 @@
 namespace rdmo {
 
 RmaServer::Transfer::Transfer(RmaServer& owner, TargetConnection& from, const Access& request)
-    : PendingRequest(from, request.header),
+    : PendingRequest(from, request),
       Fetch(from.fetches(), request.header.id),
       server(owner),
       access(owner.context_, request) {
@@ -14,7 +14,7 @@ RmaServer::Transfer::Transfer(RmaServer& owner, TargetConnection& from, const Ac
 
 // A write has landed. Its notification comes before its answer, as a read's comes before its Done.
 void RmaServer::Transfer::on_fetched() {
-  const TargetConnection& initiator = from();
+  TargetConnection& initiator = from();
   const OpId request = id();
   on_replied();
   initiator.reply(request, {});

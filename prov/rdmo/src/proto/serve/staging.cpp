@@ -3,9 +3,10 @@
 namespace rdmo {
 
 void Staging::charge(Update& update) noexcept {
-  update.staged_bytes = update.data.span().size();
-  update.missing_seen = update.has_data ? 0 : update.staged_bytes;
-  update.last_moved = coarse_now();
+  update.staged_bytes = cost_of(update.data.span().size());
+  update.missing_seen = update.has_data ? 0 : update.data.span().size();
+  update.last_look = coarse_now();
+  update.still_looks = 0;
   used_bytes_ += update.staged_bytes;
   staged_.push_back(update);
 }
@@ -20,28 +21,60 @@ void Staging::keep(Update& update, Bytes data) {
   if (charged) charge(update);
 }
 
-Staging::Room Staging::make_room(Update& update, const std::function<void(Update&)>& evicted) {
-  const size_t bytes = update.access.data_bytes();
+// One connection fetches into a quarter of the room, or else for one update.
+bool Staging::may_ask(const Update& update, size_t cost) const noexcept {
+  const TargetConnection& from = update.from();
+  return update.evicted_at != from.fetches().arrivals() &&
+         (from.fetching_bytes_ == 0 || from.fetching_bytes_ + cost <= limit_bytes_ / 4);
+}
+
+bool Staging::evict_until_fits(size_t cost, const std::function<void(Update&)>& evicted) {
   const Instant time = coarse_now();
-  while (!fits(bytes)) {
+  while (!fits(cost)) {
     Update& oldest = staged_.front();
-    if (time - oldest.last_moved < kStall) return Room::kLater;
+    if (time - oldest.last_look < kStall) return false;
     const size_t missing = oldest.is_fetching() ? oldest.missing_bytes() : 0;
-    if (std::exchange(oldest.missing_seen, missing) != missing) {
-      oldest.last_moved = time;
-      staged_.shift_forward();
-    } else {
-      drop(oldest);
-      evicted(oldest);
+    oldest.still_looks = std::exchange(oldest.missing_seen, missing) == missing ? oldest.still_looks + 1 : 0;
+    if (oldest.still_looks < oldest.patience) {
+      oldest.last_look = time;
+      oldest.staging_hook.unlink();
+      staged_.push_back(oldest);
+      continue;
     }
+    if (oldest.is_fetching()) oldest.patience *= 2;
+    if (oldest.awaits_stream()) oldest.evicted_at = oldest.from().fetches().arrivals();
+    drop(oldest);
+    evicted(oldest);
   }
-  if (!update.data.resize(bytes)) return Room::kNoMemory;
+  return true;
+}
+
+Staging::Room Staging::make_room(Update& update, const std::function<void(Update&)>& evicted) {
+  const size_t cost = cost_of(update.data_bytes());
+  if (!may_ask(update, cost)) return Room::kLater;
+  const bool passes = awaited_bytes_ != 0;
+  if (passes && (!fits(cost) || awaited_bytes_ + passing_bytes_ + cost > limit_bytes_)) return Room::kLater;
+  if (!evict_until_fits(cost, evicted)) {
+    awaited_bytes_ = cost;
+    return Room::kLater;
+  }
+  if (!update.data.resize(update.data_bytes())) return Room::kNoMemory;
   charge(update);
+  update.has_passed = passes;
+  if (passes) passing_bytes_ += cost;
+  update.fetching_bytes = cost;
+  update.from().fetching_bytes_ += cost;
   return Room::kMade;
+}
+
+void Staging::on_fetched(Update& update) noexcept {
+  update.from().fetching_bytes_ -= std::exchange(update.fetching_bytes, 0);
 }
 
 void Staging::drop(Update& update) noexcept {
   Fetcher::cancel(update);
+  on_fetched(update);
+  if (std::exchange(update.has_passed, false)) passing_bytes_ -= update.staged_bytes;
   used_bytes_ -= std::exchange(update.staged_bytes, 0);
   update.staging_hook.unlink();
   update.data.clear();

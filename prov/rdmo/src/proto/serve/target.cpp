@@ -18,7 +18,7 @@ void Target::serve_other(TargetConnection& from, const Access& access, Bytes dat
                          ? access.data_bytes() > kNeverPulledBytes && sources.parse(data, access.data_bytes())
                          : data.size() == access.data_bytes();
   if (!sound) return from.connection().reject("a request whose data and pieces differ");
-  if (from.pending_requests() >= kMaxOperations) return from.connection().reject("too many requests at once");
+  if (!from.admits(access)) return from.connection().reject("too many requests at once");
   const bool diverted = backend_.diverts(from, access);
   if (refusal() != Reason::kNone) {
     if (header.is_append()) from.stopped_logs().add_all();
@@ -58,6 +58,7 @@ bool Target::may_keep_injects(const TargetConnection& connection) const noexcept
 
 bool Target::on_lost(TargetConnection& connection, Fault fault) {
   connection.hook_.unlink();
+  Throttle::release(connection);
   if (!may_keep_injects(connection)) {
     abandon_requests(connection, fault);
     return false;

@@ -32,7 +32,7 @@ class Target : Immovable {
     grants_.consider_mapping(from, access);
     const bool ours = backend_.refusal() == Reason::kNone && !backend_.diverts(from, access);
     if (ours && !access.header.has(kPulled) && request.data.size() == access.data_bytes() &&
-        from.pending_requests() < kMaxOperations) [[likely]] {
+        from.admits(access)) [[likely]] {
       const Verb verb = access.header.verb;
       if (verb == Verb::kWrite && !access.fault) return rma_.write(from, access, request.data);
       if (verb == Verb::kAtomic || access.header.is_append())
@@ -98,8 +98,8 @@ class Target : Immovable {
   // Revokes what initiators were granted of the region. False if there can have been nothing.
   bool revoke(const Region& region) noexcept;
 
-  [[nodiscard]] bool busy() const noexcept { return updates_.busy(); }
-  unsigned pump() { return updates_.pump(); }
+  [[nodiscard]] bool busy() const noexcept { return updates_.busy() || backend_.throttle().busy(); }
+  unsigned pump() { return updates_.pump() + backend_.throttle().pump(); }
   // When pump has to run, even if nothing arrives.
   Instant deadline() noexcept { return updates_.next_look(); }
 

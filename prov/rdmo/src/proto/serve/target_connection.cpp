@@ -3,8 +3,12 @@
 
 namespace rdmo {
 
-PendingRequest::PendingRequest(TargetConnection& from, const RequestHeader& header) noexcept
-    : from_(&from), id_(header.id), injected_(header.has(kInjected)) {
+PendingRequest::PendingRequest(TargetConnection& from, const Access& access) noexcept
+    : from_(&from),
+      id_(access.header.id),
+      injected_(access.header.has(kInjected)),
+      small_result_bytes_(result_window_cost(access.result_bytes())) {
+  from.small_result_bytes_ += small_result_bytes_;
   from.pending_.push_back(*this);
   ++from.pending_count_;
   if (injected_) ++from.pending_injects_;
@@ -16,21 +20,44 @@ void PendingRequest::detach() noexcept {
   from->outbox().cancel(*this);
   hook_.unlink();
   --from->pending_count_;
+  from->small_result_bytes_ -= small_result_bytes_;
+  from->large_result_bytes_ -= large_result_bytes_;
   if (injected_) --from->pending_injects_;
 }
 
 void PendingRequest::reply(const Buffers& result) {
-  if (result.bytes > kSegmentBytes) return from_->outbox().start(*this, id_, kReply, result, 0, result.bytes);
+  if (result.bytes > kSegmentBytes) return reply_part(result, 0, true);
   from_->reply(id_, result);
   on_replied();
 }
 
+void PendingRequest::reply_part(const Buffers& result, size_t begin, bool last) {
+  replies_in_part_ = !last;
+  from_->outbox().start(*this, id_, kReply, result, begin, result.bytes);
+}
+
+void PendingRequest::hold_large_result(size_t bytes) noexcept {
+  large_result_bytes_ += bytes;
+  from_->large_result_bytes_ += bytes;
+}
+
 // Done comes last, so that an initiator never hears of a read before the target's counters do.
 void PendingRequest::on_streamed(bool /*left*/) {
-  Outbox& outbox = from_->outbox();
+  if (replies_in_part_) return on_part_sent();
+  TargetConnection& initiator = *from_;
   const OpId id = id_;
   on_replied();
-  outbox.done(id);
+  initiator.reply(id, {});
+}
+
+void TargetConnection::withhold_done(OpId id, const Buffers& result) {
+  if (result.bytes != 0) outbox().send(bytes_of(DataHeader{FrameType::kData, kReply, 0, id, 0}), result);
+  try {
+    withheld_.push_back(id);
+    ++pending_count_;
+  } catch (const std::bad_alloc&) {
+    outbox().give_up();
+  }
 }
 
 }  // namespace rdmo

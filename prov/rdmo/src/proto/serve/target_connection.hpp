@@ -4,6 +4,7 @@
 
 #include <unordered_set>
 
+#include "exec/access.hpp"
 #include "exec/stopped_logs.hpp"
 #include "proto/serve/lanes.hpp"
 #include "proto/transfer/fetch.hpp"
@@ -26,7 +27,7 @@ class PendingRequest : Stream, Immovable {
   [[nodiscard]] TargetConnection& from() const noexcept { return *from_; }
 
  protected:
-  PendingRequest(TargetConnection& from, const RequestHeader& header) noexcept;
+  PendingRequest(TargetConnection& from, const Access& access) noexcept;
   ~PendingRequest() { detach(); }
 
   // Sends the result, which may be empty, and tells the initiator of success. on_replied follows, perhaps
@@ -34,6 +35,13 @@ class PendingRequest : Stream, Immovable {
   void reply(const Buffers& result);
   // The request may be destroyed in here.
   virtual void on_replied() = 0;
+  // As reply, for the bytes of `result` from `begin` on. Unless they are the last, on_part_sent follows
+  // instead.
+  void reply_part(const Buffers& result, size_t begin, bool last);
+  virtual void on_part_sent() {}
+
+  // The request holds a result of over kSegmentBytes in memory, until it is detached.
+  void hold_large_result(size_t bytes) noexcept;
 
   // Leaves the connection, and stops a reply that is under way.
   void detach() noexcept;
@@ -46,6 +54,9 @@ class PendingRequest : Stream, Immovable {
   TargetConnection* from_;
   const OpId id_;
   const bool injected_;
+  bool replies_in_part_ = false;
+  const size_t small_result_bytes_;
+  size_t large_result_bytes_ = 0;
   ListHook hook_;
 };
 
@@ -62,11 +73,21 @@ class TargetConnection : Immovable {
   StoppedLogs& stopped_logs() noexcept { return stopped_logs_; }
 
   [[nodiscard]] size_t pending_requests() const noexcept { return pending_count_; }
+  // Is one more request within what an initiator may have outstanding?
+  [[nodiscard]] RDMO_INLINE bool admits(const Access& access) const noexcept {
+    return pending_count_ < kMaxOperations &&
+           (!access.header.has(kFetch) || small_result_bytes_ + outbox().deferred_result_bytes() +
+                                                  result_window_cost(access.result_bytes()) <=
+                                              kResultWindowBytes);
+  }
+  [[nodiscard]] size_t large_result_bytes() const noexcept { return large_result_bytes_; }
   // May its pending requests still run?
   [[nodiscard]] bool is_served() const noexcept { return !connection_.is_closed() || departed_; }
 
   // Tells the initiator of success, with a result of up to kSegmentBytes, which may be empty.
-  RDMO_INLINE void reply(OpId id, const Buffers& result) const {
+  RDMO_INLINE void reply(OpId id, const Buffers& result) {
+    if (throttled_hook_.is_linked()) [[unlikely]]
+      return withhold_done(id, result);
     if (result.bytes == 0) return outbox().done(id);
     outbox().send(bytes_of(DataHeader{FrameType::kData, kReply | kLast, 0, id, 0}), result);
   }
@@ -78,7 +99,11 @@ class TargetConnection : Immovable {
  private:
   friend class Grants;
   friend class PendingRequest;
+  friend class Staging;
   friend class Target;
+  friend class Throttle;
+
+  void withhold_done(OpId id, const Buffers& result);
 
   StoppedLogs stopped_logs_;
   Connection& connection_;
@@ -86,7 +111,15 @@ class TargetConnection : Immovable {
   List<PendingRequest, &PendingRequest::hook_> pending_;
   size_t pending_count_ = 0;
   size_t pending_injects_ = 0;
+  size_t small_result_bytes_ = 0;  // Of the pending requests.
+  size_t large_result_bytes_ = 0;
   Lanes lanes_;
+
+  // Throttle keeps these: the requests that have succeeded, and count as pending until the initiator is told.
+  ListHook throttled_hook_;
+  std::vector<OpId> withheld_;
+
+  size_t fetching_bytes_ = 0;  // Staging keeps this.
 
   // Target keeps these.
   ListHook hook_;

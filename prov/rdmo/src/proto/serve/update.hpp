@@ -3,20 +3,28 @@
 #pragma once
 
 #include "proto/serve/held_access.hpp"
-#include "proto/serve/target_connection.hpp"
+#include "proto/serve/slices.hpp"
 
 namespace rdmo {
 
 class UpdateServer;
 
 // It owns itself, and nothing outside UpdateServer and Staging sees it.
-struct Update final : PendingRequest, Fetch, Lanes::Member {
+struct Update final : PendingRequest, Fetch, Lanes::Member, Slice::Owner {
   Update(UpdateServer& owner, TargetConnection& from, const Access& request);
 
+  // What is fetched at a time: all of the data, or the current slice.
+  [[nodiscard]] size_t data_bytes() const noexcept { return slices ? slices->bytes() : access.data_bytes(); }
+  // The data or the result, at its place in the whole.
+  Buffers placed(Payload& bytes) noexcept;
+
   using PendingRequest::reply;
+  using PendingRequest::reply_part;
   void abandon(Fault fault) override;
   void wind_down(Fault fault) override;
   void on_replied() override;
+  void on_part_sent() override;
+  void on_slice_ended(Reason failure, Payload& slice_result) override;
   void on_fetched() override;
   void on_first() noexcept override;
 
@@ -30,18 +38,25 @@ struct Update final : PendingRequest, Fetch, Lanes::Member {
   bool diverted = false;        // Offload executes it.
   bool awaits_verdict = false;  // It stands in Backend::verdict_lane alone, and not yet in its own lanes.
   uint64_t asked = 0;           // For Offload::plan.
+  std::optional<Slices> slices;
 
   // The initiator keeps the data until we say Done, so our copy can be dropped and fetched again.
   Payload data;
   bool has_data = false;
   Payload result;
-  iovec buffer{};  // The data while it is fetched, and the result while that is sent.
+  // The data while it is fetched, and the result while that is sent. The first stands for earlier slices.
+  std::array<iovec, 2> buffers{};
 
   // Staging keeps these.
   ListHook staging_hook;
   size_t staged_bytes = 0;
+  size_t fetching_bytes = 0;
+  bool has_passed = false;  // It got its room while an earlier update waited for some.
   size_t missing_seen = 0;
-  Instant last_moved{};
+  Instant last_look{};
+  unsigned still_looks = 0;            // In a row, at which its data had not moved.
+  unsigned patience = 1;               // It can be evicted after so many of those.
+  std::optional<uint64_t> evicted_at;  // FetchTable::arrivals, when its silent sender cost it its room.
 };
 
 }  // namespace rdmo

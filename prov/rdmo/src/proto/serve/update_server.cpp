@@ -10,10 +10,24 @@ constexpr Instant kLongestLook = std::chrono::milliseconds(10);
 constexpr size_t kPrefetchedRequests = 64;
 constexpr Lanes::Key kAtomicsLane = nullptr;
 
+// In a worker. A read's slice is held until the initiator takes it, so a connection has one at a time. A
+// write stands in its lane until it has room, so that a round asks for one of each connection's.
+constexpr size_t kReadSliceBytes = kMiB;
+constexpr char kSlicedReadsLane{};
+constexpr char kPulledWritesLane{};
+constexpr size_t kWriteSlicesInLimit = 16;
+constexpr size_t kLeastWriteSliceBytes = 64 * kKiB;
+
+bool is_sliced_read(const Access& access) noexcept {
+  return access.header.verb == Verb::kRead && access.total > kReadSliceBytes;
+}
+
 // Calls `visit` with each lane of a request, some perhaps more than once, until it returns true.
 bool any_lane(const Access& access, auto visit) {
-  // A pointer append is an atomic on its word, and never waits for room.
   const Verb verb = access.header.verb;
+  if (is_sliced_read(access)) return visit(&kSlicedReadsLane);
+  if (verb == Verb::kWrite) return access.header.has(kPulled) && visit(&kPulledWritesLane);
+  // A pointer append is an atomic on its word, and never waits for room.
   if (verb != Verb::kAppend)
     return (verb == Verb::kAtomic || verb == Verb::kAppendPointer) && visit(kAtomicsLane);
   for (size_t i = 0; i < access.header.records(); ++i) {
@@ -29,7 +43,7 @@ bool is_behind_others(const TargetConnection& from, const Access& access) noexce
 }  // namespace
 
 Update::Update(UpdateServer& owner, TargetConnection& from, const Access& request)
-    : PendingRequest(from, request.header),
+    : PendingRequest(from, request),
       Fetch(from.fetches(), request.header.id),
       server(owner),
       access(owner.context_, request) {}
@@ -44,7 +58,21 @@ void Update::wind_down(Fault fault) {
 
 void Update::on_replied() { server.end(*this); }
 
+Buffers Update::placed(Payload& bytes) noexcept {
+  const size_t begin = slices ? slices->begin() : 0;
+  buffers = {iovec{nullptr, begin}, iovec{bytes.span().data(), bytes.span().size()}};
+  if (begin == 0) return {&buffers[1], 1, buffers[1].iov_len};
+  return {buffers.data(), 2, begin + buffers[1].iov_len};
+}
+
+void Update::on_part_sent() { server.next_slice(*this); }
+
+void Update::on_slice_ended(Reason failure, Payload& slice_result) {
+  server.on_slice_ended(*this, failure, slice_result);
+}
+
 void Update::on_fetched() {
+  Staging::on_fetched(*this);
   has_data = true;
   server.make_ready(*this);
 }
@@ -77,7 +105,7 @@ void UpdateServer::serve_in_turn(TargetConnection& from, const Access& access, B
 void UpdateServer::divert(TargetConnection& from, const Access& access, Bytes data) {
   uint64_t asked = 0;
   bool awaits_verdict = awaits_verdicts(from);
-  if (!awaits_verdict && !is_behind_others(from, access) && !on_full_log(access)) {
+  if (!awaits_verdict && !is_sliced_read(access) && !is_behind_others(from, access) && !on_full_log(access)) {
     const std::optional<Verdict> verdict = backend_.offload().plan(from, access, asked);
     awaits_verdict = !verdict;
     if (verdict && verdict->fault) return from.refuse(access.header.id, verdict->fault);
@@ -158,7 +186,7 @@ void UpdateServer::make_ready(Update& update) noexcept {
 
 unsigned UpdateServer::pump() {
   full_logs_.clear();
-  staging_full_ = false;
+  staging_.begin_round();
   unsigned work = 0;
   // An update's successor joins the end of ready_, so initiators take turns.
   ReadyList waiting;
@@ -188,7 +216,12 @@ std::optional<Verdict> UpdateServer::plan(Update& update) {
   TargetConnection& from = update.from();
   const StoppedLogs::InTurn in_turn(from.stopped_logs(), update.turn);
   update.diverted = update.diverted || backend_.diverts_alone(from, update.access);
-  if (update.diverted) return backend_.offload().plan(from, update.access, update.asked);
+  if (update.diverted) {
+    consider_slices(update);
+    const bool whole = !update.slices || update.access.fault;
+    return backend_.offload().plan(from, whole ? update.access : update.slices->cut(update.access).access,
+                                   update.asked);
+  }
   const Verdict verdict = executor_.plan(update.access, from.stopped_logs());
   if (verdict.fault) executor_.stop_strict_logs(update.access, from.stopped_logs());
   return verdict;
@@ -198,8 +231,8 @@ std::optional<Verdict> UpdateServer::plan(Update& update) {
 bool UpdateServer::attempt(Update& update) {
   const Updating updating(context_.regions.update_gate(),
                           {update.access.regions, update.access.header.pieces});
-  if (update.awaits_verdict &&
-      (update.access.header.has(kPulled) || is_behind_others(update.from(), update.access))) {
+  if (update.awaits_verdict && (update.access.header.has(kPulled) || is_sliced_read(update.access) ||
+                                is_behind_others(update.from(), update.access))) {
     join_own_lanes(update);
     return true;
   }
@@ -222,9 +255,10 @@ bool UpdateServer::attempt(Update& update) {
 // The update has just been planned, and nothing is in its way. False if it has to wait for staging room.
 bool UpdateServer::execute(Update& update) {
   const Access& access = update.access;
+  if (update.slices) return execute_slice(update);
   if (update.diverted) {
     if (!update.has_data) return fetch(update);
-    backend_.offload().submit(update.from(), access, update.data.span());
+    backend_.offload().submit_staged(update.from(), access, update.data);
     end(update);
   } else if (!update.result.resize(access.result_bytes())) {
     fail(update, {Reason::kNoMemory});
@@ -259,22 +293,61 @@ bool UpdateServer::append_by_cma(Update& update) {
 }
 
 bool UpdateServer::fetch(Update& update) {
-  if (staging_full_) return false;
   const Staging::Room room = staging_.make_room(update, [this](Update& evicted) {
     if (evicted.is_first()) make_ready(evicted);
   });
-  if (room == Staging::Room::kLater) {
-    staging_full_ = true;
-    return false;
-  }
+  if (room == Staging::Room::kLater) return false;
   if (room == Staging::Room::kNoMemory) {
     fail(update, {Reason::kNoMemory});
     return true;
   }
   update.ready_hook.unlink();
-  update.buffer = {update.data.span().data(), update.data.span().size()};
-  if (fetcher_.pull(update, {{&update.buffer, 1, update.buffer.iov_len}})) update.on_fetched();
+  if (update.access.header.verb == Verb::kWrite && !update.awaits_verdict) leave_lanes(update);
+  const Buffers buffers = update.placed(update.data);
+  if (fetcher_.pull(update, {.buffers = buffers, .skipped = update.buffers[0].iov_len})) update.on_fetched();
   return true;
+}
+
+// ---- Slices
+
+void UpdateServer::consider_slices(Update& update) {
+  const Access& access = update.access;
+  if (update.slices || access.fault) return;
+  const size_t write_bytes =
+      std::max(context_.settings.staging_limit_bytes / kWriteSlicesInLimit, kLeastWriteSliceBytes);
+  if (is_sliced_read(access)) {
+    update.slices.emplace(access.total, kReadSliceBytes, false);
+  } else if (access.header.verb == Verb::kWrite && access.total > write_bytes) {
+    update.slices.emplace(access.total, write_bytes, backend_.offload().may_meet_holes(access));
+  }
+}
+
+bool UpdateServer::execute_slice(Update& update) {
+  const Slice slice = update.slices->cut(update.access);
+  if (update.access.header.writes() && slice.kind != Slice::Kind::kProbe && !update.has_data)
+    return fetch(update);
+  Payload data;
+  data.take(update.data);
+  staging_.drop(update);
+  update.ready_hook.unlink();
+  backend_.offload().submit_slice(update.from(), update.access, slice, data, update);
+  return true;
+}
+
+void UpdateServer::on_slice_ended(Update& update, Reason failure, Payload& result) {
+  if (update.access.fault) return;
+  if (failure != Reason::kNone) return fail(update, {failure});
+  const bool last = update.slices->kind() == Slice::Kind::kLast;
+  if (last) update.access.forget_all();
+  if (update.access.header.writes()) return last ? update.reply({}) : next_slice(update);
+  update.result.take(result);
+  update.reply_part(update.placed(update.result), update.slices->begin(), last);
+}
+
+void UpdateServer::next_slice(Update& update) noexcept {
+  update.result.clear();
+  update.slices->advance();
+  make_ready(update);
 }
 
 // ---- The end
@@ -287,8 +360,7 @@ void UpdateServer::acknowledge(Update& update) {
   staging_.drop(update);
   update.ready_hook.unlink();
   update.access.forget_all();
-  update.buffer = {update.result.span().data(), update.result.span().size()};
-  update.reply({&update.buffer, 1, update.buffer.iov_len});
+  update.reply(update.placed(update.result));
 }
 
 // The update is answered in its turn, like any request with a fault.

@@ -73,6 +73,10 @@ class UpdateServer : Immovable {
   std::optional<Verdict> plan(Update& update);
   [[nodiscard]] bool attempt(Update& update);
   [[nodiscard]] bool execute(Update& update);
+  void consider_slices(Update& update);
+  [[nodiscard]] bool execute_slice(Update& update);
+  void on_slice_ended(Update& update, Reason failure, Payload& result);
+  void next_slice(Update& update) noexcept;
   [[nodiscard]] bool fetch(Update& update);
   [[nodiscard]] bool append_by_cma(Update& update);
   void acknowledge(Update& update);
@@ -87,7 +91,6 @@ class UpdateServer : Immovable {
   ReadyList ready_;  // First in their lanes, and not being fetched or answered.
   // Logs for which an update waits. Later ones queue behind it, or small records could starve a large one.
   FlatMap<const void*, Update> full_logs_;
-  bool staging_full_ = false;
   Instant look_period_{};
   Staging staging_;
   alignas(kCacheLine) std::array<std::byte, kSegmentBytes> result_;

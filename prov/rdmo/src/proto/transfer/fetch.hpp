@@ -22,10 +22,13 @@ class Fetch : RdmaJob {
     Buffers buffers;                   // If the sender has more bytes, the rest is not fetched.
     const void* descriptor = nullptr;  // Of their region, if they lie in one.
     bool any_order = true;             // False if they may overlap.
+    size_t skipped = 0;                // So many bytes at their start are neither fetched nor touched.
   };
 
   [[nodiscard]] bool is_fetching() const noexcept { return fetcher_ != nullptr; }
   [[nodiscard]] size_t missing_bytes() const noexcept { return back_ - front_; }
+  // Does the sender still have to send some of it?
+  [[nodiscard]] bool awaits_stream() const noexcept { return is_fetching() && !reading_; }
 
   // The sender's buffers that we may read by CMA or RDMA. Without any, the sender has to stream the data.
   void set_sources(const Sources& sources) noexcept { sources_ = sources; }
@@ -40,6 +43,7 @@ class Fetch : RdmaJob {
 
  private:
   friend class Fetcher;
+  friend class FetchTable;
 
   void on_end(End end) final;
 
@@ -51,9 +55,8 @@ class Fetch : RdmaJob {
   // [front_, back_) is missing. Frames and RDMA fill it from the front, and CMA from the back.
   size_t front_ = 0;
   size_t back_ = 0;
-  Cursor cursor_;          // At front_.
-  size_t copy_bytes_ = 0;  // Of the next CMA call.
-  bool reading_ = false;   // The NIC has our job.
+  Cursor cursor_;         // At front_.
+  bool reading_ = false;  // The NIC has our job.
   std::shared_ptr<Pin> sink_pin_;
   ListHook copying_hook_;
 };
@@ -63,13 +66,22 @@ class FetchTable : Immovable {
  public:
   explicit FetchTable(Connection& connection) noexcept : connection_(connection) {}
 
+  // This changes whenever streamed data arrives, even for a fetch that is over.
+  [[nodiscard]] uint64_t arrivals() const noexcept { return arrivals_; }
+
  private:
   friend class Fetcher;
 
   Connection& connection_;
   FlatMap<OpId, Fetch> by_id_;
   Fetch* body_owner_ = nullptr;  // The fetch that the link's current body is for.
-  bool fed_ = false;             // A Data frame has come since the last round.
+  uint64_t arrivals_ = 0;
+
+  // The fetches that CMA helps with, oldest first.
+  List<Fetch, &Fetch::copying_hook_> copying_;
+  ListHook copying_hook_;
+  uint64_t arrivals_seen_ = 0;  // In the last round.
+  size_t copy_bytes_ = 0;       // Of the next CMA call.
 };
 
 }  // namespace rdmo

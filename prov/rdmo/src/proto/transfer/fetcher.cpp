@@ -16,10 +16,10 @@ void Fetch::on_end(End end) { fetcher_->on_read(*this, end); }
 
 bool Fetcher::expect(Fetch& fetch, const Fetch::Sink& sink, Bytes first) {
   fetch.sink_ = sink;
-  fetch.front_ = std::min(first.size(), sink.buffers.bytes);
+  fetch.front_ = std::min(sink.skipped + first.size(), sink.buffers.bytes);
   fetch.back_ = sink.buffers.bytes;
-  fetch.cursor_ = Cursor(sink.buffers.list);
-  fetch.cursor_.write(first.first(fetch.front_));
+  fetch.cursor_ = Cursor(sink.buffers.list, sink.skipped);
+  fetch.cursor_.write(first.first(fetch.front_ - sink.skipped));
   if (fetch.missing_bytes() == 0) return true;
   FetchTable& table = fetch.table_;
   if (table.by_id_.find(fetch.id_) != nullptr) {
@@ -43,11 +43,9 @@ bool Fetcher::pull(Fetch& fetch, const Fetch::Sink& sink) {
     return false;
   }
   if (readable && traits.cma && sink.any_order) {
-    if (buffers.bytes > context_.settings.stream_above_bytes) {
-      fetch.copy_bytes_ = kFirstCopyBytes;
-      copying_.push_back(fetch);
-      context_.pending().schedule();
-    } else if (copy_back(fetch, buffers.bytes)) {
+    if (fetch.missing_bytes() > context_.settings.stream_above_bytes) {
+      start_copying(fetch);
+    } else if (copy_back(fetch, fetch.missing_bytes())) {
       cancel(fetch);
       return true;
     }
@@ -67,7 +65,7 @@ void Fetcher::cancel(Fetch& fetch) noexcept {
   if (std::exchange(fetch.reading_, false) && table.connection_.has_channel())
     table.connection_.channel().cancel(fetch);
   fetch.sink_pin_.reset();
-  fetch.copying_hook_.unlink();
+  stop_copying(fetch);
   table.by_id_.erase(fetch.id_);
   if (table.by_id_.empty()) table.by_id_.clear();  // An idle peer keeps no large table.
   if (table.body_owner_ == &fetch) table.body_owner_ = nullptr;
@@ -82,7 +80,7 @@ void Fetcher::finish(Fetch& fetch) {
 // fetch was over.
 
 void Fetcher::on_data(FetchTable& table, const DataHeader& header, Bytes data) {
-  table.fed_ = true;
+  ++table.arrivals_;
   Fetch* fetch = table.by_id_.find(header.id);
   if (fetch == nullptr || header.offset != fetch->front_ || fetch->reading_) return;
   data = data.first(std::min(data.size(), fetch->missing_bytes()));
@@ -101,6 +99,7 @@ MutableBytes Fetcher::body_space(FetchTable& table, size_t left) noexcept {
 }
 
 void Fetcher::on_body(FetchTable& table, size_t bytes, bool last) {
+  ++table.arrivals_;
   Fetch* fetch = last ? std::exchange(table.body_owner_, nullptr) : table.body_owner_;
   if (fetch == nullptr) return;
   fetch->cursor_.advance(bytes);
@@ -164,24 +163,41 @@ bool Fetcher::copy_back(Fetch& fetch, size_t bytes) {
   return true;
 }
 
+void Fetcher::start_copying(Fetch& fetch) noexcept {
+  FetchTable& table = fetch.table_;
+  if (table.copying_.empty()) {
+    table.copy_bytes_ = kFirstCopyBytes;
+    copying_.push_back(table);
+  }
+  table.copying_.push_back(fetch);
+  context_.pending().schedule();
+}
+
+void Fetcher::stop_copying(Fetch& fetch) noexcept {
+  fetch.copying_hook_.unlink();
+  if (fetch.table_.copying_.empty()) fetch.table_.copying_hook_.unlink();
+}
+
 unsigned Fetcher::pump() {
-  // One copy a round, so that frames and other peers are not kept waiting.
-  Fetch* chosen = nullptr;
-  for (Fetch& fetch : copying_) {
-    if (fetch.table_.fed_) {
-      fetch.copy_bytes_ = kFirstCopyBytes;
-    } else if (chosen == nullptr) {
-      chosen = &fetch;
+  // One copy a round, so that frames are not kept waiting. Connections take turns.
+  FetchTable* silent = nullptr;
+  for (FetchTable& table : copying_) {
+    if (std::exchange(table.arrivals_seen_, table.arrivals_) != table.arrivals_) {
+      table.copy_bytes_ = kFirstCopyBytes;
+    } else if (silent == nullptr) {
+      silent = &table;
     }
   }
-  for (Fetch& fetch : copying_) fetch.table_.fed_ = false;
-  if (chosen == nullptr) return 1;
-  if (!copy_back(*chosen, std::min(chosen->copy_bytes_, chosen->missing_bytes()))) {
-    chosen->copying_hook_.unlink();
-  } else if (chosen->missing_bytes() == 0) {
-    finish(*chosen);
-  } else {
-    chosen->copy_bytes_ = std::min(2 * chosen->copy_bytes_, kLargestCopyBytes);
+  if (silent == nullptr) return 1;
+  silent->copying_hook_.unlink();
+  copying_.push_back(*silent);
+  Fetch& fetch = silent->copying_.front();
+  const size_t bytes = std::min(silent->copy_bytes_, fetch.missing_bytes());
+  silent->copy_bytes_ = std::min(silent->copy_bytes_ + bytes, kLargestCopyBytes);
+  if (!copy_back(fetch, bytes)) {
+    stop_copying(fetch);
+  } else if (fetch.missing_bytes() == 0) {
+    finish(fetch);
   }
   return 1;
 }

@@ -40,6 +40,8 @@ class Fetcher : Immovable {
  private:
   friend class Fetch;
 
+  void start_copying(Fetch& fetch) noexcept;
+  static void stop_copying(Fetch& fetch) noexcept;
   void read_next(Fetch& fetch);
   void on_read(Fetch& fetch, RdmaJob::End end);
   static void ask_for_stream(Fetch& fetch);
@@ -49,7 +51,7 @@ class Fetcher : Immovable {
 
   Context& context_;
   Pins& pins_;
-  List<Fetch, &Fetch::copying_hook_> copying_;
+  List<FetchTable, &FetchTable::copying_hook_> copying_;
 };
 
 }  // namespace rdmo

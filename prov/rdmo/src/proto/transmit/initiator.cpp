@@ -144,6 +144,7 @@ bool Initiator::start_request(TxConnection& route, Op& op, const Post& post) {
     if (outcome == NicRequests::Outcome::kStarted) return true;
     if (outcome == NicRequests::Outcome::kNotYet) return hold_back(op, post, Wait::kKey);
   }
+  if (!queue.has_room_for_result(post.result.bytes)) return hold_back(op, post, Wait::kEarlier);
   if (!framer_.request(route, op, post)) return hold_back(op, post, Wait::kLinkRoom);
   // A worker answers when the target's memory has, and may begin the next request before that.
   if (context_.ordering != Ordering::kBasic && (takes_a_while(post) || peer.uses_worker()))

@@ -72,7 +72,8 @@ class Initiator final : PeerQueue::Starter, Immovable {
     if (!route->mappings().empty() && operations_.has_spare() && apply_by_mapping(peer, *route, post))
       return complete_at_once(peer, post);
     if (post.header.verb != Verb::kFlush && context_.ordering == Ordering::kBasic &&
-        !route->connection().traits().rdma && peer.queue().has_room_in_flight()) [[likely]] {
+        !route->connection().traits().rdma && peer.queue().has_room_in_flight() &&
+        peer.queue().has_room_for_result(post.result.bytes)) [[likely]] {
       Op& op = operations_.begin(peer, post);
       try {
         if (framer_.request(*route, op, post)) [[likely]]

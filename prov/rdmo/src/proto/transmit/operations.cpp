@@ -36,7 +36,10 @@ void Operations::grow() {
   free_.push_back(by_id_[id].get());
 }
 
-bool Operations::trim() noexcept {
+bool Operations::may_trim() const noexcept { return free_.size() > kSparesKept; }
+
+void Operations::trim() noexcept {
+  if (!may_trim()) return;
   std::erase_if(free_, [&](Op* op) {
     const OpId id = op->id;
     if (id < kSparesKept || std::exchange(op->state, Op::State::kSpare) != Op::State::kSpare) return false;
@@ -44,10 +47,24 @@ bool Operations::trim() noexcept {
     unused_ids_.push_back(id);
     return true;
   });
-  if (by_id_.size() - unused_ids_.size() > kSparesKept) return true;
+  if (by_id_.size() - unused_ids_.size() > kSparesKept) return;
   while (!by_id_.empty() && !by_id_.back()) by_id_.pop_back();
   std::erase_if(unused_ids_, [&](OpId id) { return id >= by_id_.size(); });
-  return false;
+  // All operations may be free at once, and neither retire nor trim may allocate then.
+  const auto shrink = [room = 2 * by_id_.size() + kSparesKept](auto& list) {
+    if (list.capacity() <= 2 * room) return;
+    std::remove_reference_t<decltype(list)> smaller;
+    smaller.reserve(room);
+    std::ranges::move(list, std::back_inserter(smaller));
+    list.swap(smaller);
+  };
+  try {
+    shrink(free_);
+    shrink(unused_ids_);
+    shrink(by_id_);
+  } catch (const std::bad_alloc&) {
+    // The lists keep their size.
+  }
 }
 
 void Operations::show(Op& op, const Post& post) noexcept {

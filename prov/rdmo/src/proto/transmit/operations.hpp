@@ -122,9 +122,10 @@ class Operations : Immovable {
   // Completes the operations that waited for room in their queue, and the sends that are exposed no longer.
   unsigned complete_late() noexcept;
 
-  // Frees the spare operations that have not been used since the last call. False if no later call would
-  // free any.
-  bool trim() noexcept;
+  // Could `trim` free something, now or at the call after?
+  [[nodiscard]] bool may_trim() const noexcept;
+  // Frees the spare operations that have not been used since the last call.
+  void trim() noexcept;
 
  private:
   struct ContextOf {

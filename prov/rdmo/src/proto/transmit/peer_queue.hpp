@@ -51,6 +51,11 @@ class PeerQueue : Immovable {
   [[nodiscard]] bool has_requests_in_flight() const noexcept { return requests_in_flight_ != 0; }
   [[nodiscard]] bool has_requests() const noexcept { return has_requests_in_flight() || !requests_.empty(); }
 
+  // May a request with a result of this size start, within kResultWindowBytes?
+  [[nodiscard]] RDMO_INLINE bool has_room_for_result(size_t bytes) const noexcept {
+    return awaited_result_bytes_ + result_window_cost(bytes) <= kResultWindowBytes;
+  }
+
   // Puts a new operation behind the others.
   void enqueue(Op& op) noexcept;
   // Puts a request that the NIC has refused before the others.
@@ -82,9 +87,13 @@ class PeerQueue : Immovable {
   // ---- An operation's life, which Operations reports
 
   RDMO_INLINE void on_begun() noexcept { ++active_; }
-  RDMO_INLINE void on_launched(const Op& op) noexcept { ++in_flight_like(op); }
+  RDMO_INLINE void on_launched(const Op& op) noexcept {
+    ++in_flight_like(op);
+    if (op.post.result.bytes != 0) awaited_result_bytes_ += result_window_cost(op.post.result.bytes);
+  }
   RDMO_INLINE void on_left_connection(const Op& op) noexcept {
     --in_flight_like(op);
+    if (op.post.result.bytes != 0) awaited_result_bytes_ -= result_window_cost(op.post.result.bytes);
     if (barrier_ == &op) barrier_ = nullptr;
   }
   RDMO_INLINE void on_ended(const Op& op) noexcept {
@@ -147,6 +156,7 @@ class PeerQueue : Immovable {
   const Ordering ordering_;
   // The serial of the one connection whose executor knows of every failed append since the last flush.
   uint64_t logs_stopped_on_ = kNoFailure;
+  size_t awaited_result_bytes_ = 0;
   size_t active_ = 0;  // Operations that have not ended, but for the fenced ones.
   size_t requests_in_flight_ = 0;
   size_t sends_in_flight_ = 0;  // Without the unmatched ones.

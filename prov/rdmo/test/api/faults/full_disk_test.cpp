@@ -150,5 +150,20 @@ TEST(WorkerFullDisk, FailsTheRequestsThatHaveNoRoomAndNoOthers) {
   worker::for_each_way([&](worker::Trio& trio) { fill_the_disk(disk, trio.target, trio.self); });
 }
 
+TEST(WorkerFullDisk, AWriteInSlicesThatHasNoRoomChangesNothing) {
+  const SmallDisk disk;
+  if (!disk) GTEST_SKIP() << "this user cannot make namespaces";
+  const ScopedSettings staging(Settings{{"FI_RDMO_STAGING_LIMIT", "1M"}});
+  worker::for_each_way([&](worker::Trio& trio) {
+    const SparseLog file(disk, trio.target);
+    constexpr size_t kAt = 4 * kKiB;
+    constexpr size_t kFits = kDiskBytes / 4 + 1;
+    EXPECT_EQ(trio.self.run(Verb::kWrite, pattern(kFits, 1), {{file.remote() + kAt, kFits}}), 0);
+    EXPECT_EQ(trio.self.run(Verb::kWrite, pattern(kDiskBytes, 2), {{file.remote() + kAt, kDiskBytes}}),
+              FI_ENOSPC);
+    EXPECT_TRUE(has_pattern(file.data() + kAt, kFits, 1));
+  });
+}
+
 }  // namespace
 }  // namespace rdmo::test::faults

@@ -69,9 +69,16 @@ TEST(Matcher, ThePostedQueueGivesTheOldestReceiveThatAccepts) {
         receive.tag = tags.tag();
         receive.ignore = tags.ignore();
         receive.source = PeerRef(dice.chance(50) ? sender : nullptr);
+        receive.context = pointer_at(dice.chance(50) ? 0 : step);
         queue.push(receive);
-      } else if (!model.empty() && dice.chance(15)) {
+      } else if (!model.empty() && dice.chance(10)) {
         take(any_of(dice, model));
+      } else if (!model.empty() && dice.chance(5)) {
+        const void* context = any_of(dice, model).context;
+        Receive& oldest = *std::ranges::find(model, context, &Receive::context);
+        ASSERT_EQ(queue.find_context(context), &oldest) << "step " << step;
+        take(oldest);
+        queue.trim();
       } else {
         const uint64_t tag = !model.empty() && dice.chance(70) ? any_of(dice, model).tag : tags.tag();
         const auto oldest = std::ranges::find_if(model, [&](const Receive& each) {
@@ -81,8 +88,9 @@ TEST(Matcher, ThePostedQueueGivesTheOldestReceiveThatAccepts) {
         if (oldest != model.end() && dice.chance(90)) take(*oldest);
       }
     }
-    const std::vector<Receive*> left = queue.select([](const Receive&) { return true; });
-    EXPECT_TRUE(std::ranges::equal(left, model, {}, {}, [](Receive& each) { return &each; }));
+    for (; !model.empty(); take(model.front()))
+      ASSERT_EQ(queue.find_context(model.front().context), &model.front());
+    EXPECT_EQ(queue.find_context(nullptr), nullptr);
   });
 }
 
