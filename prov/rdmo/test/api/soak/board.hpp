@@ -35,6 +35,10 @@ struct Seat {
   std::atomic<uint32_t> doomed;       // The last life that has been killed, or is about to be.
   std::atomic<uint32_t> lost_worker;  // Likewise, for its worker.
   std::atomic<uint64_t> successes;
+  std::atomic<uint64_t> successes_with_lasting;
+  std::atomic<bool> polls_seldom;
+  std::atomic<bool> flooded;    // The lasting members fill their shares with operations to it.
+  std::atomic<size_t> ballast;  // Of such operations of its own, those that are outstanding.
   std::atomic<size_t> routes;
   // By initiator. A grant is whole while its stamp holds both lives.
   std::array<std::atomic<uint64_t>, kSeats> stamps;

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstring>
 #include <deque>
+#include <thread>
 
 #include "one_sided/log.hpp"
 #include "soak/route.hpp"
@@ -18,6 +19,7 @@ namespace {
 // Outside a storm, a member gives work to one route this often.
 constexpr std::chrono::milliseconds kPace{40};
 constexpr size_t kReceives = 4;
+constexpr size_t kBallastReceives = 64;
 
 // The next number of each recent sender.
 class Sequences {
@@ -47,6 +49,7 @@ class Member {
       : board_(board), self_(self), node_(options), log_(node_, kind_for(self), fi_rdmo_log_size(kLogBytes)) {
     check(fi_rdmo_log_init(log_->as<fi_rdmo_log>(), log_->size(), kWaitingRing));
     for (size_t i = 0; i < kReceives; ++i) post_receive(Bytes(kLongestMessage));
+    for (size_t i = 0; i < kBallastReceives; ++i) receive_ballast();
   }
   ~Member() { node_.close_endpoint(); }
 
@@ -69,6 +72,7 @@ class Member {
       for (; const auto entry = poll_cq(node_.tx_cq); moved = true) Route::complete(*entry);
       moved = take_messages() || moved;
       if (!take_records() && !moved) sleep();
+      if (board_.seats[self_.seat].polls_seldom) std::this_thread::sleep_for(std::chrono::seconds(1));
     }
   }
 
@@ -105,7 +109,12 @@ class Member {
     }
     board_.seats[self_.seat].routes =
         std::ranges::count_if(routes_, [](const auto& each) { return each.has_value(); });
-    if (works && route && route->target.life == target.life) route->work();
+    if (!works || !route || route->target.life != target.life) return;
+    self_.seat < kLasting&& board_.seats[target.seat].flooded ? route->flood() : route->work();
+  }
+
+  void receive_ballast() {
+    check(fi_recv(node_.ep, ballast_.data(), ballast_.size(), nullptr, FI_ADDR_UNSPEC, &ballast_));
   }
 
   void post_receive(Bytes buffer) {
@@ -117,8 +126,15 @@ class Member {
   // In the order in which they were matched.
   bool take_messages() {
     bool moved = false;
-    for (; const auto entry = poll_cq(node_.rx_cq); moved = true)
-      static_cast<Receive*>(entry->op_context)->entry = entry;
+    size_t ballast = 0;
+    for (; const auto entry = poll_cq(node_.rx_cq); moved = true) {
+      if (entry->op_context == &ballast_) {
+        ++ballast;
+      } else {
+        static_cast<Receive*>(entry->op_context)->entry = entry;
+      }
+    }
+    for (; ballast != 0; --ballast) receive_ballast();
     for (; receives_.front().entry; receives_.pop_front()) {
       const Completion& entry = *receives_.front().entry;
       const Label label = Label::from(entry.tag);
@@ -172,6 +188,7 @@ class Member {
   std::array<Granted, kSeats> granted_;
   std::array<std::optional<Route>, kSeats> routes_;
   std::deque<Receive> receives_;
+  Bytes ballast_ = Bytes(kBallastBytes);
   Sequences messages_;
   Sequences records_;
   Clock::time_point next_turn_;

@@ -35,9 +35,29 @@ Route::Route(Node& node, Board& board, Who self, Who to, const Grant& grant)
     errand.part = grant.area + i * kPartBytes;
     errand.mirror.resize(kPartBytes);
   }
+  ballast_.route = this;
+  ballast_.part = grant.area;
+  ballast_.data.resize(kBallastBytes);
+  ballast_.result.resize(kBallastBytes);
+}
+
+void Route::flood() {
+  // A worker serves reads for a stopped target, so a round has to end by itself.
+  constexpr size_t kMostInARound = 5000;
+  for (const Deed deed : {kSend, kRead}) {
+    for (size_t i = 0; i < kMostInARound; ++i, ++ballast_count_, ++board_.seats[self_.seat].ballast) {
+      const ssize_t result =
+          deed == kSend ? fi_send(node_.ep, ballast_.data.data(), kBallastBytes, nullptr, address, &ballast_)
+                        : fi_read(node_.ep, ballast_.result.data(), kBallastBytes, nullptr, address,
+                                  ballast_.part.addr, ballast_.part.key, &ballast_);
+      if (result == -FI_EAGAIN) break;
+      check(result);
+    }
+  }
 }
 
 void Route::work() {
+  if (ballast_count_ != 0) return;
   for (Errand& errand : errands_) {
     if (errand.began) continue;
     const ssize_t result = errand.deed == kSend     ? send(errand)
@@ -121,6 +141,12 @@ ssize_t Route::sum(Errand& errand) {
 void Route::complete(const Completion& entry) {
   Errand& errand = *static_cast<Errand*>(entry.op_context);
   Route& route = *errand.route;
+  if (&errand == &route.ballast_) {
+    if (entry.err != 0) fail("ballast failed: " + entry.text);
+    --route.ballast_count_;
+    --route.board_.seats[route.self_.seat].ballast;
+    return;
+  }
   if (!errand.began) fail(route.describe(errand) + " ended twice");
   const int64_t took = (Clock::now() - *std::exchange(errand.began, {})) / std::chrono::milliseconds(1);
   if (took > kNoteworthyMs)
@@ -135,6 +161,7 @@ void Route::succeed(Errand& errand) {
   if (!errand.mirror.empty()) check_and_apply(errand);
   ++board_.done[errand.deed];
   ++board_.seats[self_.seat].successes;
+  if (target.seat < kLasting) ++board_.seats[self_.seat].successes_with_lasting;
   board_.seats[self_.seat].deeds_done[target.seat] |= 1U << errand.deed;
 }
 

@@ -6,6 +6,7 @@
 
 namespace rdmo::test::soak {
 
+inline constexpr size_t kBallastBytes = kKiB;
 // A grant's area has a part for each errand that reads and writes, so that no two of them race.
 inline constexpr size_t kPartBytes = 192 * kKiB;
 inline constexpr size_t kAreaBytes = 2 * kPartBytes;
@@ -18,6 +19,9 @@ class Route {
 
   // Starts an operation for each idle errand.
   void work();
+  // Posts sends and reads of no meaning, until both kinds are refused. No errand starts while any is
+  // outstanding.
+  void flood();
   // For an entry of the node's transmit queue.
   static void complete(const Completion& entry);
   // Fails if an operation has hung.
@@ -60,6 +64,8 @@ class Route {
   uint32_t messages_ = 0;
   uint32_t records_ = 0;
   std::array<Errand, 6> errands_;
+  Errand ballast_;
+  size_t ballast_count_ = 0;
 };
 
 }  // namespace rdmo::test::soak

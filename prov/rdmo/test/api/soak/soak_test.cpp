@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-// Mixed traffic among processes that are killed and restarted, for RDMO_TEST_SOAK seconds.
+// Mixed traffic among processes that are killed and restarted, stopped and slow, for RDMO_TEST_SOAK seconds.
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -8,6 +8,7 @@
 #include <fstream>
 #include <thread>
 
+#include "one_sided/allocation_count.hpp"
 #include "soak/member.hpp"
 #include "worker/daemon.hpp"
 
@@ -37,13 +38,22 @@ constexpr size_t kFewestKills = 16;
 constexpr size_t kKillsToJudgeMemory = 450;
 constexpr size_t kMemorySlackKiB = 2048;
 
+constexpr std::chrono::milliseconds kLongestStall{60'000};
+// In a shorter stall, the rate is not judged.
+constexpr std::chrono::milliseconds kStallToJudgeRate{10'000};
+constexpr size_t kShare = 4096;
+// Two shares for each flooded seat, and an operation with its completion takes less than 1 KiB.
+constexpr size_t kStallSlackKiB = (kSeats - kLasting) * 2 * kShare + kMemorySlackKiB;
+
 struct Holdings {
   explicit Holdings(pid_t pid) {
     const std::string process = "/proc/" + std::to_string(pid);
     descriptors = std::distance(std::filesystem::directory_iterator(process + "/fd"), {});
     std::ifstream maps(process + "/maps");
+    // The status file gives back its pages, and keeps its mappings.
     for (std::string line; std::getline(maps, line);)
-      mappings += line.find("memfd:") != std::string::npos ? 1 : 0;
+      mappings +=
+          line.find("memfd:") != std::string::npos && line.find("rdmo-status") == std::string::npos ? 1 : 0;
     std::ifstream status(process + "/status");
     for (std::string word; status >> word;) {
       if (word == "RssAnon:") status >> memory_kib;
@@ -69,15 +79,17 @@ class Soak {
  public:
   explicit Soak(size_t seconds)
       : kills_wanted_(std::max(kFewestKills, seconds * 3 / 2)),
-        period_(std::chrono::microseconds(seconds * 1'000'000 / kills_wanted_)) {}
+        period_(std::chrono::microseconds(seconds * 1'000'000 / kills_wanted_)),
+        stall_(std::min(kLongestStall, std::chrono::milliseconds(seconds * 100))) {}
 
   void run() {
     for (size_t seat = 0; seat < kLasting; ++seat) start(seat);
     await("the first traffic", [&] { return has_done_everything(kLasting); });
     first_ = report("at the start");
-    const Clock::time_point began = Clock::now();
+    Clock::time_point began = Clock::now();
     for (size_t quarter = 1, strikes = 0; quarter <= 4; ++quarter) {
       for (size_t seat = kLasting; seat < kSeats; ++seat) start(seat);
+      if (quarter % 2 == 1) began += stall(quarter / 2);
       for (; strikes < kills_wanted_ * quarter / 4; ++strikes) {
         strike(strikes == 0 ? kMortalWorkersSeat : kLasting + roll() % (kSeats - kLasting));
         std::this_thread::sleep_until(began + period_ * (strikes + 1));
@@ -165,6 +177,53 @@ class Soak {
     board_->storm = kSeats;
   }
 
+  // The lasting members' successes with each other, in a second.
+  double rate_over(std::chrono::milliseconds time) const {
+    const auto total = [&] {
+      uint64_t sum = 0;
+      for (size_t seat = 0; seat < kLasting; ++seat) sum += board_->seats[seat].successes_with_lasting;
+      return sum;
+    };
+    const uint64_t before = total();
+    const Clock::time_point began = Clock::now();
+    await("the lasting members' traffic",
+          [&] { return Clock::now() >= began + time && total() > before + 20; });
+    return static_cast<double>(total() - before) /
+           std::chrono::duration<double>(Clock::now() - began).count();
+  }
+
+  // Half of the mortal members stop, the others poll once a second, and all are flooded. Returns what that
+  // took.
+  Clock::duration stall(size_t parity) {
+    const Clock::time_point began = Clock::now();
+    await("traffic before a stall", [&] { return has_done_everything(kSeats); });
+    const double usual = rate_over(stall_ / 4);
+    const std::vector<Holdings> before = holdings();
+    for (size_t seat = kLasting; seat < kSeats; ++seat) {
+      if (seat % 2 == parity) members_[seat]->stop();
+      board_->seats[seat].polls_seldom = board_->seats[seat].flooded = true;
+    }
+    const auto lasting = std::span(board_->seats).first(kLasting);
+    await("a flood", [&] {
+      return std::ranges::all_of(lasting, [](const Seat& seat) { return seat.ballast > 3 * kShare; });
+    });
+    const double stalled = rate_over(stall_);
+    const std::vector<Holdings> during = report("in a stall");
+    std::printf("%.0f operations a second among the others, and %.0f before\n", stalled, usual);
+    if (stall_ >= kStallToJudgeRate && stalled < 0.9 * usual) fail("a stall has slowed the others");
+    for (size_t i = 0; i < during.size() && !under_sanitizer(); ++i) {
+      if (during[i].memory_kib > before[i].memory_kib + kStallSlackKiB)
+        fail("a stall has cost too much memory");
+    }
+    for (size_t seat = kLasting; seat < kSeats; ++seat) {
+      board_->seats[seat].polls_seldom = board_->seats[seat].flooded = false;
+      if (seat % 2 == parity) members_[seat]->resume();
+    }
+    await("the end of a flood",
+          [&] { return std::ranges::all_of(lasting, [](const Seat& seat) { return seat.ballast == 0; }); });
+    return Clock::now() - began;
+  }
+
   // Of the lasting members, and then their worker.
   [[nodiscard]] std::vector<Holdings> holdings() const {
     std::vector<Holdings> all;
@@ -212,6 +271,7 @@ class Soak {
 
   const size_t kills_wanted_;
   const std::chrono::microseconds period_;
+  const std::chrono::milliseconds stall_;
   uint64_t dice_ = static_cast<uint64_t>(getpid()) << 32;
   const std::unique_ptr<Board, Unmap> board_{map_board()};
   // It gives freed buffers back to the kernel, so that its size is not that of its busiest moment.
