@@ -33,16 +33,17 @@ void Disconnector::on_removed(PeerRecord& peer) noexcept {
   abrupt ? hang_up(ConnectionRecord::of(*route)) : ask(ConnectionRecord::of(*route));
 }
 
-void Disconnector::begin(ConnectionRecord& record) noexcept {
+void Disconnector::begin(ConnectionRecord& record, bool timed) noexcept {
   if (TxPeer* peer = routed_by(record)) peer->queue().pause();
-  if (!record.ending_hook.is_linked()) ending_.push_back(record);
+  record.ending_hook.unlink();
+  (timed ? timed_ : untimed_).push_back(record);
   next_look_ = {};
   context_.pending().schedule();
 }
 
 void Disconnector::ask(ConnectionRecord& record) noexcept {
   if (record.ending_hook.is_linked()) return;
-  begin(record);
+  begin(record, self_.is_named());
   const uint64_t position = record.receive.window().position();
   record.last_heard = {now(), position};
   record.outbox().send(PositionFrame{.type = FrameType::kDisconnect, .position = position});
@@ -53,7 +54,7 @@ void Disconnector::on_disconnect(ConnectionRecord& record) {
   if ((peer != nullptr && !peer->queue().is_empty()) || record.transmit.window().has_unconfirmed() ||
       record.serve.pending_requests() != 0)
     return record.outbox().send(QueryFrame{FrameType::kKeepOpen});
-  begin(record);
+  begin(record, true);
   record.connect.on_disconnecting();
   record.shut_down();
   record.say_bye();
@@ -86,7 +87,7 @@ unsigned Disconnector::pump() {
   if (time < next_look_) return 0;
   next_look_ = time + kLookPeriod;
   unsigned work = 0;
-  for (ConnectionRecord& record : ending_) {
+  for (ConnectionRecord& record : timed_) {
     if (record.is_shutting_down() && !record.outbox().owes_replies() && !record.channel().unsent()) {
       record.close(ECONNRESET);
       ++work;

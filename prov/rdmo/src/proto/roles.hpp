@@ -21,7 +21,8 @@ struct Roles : Immovable {
         connect(context, owner, self),
         transmit(context, connect, pins,
                  [](Peer& peer) noexcept -> TxPeer& { return PeerRecord::of(peer).transmit; }),
-        serve(context, offload, fetcher, pins) {}
+        serve(context, offload, fetcher, pins),
+        disconnector(context, self, transmit, receive) {}
 
   Context context;
   Pins pins{context.regions};
@@ -31,7 +32,7 @@ struct Roles : Immovable {
   Initiator transmit;
   Inbox receive{context, fetcher};
   Target serve;
-  Disconnector disconnector{context, transmit, receive};
+  Disconnector disconnector;
 };
 
 }  // namespace rdmo

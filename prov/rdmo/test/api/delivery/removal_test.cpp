@@ -63,26 +63,48 @@ TEST(Removal, EndsTheOperationsOfAStoppedPeerAndClosesItsConnection) {
   stopped.barrier();
 }
 
-TEST_IF(faults::on_own_link(), Removal, OfAnIdlePeerClosesItsConnectionWhetherOrNotItAnswers) {
-  for (const bool answers : {true, false}) {
-    messaging::Duo duo({.caps = messaging::kDirectedCaps});
-    duo.deliver();
-    Buffer directed(8);
-    messaging::post_trecv(duo.receiver, directed, {.tag = 9, .source = duo.from});
-    const size_t connected = descriptors();
-    duo.receiver.paused = !answers;
-    remove(duo.sender, duo.to);
-    wait_until([&] { return descriptors() == connected - (answers ? 2 : 1); });
-    duo.receiver.paused = false;
-    wait_until([&] { return descriptors() == connected - 2; });
+TEST_IF(faults::on_own_link(), Removal, OfAnIdlePeerClosesItsConnection) {
+  messaging::Duo duo({.caps = messaging::kDirectedCaps});
+  duo.deliver();
+  Buffer directed(8);
+  messaging::post_trecv(duo.receiver, directed, {.tag = 9, .source = duo.from});
+  const size_t connected = descriptors();
+  remove(duo.sender, duo.to);
+  wait_until([&] { return descriptors() == connected - 2; });
 
-    // The other end has not taken us for dead, and can call again.
-    messaging::deliver(duo.receiver, duo.from, duo.sender);
-    Buffer out(8, 1);
-    messaging::post_tsend(duo.sender, duo.sender.insert(duo.receiver.address()), out, {.tag = 9});
-    EXPECT_EQ(duo.receiver.rx_ok().op_context, &directed);
-    duo.sender.tx_ok();
+  // The other end has not taken us for dead, and can call again.
+  messaging::deliver(duo.receiver, duo.from, duo.sender);
+  Buffer out(8, 1);
+  messaging::post_tsend(duo.sender, duo.sender.insert(duo.receiver.address()), out, {.tag = 9});
+  EXPECT_EQ(duo.receiver.rx_ok().op_context, &directed);
+  duo.sender.tx_ok();
+}
+
+TEST_IF(faults::on_own_link(), Removal, OfABusyPeerLosesNoneOfItsLaterSends) {
+  const messaging::Service service;
+  Node named(service.serving());
+  Node unnamed;
+  Node client;
+  const fi_addr_t to_named = service.insert_into(client);
+  const fi_addr_t to_unnamed = client.insert(unnamed.address());
+  messaging::deliver(client, to_named, named);
+  messaging::deliver(client, to_unnamed, unnamed);
+  client.paused = true;
+  const size_t connected = descriptors();
+  remove(unnamed, unnamed.insert(client.address()));
+  remove(named, named.insert(client.address()));
+  // The named service does not wait for ever.
+  wait_until([&] { return descriptors() < connected; });
+  Buffer out(8, 1);
+  messaging::Buffers in;
+  for (const auto& [server, to] : {std::pair(&unnamed, to_unnamed), std::pair(&named, to_named)}) {
+    messaging::post_trecv(*server, in.emplace_back(8));
+    ASSERT_EQ(messaging::try_tsend(client.ep, to, out), 0);
   }
+  client.paused = false;
+  client.tx_ok(2);
+  unnamed.rx_ok();
+  named.rx_ok();
 }
 
 TEST(Removal, OfOneOfTwoEntriesEndsNothing) {
