@@ -11,6 +11,8 @@ namespace {
 
 // How long the socket may lag behind UCX in reporting the peer's end.
 constexpr std::chrono::seconds kSocketGrace{1};
+// Should we die, the peer knows only by an acknowledgement that we have taken its messages.
+constexpr std::chrono::milliseconds kAcknowledgeWithin{10};
 
 }  // namespace
 
@@ -131,6 +133,7 @@ void UcxChannel::take_message(const MessageHeader& header, Bytes payload) noexce
 }
 
 bool UcxChannel::deliver(MessageKind kind, Bytes payload) {
+  if (!std::exchange(acknowledges_at_check_, true)) link_.check_by(now() + kAcknowledgeWithin);
   if (kind == MessageKind::kFrame && !payload.empty()) {
     receiver().on_frame(payload);
   } else if (kind == MessageKind::kRevoke && payload.size() == sizeof(uint64_t)) {
@@ -152,6 +155,8 @@ void UcxChannel::schedule() noexcept { link_.schedule(*this); }
 
 void UcxChannel::check(Instant now) noexcept {
   if (state_ == State::kOpen && endpoint() == nullptr) on_ucx_failed();
+  if (std::exchange(acknowledges_at_check_, false) && state_ == State::kOpen)
+    guard([&] { messages_.acknowledge(); });
   if (state_ != State::kUcxFailed) return;
   now < deadline_ ? link_.check_by(deadline_) : end(State::kEnding, ECONNRESET);
 }

@@ -35,7 +35,8 @@ class UcxChannel final : public Channel, public tcp::BootstrappedConnection, Mes
 
   void take_message(const MessageHeader& header, Bytes payload) noexcept;
   void revoke(uint64_t key) noexcept;
-  // Looks whether the UCX endpoint has failed, and ends the channel once the socket has had time to say why.
+  // Acknowledges what has arrived. Looks whether the UCX endpoint has failed, and ends the channel once the
+  // socket has had time to say why.
   void check(Instant now) noexcept;
 
  private:
@@ -80,6 +81,7 @@ class UcxChannel final : public Channel, public tcp::BootstrappedConnection, Mes
   int error_ = 0;
   State state_ = State::kSettingUp;
   bool owes_drained_ = false;
+  bool acknowledges_at_check_ = false;
   uint32_t id_;
 };
 

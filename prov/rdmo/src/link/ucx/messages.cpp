@@ -61,9 +61,13 @@ bool Messages::receive(const MessageHeader& header, Bytes payload) {
     const auto next = early_.extract(early_.begin());
     if (!deliver_next(next.mapped().kind, next.mapped().payload->bytes())) return false;
   }
-  if (unreported_messages_ >= kAcknowledgeMessages || unreported_bytes_ >= kAcknowledgeBytes)
-    transmit(MessageKind::kAcknowledgement, 0, *bounce_pool_.lend(sizeof(MessageHeader)));
+  if (unreported_messages_ >= kAcknowledgeMessages || unreported_bytes_ >= kAcknowledgeBytes) acknowledge();
   return true;
+}
+
+void Messages::acknowledge() {
+  if (unreported_messages_ != 0)
+    transmit(MessageKind::kAcknowledgement, 0, *bounce_pool_.lend(sizeof(MessageHeader)));
 }
 
 bool Messages::take_acknowledgement(uint64_t received) noexcept {

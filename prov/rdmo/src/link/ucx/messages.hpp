@@ -34,6 +34,9 @@ class Messages : Immovable {
   // Takes a message from UCX or the socket, in any order. False if it is malformed.
   [[nodiscard]] bool receive(const MessageHeader& header, Bytes payload);
 
+  // Tells the peer of the messages that we have taken, unless it knows.
+  void acknowledge();
+
   // Would every sent message arrive without any more progress here?
   [[nodiscard]] bool have_left() const noexcept;
   [[nodiscard]] bool have_failed() const noexcept;

@@ -75,6 +75,11 @@ bool FramePipe::grant() noexcept {
   return pair_.room() != 0 && send({}, 0, IBV_SEND_SIGNALED);
 }
 
+bool FramePipe::grant_all() noexcept {
+  if (state_ != State::kOpen || owed_ == 0) return true;
+  return pair_.room() != 0 && send({}, 0, IBV_SEND_SIGNALED);
+}
+
 bool FramePipe::signal_last_request() noexcept {
   if (state_ != State::kOpen || unsignalled_ == 0) return true;
   if (pair_.room() == 0) return false;

@@ -26,6 +26,9 @@ class FramePipe final : Pair::Callbacks {
 
   // Returns credits, if enough are owed. False if that has to wait for room.
   bool grant() noexcept;
+  // Returns credits, however few. They tell the peer that we have taken its frames, should we die. False as
+  // grant.
+  bool grant_all() noexcept;
   // Asks for a completion, if the last request did not. False if that has to wait for room.
   bool signal_last_request() noexcept;
   // Makes the peer's NIC answer, unless a request is in flight anyway.

@@ -103,6 +103,7 @@ unsigned RcConnection::run_scheduled() {
 void RcConnection::tick(Instant now) noexcept {
   switch (state_) {
     case State::kOpen:
+      if (!frames_->grant_all()) break;
       // While frames follow each other, some of them ask for completions.
       if (std::exchange(sent_since_tick_, false) || !frames_->signal_last_request()) break;
       return;
@@ -152,6 +153,7 @@ void RcConnection::on_socket_frame(Bytes frame) {
 }
 
 void RcConnection::deliver(Bytes frame) {
+  link_.schedule_tick(*this);
   // A dialler sends nothing between its proof and admitting us.
   if (trusted_ && frames_) frames_->allow_empty_writes();
   if (channel_ != nullptr && state_ <= State::kFailing) channel_->receiver().on_frame(frame);

@@ -23,6 +23,7 @@ void live_once(Channel& parent, const Service& service, const std::string& iface
   uint64_t value = 0;
   POST(fi_recv(self.ep, &value, sizeof value, nullptr, FI_ADDR_UNSPEC, nullptr));
   self.rx_ok();
+  progress_for(2 * kChance);  // On verbs and UCX, a timer tells the client that the message was taken.
   parent.send(value + word);
   parent.await();
 }
@@ -33,9 +34,8 @@ struct TwoLives {
     first.barrier();
     send(1);
     client.tx_ok();
-    EXPECT_EQ(first.receive<uint64_t>(), 1U);
-    progress_for(kChance);
     client.paused = true;
+    EXPECT_EQ(first.receive<uint64_t>(), 1U);
   }
 
   void restart(bool killed) {
