@@ -170,6 +170,7 @@ class Interpreter {
     if (state == PeerState::kFailed) shown.failure = Fault{record.state.reason}.describe();
     if (state == PeerState::kOpen) shown.credit = record.credit;
     shown.held = record.held;
+    shown.withheld = record.withheld;
     if (record.refused_for != Wait::kNothing) shown.refused_for = entry_of(kWaits, record.refused_for);
     shown.refusal_age = age_of(record.refused_at);
     return shown;

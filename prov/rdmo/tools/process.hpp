@@ -53,6 +53,7 @@ struct Peer {
   std::optional<std::string> failure;
   std::optional<uint64_t> credit;
   uint64_t held;
+  uint64_t withheld;
   std::optional<Term> refused_for;
   Seconds refusal_age;
   Operations outgoing;

@@ -88,6 +88,7 @@ json_t* json_of(const Peer& peer) {
                                        {"worker_of", json_of(peer.works_for)},
                                        {"credit", json_of(peer.credit)},
                                        {"unexpected_bytes", json_of(peer.held)},
+                                       {"withheld", json_of(peer.withheld)},
                                        {"refusal", refusal},
                                        {"outgoing", json_of(peer.outgoing)},
                                        {"incoming", json_of(peer.incoming)}}));

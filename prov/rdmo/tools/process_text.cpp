@@ -56,6 +56,8 @@ void write_peer(std::ostream& out, const Peer& peer) {
   out << '\n';
   if (peer.works_for) out << "    the worker of " << *peer.works_for << '\n';
   if (peer.failure) out << "    " << *peer.failure << '\n';
+  if (peer.withheld != 0)
+    out << "    " << peer.withheld << " answers are withheld until our completion queue is read\n";
   if (peer.refused_for) {
     out << "    a call got -FI_EAGAIN " << duration(peer.refusal_age) << " ago, and had to wait for "
         << peer.refused_for->phrase << '\n';

@@ -38,7 +38,7 @@ class FarExecutor::SubmittedRequest final : PendingRequest {
  public:
   SubmittedRequest(FarExecutor& owner, Callbacks& callbacks, TargetConnection& connection,
                    const Access& access, size_t result_bytes)
-      : PendingRequest(connection, access),
+      : PendingRequest(connection, access, status::Wait::kTargetMemory),
         owner_(owner),
         callbacks_(&callbacks),
         initiator_(connection.connection().peer().address()),

@@ -14,8 +14,11 @@ class StatusSampler {
   [[nodiscard]] Instant sample() noexcept;
 
  private:
+  status::Queues queues() noexcept;
+
   Context& context_;
   Inbox& inbox_;
+  Instant next_search_{};
 };
 
 }  // namespace rdmo

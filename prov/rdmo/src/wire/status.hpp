@@ -46,6 +46,12 @@ struct alignas(8) PageHeader {
 // Nanoseconds of CLOCK_MONOTONIC_COARSE.
 using Time = uint64_t;
 
+// A Time in 32 bits of milliseconds, and back again within 49 days of `now`.
+inline uint32_t short_time(Time time) noexcept { return static_cast<uint32_t>(time / 1'000'000); }
+inline Time long_time(uint32_t time, Time now) noexcept {
+  return now - Time{short_time(now) - time} * 1'000'000;
+}
+
 // When an operation began. Stamps of one endpoint rise. A short path has no time to read the clock, so it
 // takes an odd stamp just after the latest reading: the operation began between that reading and the next.
 using Stamp = uint64_t;
@@ -128,10 +134,11 @@ struct PeerRecord {
   uint32_t pid;        // Of a neighbour, while it is open; else zero.
   uint32_t works_for;  // The number of the peer whose worker this is, or zero.
   Time refused_at;
-  uint64_t index;   // fi_addr_t
-  uint64_t credit;  // What our messages may still cost.
-  uint64_t held;    // What its unexpected messages cost us.
-  std::array<uint64_t, 6> unused;
+  uint64_t index;     // fi_addr_t
+  uint64_t credit;    // What our messages may still cost.
+  uint64_t held;      // What its unexpected messages cost us.
+  uint64_t withheld;  // Answers to it that wait for room in our completion queue.
+  std::array<uint64_t, 5> unused;
 };
 
 // The oldest posted receive or unexpected message of one queue.

@@ -239,7 +239,10 @@ void ConnectionMap::end(Lifecycle& lifecycle) {
   Link& link = channel.link();
   connection.outbox().close();
   context_.links().count_channel(link, -1);
-  if (lifecycle.peer_ != nullptr) leave_peer(lifecycle, *lifecycle.peer_, all_read);
+  if (lifecycle.peer_ != nullptr) {
+    leave_peer(lifecycle, *lifecycle.peer_, all_read);
+    if (lifecycle.peer_->all_.empty()) connection.peer().status().on_last_connection_ended();
+  }
   owner_.on_ended(std::move(owned));
 }
 

@@ -85,6 +85,10 @@ void PeerStatus::on_open(LinkKind link, pid_t pid) noexcept {
   set({status::PeerState::kOpen, code_of(link), {}, 0});
 }
 
+void PeerStatus::on_last_connection_ended() noexcept {
+  if (record().state.state == status::PeerState::kConnecting) set({});
+}
+
 void PeerStatus::on_refused(status::Wait lacking) noexcept {
   status::publish(record().refused_at, endpoint_.time());
   status::publish(record().refused_for, lacking);

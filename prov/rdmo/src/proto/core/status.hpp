@@ -81,6 +81,8 @@ class PeerStatus : Immovable {
   void on_open(LinkKind link, pid_t pid) noexcept;
   void on_closed() noexcept { set({status::PeerState::kClosed, 0, {}, 0}); }
   void on_failed(Fault fault) noexcept { set({status::PeerState::kFailed, 0, fault.reason, 0}); }
+  // A dial may be given up without having failed.
+  void on_last_connection_ended() noexcept;
   // A call has returned -FI_EAGAIN.
   void on_refused(status::Wait lacking) noexcept;
 
@@ -96,6 +98,8 @@ class PeerStatus : Immovable {
     --endpoint_.record_->unexpected;
     record().held -= cost;
   }
+  void on_withheld() noexcept { ++record().withheld; }
+  void on_answered(size_t withheld) noexcept { record().withheld -= withheld; }
   // The send window of the peer's route stores here.
   [[nodiscard]] uint64_t& credit() noexcept { return record().credit; }
 

@@ -104,6 +104,7 @@ Unexpected& Inbox::keep(RxConnection& from, const Envelope& envelope, size_t dat
   message.envelope = envelope;
   message.connection = &from;
   message.cost = static_cast<uint32_t>(kMessageOverheadBytes + data_bytes);
+  message.arrived_ms = status::short_time(context_.status().time());
   message.sender->status().on_unexpected(message.cost);
   from.window_.hold(message.cost);
   from.unexpected_.push_back(message);

@@ -65,6 +65,19 @@ void PostedQueue::trim() noexcept {
   for (Index& each : indexes_) each.buckets.trim();
 }
 
+const Receive* PostedQueue::oldest(uint64_t time) noexcept {
+  for (auto next = fresh_.rbegin(); next != fresh_.rend() && next->seen_at == 0; ++next) next->seen_at = time;
+  if (indexed_ == 0) return first();
+  const Receive* found = nullptr;
+  for (const Index& each : indexes_) {
+    each.buckets.for_each(links_of, [&](Receive& receive) {
+      if (receive.seen_at == 0) receive.seen_at = time;
+      if (found == nullptr || receive.order < found->order) found = &receive;
+    });
+  }
+  return found;
+}
+
 ReceiveList PostedQueue::take_directed(const Peer& source) noexcept {
   ReceiveList taken;
   for (const Index& each : indexes_) {

@@ -29,6 +29,7 @@ struct Receive : Immovable {
   void* context;
   size_t bytes;
   const void* descriptor;
+  uint64_t seen_at = 0;      // See PostedQueue::oldest.
   Receive* whole = nullptr;  // The multi-receive buffer that this is a part of.
   Fault withdrawn;           // Kept until its parts have ended, or its completion queue has room.
   uint8_t count;
@@ -64,6 +65,11 @@ class PostedQueue : Immovable {
   RDMO_INLINE void remove(Receive& receive) noexcept {
     receive.order != 0 ? unindex(receive) : receive.hook.unlink();
   }
+
+  // Null if the queue is empty. Gives `time` to the receives that no earlier call has seen.
+  const Receive* oldest(uint64_t time) noexcept;
+  // Then `oldest` visits every receive.
+  [[nodiscard]] bool has_indexed() const noexcept { return indexed_ != 0; }
 
   // For the queue's last moment: it is not usable afterwards.
   void dispose(auto destroy) noexcept {

@@ -21,6 +21,7 @@ class Receives : Immovable {
   RDMO_INLINE Receive& make(Peer* source = nullptr) {
     Receive& receive = pool_.make(source);
     ++count_;
+    context_.status().on_receive_begun();
     return receive;
   }
   void post(Receive& receive, bool tagged) noexcept { queue_of(tagged).push(receive); }
@@ -103,11 +104,13 @@ class Receives : Immovable {
     return {op_context, flags, envelope.length, nullptr, header.data, header.tag};
   }
 
- private:
   PostedQueue& queue_of(bool tagged) noexcept { return queues_[tagged ? 1 : 0]; }
+
+ private:
   RDMO_INLINE void destroy(Receive& receive) noexcept {
     pool_.destroy(receive);
     --count_;
+    context_.status().on_receive_ended();
   }
   Receive& carve(Receive& whole, size_t length);
   [[gnu::cold]] void postpone(Receive& receive, Envelope envelope, Peer& sender, Fault fault) noexcept;

@@ -25,9 +25,10 @@ struct Unexpected : Immovable {
   RxConnection* connection = nullptr;  // Null once that is lost.
   Receive* taker = nullptr;            // It was matched while it was arriving.
   uint32_t cost = 0;
-  Fault broken;           // The rest of it will never come.
-  bool arriving = false;  // By SAR.
-  Payload payload;        // Its data, or a rendezvous message's Sources.
+  Fault broken;             // The rest of it will never come.
+  bool arriving = false;    // By SAR.
+  uint32_t arrived_ms = 0;  // The low bits of the coarse clock.
+  Payload payload;          // Its data, or a rendezvous message's Sources.
   std::array<BucketLinks<Unexpected>, kShapes> links;
 };
 // An index has up to four slots for each entry.

@@ -4,7 +4,7 @@
 namespace rdmo {
 
 RmaServer::Transfer::Transfer(RmaServer& owner, TargetConnection& from, const Access& request)
-    : PendingRequest(from, request),
+    : PendingRequest(from, request, status::Wait::kData),
       Fetch(from.fetches(), request.header.id),
       server(owner),
       access(owner.context_, request) {

@@ -3,11 +3,13 @@
 
 namespace rdmo {
 
-PendingRequest::PendingRequest(TargetConnection& from, const Access& access) noexcept
+PendingRequest::PendingRequest(TargetConnection& from, const Access& access, status::Wait wait) noexcept
     : from_(&from),
       id_(access.header.id),
       injected_(access.header.has(kInjected)),
       small_result_bytes_(result_window_cost(access.result_bytes())) {
+  PeerStatus& peer = from.connection().peer().status();
+  status_.emplace(peer.endpoint()).begin(peer, {OpStatus::kind_of(access.header, true), wait}, access.total);
   from.small_result_bytes_ += small_result_bytes_;
   from.pending_.push_back(*this);
   ++from.pending_count_;
@@ -19,6 +21,7 @@ void PendingRequest::detach() noexcept {
   if (from == nullptr) return;
   from->outbox().cancel(*this);
   hook_.unlink();
+  status_.reset();
   --from->pending_count_;
   from->small_result_bytes_ -= small_result_bytes_;
   from->large_result_bytes_ -= large_result_bytes_;
@@ -32,6 +35,7 @@ void PendingRequest::reply(const Buffers& result) {
 }
 
 void PendingRequest::reply_part(const Buffers& result, size_t begin, bool last) {
+  wait_for(status::Wait::kTransmission);
   replies_in_part_ = !last;
   from_->outbox().start(*this, id_, kReply, result, begin, result.bytes);
 }
@@ -55,6 +59,7 @@ void TargetConnection::withhold_done(OpId id, const Buffers& result) {
   try {
     withheld_.push_back(id);
     ++pending_count_;
+    connection_.peer().status().on_withheld();
   } catch (const std::bad_alloc&) {
     outbox().give_up();
   }

@@ -2,6 +2,7 @@
 // The serve role's part of a connection: the initiator's requests that are under way, and their answers.
 #pragma once
 
+#include <optional>
 #include <unordered_set>
 
 #include "exec/access.hpp"
@@ -25,9 +26,12 @@ class PendingRequest : Stream, Immovable {
   [[nodiscard]] OpId id() const noexcept { return id_; }
   [[nodiscard]] bool is_attached() const noexcept { return from_ != nullptr; }
   [[nodiscard]] TargetConnection& from() const noexcept { return *from_; }
+  void wait_for(status::Wait wait) noexcept {
+    if (status_) status_->wait_for(wait);
+  }
 
  protected:
-  PendingRequest(TargetConnection& from, const Access& access) noexcept;
+  PendingRequest(TargetConnection& from, const Access& access, status::Wait wait) noexcept;
   ~PendingRequest() { detach(); }
 
   // Sends the result, which may be empty, and tells the initiator of success. on_replied follows, perhaps
@@ -54,6 +58,7 @@ class PendingRequest : Stream, Immovable {
   TargetConnection* from_;
   const OpId id_;
   const bool injected_;
+  std::optional<OpStatus> status_;  // While it is attached.
   bool replies_in_part_ = false;
   const size_t small_result_bytes_;
   size_t large_result_bytes_ = 0;

@@ -39,6 +39,7 @@ class Throttle : Immovable {
     connection.throttled_hook_.unlink();
     const std::vector<OpId> withheld = std::exchange(connection.withheld_, {});
     connection.pending_count_ -= withheld.size();
+    connection.connection().peer().status().on_answered(withheld.size());
     if (!connection.connection().has_channel()) return;
     for (const OpId id : withheld) connection.outbox().done(id);
   }

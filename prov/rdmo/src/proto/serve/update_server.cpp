@@ -43,7 +43,7 @@ bool is_behind_others(const TargetConnection& from, const Access& access) noexce
 }  // namespace
 
 Update::Update(UpdateServer& owner, TargetConnection& from, const Access& request)
-    : PendingRequest(from, request),
+    : PendingRequest(from, request, status::Wait::kEarlier),
       Fetch(from.fetches(), request.header.id),
       server(owner),
       access(owner.context_, request) {}
@@ -238,6 +238,7 @@ bool UpdateServer::attempt(Update& update) {
   }
   const std::optional<Verdict> verdict = plan(update);
   if (!verdict) {
+    update.wait_for(status::Wait::kTargetMemory);
     if (update.awaits_verdict) prefetch_behind(update);
     return false;
   }
@@ -248,6 +249,7 @@ bool UpdateServer::attempt(Update& update) {
   }
   if (verdict->full_log != nullptr) full_logs_.set(verdict->full_log, &update);
   if (!on_full_log(update.access)) return execute(update);
+  update.wait_for(status::Wait::kLogRoom);
   if (update.awaits_verdict) join_own_lanes(update);
   return false;
 }
@@ -296,7 +298,10 @@ bool UpdateServer::fetch(Update& update) {
   const Staging::Room room = staging_.make_room(update, [this](Update& evicted) {
     if (evicted.is_first()) make_ready(evicted);
   });
-  if (room == Staging::Room::kLater) return false;
+  if (room == Staging::Room::kLater) {
+    update.wait_for(status::Wait::kStagingRoom);
+    return false;
+  }
   if (room == Staging::Room::kNoMemory) {
     fail(update, {Reason::kNoMemory});
     return true;
@@ -304,6 +309,7 @@ bool UpdateServer::fetch(Update& update) {
   update.ready_hook.unlink();
   if (update.access.header.verb == Verb::kWrite && !update.awaits_verdict) leave_lanes(update);
   const Buffers buffers = update.placed(update.data);
+  update.wait_for(status::Wait::kData);
   if (fetcher_.pull(update, {.buffers = buffers, .skipped = update.buffers[0].iov_len})) update.on_fetched();
   return true;
 }
@@ -330,6 +336,7 @@ bool UpdateServer::execute_slice(Update& update) {
   data.take(update.data);
   staging_.drop(update);
   update.ready_hook.unlink();
+  update.wait_for(status::Wait::kTargetMemory);
   backend_.offload().submit_slice(update.from(), update.access, slice, data, update);
   return true;
 }
