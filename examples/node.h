@@ -43,7 +43,9 @@ static inline void check_code(ssize_t code, const char* call) {
   if (code < 0) errx(1, "%.*s: %s", (int)strcspn(call, "("), call, fi_strerror((int)-code));
 }
 
-static inline void open_node(struct node* node, enum fi_progress data_progress) {
+/* With a port, the endpoint is a named service. */
+static inline void open_node_at(struct node* node, enum fi_progress data_progress, const char* host,
+                                const char* port) {
   struct fi_info* hints = fi_allocinfo();
   struct fi_info* info = NULL;
   struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
@@ -56,7 +58,7 @@ static inline void open_node(struct node* node, enum fi_progress data_progress) 
   hints->domain_attr->threading = FI_THREAD_DOMAIN;
   hints->domain_attr->data_progress = data_progress;
   hints->fabric_attr->prov_name = strdup("rdmo");
-  if (fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info) != 0) {
+  if (fi_getinfo(FI_VERSION(1, 17), host, port, host || port ? FI_SOURCE : 0, hints, &info) != 0) {
     errx(1, "libfabric does not offer rdmo; rdmo-info says why");
   }
   *node = (struct node){0};
@@ -72,6 +74,10 @@ static inline void open_node(struct node* node, enum fi_progress data_progress) 
   CHECK(fi_getname(&node->ep->fid, &node->name, &name_bytes));
   fi_freeinfo(info);
   fi_freeinfo(hints);
+}
+
+static inline void open_node(struct node* node, enum fi_progress data_progress) {
+  open_node_at(node, data_progress, NULL, NULL);
 }
 
 static inline void close_node(struct node* node) {

@@ -7,7 +7,9 @@ PATH=$PATH:/usr/sbin:/sbin
 readonly BUILD_PACKAGES=(g++ make autoconf automake libtool pkg-config libfabric-dev libibverbs-dev
     libsodium-dev libboost-dev libcli11-dev libjansson-dev libfmt-dev)
 # shellcheck disable=SC2034
-readonly TEST_PACKAGES=("${BUILD_PACKAGES[@]}" libgtest-dev libcmocka-dev jq) CLANG_PACKAGES=(clang-16 libclang-rt-16-dev)
+readonly TEST_PACKAGES=("${BUILD_PACKAGES[@]}" libgtest-dev libcmocka-dev jq iproute2)
+# shellcheck disable=SC2034
+readonly CLANG_PACKAGES=(clang-16 libclang-rt-16-dev)
 
 # Looks for the thing itself, not for the package, so that it works on any distribution.
 have_package() {
@@ -31,6 +33,7 @@ have_package() {
         libfabric-bin) command -v fi_pingpong ;;
         libopenmpi-dev) pkg-config --exists ompi-c ;;
         openmpi-bin) command -v mpirun.openmpi ;;
+        nftables) command -v nft ;;
         iproute2) command -v ss ;;
         qemu-system-x86) command -v qemu-system-x86_64 ;;
         qemu-user) command -v qemu-aarch64 ;;

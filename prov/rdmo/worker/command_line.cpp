@@ -97,7 +97,8 @@ std::optional<Options> parse_command_line(int count, char** arguments) {
   CLI::App app("Executes one-sided requests for processes that have FI_RDMO_WORKER set to the same address.");
   app.formatter(std::make_shared<HelpFormatter>());
   app.footer(
-      "FI_RDMO_LINKS, _IFACE, _STAGING_LIMIT, _TIMEOUT and _CMA apply as in fi_rdmo(7). See rdmo-worker(1).");
+      "FI_RDMO_LINKS, _IFACE, _PORTS, _STAGING_LIMIT, _TIMEOUT and _CMA apply as in fi_rdmo(7).\nSee "
+      "rdmo-worker(1).");
   define_options(app, options);
   try {
     app.parse(count, arguments);

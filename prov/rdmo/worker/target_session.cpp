@@ -77,9 +77,12 @@ void TargetSession::run(const Command& command) {
   control::Answer answer{.serial = std::visit([](const auto& each) { return each.serial; }, command)};
   try {
     if (const auto* endpoint = std::get_if<control::OpenEndpoint>(&command)) {
+      answer.ports = tenant_->ports_for(*endpoint);
       answer.listens = tenant_->open_endpoint(*endpoint, neighbour());
     } else {
       answer.method = tenant_->add_region(std::get<control::Register>(command), neighbour());
+      answer.cma_refused = static_cast<uint8_t>(answer.method == control::AccessMethod::kRelay &&
+                                                neighbour() != nullptr && neighbour()->is_cma_refused());
     }
   } catch (const Error& error) {
     log_warn("a target's command was refused: %s", error.what());

@@ -77,6 +77,12 @@ std::unique_ptr<LentRegion> Tenant::board_of(const control::OpenEndpoint& comman
   return board;
 }
 
+PortRange Tenant::ports_for(const control::OpenEndpoint& command) const noexcept {
+  const Options& options = context_.options;
+  return options.settings.ports.empty() && options.listen_address.local ? command.ports
+                                                                        : options.settings.ports;
+}
+
 NetAddress Tenant::open_endpoint(const control::OpenEndpoint& command, shm::ShmChannel* neighbour) {
   std::unique_ptr<LentRegion> board = board_of(command, neighbour);
   const Options& options = context_.options;
@@ -87,6 +93,7 @@ NetAddress Tenant::open_endpoint(const control::OpenEndpoint& command, shm::ShmC
   Settings settings =
       options.listen_address.local ? settings_like_target(options.settings, command) : options.settings;
   settings.stats = false;
+  settings.ports = ports_for(command);
   Address self;
   self.target.ip = options.listen_address.local ? command.where.ip : context_.host.ip;
   self.secret = command.secret;
@@ -147,7 +154,7 @@ control::AccessMethod Tenant::add_region(const control::Register& command, shm::
     region.base = pointer_at(command.address | kFarBit);
     region.length = std::min(command.length, kFarBit - 1 - command.address);
     // CMA goes to the process that the kernel says is at the other end, and to no other.
-    if (neighbour != nullptr && neighbour->can_copy()) region.method = control::AccessMethod::kCma;
+    if (neighbour != nullptr && neighbour->can_copy_now()) region.method = control::AccessMethod::kCma;
     if (command.pinned != 0 && to_target_.channel()->traits().rdma)
       region.method = control::AccessMethod::kRdma;
     // Pinned memory has all of its pages.

@@ -26,6 +26,8 @@ class Tenant : Immovable {
 
   // The target's commands. They throw an Error to refuse. Those that take a serial answer later.
   // `neighbour` is null for a target on another host.
+  // The ports that a proxy may listen on: the worker's, or else those of a target on this host.
+  [[nodiscard]] PortRange ports_for(const control::OpenEndpoint& command) const noexcept;
   NetAddress open_endpoint(const control::OpenEndpoint& command, shm::ShmChannel* neighbour);
   void close_endpoint(uint64_t id, uint64_t serial);
   control::AccessMethod add_region(const control::Register& command, shm::ShmChannel* neighbour);

@@ -54,8 +54,13 @@ std::string AddressFormat::text_of(const Address& address) const {
 
 Address AddressFormat::resolve(const char* node, const char* service, bool numeric) const {
   const std::string_view text = node != nullptr ? node : "";
-  if (text.find("://") == std::string_view::npos)
-    return Address::named(rdmo::resolve(node, service, family(), numeric));
+  if (text.find("://") == std::string_view::npos) {
+    const NetAddress found = rdmo::resolve(node, service, family(), numeric);
+    // A socket address has one family, which is IPv4 unless the caller has said otherwise.
+    const bool is_open =
+        format_ == FI_SOCKADDR && found.is_wildcard() && text.find(':') == std::string_view::npos;
+    return Address::named(is_open ? NetAddress::wildcard(AF_INET, found.port) : found);
+  }
   const auto address = service == nullptr && !is_socket() ? Address::from_string(text) : std::nullopt;
   if (!address) throw Error(FI_ENODATA, "the node is not the text of an rdmo address");
   return *address;

@@ -3,6 +3,8 @@
 #include <charconv>
 #include <climits>
 
+#include "os/interfaces.hpp"
+
 namespace rdmo {
 namespace {
 
@@ -34,6 +36,14 @@ int insert_each(fid_av* handle, size_t count, fi_addr_t* indexes, uint64_t flags
 
 const AddressFormat& format_of(fid_av* handle) { return static_cast<Av*>(handle)->domain->format; }
 
+// A node that stands for this host gives the address that a service here publishes.
+Address service_at(fid_av* handle, const char* node, const char* service) {
+  const Settings& settings = static_cast<Av*>(handle)->domain->settings;
+  Address address = format_of(handle).resolve(node, service, false);
+  address.target = without_wildcard(address.target, settings.iface, settings.family);
+  return address;
+}
+
 int av_insert(fid_av* handle, const void* addresses, size_t count, fi_addr_t* indexes, uint64_t flags,
               void* context) noexcept {
   if (addresses == nullptr && count != 0) return -FI_EINVAL;
@@ -47,8 +57,7 @@ int av_insert(fid_av* handle, const void* addresses, size_t count, fi_addr_t* in
 int av_insert_service(fid_av* handle, const char* node, const char* service, fi_addr_t* index, uint64_t flags,
                       void* context) noexcept {
   if (node == nullptr) return -FI_EINVAL;
-  return insert_each(handle, 1, index, flags, context,
-                     [&] { return format_of(handle).resolve(node, service, false); });
+  return insert_each(handle, 1, index, flags, context, [&] { return service_at(handle, node, service); });
 }
 
 // "node07" and 2 give "node09"; "192.0.2.7" gives "192.0.2.9".
@@ -71,8 +80,8 @@ int av_insert_symmetric(fid_av* handle, const char* node, size_t nodes, const ch
   size_t next = 0;
   return insert_each(handle, nodes * services, indexes, flags, context, [&] {
     const size_t i = next++;
-    return format_of(handle).resolve(counted_on(node, i / services).c_str(),
-                                     counted_on(service, i % services).c_str(), false);
+    return service_at(handle, counted_on(node, i / services).c_str(),
+                      counted_on(service, i % services).c_str());
   });
 }
 

@@ -7,6 +7,7 @@
 #include "abi/endpoint.hpp"
 #include "abi/memory_ops.hpp"
 #include "abi/mr.hpp"
+#include "abi/offers.hpp"
 
 namespace rdmo {
 namespace {
@@ -49,7 +50,8 @@ Domain::Domain(Fabric& owner, const fi_info& info)
                     ? Threading::kSerial
                     : Threading::kConcurrent),
       fabric(owner),
-      settings(Settings::read()),
+      settings(settings_in_domain(Settings::read(), info.domain_attr->name, AddressFormat(info.addr_format),
+                                  FI_EINVAL)),
       format(info.addr_format),
       mr_mode(info.domain_attr->mr_mode == kMrBasic ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY
                                                     : info.domain_attr->mr_mode),

@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "os/interfaces.hpp"
 #include "os/random.hpp"
 
 namespace rdmo {
@@ -207,7 +208,8 @@ int Endpoint::enable() {
     chosen.secret = random_value<Secret>();
   try {
     start_engine(open_rings(), chosen);
-    if (has_worker) attached_ = std::make_unique<AttachedEndpoint>(domain->attached, *engine, chosen);
+    if (has_worker)
+      attached_ = std::make_unique<AttachedEndpoint>(domain->attached, *engine, chosen, name.target);
     const ControlLocked control(domain->control);
     if (attached_) {
       const Locked locked(lock);

@@ -6,6 +6,7 @@
 #include "abi/endpoint.hpp"
 #include "abi/messages.hpp"
 #include "abi/rma.hpp"
+#include "os/interfaces.hpp"
 
 namespace rdmo {
 namespace {
@@ -130,7 +131,10 @@ int set_name(fid* handle, void* bytes, size_t length) noexcept {
 int get_name(fid* handle, void* to, size_t* length) noexcept {
   return with_endpoint(handle, [&](Endpoint& endpoint) {
     if (length == nullptr) return -FI_EINVAL;
-    const std::vector<std::byte> bytes = endpoint.domain->format.encode(endpoint.name);
+    const Settings& settings = endpoint.domain->settings;
+    Address name = endpoint.name;
+    name.target = without_wildcard(name.target, settings.iface, settings.family);
+    const std::vector<std::byte> bytes = endpoint.domain->format.encode(name);
     // Its length is known from the start, and its port once it is assigned or the endpoint is enabled.
     const bool known = endpoint.engine || endpoint.name.target.port != 0;
     if (!known && to != nullptr && *length >= bytes.size()) return -FI_EOPBADSTATE;

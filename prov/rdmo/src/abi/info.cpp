@@ -3,6 +3,8 @@
 #include "abi/address_format.hpp"
 #include "abi/auth_key.hpp"
 #include "abi/boundary.hpp"
+#include "abi/nic.hpp"
+#include "abi/offers.hpp"
 #include "proto/receive/receives.hpp"
 
 namespace rdmo {
@@ -84,8 +86,7 @@ const char* unmet(const fi_domain_attr& domain) {
   const size_t objects = std::max(
       {domain.cq_cnt, domain.ep_cnt, domain.tx_ctx_cnt, domain.rx_ctx_cnt, domain.cntr_cnt, domain.mr_cnt});
   return first_unmet(
-      {{names_us(domain.name), "domain_attr->name"},
-       {number_in(domain.threading) <= FI_THREAD_ENDPOINT, "domain_attr->threading"},
+      {{number_in(domain.threading) <= FI_THREAD_ENDPOINT, "domain_attr->threading"},
        {number_in(domain.control_progress) <= kProgressUnified, "domain_attr->control_progress"},
        {number_in(domain.data_progress) <= kProgressUnified, "domain_attr->data_progress"},
        {number_in(domain.resource_mgmt) <= FI_RM_ENABLED, "domain_attr->resource_mgmt"},
@@ -147,7 +148,6 @@ void copy_auth_key(const auto& from, auto& to) {
 }
 
 void describe_domain(const fi_domain_attr& asked, fi_domain_attr& domain) {
-  domain.name = copy_of(kName);
   domain.threading = or_else(asked.threading, FI_THREAD_SAFE);
   domain.control_progress = or_else(asked.control_progress, FI_PROGRESS_MANUAL);
   domain.data_progress = or_else(asked.data_progress, FI_PROGRESS_MANUAL);
@@ -202,38 +202,26 @@ void give_address(const AddressFormat& format, const Address& address, void*& to
   std::memcpy(to, bytes.data(), length);
 }
 
-std::optional<Address> hinted_address(const AddressFormat& format, const void* bytes, size_t length) {
-  const std::optional<Address> address = format.decode(bytes, length);
-  if (bytes != nullptr && !address)
-    throw Error(FI_ENODATA, "an address in the hints is not in their addr_format");
-  return address;
-}
+using OwnedInfo = std::unique_ptr<fi_info, decltype(&fi_freeinfo)>;
 
-void describe_addresses(const char* node, const char* service, uint64_t flags, const fi_info& hints,
-                        const Settings& settings, fi_info& info) {
-  AddressFormat format(hints.addr_format);
-  const bool named = node != nullptr || service != nullptr;
-  const bool is_source = (flags & FI_SOURCE) != 0;
-  const auto given = [&] { return format.resolve(node, service, (flags & FI_NUMERICHOST) != 0); };
-  auto source = named && is_source ? given() : hinted_address(format, hints.src_addr, hints.src_addrlen);
-  auto destination =
-      named && !is_source ? given() : hinted_address(format, hints.dest_addr, hints.dest_addrlen);
-  if (destination && destination->target.is_wildcard()) {
-    destination->target.ip = local_address(settings.iface, destination->target.family()).ip;
-  }
-  if (source && source->target.is_wildcard() && !settings.iface.empty()) {
-    source->target.ip =
-        local_address(settings.iface, node != nullptr ? source->target.family() : format.family()).ip;
-  } else if (!source && destination && settings.iface.empty()) {
-    source = Address::named(local_address_toward(destination->target));
-  } else if (!source) {
-    source = Address::named(local_address(
-        settings.iface, format.is_socket() && destination ? destination->target.family() : format.family()));
-  }
-  format = format.narrowed_to(*source);
-  info.addr_format = format.code();
-  give_address(format, *source, info.src_addr, info.src_addrlen);
-  if (destination) give_address(format, *destination, info.dest_addr, info.dest_addrlen);
+OwnedInfo describe_offer(const fi_info& hints, const Offer& offer) {
+  OwnedInfo info(fi_allocinfo(), fi_freeinfo);
+  if (!info) throw std::bad_alloc();
+  describe_endpoint(hints, *info);
+  describe_domain(or_empty(hints.domain_attr), *info->domain_attr);
+  info->fabric_attr->name = copy_of(kName);
+  info->domain_attr->name = copy_of(offer.domain_name.c_str());
+  const AddressFormat format = AddressFormat(hints.addr_format).narrowed_to(offer.source);
+  info->addr_format = format.code();
+  give_address(format, offer.source, info->src_addr, info->src_addrlen);
+  if (offer.destination) give_address(format, *offer.destination, info->dest_addr, info->dest_addrlen);
+  // MPICH picks among the entries that have a PCI address, and Open MPI among those with the first one's
+  // limits.
+  if (offer.interface) info->nic = open_nic(*offer.interface, offer.is_first_class);
+  if (!offer.is_first_class)
+    info->ep_attr->max_msg_size =
+        std::max<size_t>(kMaxTransferBytes - 1, or_empty(hints.ep_attr).max_msg_size);
+  return info;
 }
 
 }  // namespace
@@ -284,13 +272,13 @@ int get_info(uint32_t version, const char* node, const char* service, uint64_t f
     return -FI_ENODATA;
   }
   return guarded([&] {
-    const Settings settings = Settings::read();
-    std::unique_ptr<fi_info, decltype(&fi_freeinfo)> answer(fi_allocinfo(), fi_freeinfo);
-    if (!answer) throw std::bad_alloc();
-    describe_endpoint(asked, *answer);
-    describe_domain(or_empty(asked.domain_attr), *answer->domain_attr);
-    describe_addresses(node, service, flags, asked, settings, *answer);
-    answer->fabric_attr->name = copy_of(kName);
+    const std::vector<Offer> offers = offers_for(node, service, flags, asked, Settings::read());
+    OwnedInfo answer(nullptr, fi_freeinfo);
+    for (auto offer = offers.rbegin(); offer != offers.rend(); ++offer) {
+      OwnedInfo entry = describe_offer(asked, *offer);
+      entry->next = answer.release();
+      answer = std::move(entry);
+    }
     *info = answer.release();
     return 0;
   });

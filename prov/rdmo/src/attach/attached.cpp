@@ -67,19 +67,22 @@ void AttachedDomain::forget(const Counter& counter) noexcept {
     endpoint->discard_count(control::kFirstRegionCount + static_cast<size_t>(place - counters_.begin()));
 }
 
-AttachedEndpoint::AttachedEndpoint(AttachedDomain& domain, Engine& engine, const Address& name)
+AttachedEndpoint::AttachedEndpoint(AttachedDomain& domain, Engine& engine, const Address& name,
+                                   const NetAddress& bound)
     : domain_(domain),
       attachment_(*domain.attachment_),
       engine_(engine),
       id_(attachment_.new_id()),
       fd_(Fd::open("dup", [&] { return fcntl(attachment_.fd(), F_DUPFD_CLOEXEC, 0); })) {
   const Context& context = engine.context();
-  control::OpenEndpoint command{.where = {name.target.ip, 0}, .domain = domain.id_, .endpoint = id_};
+  control::OpenEndpoint command{
+      .where = {name.is_named() ? bound.ip : name.target.ip, 0}, .domain = domain.id_, .endpoint = id_};
   command.counts_reads = context.reporter.counter(CounterKind::kRemoteRead) != nullptr ? 1 : 0;
   command.counts_writes = context.reporter.counter(CounterKind::kRemoteWrite) != nullptr ? 1 : 0;
   for (const LinkKind kind : context.settings.links)
     command.links[command.link_count++] = static_cast<uint8_t>(kind);
   context.settings.iface.copy(command.iface.data(), command.iface.size() - 1);
+  command.ports = context.settings.ports;
   // A named service's address has no secret to derive from, and its peers learn this one from a Server frame.
   command.secret = name.is_named() ? random_value<Secret>() : worker_secret_for(name.secret);
   command.auth_key = context.auth_key.for_worker(command.secret).digest;

@@ -51,7 +51,8 @@ class AttachedEndpoint final : public Progressor, Immovable {
  public:
   // The constructor and close wait for the worker, so the caller holds no lock. Start and the destructor
   // need the domain's control lock and the endpoint's lock.
-  AttachedEndpoint(AttachedDomain& domain, Engine& engine, const Address& name);
+  // `bound` is where the endpoint was asked to listen, which may be a wildcard.
+  AttachedEndpoint(AttachedDomain& domain, Engine& engine, const Address& name, const NetAddress& bound);
   // Begins to send initiators to the worker, and puts the worker's address in `name`.
   void start(Address& name);
   void close() noexcept { attachment_.close_endpoint(id_); }

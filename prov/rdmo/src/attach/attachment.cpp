@@ -9,9 +9,11 @@
 #include "link/failed_dials.hpp"
 #include "os/allocator.hpp"
 #include "os/error.hpp"
+#include "os/interfaces.hpp"
 #include "os/log.hpp"
 #include "os/per_process.hpp"
 #include "os/random.hpp"
+#include "os/yama.hpp"
 
 namespace rdmo {
 namespace {
@@ -31,7 +33,8 @@ std::shared_ptr<Attachment> Attachment::join(const Settings& settings) {
   const std::lock_guard lock(attachments.mutex);
   std::weak_ptr<Attachment>& known = attachments.by_worker[settings.worker];
   if (auto attachment = known.lock(); attachment && attachment->alive()) return attachment;
-  const WorkerAddress where = WorkerAddress::parse(settings.worker, "FI_RDMO_WORKER");
+  WorkerAddress where = WorkerAddress::parse(settings.worker, "FI_RDMO_WORKER");
+  where.address.target = without_wildcard(where.address.target, settings.iface, AF_UNSPEC);
   auto attachment = std::make_shared<Attachment>(where.control_settings(settings));
   attachment->connect(where);
   known = attachment;
@@ -175,9 +178,13 @@ std::optional<Attachment::Proxy> Attachment::open_endpoint(control::OpenEndpoint
     std::shared_ptr<control::NoticeBoard> board = offer_board(frame, memory);
     const std::optional<control::Answer> answer = command(lock, frame);
     if (!answer) return std::nullopt;
+    if (answer->error == FI_EADDRINUSE && !answer->ports.empty())
+      throw Error(answer->error, "the worker has no port left in FI_RDMO_PORTS=" + answer->ports.to_string());
     if (answer->error != 0)
       throw Error(answer->error, "the worker could not serve another endpoint; its log says why");
-    return Proxy{answer->listens, std::move(board)};
+    const bool everywhere = session_->neighbour() != nullptr && frame.where.is_wildcard();
+    return Proxy{everywhere ? NetAddress{frame.where.ip, answer->listens.port} : answer->listens,
+                 std::move(board)};
   } catch (...) {
     // Nobody has been given the address, so no request can make the worker write to the board.
     session_->lent.erase(frame.endpoint);
@@ -220,6 +227,13 @@ void Attachment::offer(control::Register& frame, WorkerSession::Lent& lent) {
   }
 }
 
+// True if the worker may now be let in where the kernel had refused it.
+bool Attachment::name_as_tracer() {
+  if (!is_tracer_ && session_->alive() && session_->neighbour() != nullptr)
+    is_tracer_ = name_tracer(session_->neighbour()->peer_process());
+  return is_tracer_;
+}
+
 void Attachment::lend(uint64_t domain, uint64_t id, const Region& region) {
   Lock lock(mutex_);
   if (session_->channel() == nullptr) return;
@@ -237,7 +251,13 @@ void Attachment::lend(uint64_t domain, uint64_t id, const Region& region) {
     offer(frame, lent);
     if (frame.allocation == 0)
       std::tie(frame.files_start, frame.files_end) = lent.backing.files_in(lent.memory);
-    const std::optional<control::Answer> answer = command(lock, frame);
+    const bool was_tracer = is_tracer_;
+    std::optional<control::Answer> answer = command(lock, frame);
+    if (answer && answer->cma_refused != 0 && frame.allocation == 0 && frame.length != 0 && !was_tracer &&
+        name_as_tracer()) {
+      command(lock, control::Command{.type = control::Type::kRevoke, .object = id});
+      answer = command(lock, frame);
+    }
     if (answer && answer->error != 0)
       throw Error(answer->error, "the worker could not take another region; its log says why");
     if (answer && answer->method == control::AccessMethod::kRelay && region.length != 0 &&

@@ -71,6 +71,7 @@ class Attachment final : ChannelSink, Immovable {
   void offer(control::Register& command, WorkerSession::Lent& lent);
   std::shared_ptr<control::NoticeBoard> offer_board(control::OpenEndpoint& command, Fd& memory);
   std::optional<uint64_t> pin(WorkerSession::Lent& lent);
+  bool name_as_tracer();
   void return_credit(uint64_t endpoint, std::optional<uint64_t> notices);
 
   const Settings settings_;
@@ -82,6 +83,7 @@ class Attachment final : ChannelSink, Immovable {
   std::unique_ptr<WorkerSession> session_;
   std::vector<Waiter*> sleepers_;
   bool attached_ = false;
+  bool is_tracer_ = false;  // We have named the worker to Yama.
   bool relay_warned_ = false;
 };
 

@@ -7,15 +7,14 @@
 #include "link/network.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
-#include "os/random.hpp"
 
 namespace rdmo {
 
 namespace {
 
-LinkList open_network(const LinkContext& context, Address& self, bool has_shm) {
+LinkList open_network(const LinkContext& context, const Address& self, Binding& binding, bool has_shm) {
   try {
-    return open_network_links(context, self.target);
+    return open_network_links(context, binding);
   } catch (const Error& error) {
     // In a network namespace with no interface up, neighbours can still be reached.
     const bool isolated = error.fi_errno() == EADDRNOTAVAIL && self.target.is_loopback() && !self.is_named();
@@ -25,18 +24,23 @@ LinkList open_network(const LinkContext& context, Address& self, bool has_shm) {
   }
 }
 
-std::unique_ptr<Link> open_shm(const LinkContext& context, Address& self) {
+std::unique_ptr<Link> open_shm(const LinkContext& context, Address& self, const Binding& binding) {
+  if (!self.is_named() || self.target.port != 0)
+    return std::make_unique<shm::ShmLink>(context, self, binding.aliases());
   // A socket address has no secret to tell endpoints apart, so it needs a port even where nothing listens on
   // it.
-  const bool needs_port = self.is_named() && self.target.port == 0;
-  for (int tries = needs_port ? 100 : 1;; --tries) {
-    if (needs_port) self.target.port = random_value<uint16_t>() | 0x8000;
+  const PortRange ports = context.settings.ports.empty() ? PortRange{0x8000, 0xffff} : context.settings.ports;
+  std::unique_ptr<Link> link;
+  ports.take_one([&](uint16_t port) {
+    self.target.port = port;
     try {
-      return std::make_unique<shm::ShmLink>(context, self);
+      link = std::make_unique<shm::ShmLink>(context, self, std::vector<NetAddress>());
     } catch (const Error& error) {
-      if (error.fi_errno() != EADDRINUSE || tries == 1) throw;
+      if (error.fi_errno() != EADDRINUSE) throw;
     }
-  }
+    return link ? 0 : EADDRINUSE;
+  });
+  return link;
 }
 
 }  // namespace
@@ -45,12 +49,11 @@ LinkList open_links(const LinkContext& context, Address& self) {
   const std::vector<LinkKind>& wanted = context.settings.links;
   const auto rank = [&](LinkKind kind) { return std::ranges::find(wanted, kind); };
   const bool has_shm = rank(LinkKind::kShm) != wanted.end();
+  Binding binding(self.target, context.settings);
   LinkList links;
-  if (!has_shm || wanted.size() > 1) links = open_network(context, self, has_shm);
-  // The endpoint listens on all interfaces, but peers need one address to call.
-  if (self.target.is_wildcard())
-    self.target.ip = local_address(context.settings.iface, self.target.family()).ip;
-  if (has_shm) links.push_back(open_shm(context, self));
+  if (!has_shm || wanted.size() > 1) links = open_network(context, self, binding, has_shm);
+  self.target = binding.published();
+  if (has_shm) links.push_back(open_shm(context, self, binding));
   if (links.empty()) {
     throw Error(FI_ENODEV,
                 "FI_RDMO_LINKS leaves only verbs, and no RDMA device is active on the interface; add shm or "

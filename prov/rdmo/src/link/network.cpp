@@ -3,33 +3,36 @@
 #include "link/tcp/link.hpp"
 #include "link/ucx/link.hpp"
 #include "link/ucx/loader.hpp"
+#include "os/log.hpp"
 #if RDMO_HAVE_VERBS
 #include "link/verbs/link.hpp"
 #endif
 
 namespace rdmo {
 
-std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context, NetAddress& where) {
+std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context, Binding& binding) {
   std::vector<std::unique_ptr<Link>> links;
   std::shared_ptr<tcp::SharedListener> listener;
   const auto shared_listener = [&] {
     if (!listener)
-      listener = std::make_shared<tcp::SharedListener>(context.poller, where, context.settings.timeout);
+      listener = std::make_shared<tcp::SharedListener>(context.poller, binding.bind_sockets(),
+                                                       context.settings.timeout);
     return listener;
   };
   for (const LinkKind kind : context.settings.links) {
     if (kind == LinkKind::kTcp) links.push_back(std::make_unique<tcp::TcpLink>(context, shared_listener()));
     if (kind == LinkKind::kUcx) {
-      auto library = ucx::load_context(context.settings.iface, where);
+      auto library = ucx::load_context(context.settings, binding.published());
       links.push_back(std::make_unique<ucx::UcxLink>(context, shared_listener(), std::move(library)));
     }
 #if RDMO_HAVE_VERBS
     if (kind != LinkKind::kVerbs) continue;
-    if (auto device = verbs::open_device(context.settings.iface, where)) {
+    if (auto device = verbs::open_device(context.settings.iface, binding.published())) {
       links.push_back(std::make_unique<verbs::VerbsLink>(context, shared_listener(), std::move(device)));
     }
 #endif
   }
+  if (listener) log_info("an endpoint listens at %s", binding.published().to_string().c_str());
   return links;
 }
 

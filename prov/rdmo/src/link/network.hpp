@@ -4,14 +4,14 @@
 #include <memory>
 #include <vector>
 
+#include "link/binding.hpp"
 #include "link/link.hpp"
 
 namespace rdmo {
 
 // Opens those of verbs, tcp and ucx that the settings name and this host has, listening on one port.
-// `where` is the address to bind; a port of zero is replaced by the one that was chosen. Throws if the port
-// cannot be had.
+// Throws if the port cannot be had.
 // A host without an RDMA device gets no verbs link, silently. One without UCX gets an error.
-std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context, NetAddress& where);
+std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context, Binding& binding);
 
 }  // namespace rdmo

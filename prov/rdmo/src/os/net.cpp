@@ -1,17 +1,19 @@
 #include "os/net.hpp"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <netdb.h>
 #include <rdma/fi_errno.h>
+#include <strings.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <memory>
+#include <system_error>
 
 #include "base/bytes.hpp"
 #include "os/error.hpp"
-#include "os/fd.hpp"
+#include "os/random.hpp"
 
 namespace rdmo {
 namespace {
@@ -20,16 +22,26 @@ constexpr size_t kV4Offset = 12;
 constexpr std::array<uint8_t, 16> kV4Any{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
 constexpr std::array<uint8_t, 16> kV6Loopback{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
 
-// Ranks an address: higher is better, and 0 is unusable.
-int merit(const ifaddrs& interface, const NetAddress& address) {
-  // A link-local address means nothing to a peer without a scope, which our addresses have no room for.
-  if (address.ip[0] == 0xfe && (address.ip[1] & 0xc0) == 0x80) return 0;
-  if ((interface.ifa_flags & IFF_UP) == 0) return 0;
-  const bool carries = (interface.ifa_flags & IFF_RUNNING) != 0 && !address.is_loopback();
-  return 1 + (address.is_v4() ? 1 : 0) + (address.is_loopback() ? 2 : 0) + (carries ? 4 : 0);
+// Is `node` the name of this host, which /etc/hosts has mapped to the loopback address `found`? Debian keeps
+// 127.0.1.1 for that. Any other name for loopback means loopback.
+bool is_own_name(std::string_view node, const NetAddress& found) {
+  constexpr std::array<uint8_t, 16> kOwnName{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 1, 1};
+  const auto first_label = [](std::string_view name) { return std::string(name.substr(0, name.find('.'))); };
+  const std::string label = first_label(node);
+  in_addr number{};
+  if (inet_aton(std::string(node).c_str(), &number) != 0 || strcasecmp(label.c_str(), "localhost") == 0 ||
+      node.ends_with(".localhost"))
+    return false;
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), host.size() - 1);
+  return found.ip == kOwnName || strcasecmp(label.c_str(), first_label(host.data()).c_str()) == 0;
 }
 
 }  // namespace
+
+NetAddress NetAddress::wildcard(int family, uint16_t port) noexcept {
+  return {family == AF_INET ? kV4Any : decltype(ip){}, port};
+}
 
 std::optional<NetAddress> NetAddress::from_sockaddr(const void* address, size_t length) noexcept {
   if (address == nullptr || length < sizeof(sockaddr_in)) return std::nullopt;
@@ -67,11 +79,32 @@ bool NetAddress::is_wildcard() const noexcept { return ip == kV4Any || ip == dec
 
 bool NetAddress::is_loopback() const noexcept { return is_v4() ? ip[kV4Offset] == 127 : ip == kV6Loopback; }
 
-std::string NetAddress::to_string() const {
+bool NetAddress::is_link_local() const noexcept {
+  return is_v4() ? ip[kV4Offset] == 169 && ip[kV4Offset + 1] == 254 : ip[0] == 0xfe && (ip[1] & 0xc0) == 0x80;
+}
+
+std::string NetAddress::host() const {
   std::array<char, INET6_ADDRSTRLEN> text{};
   inet_ntop(family(), &ip[is_v4() ? kV4Offset : 0], text.data(), text.size());
-  const std::string host = text.data();
-  return (is_v4() ? host : "[" + host + "]") + ":" + std::to_string(port);
+  return text.data();
+}
+
+std::string NetAddress::to_string() const {
+  return (is_v4() ? host() : "[" + host() + "]") + ":" + std::to_string(port);
+}
+
+std::string PortRange::to_string() const { return std::to_string(low) + "-" + std::to_string(high); }
+
+void PortRange::take_one(const std::function<int(uint16_t)>& take) const {
+  const unsigned first = random_value<uint16_t>();
+  int error = EADDRINUSE;
+  // Two processes that try one port at the same instant may both be refused, so each port is tried twice.
+  for (unsigned i = 0; i < 2 * size(); ++i) {
+    error = take(static_cast<uint16_t>(low + (first + i) % size()));
+    if (error == 0) return;
+  }
+  throw Error(error, "no port of FI_RDMO_PORTS=" + to_string() + " can be had (" +
+                         std::generic_category().message(error) + "); each endpoint takes one");
 }
 
 NetAddress resolve(const char* node, const char* service, int family, bool numeric) {
@@ -88,46 +121,17 @@ NetAddress resolve(const char* node, const char* service, int family, bool numer
   addrinfo* list = nullptr;
   if (const int error = getaddrinfo(node, service, &hints, &list)) throw refusal(gai_strerror(error));
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(list, freeaddrinfo);
+  const auto rank = [](const NetAddress& address) {
+    return std::pair(address.is_loopback(), !address.is_v4());
+  };
   std::optional<NetAddress> best;
   for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
     const auto address = NetAddress::from_sockaddr(entry->ai_addr, entry->ai_addrlen);
-    if (address && (!best || (address->is_v4() && !best->is_v4()))) best = address;
+    if (address && (!best || rank(*address) < rank(*best))) best = address;
   }
   if (!best) throw refusal("no IP address");
-  return *best;
-}
-
-NetAddress local_address(const std::string& iface, int family) {
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) throw_errno("getifaddrs");
-  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(list, freeifaddrs);
-  NetAddress best;
-  int best_merit = 0;
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    const auto address = NetAddress::from_sockaddr(entry->ifa_addr, sizeof(sockaddr_in6));
-    if (!address || (family != AF_UNSPEC && address->family() != family)) continue;
-    if ((iface.empty() || iface == entry->ifa_name) && merit(*entry, *address) > best_merit) {
-      best = *address;
-      best_merit = merit(*entry, *address);
-    }
-  }
-  if (best_merit > 0) return best;
-  // Shared memory works even where no interface is up.
-  if (iface.empty()) return resolve(family == AF_INET6 ? "::1" : "127.0.0.1", nullptr, family, true);
-  throw Error(FI_EADDRNOTAVAIL,
-              "FI_RDMO_IFACE is \"" + iface +
-                  "\", which is down or has no suitable IP address; `ip address` lists those that do");
-}
-
-NetAddress local_address_toward(const NetAddress& peer) {
-  const Fd probe = Fd::adopt([&] { return socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
-  sockaddr_storage storage{};
-  socklen_t length = NetAddress{peer.ip, 1}.to_sockaddr(storage);
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  const bool routed =
-      probe && connect(probe.get(), address, length) == 0 && getsockname(probe.get(), address, &length) == 0;
-  const auto local = routed ? NetAddress::from_sockaddr(address, length) : std::nullopt;
-  return local ? NetAddress{local->ip, 0} : local_address({}, peer.family());
+  const bool is_this_host = node == nullptr || (best->is_loopback() && is_own_name(node, *best));
+  return is_this_host ? NetAddress::wildcard(family, best->port) : *best;
 }
 
 }  // namespace rdmo

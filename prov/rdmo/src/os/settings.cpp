@@ -82,6 +82,22 @@ class Variable {
     if (links.empty()) refuse(kAccepted);
   }
 
+  void read(PortRange& ports) const {
+    if (text_.empty()) return;
+    constexpr const char* kAccepted = "a port, or a range LOW-HIGH such as 7000-7099, from 1 to 65535";
+    const auto port_in = [&](std::string_view text) {
+      uint16_t port = 0;
+      const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), port);
+      if (error != std::errc() || end != text.data() + text.size() || port == 0) refuse(kAccepted);
+      return port;
+    };
+    const std::string_view text = text_;
+    const size_t dash = text.find('-');
+    ports.low = port_in(trimmed(text.substr(0, dash)));
+    ports.high = dash == std::string_view::npos ? ports.low : port_in(trimmed(text.substr(dash + 1)));
+    if (ports.low > ports.high) refuse("a range LOW-HIGH, with the lower port first");
+  }
+
   void read(std::string& value) const { value = text_; }
 
   void read_interface(std::string& name) const {
@@ -130,7 +146,10 @@ void Settings::define() noexcept {
   };
   define("links",
          "Links that may carry data, in order of preference: shm, verbs, tcp, ucx (default: shm,verbs,tcp)");
-  define("iface", "Network interface, by name; it also selects the RDMA device (default: chosen)");
+  define("iface",
+         "Network interface, by name; it also selects the RDMA device (default: an RDMA port's, or else the "
+         "default route's)");
+  define("ports", "LOW-HIGH: the ports that endpoints may choose to listen on (default: the kernel's)");
   define("unexpected_limit", "Bytes that an endpoint may hold for unexpected messages (default: 256M)");
   define("staging_limit",
          "Bytes that an endpoint may hold for large or waiting appends and atomics (default: 256M)");
@@ -152,6 +171,7 @@ Settings Settings::read() {
   Settings settings;
   Variable("links").read(settings.links);
   Variable("iface").read_interface(settings.iface);
+  Variable("ports").read(settings.ports);
   Variable("unexpected_limit").read_bytes(settings.unexpected_limit_bytes);
   Variable("staging_limit").read_bytes(settings.staging_limit_bytes);
   Variable("timeout").read(settings.timeout);

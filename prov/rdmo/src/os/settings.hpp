@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "os/net.hpp"
 
 namespace rdmo {
 
@@ -18,7 +19,9 @@ const char* name_of(LinkKind kind) noexcept;
 
 struct Settings {
   std::vector<LinkKind> links{LinkKind::kShm, LinkKind::kVerbs, LinkKind::kTcp};
-  std::string iface;  // Empty: choose one.
+  std::string iface;       // Empty: choose one.
+  int family = AF_UNSPEC;  // No variable sets it: a domain's address format does.
+  PortRange ports;
   size_t unexpected_limit_bytes = 256 * kMiB;
   size_t staging_limit_bytes = 256 * kMiB;
   std::chrono::seconds timeout{30};

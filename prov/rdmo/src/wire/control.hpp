@@ -35,6 +35,10 @@ struct Answer {
   NetAddress listens{};  // In answer to kOpenEndpoint: where the proxy listens.
   int32_t error = 0;     // A positive libfabric error.
   uint64_t serial = 0;
+  PortRange ports{};  // In answer to kOpenEndpoint: those that the proxy had to choose from.
+  uint8_t cma_refused =
+      0;  // In answer to kRegister: the region is relayed, since the worker may not trace the target.
+  std::array<uint8_t, 3> unused{};
 };
 
 struct OpenEndpoint {
@@ -57,7 +61,8 @@ struct OpenEndpoint {
   uint64_t board_remote_key = 0;
   AccessMethod board_method =
       AccessMethod::kRelay;  // With kMapped, its descriptor was passed before this frame.
-  std::array<uint8_t, 7> unused{};
+  std::array<uint8_t, 3> unused{};
+  PortRange ports{};
 
   auto secrets() noexcept { return std::tie(secret, auth_key, realm); }
 };

@@ -114,6 +114,7 @@ bool ShmChannel::copy_from_peer(MutableBytes to, uint64_t address) {
     const ssize_t read =
         process_vm_readv(peer_pid_, local.data(), local.size(), remote.data(), remote.size(), 0);
     if (read < 0 && errno != EFAULT && errno != ENOMEM) {
+      cma_refused_ = errno == EPERM;
       log_info("cannot read process %d by CMA (errno %d): large data takes the pipeline", peer_pid_, errno);
       peer_pid_ = 0;
     }
@@ -126,6 +127,11 @@ bool ShmChannel::copy_from_peer(MutableBytes to, uint64_t address) {
 bool ShmChannel::can_copy() {
   std::array<std::byte, 1> probe{};
   return traits().cma && copy_from_peer(probe, peer_.cookie_address.load(std::memory_order_relaxed));
+}
+
+bool ShmChannel::can_copy_now() {
+  if (std::exchange(cma_refused_, false)) peer_pid_ = peer_process();
+  return can_copy();
 }
 
 bool ShmChannel::copy_many(bool writes, std::span<const iovec> local, std::span<const iovec> remote) {

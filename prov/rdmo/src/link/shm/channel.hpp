@@ -88,6 +88,12 @@ class ShmChannel final : public Channel, Poller::Handler {
   [[nodiscard]] bool same_user() const noexcept { return is_our_user(socket_); }
   // Can we reach the peer's memory by CMA? A worker asks this about its target.
   [[nodiscard]] bool can_copy();
+  // As can_copy, but asks the kernel again if that has refused before.
+  [[nodiscard]] bool can_copy_now();
+  // Did the kernel refuse the last CMA call for lack of the right to trace the peer?
+  [[nodiscard]] bool is_cma_refused() const noexcept { return cma_refused_; }
+  // The peer's process, if it is our user's and we can name it; else 0.
+  [[nodiscard]] pid_t peer_process() const noexcept { return neighbour_pid(socket_); }
   // Reads or writes the peer's memory. Each local buffer is as long as its remote one.
   [[nodiscard]] bool copy_many(bool writes, std::span<const iovec> local, std::span<const iovec> remote);
   // A descriptor that is passed before a frame can be taken once that frame has come, if the receiver keeps
@@ -177,6 +183,7 @@ class ShmChannel final : public Channel, Poller::Handler {
   uint64_t bulk_swept_at_ = 0;
   uint64_t bulk_freed_at_ = 0;
   bool keeps_descriptors_ = false;
+  bool cma_refused_ = false;
   bool has_slept_ = false;
   bool ended_ = false;
   pid_t peer_pid_ = 0;  // 0 once we know that we cannot read the peer's memory.

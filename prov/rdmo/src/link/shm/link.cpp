@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "os/error.hpp"
+#include "os/interfaces.hpp"
 #include "os/log.hpp"
 
 namespace rdmo::shm {
@@ -16,12 +17,28 @@ constexpr Instant kSecondLook = std::chrono::milliseconds(1);
 
 }  // namespace
 
-ShmLink::ShmLink(const LinkContext& context, const Address& self)
-    : context_(context),
-      listener_(context.poller, SocketName(self).bind(), [this](Fd socket) { accept(std::move(socket)); }) {}
+ShmLink::ShmLink(const LinkContext& context, const Address& self, const std::vector<NetAddress>& aliases)
+    : context_(context) {
+  listen_as(self);
+  if (!self.is_named()) return;
+  for (const NetAddress& alias : aliases) listen_as(Address::named(alias));
+}
+
+void ShmLink::listen_as(const Address& address) {
+  listeners_.emplace_back(context_.poller, SocketName(address).bind(),
+                          [this](Fd socket) { accept(std::move(socket)); });
+}
 
 std::unique_ptr<Channel> ShmLink::dial(const Address& peer) {
-  const SocketName name(peer);
+  std::unique_ptr<Channel> channel = dial_name(SocketName(peer));
+  if (channel || !peer.is_named()) return channel;
+  for (const NetAddress& wildcard : wildcards_covering(peer.target)) {
+    if (!channel) channel = dial_name(SocketName(Address::named(wildcard)));
+  }
+  return channel;
+}
+
+std::unique_ptr<Channel> ShmLink::dial_name(const SocketName& name) {
   Fd socket = open_socket();
   const SocketName::Attempt attempt = name.connect(socket);
   if (attempt == SocketName::Attempt::kNobody) return nullptr;

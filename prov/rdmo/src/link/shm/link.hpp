@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <vector>
 
 #include "link/shm/channel.hpp"
 #include "os/listener.hpp"
@@ -13,7 +14,8 @@ namespace rdmo::shm {
 // sleep.
 class ShmLink final : public Link {
  public:
-  ShmLink(const LinkContext& context, const Address& self);
+  // A named service also answers at its `aliases`.
+  ShmLink(const LinkContext& context, const Address& self, const std::vector<NetAddress>& aliases);
 
   [[nodiscard]] LinkKind kind() const noexcept override { return LinkKind::kShm; }
   std::unique_ptr<Channel> dial(const Address& peer) override;
@@ -54,6 +56,8 @@ class ShmLink final : public Link {
     std::list<PendingSocket>::iterator position;
   };
 
+  void listen_as(const Address& address);
+  std::unique_ptr<Channel> dial_name(const SocketName& name);
   void accept(Fd socket);
   void heat(ShmChannel& channel) noexcept;
   void look_at_next_cold() noexcept;
@@ -67,7 +71,7 @@ class ShmLink final : public Link {
   std::list<PendingSocket> pending_;
   Instant next_cooling_{};
   Instant next_sweep_{};
-  Listener listener_;
+  std::list<Listener> listeners_;
 };
 
 }  // namespace rdmo::shm

@@ -42,10 +42,11 @@ struct MemoryMessage : Immovable {
 }  // namespace
 
 SocketName::SocketName(const Address& address) {
+  // A secret tells its endpoint apart under any of the host's addresses.
   struct {
     NetAddress target;
     Secret secret;
-  } const identity{address.target, address.secret};
+  } const identity{address.is_named() ? address.target : NetAddress{{}, address.target.port}, address.secret};
   const auto hash = digest_of<std::array<uint8_t, crypto_generichash_BYTES_MIN>>(bytes_of(identity));
   constexpr std::string_view kPrefix{"\0rdmo-", 6};
   name_.sun_family = AF_UNIX;

@@ -59,16 +59,17 @@ class SharedListener::PendingSocket final : Poller::Handler {
   size_t received_ = 0;
 };
 
-SharedListener::SharedListener(Poller& poller, NetAddress& where, std::chrono::seconds timeout,
+SharedListener::SharedListener(Poller& poller, std::vector<Fd> bound, std::chrono::seconds timeout,
                                size_t pending_limit)
-    : poller_(poller),
-      timeout_(timeout),
-      pending_limit_(pending_limit),
-      listener_(poller, bind_socket(where), [this](Fd socket) {
-        tune_socket(socket, timeout_);
-        add_pending(std::move(socket), false).on_ready(EPOLLIN);
-        while (pending_.size() > pending_limit_) pending_.pop_front();
-      }) {}
+    : poller_(poller), timeout_(timeout), pending_limit_(pending_limit) {
+  for (Fd& each : bound) {
+    listeners_.emplace_back(poller, std::move(each), [this](Fd socket) {
+      tune_socket(socket, timeout_);
+      add_pending(std::move(socket), false).on_ready(EPOLLIN);
+      while (pending_.size() > pending_limit_) pending_.pop_front();
+    });
+  }
+}
 
 SharedListener::~SharedListener() {
   for (const PendingSocket& pending : pending_) pending.before_closing();

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <list>
+#include <vector>
 
 #include "link/tcp/format.hpp"
 #include "os/listener.hpp"
@@ -14,9 +15,9 @@ class SharedListener : Immovable {
  public:
   using AcceptHandler = std::function<void(Fd)>;
 
-  // Binds to `where`, and replaces a port of zero by the one that was chosen. Beyond `pending_limit` sockets
-  // that await their preamble or their end, the oldest is closed. Throws.
-  SharedListener(Poller& poller, NetAddress& where, std::chrono::seconds timeout,
+  // Listens on the `bound` sockets. Beyond `pending_limit` sockets that await their preamble or their end,
+  // the oldest is closed. Throws.
+  SharedListener(Poller& poller, std::vector<Fd> bound, std::chrono::seconds timeout,
                  size_t pending_limit = kMaxStrangers);
   ~SharedListener();
 
@@ -37,7 +38,7 @@ class SharedListener : Immovable {
   const size_t pending_limit_;
   std::array<AcceptHandler, kLinkKinds> handlers_;
   std::list<PendingSocket> pending_;  // Oldest first.
-  Listener listener_;
+  std::list<Listener> listeners_;
 };
 
 }  // namespace rdmo::tcp

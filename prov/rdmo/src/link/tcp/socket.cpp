@@ -66,6 +66,23 @@ Fd bind_socket(NetAddress& where) {
   return socket;
 }
 
+Fd listen_in_range(NetAddress& where, const PortRange& ports) {
+  Fd socket;
+  ports.take_one([&](uint16_t port) {
+    NetAddress tried{where.ip, port};
+    try {
+      socket = bind_socket(tried);
+    } catch (const Error& error) {
+      if (error.fi_errno() != EADDRINUSE && error.fi_errno() != EACCES) throw;
+      return error.fi_errno();
+    }
+    if (listen(socket.get(), SOMAXCONN) != 0) return errno;
+    where = tried;
+    return 0;
+  });
+  return socket;
+}
+
 Fd connect_socket(const NetAddress& peer, std::chrono::seconds timeout) {
   Fd socket = stream_socket(peer.family());
   if (!socket && errno == EAFNOSUPPORT) return {};

@@ -14,6 +14,8 @@ namespace rdmo::tcp {
 
 // Binds a socket to `where`, and replaces a port of zero by the one that was chosen. Throws.
 Fd bind_socket(NetAddress& where);
+// As bind_socket, with a port of `ports`. The socket listens already, since only that makes the port its own.
+Fd listen_in_range(NetAddress& where, const PortRange& ports);
 // Starts to connect, and gives up after `timeout`. Empty if the kernel lacks the family of `peer`. Throws.
 Fd connect_socket(const NetAddress& peer, std::chrono::seconds timeout);
 // For a socket that has been connected or accepted: no delay, and keepalive that gives up after `timeout`.

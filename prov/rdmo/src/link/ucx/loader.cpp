@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "os/error.hpp"
+#include "os/interfaces.hpp"
 #if RDMO_HAVE_VERBS
 #include "link/verbs/ibv_port.hpp"
 #endif
@@ -35,12 +36,12 @@ const Module& load_module(const std::vector<std::string>& directories) {
 }
 
 std::string devices_for(const std::string& iface, const NetAddress& bound) {
-  if (iface.empty()) return bound.is_loopback() ? "lo" : "";
+  if (iface.empty() && bound.is_loopback()) return "lo";
 #if RDMO_HAVE_VERBS
   if (const verbs::IbvPort port = verbs::find_port(iface, bound); port.context)
     return std::string(ibv_get_device_name(port.context->device)) + ":" + std::to_string(port.number);
 #endif
-  return iface;
+  return iface.empty() ? interface_with(bound) : iface;
 }
 
 }  // namespace
@@ -66,9 +67,10 @@ std::vector<std::string> module_directories() {
   return directories;
 }
 
-std::shared_ptr<Context> load_context(const std::string& iface, const NetAddress& bound,
+std::shared_ptr<Context> load_context(const Settings& settings, const NetAddress& bound,
                                       const std::vector<std::string>& directories) {
-  return load_module(directories).open(devices_for(iface, bound));
+  return load_module(directories)
+      .open(devices_for(settings.iface, bound), settings.ports.empty() ? "" : settings.ports.to_string());
 }
 
 }  // namespace rdmo::ucx

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "link/ucx/module.hpp"
-#include "os/net.hpp"
+#include "os/settings.hpp"
 
 namespace rdmo::ucx {
 
@@ -12,9 +12,9 @@ namespace rdmo::ucx {
 // can be moved.
 std::vector<std::string> module_directories();
 
-// Loads the module, and confines UCX to the RDMA device on `iface`, or else to `iface` itself. Without one,
-// an endpoint that is bound to loopback stays there, and any other gets all devices. Throws.
-std::shared_ptr<Context> load_context(const std::string& iface, const NetAddress& bound,
+// Loads the module, and confines UCX to the settings' ports, and to the RDMA device that the verbs link would
+// use, or else to the endpoint's interface. Throws.
+std::shared_ptr<Context> load_context(const Settings& settings, const NetAddress& bound,
                                       const std::vector<std::string>& directories = module_directories());
 
 }  // namespace rdmo::ucx

@@ -86,12 +86,12 @@ class Context : Immovable {
 };
 
 struct Module {
-  // `devices` is the default for UCX_NET_DEVICES, or empty for all. Callers that name the same ones share a
-  // context. Throws.
-  std::shared_ptr<Context> (*open)(const std::string& devices);
+  // `devices` and `ports` are the defaults for UCX_NET_DEVICES and UCX_TCP_PORT_RANGE, or empty for all.
+  // Callers that name the same ones share a context. Throws.
+  std::shared_ptr<Context> (*open)(const std::string& devices, const std::string& ports);
 };
 
 // The module's one symbol, a Module. Its number changes whenever this file's types do.
-inline constexpr const char* kModuleSymbol = "rdmo_ucx_module_2";
+inline constexpr const char* kModuleSymbol = "rdmo_ucx_module_3";
 
 }  // namespace rdmo::ucx

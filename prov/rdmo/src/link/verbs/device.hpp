@@ -89,7 +89,7 @@ class Device : Immovable {
   [[nodiscard]] virtual std::optional<DeviceEvent> next_event() noexcept = 0;
 };
 
-// Opens the device on `iface`. Without a name: the RoCE device that has the address `bound`, else the first
+// Opens the device on `iface`. Without a name: the device that has the address `bound`, else the first
 // active InfiniBand port. Null if there is none, or it cannot be used.
 std::unique_ptr<Device> open_device(const std::string& iface, const NetAddress& bound);
 

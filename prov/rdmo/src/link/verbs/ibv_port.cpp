@@ -5,6 +5,8 @@
 
 #include <fstream>
 
+#include "os/interfaces.hpp"
+
 namespace rdmo::verbs {
 namespace {
 
@@ -12,6 +14,7 @@ struct Wanted {
   const std::string& iface;
   unsigned iface_index;
   const NetAddress& bound;
+  std::string bound_iface;
 };
 
 // Merits: higher is better, and 0 is unusable.
@@ -24,8 +27,7 @@ int roce_merit(const ibv_gid_entry& entry, const Wanted& wanted) {
   const NetAddress address{std::to_array(entry.gid.raw), 0};
   if (address.ip == wanted.bound.ip) return kBoundAddressMerit;
   if (wanted.iface.empty() && !wanted.bound.is_wildcard()) return 0;
-  const bool link_local = address.ip[0] == 0xfe && (address.ip[1] & 0xc0) == 0x80;
-  return address.is_v4() ? 3 : (link_local ? 1 : 2);
+  return address.is_v4() ? 3 : (address.is_link_local() ? 1 : 2);
 }
 
 // Is `iface` the IP-over-InfiniBand interface of this port?
@@ -43,8 +45,10 @@ int examine_port(ibv_context* context, IbvPort& port, const Wanted& wanted) {
   if (ibv_query_port(context, port.number, &port.attributes) != 0) return 0;
   if (port.attributes.state != IBV_PORT_ACTIVE) return 0;
   if (port.attributes.link_layer != IBV_LINK_LAYER_ETHERNET) {
-    if (!wanted.iface.empty() && !carries_interface(context->device, port.number, wanted.iface)) return 0;
-    return ibv_query_gid_ex(context, port.number, 0, &port.gid, 0) == 0 ? kInfiniBandMerit : 0;
+    const bool carries = carries_interface(context->device, port.number, wanted.bound_iface);
+    if ((!wanted.iface.empty() && !carries) || ibv_query_gid_ex(context, port.number, 0, &port.gid, 0) != 0)
+      return 0;
+    return carries ? kBoundAddressMerit : kInfiniBandMerit;
   }
   int best = 0;
   // An address handle has 8 bits for the index.
@@ -82,12 +86,14 @@ void examine_device(ibv_device* device, const Wanted& wanted, IbvPort& best, int
 }  // namespace
 
 IbvPort find_port(const std::string& iface, const NetAddress& bound) {
-  const Wanted wanted{iface, iface.empty() ? 0 : if_nametoindex(iface.c_str()), bound};
   const std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> devices(ibv_get_device_list(nullptr),
                                                                               ibv_free_device_list);
+  if (!devices || *devices == nullptr) return {};
+  const Wanted wanted{iface, iface.empty() ? 0 : if_nametoindex(iface.c_str()), bound,
+                      iface.empty() ? interface_with(bound) : iface};
   IbvPort best;
   int best_merit = 0;
-  for (ibv_device** device = devices.get(); device != nullptr && *device != nullptr; ++device) {
+  for (ibv_device** device = devices.get(); *device != nullptr; ++device) {
     examine_device(*device, wanted, best, best_merit);
     if (best_merit == kBoundAddressMerit) break;
   }

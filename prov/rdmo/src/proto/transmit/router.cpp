@@ -87,6 +87,8 @@ void Router::on_server_frame(TxConnection& connection, ServerFrame frame) {
     set_server(peer, Server::kTarget);
   } else if (peer.server_ == Server::kUnknown) {
     peer.worker_address_ = Address::named(frame.worker);
+    // Such a worker listens wherever its target does.
+    if (frame.worker.is_wildcard()) peer.worker_address_.target.ip = peer.identity().address().target.ip;
     peer.worker_address_.secret = frame.secret;
     set_server(peer, Server::kWorker);
   }

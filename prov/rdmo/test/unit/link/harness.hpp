@@ -11,6 +11,7 @@
 #include <optional>
 #include <vector>
 
+#include "bound.hpp"
 #include "link/link.hpp"
 
 namespace rdmo::test {

@@ -17,8 +17,8 @@ struct TcpHost final : Host {
     settings.timeout = timeout;
     address.target = resolve(ip, nullptr, AF_UNSPEC, true);
     address.target.port = number;
-    auto shared =
-        std::make_shared<tcp::SharedListener>(poller, address.target, settings.timeout, pending_limit);
+    auto shared = std::make_shared<tcp::SharedListener>(poller, bound_to(address.target), settings.timeout,
+                                                        pending_limit);
     port = shared.get();
     link = std::make_unique<tcp::TcpLink>(context(), std::move(shared));
   }

@@ -39,9 +39,10 @@ class UcxTest : public testing::Test {
     host.address.target = local_address(iface, AF_INET);
     // A sanitized build has the module beside this program.
     const auto here = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-    auto context = ucx::load_context(iface, host.address.target, {here, here / "../../.libs"});
-    auto port =
-        std::make_shared<tcp::SharedListener>(host.poller, host.address.target, host.settings.timeout);
+    host.settings.iface = iface;
+    auto context = ucx::load_context(host.settings, host.address.target, {here, here / "../../.libs"});
+    auto port = std::make_shared<tcp::SharedListener>(host.poller, bound_to(host.address.target),
+                                                      host.settings.timeout);
     host.link = std::make_unique<ucx::UcxLink>(host.context(), std::move(port),
                                                std::make_shared<EmulatedRdma>(std::move(context)));
   }
@@ -86,7 +87,7 @@ class UcxTest : public testing::Test {
 
 TEST(UcxModule, IsNamedWhenItIsMissing) {
   try {
-    ucx::load_context("lo", {}, {"/nowhere"});
+    ucx::load_context(Settings{}, local_address("lo", AF_INET), {"/nowhere"});
     ADD_FAILURE() << "it was loaded";
   } catch (const Error& error) {
     EXPECT_EQ(error.fi_errno(), ENODEV);

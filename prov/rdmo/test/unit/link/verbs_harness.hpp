@@ -36,8 +36,8 @@ class VerbsTest : public testing::Test {
     host.address.target = local_address(iface != nullptr ? iface : "lo", AF_INET);
     auto device = iface != nullptr ? verbs::open_device(iface, host.address.target) : fabric_.make_device();
     if (!device) throw std::runtime_error("the interface has no RDMA device");
-    auto port =
-        std::make_shared<tcp::SharedListener>(host.poller, host.address.target, host.settings.timeout);
+    auto port = std::make_shared<tcp::SharedListener>(host.poller, bound_to(host.address.target),
+                                                      host.settings.timeout);
     host.link = std::make_unique<verbs::VerbsLink>(host.context(), std::move(port), std::move(device));
   }
 

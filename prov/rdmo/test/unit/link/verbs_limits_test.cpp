@@ -284,7 +284,8 @@ TEST_F(VerbsLimits, SetUpEndsWhicheverStepFails) {
 TEST_F(VerbsLimits, GarbageOnTheControlConnectionEndsIt) {
   open(b_);
   a_.address.target = local_address("lo", AF_INET);
-  auto port = std::make_shared<tcp::SharedListener>(a_.poller, a_.address.target, a_.settings.timeout);
+  auto port =
+      std::make_shared<tcp::SharedListener>(a_.poller, bound_to(a_.address.target), a_.settings.timeout);
   a_.link = std::make_unique<tcp::TcpLink>(a_.context(), std::move(port), LinkKind::kVerbs);
   const verbs::Renewal early{verbs::SetupKind::kRenew, {}};
   const verbs::Offer no_mtu{};

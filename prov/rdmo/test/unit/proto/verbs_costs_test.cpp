@@ -7,6 +7,7 @@
 
 #include <cstdio>
 
+#include "../link/bound.hpp"
 #include "../link/fake_verbs.hpp"
 #include "link/verbs/link.hpp"
 #include "node.hpp"
@@ -77,8 +78,8 @@ class VerbsCosts : public testing::Test {
   LinkOpener opener() {
     return [this](const LinkContext& context, Address& self) {
       self.target = local_address("lo", AF_INET);
-      auto port =
-          std::make_shared<tcp::SharedListener>(context.poller, self.target, context.settings.timeout);
+      auto port = std::make_shared<tcp::SharedListener>(context.poller, bound_to(self.target),
+                                                        context.settings.timeout);
       LinkList links;
       links.push_back(std::make_unique<verbs::VerbsLink>(context, std::move(port), fabric_.make_device()));
       return links;

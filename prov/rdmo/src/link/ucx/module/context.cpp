@@ -56,11 +56,15 @@ void set_default(ucp_config_t* config, const std::string& name, const std::strin
 
 class UcpContext final : public Context {
  public:
-  explicit UcpContext(const std::string& devices) {
+  UcpContext(const std::string& devices, const std::string& ports) {
     ucp_config_t* config = nullptr;
     check(ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
     const Handle<ucp_config_t, ucp_config_release> owned(config);
     if (!devices.empty()) set_default(config, "NET_DEVICES", devices);
+    // UCX 1.13 takes a transport's setting only without the transport's prefix, and 1.22 only with it.
+    if (!ports.empty() && secure_getenv("UCX_TCP_PORT_RANGE") == nullptr &&
+        ucp_config_modify(config, "PORT_RANGE", ports.c_str()) != UCS_OK)
+      set_default(config, "TCP_PORT_RANGE", ports);
     // These transports would take memory in every worker, and carry nothing.
     set_default(config, "TLS", "^sm,self");
     // The bootstrap socket watches the peer, and does not take a stopped one for dead.
@@ -119,7 +123,7 @@ void close_context(Context* context) noexcept {
   --registry().open_count;
 }
 
-std::shared_ptr<Context> open_context(const std::string& devices) {
+std::shared_ptr<Context> open_context(const std::string& devices, const std::string& ports) {
   Registry& all = registry();
   const std::lock_guard lock(all.mutex);
   if (all.inherited) {
@@ -127,10 +131,10 @@ std::shared_ptr<Context> open_context(const std::string& devices) {
                 "UCX does not work in a process that was forked while it was in use; fork before opening an "
                 "endpoint, or take ucx out of FI_RDMO_LINKS");
   }
-  std::weak_ptr<Context>& known = all.contexts[devices];
+  std::weak_ptr<Context>& known = all.contexts[devices + " " + ports];
   std::shared_ptr<Context> context = known.lock();
   if (!context) {
-    auto* made = new UcpContext(devices);
+    auto* made = new UcpContext(devices, ports);
     ++all.open_count;
     known = context = {made, close_context};
   }
@@ -141,4 +145,4 @@ std::shared_ptr<Context> open_context(const std::string& devices) {
 }  // namespace rdmo::ucx
 
 // NOLINTNEXTLINE(readability-identifier-naming): a C symbol.
-extern "C" [[gnu::visibility("default")]] const rdmo::ucx::Module rdmo_ucx_module_2{rdmo::ucx::open_context};
+extern "C" [[gnu::visibility("default")]] const rdmo::ucx::Module rdmo_ucx_module_3{rdmo::ucx::open_context};
