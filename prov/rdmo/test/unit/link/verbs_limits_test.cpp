@@ -193,7 +193,9 @@ TEST_F(VerbsLimits, AnUnsignalledTailIsClosedByAnEmptyWriteOrElseAGrant) {
     fabric_.refuses_empty_writes = refuses;
     fabric_.empty_writes = fabric_.grants = 0;
     ends.near.send(pattern(8, 1));
-    while (fabric_.empty_writes + fabric_.grants == 0) skip(std::chrono::milliseconds(10));
+    // The receiver makes no progress, since its tick would grant too.
+    for (; fabric_.empty_writes + fabric_.grants == 0; a_.progress())
+      a_.clock_offset += std::chrono::milliseconds(10);
     EXPECT_EQ(fabric_.grants != 0, refuses);
     a_.progress();
     EXPECT_FALSE(ends.near.channel->unsent());
