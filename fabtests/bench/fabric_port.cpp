@@ -241,7 +241,7 @@ bool FabricPort::reap_data_entries() {
       continue;
     }
     const Id id = id_of(entry.op_context);
-    if (id < kSignalIds || (entry.flags & FI_MULTI_RECV) != 0) completed(id, 0);
+    if (id < kSignalIds || (entry.flags & FI_MULTI_RECV) != 0) completed(id);
     // A buffer's release may have an entry to itself.
     if (id >= kSignalIds && (entry.flags & FI_RECV) != 0 && entry.len != 0) entries[records++] = entry;
   }

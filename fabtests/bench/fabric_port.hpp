@@ -166,7 +166,7 @@ class FabricPort : public Port<FabricPort> {
   using RecordHandler = std::function<void(std::span<const fi_cq_data_entry>)>;
   void on_records(RecordHandler handler) { on_records_ = std::move(handler); }
 
-  bool reap() {
+  [[gnu::always_inline]] bool reap() {
     if (reads_data_entries_) [[unlikely]] {
       return reap_data_entries();
     }
@@ -177,8 +177,10 @@ class FabricPort : public Port<FabricPort> {
       }
       return false;
     }
+#pragma GCC unroll 4
     for (const fi_cq_msg_entry& entry : std::span(entries_.data(), count)) {
-      completed(id_of(entry.op_context), (entry.flags & FI_RECV) != 0 ? entry.len : 0);
+      completed(id_of(entry.op_context));
+      if ((entry.flags & FI_RECV) != 0) received(entry.len);
     }
     return true;
   }
@@ -206,13 +208,13 @@ class FabricPort : public Port<FabricPort> {
   }
 
   template <typename Call>
-  void retry(const char* name, Call call) {
-    for (ssize_t result = 0; (result = call()) != 0; stall(name, result)) {
-    }
+  [[gnu::always_inline]] void retry(const char* name, Call call) {
+    for (ssize_t result = call(); result != 0; result = call()) [[unlikely]]
+      stall(name, result);
   }
 
   template <typename Call>
-  void post(const char* name, Id id, Call call) {
+  [[gnu::always_inline]] void post(const char* name, Id id, Call call) {
     started(id);
     retry(name, [&] { return call(&contexts_[id]); });
   }

@@ -59,7 +59,7 @@ class Port {
   void note_activity() { empty_polls_ = 0; }
 
   void wait(Id id) {
-    while (busy(id)) poll();
+    if (busy(id)) poll_until_idle(id);
   }
 
   void wait_for_slots(size_t slots) {
@@ -76,12 +76,16 @@ class Port {
 
   void started(Id id) { states_[id] = State::kBusy; }
 
-  void completed(Id id, size_t received_bytes) {
-    states_[id] = State::kIdle;
-    received_bytes_ += received_bytes;
-  }
+  void completed(Id id) { states_[id] = State::kIdle; }
+  void received(size_t bytes) { received_bytes_ += bytes; }
 
  private:
+  // Out of line, which leaves the registers to the loops that post.
+  [[gnu::noinline]] void poll_until_idle(Id id) {
+    do poll();
+    while (busy(id));
+  }
+
   // Not a character type, whose stores would make the compiler reload everything.
   enum class State : uint8_t { kIdle, kBusy };
 

@@ -57,6 +57,9 @@ void select_links(const Plan& plan, const Contender& contender) {
     setenv("UCX_TLS", contender.links.empty() ? usual : contender.links.c_str(), 1);
     // UCX has its own names for RDMA devices, which only the user can supply.
     setenv("UCX_NET_DEVICES", plan.interface.c_str(), plan.two_hosts ? 0 : 1);
+    // Patching libc in place takes UCX 0.4 s as it starts, and only an RDMA device's registration cache needs
+    // it.
+    if (!plan.two_hosts) setenv("UCX_MEM_MMAP_HOOK_MODE", "reloc", 0);
   } else if (contender.links.empty()) {
     unsetenv("FI_RDMO_LINKS");
   } else {

@@ -188,7 +188,8 @@ class UcxPort : public Port<UcxPort> {
     const auto* token = static_cast<const Token*>(user_data);
     UcxPort& port = *token->port;
     if (status != UCS_OK) port.failure_ = status;
-    port.completed(token - port.tokens_.data(), received_bytes);
+    port.completed(token - port.tokens_.data());
+    port.received(received_bytes);
     ucp_request_free(request);
   }
 
