@@ -96,6 +96,7 @@ TEST_IF(on_shm_alone() && !small_scale(), JobStart, AnAllToAllTakesSharedMemoryF
   for (size_t rank = 0; rank < count; ++rank)
     ranks.emplace_back([&](Channel& launcher) { be_a_rank(launcher, rank, count); });
   std::vector<Address> addresses;
+  addresses.reserve(count);
   for (Peer& rank : ranks) addresses.push_back(rank.receive<Address>());
   for (Peer& rank : ranks) rank.send_bytes(addresses.data(), count * sizeof(Address));
   for (int barrier = 0; barrier < 2; ++barrier) {

@@ -30,7 +30,9 @@ void live_once(Channel& parent, const Service& service, const std::string& iface
 
 // Two lives, of which the first has had a message, and a client that then makes progress only in its calls.
 struct TwoLives {
-  TwoLives() {
+  TwoLives()
+      : first([this](Channel& parent) { live_once(parent, service, iface); }),
+        second([this](Channel& parent) { live_once(parent, service, iface); }) {
     first.barrier();
     send(1);
     client.tx_ok();
@@ -61,8 +63,8 @@ struct TwoLives {
 
   const Service service;
   const std::string iface = std::getenv("FI_RDMO_IFACE");
-  Peer first{[this](Channel& parent) { live_once(parent, service, iface); }};
-  Peer second{[this](Channel& parent) { live_once(parent, service, iface); }};
+  Peer first;
+  Peer second;
   Node client;
   const fi_addr_t to = service.insert_into(client);
   uint64_t sent = 0;
