@@ -57,10 +57,12 @@ bool Proxy::may_meet_holes(const Access& access) const noexcept {
 
 void Proxy::on_submitted(const Access& access) noexcept {
   if (access.header.has(kNotify)) ++submitted_notices_;
+  engine_.context().heap().add(access.total);
 }
 
 void Proxy::on_ended(const Address& initiator, const Access& access, bool applied) noexcept {
   if (access.header.has(kNotify)) --submitted_notices_;
+  engine_.context().heap().remove(access.total);
   if (applied) notify(initiator, access);
 }
 

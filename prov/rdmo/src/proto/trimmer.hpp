@@ -32,7 +32,7 @@ class Trimmer : Immovable {
 
   bool any_store(auto visit) const noexcept {
     const Reporter& reporter = roles_.context.reporter;
-    return visit(roles_.transmit.operations()) || visit(roles_.receive) ||
+    return visit(roles_.transmit.operations()) || visit(roles_.receive) || visit(roles_.context.heap()) ||
            (reporter.transmit != nullptr && visit(*reporter.transmit)) ||
            (reporter.receive != nullptr && reporter.receive != reporter.transmit && visit(*reporter.receive));
   }

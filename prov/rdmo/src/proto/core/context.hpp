@@ -7,6 +7,7 @@
 #include "link/link_set.hpp"
 #include "os/random.hpp"
 #include "proto/core/connection.hpp"
+#include "proto/core/heap_use.hpp"
 #include "proto/core/stats.hpp"
 
 namespace rdmo {
@@ -41,6 +42,7 @@ class Context : public EndpointOptions, Immovable {
 
   PendingWork& pending() noexcept { return pending_; }
   Stats& stats() noexcept { return stats_; }
+  HeapUse& heap() noexcept { return heap_; }
   EndpointStatus& status() noexcept { return status_; }
   LinkSet& links() noexcept { return links_; }
   [[nodiscard]] const LinkSet& links() const noexcept { return links_; }
@@ -62,6 +64,7 @@ class Context : public EndpointOptions, Immovable {
   PendingWork pending_;
   bool closing_ = false;
   Stats stats_;
+  HeapUse heap_;
   LinkSet links_;
   EndpointStatus status_;
   PeerTable peers_;

@@ -108,6 +108,7 @@ Unexpected& Inbox::keep(RxConnection& from, const Envelope& envelope, size_t dat
   message.sender->status().on_unexpected(message.cost);
   from.window_.hold(message.cost);
   from.unexpected_.push_back(message);
+  context_.heap().add(message.cost);
   queue_of((envelope.header.flags & kTagged) != 0).push(message);
   context_.stats().add(Stat::kUnexpected);
   return message;
@@ -236,6 +237,7 @@ void Inbox::drop(Unexpected& message) {
   const size_t cost = message.cost;
   message.sender->status().on_unexpected_gone(cost);
   pool_.destroy(message);
+  context_.heap().remove(cost);
   credits_.release(window, cost);
 }
 

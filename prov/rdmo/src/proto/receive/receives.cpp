@@ -21,7 +21,9 @@ Receive& Receives::carve(Receive& whole, size_t length) {
   ++whole.parts;
   whole.list[0].iov_base = static_cast<std::byte*>(whole.list[0].iov_base) + part.bytes;
   whole.bytes -= part.bytes;
-  if (whole.bytes < whole.minimum || whole.bytes == 0) queue_of(false).remove(whole);
+  // Empty messages never fill the buffer, so nothing else would bound their entries.
+  const bool floods = length == 0 && whole.reports && context_.reporter.receive->is_full();
+  if (whole.bytes < whole.minimum || whole.bytes == 0 || floods) queue_of(false).remove(whole);
   return part;
 }
 

@@ -10,6 +10,12 @@ RmaServer::Transfer::Transfer(RmaServer& owner, TargetConnection& from, const Ac
       access(owner.context_, request) {
   server.transfers_.push_back(*this);
   server.backend_.count_streaming(access, 1);
+  server.context_.heap().add(sizeof *this);
+}
+
+RmaServer::Transfer::~Transfer() {
+  server.backend_.count_streaming(access, -1);
+  server.context_.heap().remove(sizeof *this);
 }
 
 // A write has landed. Its notification comes before its answer, as a read's comes before its Done.

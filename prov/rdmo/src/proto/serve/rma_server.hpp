@@ -31,7 +31,7 @@ class RmaServer : Immovable {
   // A large read or write. It owns itself.
   struct Transfer final : PendingRequest, Fetch {
     Transfer(RmaServer& owner, TargetConnection& from, const Access& request);
-    ~Transfer() { server.backend_.count_streaming(access, -1); }
+    ~Transfer();
     using PendingRequest::reply;
     void on_fetched() override;
     void on_replied() override;

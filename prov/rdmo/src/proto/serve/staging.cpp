@@ -8,6 +8,7 @@ void Staging::charge(Update& update) noexcept {
   update.last_look = coarse_now();
   update.still_looks = 0;
   used_bytes_ += update.staged_bytes;
+  heap_.add(update.staged_bytes);
   staged_.push_back(update);
 }
 
@@ -75,6 +76,7 @@ void Staging::drop(Update& update) noexcept {
   Fetcher::cancel(update);
   on_fetched(update);
   if (std::exchange(update.has_passed, false)) passing_bytes_ -= update.staged_bytes;
+  heap_.remove(update.staged_bytes);
   used_bytes_ -= std::exchange(update.staged_bytes, 0);
   update.staging_hook.unlink();
   update.data.clear();

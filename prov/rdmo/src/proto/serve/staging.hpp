@@ -12,7 +12,7 @@ namespace rdmo {
 
 class Staging : Immovable {
  public:
-  explicit Staging(size_t limit_bytes) : limit_bytes_(limit_bytes) {}
+  Staging(size_t limit_bytes, HeapUse& heap) : limit_bytes_(limit_bytes), heap_(heap) {}
 
   // Keeps a copy of data that has arrived, if there is room to spare or it could not be fetched again.
   void keep(Update& update, Bytes data);
@@ -41,6 +41,7 @@ class Staging : Immovable {
   void charge(Update& update) noexcept;
 
   const size_t limit_bytes_;
+  HeapUse& heap_;
   size_t used_bytes_ = 0;
   // The cost of the first update that has found no room in this round, and of the staged ones that have
   // passed such an update. Together they stay within the limit, so that small updates neither wait for a

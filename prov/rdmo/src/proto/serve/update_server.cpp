@@ -129,6 +129,7 @@ void UpdateServer::serve_pulled(TargetConnection& from, const Access& access, co
 Update& UpdateServer::enqueue(TargetConnection& from, const Access& access, bool awaits_verdict) {
   auto& update = *new Update(*this, from, access);
   all_.push_back(update);
+  context_.heap().add(sizeof update);
   update.awaits_verdict = awaits_verdict;
   // An append that names no region fails in its turn. Later ones to other strict logs must not land
   // meanwhile.
@@ -387,6 +388,7 @@ void UpdateServer::fail_all(Fault fault) {
 
 void UpdateServer::end(Update& update) noexcept {
   const std::unique_ptr<Update> owned(&update);
+  context_.heap().remove(sizeof update);
   staging_.drop(update);
   leave_lanes(update);
 }

@@ -18,7 +18,7 @@ class UpdateServer : Immovable {
         backend_(backend),
         fetcher_(fetcher),
         executor_(executor),
-        staging_(context.settings.staging_limit_bytes) {}
+        staging_(context.settings.staging_limit_bytes, context.heap()) {}
 
   // Serves a request whose data has come in its frame.
   RDMO_INLINE void serve(TargetConnection& from, const Access& access, Bytes data) {

@@ -32,6 +32,7 @@ void Operations::grow() {
   }
   const OpId id = unused_ids_.back();
   by_id_[id] = std::make_unique<Op>(*this, id, context_.status());
+  context_.heap().add(sizeof(Op));
   unused_ids_.pop_back();
   free_.push_back(by_id_[id].get());
 }
@@ -44,6 +45,7 @@ void Operations::trim() noexcept {
     const OpId id = op->id;
     if (id < kSparesKept || std::exchange(op->state, Op::State::kSpare) != Op::State::kSpare) return false;
     by_id_[id] = nullptr;
+    context_.heap().remove(sizeof(Op));
     unused_ids_.push_back(id);
     return true;
   });

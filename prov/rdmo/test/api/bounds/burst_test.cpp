@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // The memory that a burst took goes back when it is over.
+#include <malloc.h>
+
+#include <fstream>
 #include <thread>
 
 #include "faults/gauges.hpp"
@@ -42,6 +45,33 @@ TEST_IF(faults::counts_bytes() && !small_scale() && !with_worker(), Burst,
   EXPECT_LE(faults::once_settled(faults::heap_bytes, bound), bound);
   POST(fi_tsend(rig.self.ep, nullptr, 0, nullptr, rig.self.peer, 2 * kBurst, nullptr));
   rig.self.tx_ok();
+}
+
+size_t private_resident_bytes() {
+  size_t mapped = 0;
+  size_t resident = 0;
+  size_t shared = 0;
+  std::ifstream("/proc/self/statm") >> mapped >> resident >> shared;
+  return (resident - shared) * static_cast<size_t>(sysconf(_SC_PAGESIZE));
+}
+
+TEST_IF(faults::counts_bytes() && !small_scale() && !with_worker(), Burst,
+        OfUnexpectedMessagesLeavesNoPagesInTheHeap) {
+  constexpr size_t kMessages = 4000;
+  Rig rig;
+  Bytes data(8 * kKiB);
+  malloc_trim(0);  // Earlier tests have left free pages.
+  const size_t bound = private_resident_bytes() + 8 * kMiB;
+  for (size_t i = 0; i < kMessages; ++i)
+    POST(fi_send(rig.self.ep, data.data(), data.size(), nullptr, rig.self.peer, nullptr));
+  rig.self.tx_ok(kMessages);
+  wait_until([&] { return private_resident_bytes() > bound + 16 * kMiB; });
+  // A program allocates meanwhile, above the burst.
+  const Bytes above(64 * kKiB);
+  for (size_t i = 0; i < kMessages; ++i)
+    POST(fi_recv(rig.target.ep, data.data(), data.size(), nullptr, FI_ADDR_UNSPEC, nullptr));
+  rig.target.rx_ok(kMessages);
+  EXPECT_LE(faults::once_settled(private_resident_bytes, bound), bound);
 }
 
 }  // namespace

@@ -107,6 +107,21 @@ TEST_IF(floods_quickly(), QueueBound, AnUnreadQueueHoldsBackOnlyThoseWhoFillIt) 
   }
 }
 
+TEST_IF(floods_quickly() && on_link("shm"), QueueBound, EmptyMessagesReleaseAMultiReceiveBufferInTheEnd) {
+  Rig rig({.selective = true}, {.caps = FI_MSG | FI_MULTI_RECV});
+  Bytes buffer(kMiB);
+  const iovec whole{buffer.data(), buffer.size()};
+  const fi_msg receive{&whole, nullptr, 1, FI_ADDR_UNSPEC, nullptr, 0};
+  POST(fi_recvmsg(rig.target.ep, &receive, FI_MULTI_RECV | FI_COMPLETION));
+  constexpr size_t kMessages = kQueueLimit + 1000;
+  for (size_t i = 0; i < kMessages; ++i) POST(fi_inject(rig.self.ep, nullptr, 0, rig.self.peer));
+  progress_for(kQuietTime);
+  size_t entries = 1;
+  while ((rig.target.rx_ok().flags & FI_MULTI_RECV) == 0) ASSERT_LT(++entries, kMessages);
+  POST(fi_recvmsg(rig.target.ep, &receive, FI_MULTI_RECV | FI_COMPLETION));
+  rig.target.rx_ok(kMessages - entries);
+}
+
 // A worker does not apply what it holds back. TCP takes all the answers while the initiator waits for the
 // close.
 TEST_IF(floods_quickly() && on_link("tcp") && !with_worker(), QueueBound,
