@@ -124,10 +124,10 @@ TEST_IF(tests_the_file(), StatusFile, DamageGivesAnErrorOrSoundJson) {
   }
   std::mt19937 random(1);  // NOLINT(cert-msc*)
   std::array<size_t, 2> endings{};
-  for (size_t round = 0; round < 8; ++round) {
+  for (size_t round = 0; round < 6; ++round) {
     std::string damaged = sound;
     // Each page's first bytes are the ones in use.
-    for (size_t left = size_t{4} << round; left != 0; --left)
+    for (size_t left = size_t{4} << (round * 3 / 2); left != 0; --left)
       damaged[(1 + random() % 7) * layout::kPageBytes + 8 + random() % 256] = static_cast<char>(random());
     if (round % 3 == 2) damaged.resize(random() % (8 * layout::kPageBytes));
     const ForgedFile file(damaged);

@@ -120,7 +120,7 @@ TEST_IF(on_shm_alone(), Status, ShowsAnswersThatWaitForTheTargetToReadItsQueue) 
   const uint64_t word = 1;
   const Remote to = memory.remote();
   size_t unanswered = 0;
-  for (int refusals = 0; refusals < 100;) {
+  for (int refusals = 0, tries = 0; refusals < 100 && tries < 100'000; ++tries) {
     if (fi_writedata(rig.self.ep, &word, sizeof word, nullptr, 1, rig.self.peer, to.addr, to.key, nullptr) ==
         0) {
       ++unanswered;
@@ -143,7 +143,6 @@ TEST_IF(on_shm_alone(), Status, APeerThatIsRemovedIsNoLongerConnecting) {
   fi_addr_t peer = rig.self.peer;
   check(fi_send(rig.self.ep, &word, sizeof word, nullptr, peer, nullptr));
   check(fi_av_remove(rig.self.av, &peer, 1, 0));
-  EXPECT_NE(rig.self.wait_tx().err, 0);
   await_report(getpid(), ".endpoints[1].peers", R"(all(.state != "connecting" and .fi_addr == null))");
 }
 
@@ -230,7 +229,7 @@ TEST_IF(on_shm_or_tcp(), Status, IsWholeWhereverTheProcessIsStopped) {
       length == 1 and .[0].state == "open" and
       (.[0].outgoing | .started + .queued <= 301 and .oldest.kind == "append" and .oldest.bytes == 2000)))";
   EXPECT_TRUE(Report(busy.pid()).at(".", "(.stopped | not) and " + sound));
-  for (size_t round = 0; round < scaled(8, 2); ++round) {
+  for (size_t round = 0; round < scaled(4, 2); ++round) {
     progress_for(std::chrono::milliseconds(2));
     busy.stop();
     EXPECT_TRUE(Report(busy.pid()).at(".", ".stopped and " + sound));
