@@ -2,6 +2,8 @@
 // The networks that fi_getinfo lists: the automatic choice, and then each usable interface.
 #pragma once
 
+#include <rdma/fabric.h>
+
 #include "abi/address_format.hpp"
 #include "os/interfaces.hpp"
 

@@ -22,7 +22,8 @@ Names domains_in(const Info& list) {
 Names like_the_first_in(const Info& list) {
   Names names;
   for (const fi_info* entry = list.get(); entry != nullptr; entry = entry->next) {
-    if (entry->ep_attr->max_msg_size == list->ep_attr->max_msg_size) names.emplace_back(entry->domain_attr->name);
+    if (entry->ep_attr->max_msg_size == list->ep_attr->max_msg_size)
+      names.emplace_back(entry->domain_attr->name);
   }
   return names;
 }
@@ -95,7 +96,8 @@ TEST_IF(runs_once(), Interfaces, OfTheFastestActiveRdmaPortWinOverTheDefaultRout
 }
 
 // Only the virtual machine has this interface, which leads nowhere and has the default route.
-TEST_IF(std::filesystem::exists("/sys/class/net/rdmo-decoy"), Interfaces, OfRealRdmaPortsAreFoundAndCarryVerbs) {
+TEST_IF(std::filesystem::exists("/sys/class/net/rdmo-decoy"), Interfaces,
+        OfRealRdmaPortsAreFoundAndCarryVerbs) {
   const ScopedSettings defaults(Settings{{"FI_RDMO_IFACE", ""}, {"FI_RDMO_LINKS", "verbs"}});
   const Info list = list_for();
   ASSERT_NE(list->nic, nullptr);
@@ -151,7 +153,8 @@ TEST_IF(runs_once(), Interfaces, AreSelectedByTheDomainsName) {
     EXPECT_EQ(host_of(duo.receiver), "198.51.100.1");
     EXPECT_EQ(domains_in(duo.receiver.info), Names{"rdmo"});
     duo.deliver();
-    for (const char* name : {"unnumbered", "missing", ""}) EXPECT_EQ(list_for(in_domain(name)), nullptr) << name;
+    for (const char* name : {"unnumbered", "missing", ""})
+      EXPECT_EQ(list_for(in_domain(name)), nullptr) << name;
     EXPECT_EQ(list_for(serving("198.51.100.1", "7000"))->next->next, nullptr);
 
     fid_domain* domain = nullptr;

@@ -58,15 +58,17 @@ TEST_IF(runs_once(), Ports, GoToOneProcessEachWhenManyStartAtOnce) {
     const ScopedSettings range(Settings{{"FI_RDMO_PORTS", "7000-7007"}});
     std::deque<Peer> ranks;
     for (int i = 0; i < 8; ++i) {
-      ranks.emplace_back([](Channel& parent) {
-        const Node node({.enable = false});
-        parent.sleep_until_ready();
-        parent.await();
-        check(fi_enable(node.ep));
-        parent.send(port_of(node));
-        parent.sleep_until_ready();
-        parent.await();
-      });
+      ranks.emplace_back(
+          [](Channel& parent) {
+            const Node node({.enable = false});
+            parent.sleep_until_ready();
+            parent.await();
+            check(fi_enable(node.ep));
+            parent.send(port_of(node));
+            parent.sleep_until_ready();
+            parent.await();
+          },
+          Where::current());
     }
     for (Peer& rank : ranks) rank.notify();
     PortSet ports;
@@ -123,8 +125,9 @@ TEST_IF(runs_once(), Ports, OfAWorkerOnTheHostAreItsOwnOrElseItsTargets) {
 TEST_IF(runs_once(), Ports, OfAWorkerOnANetworkAndOfItsTargetLieInTheRange) {
   in_sandbox([] {
     const worker::MemoryFile secret("a secret that is long enough");
-    const worker::Daemon daemon(
-        {.settings = with_ports("7000-7003").settings, .listen = "127.0.0.1:0", .secret_file = secret.path()});
+    const worker::Daemon daemon({.settings = with_ports("7000-7003").settings,
+                                 .listen = "127.0.0.1:0",
+                                 .secret_file = secret.path()});
     const Node target(daemon.attaching());
     EXPECT_EQ(listening_ports(), (PortSet{7000, 7001, 7002, 7003}));
   });

@@ -28,15 +28,16 @@ void await_carrier(const std::string& name) {
   ifreq request{};
   name.copy(request.ifr_name, sizeof request.ifr_name - 1);
   wait_until([&] {
-    return usleep(200) == 0 && ioctl(probe, SIOCGIFFLAGS, &request) == 0 && (request.ifr_flags & IFF_RUNNING) != 0;
+    return usleep(200) == 0 && ioctl(probe, SIOCGIFFLAGS, &request) == 0 &&
+           (request.ifr_flags & IFF_RUNNING) != 0;
   });
   close(probe);
 }
 
 // The commands for one end of a new veth pair.
 std::string veth(const std::string& name) {
-  return "link add name " + name + " type veth peer name to-" + name + "\nlink set to-" + name + " up\nlink set " +
-         name + " up\n";
+  return "link add name " + name + " type veth peer name to-" + name + "\nlink set to-" + name +
+         " up\nlink set " + name + " up\n";
 }
 
 }  // namespace
@@ -83,7 +84,8 @@ void add_decoys() {
   await_carrier("guests");
 }
 
-void add_rdma_port(const std::string& interface, const std::string& link_layer, int gbps, const std::string& state) {
+void add_rdma_port(const std::string& interface, const std::string& link_layer, int gbps,
+                   const std::string& state) {
   const auto device = std::filesystem::path(kClasses) / "infiniband" / ("nic_" + interface);
   write_file(device / "ports/1/state", state);
   write_file(device / "ports/1/link_layer", link_layer);

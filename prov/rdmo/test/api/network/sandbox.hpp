@@ -10,8 +10,8 @@ namespace rdmo::test::network {
 // These tests choose their own links and workers.
 inline bool runs_once() { return on_link("shm") && !with_worker(); }
 
-// Runs `body` in a child on a host that has only loopback, no RDMA device, and no FI_RDMO_IFACE. Skips the test
-// if this user cannot make namespaces.
+// Runs `body` in a child on a host that has only loopback, no RDMA device, and no FI_RDMO_IFACE. Skips the
+// test if this user cannot make namespaces.
 void in_sandbox(const std::function<void()>& body);
 
 // The rest of this group is only for a sandbox.

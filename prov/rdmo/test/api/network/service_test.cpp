@@ -64,7 +64,8 @@ TEST_IF(runs_once(), ServiceAddresses, KeepToTheNodeOrTheFamilyThatIsGiven) {
       Node server({.hints = [&](fi_info& hints) { hints.addr_format = format; }, .enable = false});
       const Info hints = make_hints({.hints = [&](fi_info& asked) { asked.addr_format = format; }});
       fi_info* found = nullptr;
-      check(fi_getinfo(FI_VERSION(1, 17), format == FI_SOCKADDR ? nullptr : "0.0.0.0", kPort, FI_SOURCE, hints.get(), &found));
+      check(fi_getinfo(FI_VERSION(1, 17), format == FI_SOCKADDR ? nullptr : "0.0.0.0", kPort, FI_SOURCE,
+                       hints.get(), &found));
       const Info source(found);
       check(fi_setname(&server.ep->fid, source->src_addr, source->src_addrlen));
       check(fi_enable(server.ep));
