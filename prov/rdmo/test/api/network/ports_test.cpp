@@ -58,17 +58,15 @@ TEST_IF(runs_once(), Ports, GoToOneProcessEachWhenManyStartAtOnce) {
     const ScopedSettings range(Settings{{"FI_RDMO_PORTS", "7000-7007"}});
     std::deque<Peer> ranks;
     for (int i = 0; i < 8; ++i) {
-      ranks.emplace_back(
-          [](Channel& parent) {
-            const Node node({.enable = false});
-            parent.sleep_until_ready();
-            parent.await();
-            check(fi_enable(node.ep));
-            parent.send(port_of(node));
-            parent.sleep_until_ready();
-            parent.await();
-          },
-          Where::current());
+      ranks.emplace_back([](Channel& parent) {
+        const Node node({.enable = false});
+        parent.sleep_until_ready();
+        parent.await();
+        check(fi_enable(node.ep));
+        parent.send(port_of(node));
+        parent.sleep_until_ready();
+        parent.await();
+      });
     }
     for (Peer& rank : ranks) rank.notify();
     PortSet ports;

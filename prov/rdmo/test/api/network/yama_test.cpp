@@ -20,23 +20,26 @@ bool under_yama() {
 
 const uint64_t kBeacon = 0xbeac04;
 
+void read_on_request(Channel& parent) {
+  for (;;) {
+    parent.sleep_until_ready();
+    uint64_t copy = 0;
+    const iovec local{&copy, sizeof copy};
+    const iovec remote{const_cast<uint64_t*>(&kBeacon), sizeof copy};
+    parent.send(process_vm_readv(parent.receive<pid_t>(), &local, 1, &remote, 1, 0) > 0 && copy == kBeacon);
+  }
+}
+
 // Stands in for a debugger that the target has named: a sibling, which says whether it can read the target.
 struct Debugger {
+  Debugger() : process(read_on_request) {}
   bool can_read(pid_t target) {
     process.send(target);
     return process.receive<bool>();
   }
   ~Debugger() { process.kill(); }
 
-  Peer process{[](Channel& parent) {
-    for (;;) {
-      parent.sleep_until_ready();
-      uint64_t copy = 0;
-      const iovec local{&copy, sizeof copy};
-      const iovec remote{const_cast<uint64_t*>(&kBeacon), sizeof copy};
-      parent.send(process_vm_readv(parent.receive<pid_t>(), &local, 1, &remote, 1, 0) > 0 && copy == kBeacon);
-    }
-  }};
+  Peer process;
 };
 
 struct Outcome {
