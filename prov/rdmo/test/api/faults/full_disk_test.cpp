@@ -162,6 +162,9 @@ TEST(WorkerFullDisk, AWriteInSlicesThatHasNoRoomChangesNothing) {
     EXPECT_EQ(trio.self.run(Verb::kWrite, pattern(kDiskBytes, 2), {{file.remote() + kAt, kDiskBytes}}),
               FI_ENOSPC);
     EXPECT_TRUE(has_pattern(file.data() + kAt, kFits, 1));
+    const Region heap(trio.target, kFits);
+    EXPECT_EQ(trio.self.run(Verb::kWrite, pattern(kFits, 3), {{heap.remote(), kFits}}), 0);
+    EXPECT_TRUE(has_pattern(heap.data(), kFits, 3));
   });
 }
 
