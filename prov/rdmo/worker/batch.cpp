@@ -6,8 +6,8 @@
 namespace rdmo::worker {
 namespace {
 
-// Smaller data is copied, so that a run of records becomes one move.
-constexpr size_t kLeastLentBytes = 64 * kKiB;
+// A smaller record is copied, so that a run of them becomes one move.
+constexpr size_t kLeastLentRecordBytes = 64 * kKiB;
 
 void add_probes(std::vector<Step>& steps, Location location, size_t bytes) {
   for (uint64_t at = location.at; at < location.at + bytes; at = round_up(at + 1, kPageBytes))
@@ -36,7 +36,8 @@ size_t Batch::keep(const std::byte* data, size_t bytes) {
 void Batch::store(Step::Kind kind, Location location, Bytes data) {
   if (data.empty()) return;
   const size_t in_lent = address_of(data.data()) - address_of(lent_.data());
-  if (data.size() >= kLeastLentBytes && within(in_lent, data.size(), lent_.size())) {
+  if ((kind == Step::Kind::kWrite || data.size() >= kLeastLentRecordBytes) &&
+      within(in_lent, data.size(), lent_.size())) {
     add(kind, location, data.size()).lent = &lent_[in_lent];
     return;
   }

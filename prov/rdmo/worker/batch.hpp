@@ -16,8 +16,8 @@ class Batch : Immovable {
   // The steps that follow are one request's. Its accesses keep their order with others of that `initiator`.
   // `lent` stays in place until the batch has ended.
   void begin_request(const void* initiator, MutableBytes lent) noexcept;
-  // Data is copied unless it is large and lies in `lent`, and `to` and `old` stay in place until the batch
-  // has ended.
+  // Data is copied unless it lies in `lent` and is no small record, and `to` and `old` stay in place until
+  // the batch has ended.
   void write(Location location, Bytes data) { store(Step::Kind::kWrite, location, data); }
   void write_record(Location location, Bytes data) { store(Step::Kind::kRecord, location, data); }
   void publish(Location location, uint64_t value);

@@ -46,6 +46,12 @@ void Proxy::submit(TargetConnection& connection, const Access& access, Bytes dat
   services_.executor.submit(*this, connection, access, data);
 }
 
+bool Proxy::copies_at_once(const Access& access) const noexcept {
+  return std::all_of(access.regions, access.regions + access.header.pieces, [](const Region* region) {
+    return !is_far(region->base) || lent(region).method == control::AccessMethod::kCma;
+  });
+}
+
 bool Proxy::may_meet_holes(const Access& access) const noexcept {
   for (size_t i = 0; i < access.header.pieces; ++i) {
     const iovec& extent = access.extents[i];

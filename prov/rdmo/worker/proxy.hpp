@@ -42,6 +42,7 @@ class Proxy final : Offload, FarExecutor::Callbacks, Immovable {
                     Slice::Owner& owner) override {
     services_.executor.submit_slice(*this, connection, whole, slice, data, owner);
   }
+  bool copies_at_once(const Access& access) const noexcept override;
   bool may_meet_holes(const Access& access) const noexcept override;
   void notify(const Address& initiator, const Access& access) noexcept override;
   bool watches(const Region& region) const noexcept override;

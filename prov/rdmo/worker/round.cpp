@@ -112,6 +112,12 @@ class WriteList {
   bool has_record_ = false;  // The last move is a record, or a tail with a record just before it.
 };
 
+bool same_element(const std::byte* one, const std::byte* other, size_t size) noexcept {
+  if (size == sizeof(uint64_t)) return load<uint64_t>(one) == load<uint64_t>(other);
+  if (size == sizeof(uint32_t)) return load<uint32_t>(one) == load<uint32_t>(other);
+  return *one == *other && std::memcmp(one, other, size) == 0;
+}
+
 // An element that stays as it was is not written, so a failed compare cannot undo a store of the target's
 // own.
 void play_atomic(const Step& step, MutableBytes value, WriteList& writes) {
@@ -123,12 +129,15 @@ void play_atomic(const Step& step, MutableBytes value, WriteList& writes) {
       writes.add(move_of(step, value.subspan(changed_from, end - changed_from), changed_from));
     changed_from = end + size;
   };
-  for (size_t at = 0; at < step.bytes; at += size) {
-    std::array<std::byte, 32> before{};
-    apply_atomic(step.datatype, step.op, &value[at], operands + at,
-                 step.op >= FI_CSWAP ? operands + step.bytes + at : nullptr, before.data(), 1);
-    if (step.result != nullptr) std::memcpy(step.result + at, before.data(), size);
-    if (std::memcmp(before.data(), &value[at], size) == 0) write_up_to(at);
+  std::array<std::byte, 4 * kKiB> scratch;
+  for (size_t start = 0; start < step.bytes; start += scratch.size()) {
+    const size_t bytes = std::min(scratch.size(), step.bytes - start);
+    std::byte* before = step.result != nullptr ? step.result + start : scratch.data();
+    apply_to_copy(step.datatype, step.op, &value[start], operands + start,
+                  step.op >= FI_CSWAP ? operands + step.bytes + start : nullptr, before, bytes / size);
+    for (size_t at = 0; at < bytes; at += size) {
+      if (same_element(before + at, &value[start + at], size)) write_up_to(start + at);
+    }
   }
   write_up_to(step.bytes);
 }

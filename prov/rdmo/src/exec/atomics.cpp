@@ -4,6 +4,7 @@
 #include <complex>
 
 #include "base/bytes.hpp"
+#include "exec/vectors.hpp"
 #include "wire/atomic_types.hpp"
 
 namespace rdmo {
@@ -137,13 +138,25 @@ void store_value(std::byte* target, const T& value) {
 
 template <class T>
 void apply_elements(unsigned op, std::byte* target, const std::byte* operands, const std::byte* compares,
-                    std::byte* old, size_t count) {
-  for (size_t at = 0; at < count * sizeof(T); at += sizeof(T)) {
+                    std::byte* old, size_t count, bool shared) {
+  const bool atomically = shared && address_of(target) % sizeof(T) == 0;
+  const size_t bytes = count * sizeof(T);
+  bool tried_vectors = count == 1 || op == FI_ATOMIC_READ;
+  for (size_t at = 0; at < bytes; at += sizeof(T)) {
+    if constexpr (std::is_arithmetic_v<T> && sizeof(T) <= 8) {
+      if (!tried_vectors && (!atomically || address_of(target + at) % vectors::kAtomicBytes == 0))
+          [[unlikely]] {
+        tried_vectors = true;
+        at += vectors::reduce<T>(op, atomically, target + at, operands + at,
+                                 old != nullptr ? old + at : nullptr, bytes - at);
+        if (at == bytes) return;
+      }
+    }
     const T operand = op != FI_ATOMIC_READ ? load<T>(operands + at) : T();
     const T compare = op >= FI_CSWAP ? load<T>(compares + at) : T();
     std::byte* result = old != nullptr ? old + at : nullptr;
     if constexpr (sizeof(T) <= 8) {
-      if (address_of(target) % sizeof(T) == 0) {
+      if (atomically) {
         apply_by_cpu_atomic(op, target + at, operand, compare, result);
         continue;
       }
@@ -165,7 +178,12 @@ constexpr auto kAppliers = kAppliersOf<int8_t, uint8_t, int16_t, uint16_t, int32
 
 void apply_atomic(unsigned datatype, unsigned op, std::byte* target, const std::byte* operand,
                   const std::byte* compare, std::byte* old, size_t count) noexcept {
-  kAppliers[datatype](op, target, operand, compare, old, count);
+  kAppliers[datatype](op, target, operand, compare, old, count, true);
+}
+
+void apply_to_copy(unsigned datatype, unsigned op, std::byte* target, const std::byte* operand,
+                   const std::byte* compare, std::byte* old, size_t count) noexcept {
+  kAppliers[datatype](op, target, operand, compare, old, count, false);
 }
 
 }  // namespace rdmo

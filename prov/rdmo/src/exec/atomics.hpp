@@ -10,5 +10,8 @@ namespace rdmo {
 // target's own atomics and other domains' agree with it.
 void apply_atomic(unsigned datatype, unsigned op, std::byte* target, const std::byte* operand,
                   const std::byte* compare, std::byte* old, size_t count) noexcept;
+// As apply_atomic, for memory that nobody else uses.
+void apply_to_copy(unsigned datatype, unsigned op, std::byte* target, const std::byte* operand,
+                   const std::byte* compare, std::byte* old, size_t count) noexcept;
 
 }  // namespace rdmo

@@ -66,7 +66,7 @@ class Channel : Immovable {
   // What a channel can do beyond frames. Each flag names the calls that it enables, or a property.
   struct Traits {
     bool bodies = false;        // begin_body, write_body
-    bool cma = false;           // copy_from_peer
+    bool cma = false;           // copy_from_peer, offers, reading ahead
     bool rdma = false;          // start, cancel, Link::pin
     bool high_latency = false;  // A round trip costs as much as 64 KiB of a body. Implies `bodies`.
     // Input that arrives after we exit makes our kernel drop the frames that it still holds.
@@ -93,6 +93,29 @@ class Channel : Immovable {
   // Reads the peer's memory at once. False if that is not allowed or failed, or the peer had closed the
   // channel by the end of it; `to` may then have changed.
   [[nodiscard]] virtual bool copy_from_peer(MutableBytes /*to*/, uint64_t /*address*/) { return false; }
+  // False once copy_from_peer is known not to be allowed.
+  [[nodiscard]] virtual bool may_copy() const noexcept { return traits_.cma; }
+
+  // An offer lets the peer read a message's data by CMA, until the sender withdraws it. Offers are numbered
+  // from 1 and settled in that order, each by one side alone.
+  // The receiver says for which size_class it wants them.
+  virtual void welcome_offers(unsigned /*size_class*/, bool /*welcome*/) noexcept {}
+  [[nodiscard]] virtual bool is_on_offer(uint64_t /*offer*/) const noexcept { return false; }
+  // Follows the read. False if the offer was withdrawn, and then what was read is worthless.
+  [[nodiscard]] virtual bool take_offer(uint64_t /*offer*/) noexcept { return false; }
+  // These are the sender's. The last two return the latest offer that had been settled.
+  [[nodiscard]] virtual bool peer_welcomes_offers(unsigned /*size_class*/) const noexcept { return false; }
+  [[nodiscard]] virtual uint64_t settled_offers() const noexcept { return 0; }
+  [[nodiscard]] virtual uint64_t withdraw_offers(uint64_t /*latest*/) noexcept { return 0; }
+
+  // Reading ahead, in a round of progress but outside the link's. The next frame is as for on_frame, and
+  // valid until it is dropped or deferred. Empty if none has come.
+  [[nodiscard]] virtual Bytes peek_frame() noexcept { return {}; }
+  virtual void drop_frame() noexcept {}
+  // Keeps the frame for deliver_deferred. False if there is no room, and it is then still the next.
+  [[nodiscard]] virtual bool defer_frame() noexcept { return false; }
+  // Ends the reading ahead, before the link's next progress. This one does call the receiver.
+  virtual void deliver_deferred() {}
 
   // The peer has proved who it is. Until then its jobs are refused, so that a stranger reaches no pinned
   // memory, whether it has called or answered. The acceptor says so first, and the dialler before its next

@@ -156,7 +156,7 @@ void Settings::define() noexcept {
   define("timeout", "Seconds until a host that acknowledges nothing counts as dead (default: 30)");
   define("cma", "Read large data straight from a neighbour's memory where allowed (default: yes)");
   define("stream_above",
-         "Bytes above which a neighbour copies a share of large data, beside CMA (default: 64K)");
+         "Bytes above which a neighbour copies a share of large data, beside CMA (default: as measured)");
   define("auth_key_file", "File with the auth key of endpoints whose program sets none (default: none)");
   define("worker",
          "The rdmo-worker that executes one-sided requests for this process: unix:NAME or HOST:PORT "

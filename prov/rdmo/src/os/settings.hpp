@@ -26,7 +26,7 @@ struct Settings {
   size_t staging_limit_bytes = 256 * kMiB;
   std::chrono::seconds timeout{30};
   bool cma = true;
-  size_t stream_above_bytes = 64 * kKiB;
+  size_t stream_above_bytes = 0;  // 0 leaves the choice to measurement.
   bool stats = false;
   std::string auth_key_file;  // Empty: none.
   std::string worker;         // Empty: none.

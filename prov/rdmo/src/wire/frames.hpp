@@ -81,6 +81,7 @@ enum MessageFlags : uint8_t {
   kAckArrival = 4,    // Asks for kDone once the receiver has the whole message.
   kAckMatch = 8,      // Asks for kDone once a posted receive has the whole message.
   kQueriesSeen = 16,  // As if a kSeenQuery followed.
+  kOffered = 32,      // In place of a kSar's first segment are Sources, which are on offer: see Channel.
 };
 
 // Begins a message. After it, kEager has the data. kSar has the length and the first segment, and kData

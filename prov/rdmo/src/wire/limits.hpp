@@ -1,6 +1,8 @@
 // The sizes that both ends of a connection rely on. Changing one changes the wire's version.
 #pragma once
 
+#include <bit>
+
 #include "base/bytes.hpp"
 
 namespace rdmo {
@@ -11,6 +13,10 @@ inline constexpr size_t kNeverPulledBytes = 2 * kInjectBytes;
 inline constexpr size_t kEagerBytes = 8 * kKiB;
 inline constexpr size_t kSarBytes = 64 * kKiB;
 inline constexpr size_t kHighLatencySarBytes = 256 * kKiB;
+// Sizes above kEagerBytes fall into classes, each up to twice the size of the one before.
+constexpr unsigned size_class(size_t bytes) noexcept {
+  return static_cast<unsigned>(std::bit_width((bytes - 1) / kEagerBytes)) - 1;
+}
 // The data of one frame; for a request, its data and its pieces.
 inline constexpr size_t kSegmentBytes = 32 * kKiB;
 inline constexpr size_t kMaxTransferBytes = size_t{1} << 40;

@@ -124,6 +124,75 @@ bool ShmChannel::copy_from_peer(MutableBytes to, uint64_t address) {
   return peer_pid_ != 0;
 }
 
+void ShmChannel::welcome_offers(unsigned size_class, bool welcome) noexcept {
+  const uint64_t classes = self_.welcome_offers.load(std::memory_order_relaxed);
+  if ((classes >> size_class & 1) != static_cast<uint64_t>(welcome))
+    self_.welcome_offers.store(classes ^ uint64_t{1} << size_class, std::memory_order_relaxed);
+}
+
+bool ShmChannel::peer_welcomes_offers(unsigned size_class) const noexcept {
+  return (peer_.welcome_offers.load(std::memory_order_relaxed) >> size_class & 1) != 0;
+}
+
+bool ShmChannel::is_on_offer(uint64_t offer) const noexcept {
+  return peer_.settled_offers.load(std::memory_order_relaxed) == offer - 1;
+}
+
+// The release keeps our read before the sender's reuse of its buffer, which follows one of the acquires
+// below.
+bool ShmChannel::take_offer(uint64_t offer) noexcept {
+  uint64_t before = offer - 1;
+  return peer_.settled_offers.compare_exchange_strong(before, offer, std::memory_order_acq_rel);
+}
+
+uint64_t ShmChannel::settled_offers() const noexcept {
+  return self_.settled_offers.load(std::memory_order_acquire);
+}
+
+uint64_t ShmChannel::withdraw_offers(uint64_t latest) noexcept {
+  return self_.settled_offers.exchange(latest, std::memory_order_acq_rel);
+}
+
+// What is no frame looks like none here, and ends the channel when delivery comes to it.
+Bytes ShmChannel::peek_frame() noexcept {
+  RingReader& ahead = behind_peeked_.emplace(reader_);
+  const uint64_t length = ended_ ? 0 : ahead.peek();
+  return peeked_ = length != 0 ? ahead.take(length) : Bytes();
+}
+
+void ShmChannel::drop_frame() noexcept {
+  std::construct_at(&reader_, *behind_peeked_);
+  used = true;
+  if (reader_.report()) wake_peer();
+}
+
+bool ShmChannel::defer_frame() noexcept {
+  constexpr size_t kMostWords = 256 * kKiB / sizeof(uint64_t);
+  const size_t start = deferred_.size() + 1;
+  const size_t end = start + round_up(peeked_.size(), sizeof(uint64_t)) / sizeof(uint64_t);
+  if (end > kMostWords) return false;
+  try {
+    deferred_.resize(end);
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+  deferred_[start - 1] = peeked_.size();
+  std::memcpy(&deferred_[start], peeked_.data(), peeked_.size());
+  drop_frame();
+  return true;
+}
+
+void ShmChannel::deliver_deferred() {
+  const std::vector<uint64_t> frames = std::move(deferred_);
+  deferred_.clear();
+  for (Bytes rest = std::as_bytes(std::span(frames)); !rest.empty();) {
+    const auto length = load<uint64_t>(rest.data());
+    receiver().on_frame(rest.subspan(sizeof length, length));
+    rest = rest.subspan(sizeof length + round_up(length, sizeof length));
+  }
+  reader_.confirm();
+}
+
 bool ShmChannel::can_copy() {
   std::array<std::byte, 1> probe{};
   return traits().cma && copy_from_peer(probe, peer_.cookie_address.load(std::memory_order_relaxed));

@@ -45,6 +45,19 @@ class ShmChannel final : public Channel, Poller::Handler {
   }
 
   bool copy_from_peer(MutableBytes to, uint64_t address) override;
+  [[nodiscard]] bool may_copy() const noexcept override { return traits().cma && peer_pid_ != 0; }
+
+  void welcome_offers(unsigned size_class, bool welcome) noexcept override;
+  [[nodiscard]] bool is_on_offer(uint64_t offer) const noexcept override;
+  [[nodiscard]] bool take_offer(uint64_t offer) noexcept override;
+  [[nodiscard]] bool peer_welcomes_offers(unsigned size_class) const noexcept override;
+  [[nodiscard]] uint64_t settled_offers() const noexcept override;
+  [[nodiscard]] uint64_t withdraw_offers(uint64_t latest) noexcept override;
+
+  [[nodiscard]] Bytes peek_frame() noexcept override;
+  void drop_frame() noexcept override;
+  [[nodiscard]] bool defer_frame() noexcept override;
+  void deliver_deferred() override;
 
   void admit() noexcept override {
     socket_.trust();
@@ -177,6 +190,10 @@ class ShmChannel final : public Channel, Poller::Handler {
   Poller::Watch watch_;
   std::unique_ptr<Dialling> dialling_;
   std::vector<Fd> descriptors_;
+  // The frame that peek_frame has found, and the reader as it is behind that.
+  Bytes peeked_;
+  std::optional<RingReader> behind_peeked_;
+  std::vector<uint64_t> deferred_;  // Each frame's length, and then the frame.
   std::shared_ptr<Neighbour> neighbour_;
   Instant alive_at_{};
   // The writer's position in the bulk area at the last sweep, and when its pages were last freed.

@@ -1,7 +1,7 @@
 // The memory that the two ends of a shm channel share. See docs/formats.md.
 //
-// Every word has one writer but `sleep_state`, and all is valid after every store, since the writer may die
-// there.
+// Every word has one writer but `sleep_state` and `settled_offers`, and all is valid after every store,
+// since the writer may die there.
 #pragma once
 
 #include <array>
@@ -61,10 +61,13 @@ struct Side {
   std::atomic<uint64_t> cookie;
   // How often this side has withdrawn memory that the other side maps.
   std::atomic<uint64_t> revocations;
+  std::atomic<uint64_t> welcome_offers;  // A bit for each size_class.
   // The other side seldom reads the words from here on, so a store to them is cheap.
   alignas(128) std::atomic<uint64_t> ring_delivered;  // As ring_read, but exact.
   std::atomic<uint64_t>
       accessed_key;  // Inverted, while it reads or writes that region by its mapping; else 0.
+  // The latest of this side's offers that it has withdrawn or the other side has taken.
+  alignas(128) std::atomic<uint64_t> settled_offers;
 };
 
 // Index 0 is written by the side that dialled.

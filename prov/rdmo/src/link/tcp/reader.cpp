@@ -11,6 +11,9 @@ namespace {
 constexpr int kReadsPerCall = 4;
 // For a body below this size, a copy costs less than a read of its own.
 constexpr size_t kDirectReadBytes = 8 * kKiB;
+// After a body the next reads are short, since another body is likely, and its bytes would be copied.
+constexpr size_t kShortReadBytes = 2 * kKiB;
+constexpr unsigned kShortReads = 4;
 
 }  // namespace
 
@@ -18,7 +21,9 @@ Reader::Outcome Reader::read(const Fd& socket, Channel::Receiver& receiver) {
   Outcome outcome;
   for (int i = 0; i < kReadsPerCall && outcome.error == 0; ++i) {
     const MutableBytes direct = direct_space(receiver);
-    const MutableBytes space = direct.empty() ? buffer_.space() : direct;
+    MutableBytes space = direct.empty() ? buffer_.space() : direct;
+    if (direct.empty() && body_left_ == 0 && short_reads_ != 0)
+      space = space.first(std::min(space.size(), kShortReadBytes));
     const ssize_t result = receive_some(socket, space);
     if (result < 0) {
       if (result != -EAGAIN) outcome.error = static_cast<int>(-result);
@@ -27,6 +32,7 @@ Reader::Outcome Reader::read(const Fd& socket, Channel::Receiver& receiver) {
     const auto bytes = static_cast<size_t>(result);
     outcome.bytes += bytes;
     if (direct.empty()) {
+      if (short_reads_ != 0) --short_reads_;
       buffer_.produce(bytes);
       if (!deliver_buffered(receiver)) outcome.error = EPROTO;
     } else {
@@ -60,6 +66,7 @@ bool Reader::deliver_buffered(Channel::Receiver& receiver) {
     if (buffer_.data().size() < record_bytes(header.frame_bytes)) break;
     buffer_.consume(record_bytes(header.frame_bytes));
     body_left_ = header.body_bytes;
+    if (body_left_ != 0) short_reads_ = kShortReads;
     receiver.on_frame(rest.first(header.frame_bytes));
   }
   buffer_.compact();

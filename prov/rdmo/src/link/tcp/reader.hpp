@@ -26,6 +26,7 @@ class Reader {
 
   Buffer buffer_;  // Between reads: the start of a record, or nothing.
   size_t body_left_ = 0;
+  unsigned short_reads_ = 0;
 };
 
 }  // namespace rdmo::tcp

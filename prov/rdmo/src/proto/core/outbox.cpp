@@ -8,6 +8,9 @@ constexpr size_t kIdsPerFrame = 252;  // Small enough for a shm ring.
 constexpr size_t kBodyBytes = kMiB;
 constexpr size_t kPumpBytes = kMiB;
 constexpr size_t kKeptIds = 2 * kMaxOperations;
+// A send must complete without its receiver. One that has kept an offer waiting gets none for a while.
+constexpr Instant kOfferPatience = std::chrono::microseconds(40);
+constexpr unsigned kOffersSkipped = 256;
 
 size_t result_bytes_in(Bytes frame) noexcept {
   DataHeader header{};
@@ -22,6 +25,7 @@ void Outbox::close() noexcept {
   done_.clear();
   deferred_.clear();
   streams_.clear();
+  offered_.clear();
   body_stream_ = nullptr;
   body_left_ = 0;
 }
@@ -48,6 +52,7 @@ void Outbox::send(Bytes header, const Buffers& data) {
 
 void Outbox::send_last(const PositionFrame& bye) {
   streams_.clear();
+  offered_.clear();
   // Zeros must not pass for the rest of a body, so nothing can follow one that is under way.
   if (std::exchange(body_left_, 0) != 0) {
     done_.clear();
@@ -105,6 +110,39 @@ void Outbox::start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, 
   if (!stream.hook_.is_linked()) streams_.push_back(stream);
 }
 
+bool Outbox::should_offer(size_t bytes) noexcept {
+  if (!channel_->peer_welcomes_offers(size_class(bytes))) return false;
+  if (offers_to_skip_ == 0) return true;
+  --offers_to_skip_;
+  return false;
+}
+
+void Outbox::start_offered(Stream& stream, OpId id, const Buffers& data) {
+  start(stream, id, 0, data, 0, data.bytes);
+  stream.offer_ = ++offers_;
+  if (!stream.is_streaming()) return;
+  stream.hook_.unlink();
+  if (offered_.empty()) offer_deadline_ = now() + kOfferPatience;
+  offered_.push_back(stream);
+}
+
+void Outbox::settle_offers() {
+  uint64_t taken = channel_->settled_offers();
+  const Instant time = now();
+  const bool moved = offered_.front().offer_ <= taken;
+  if (moved) offer_deadline_ = time + kOfferPatience;
+  const bool withdraws = time > offer_deadline_;
+  if (withdraws) taken = channel_->withdraw_offers(offers_);
+  while (!offered_.empty() && offered_.front().offer_ <= taken) {
+    Stream& stream = offered_.front();
+    offered_.pop_front();
+    stream.on_streamed(true);
+  }
+  if (!withdraws || offered_.empty()) return;
+  streams_.splice(streams_.end(), offered_);
+  offers_to_skip_ = kOffersSkipped;
+}
+
 void Outbox::cancel(Stream& stream) noexcept {
   stream.hook_.unlink();
   if (body_stream_ == &stream) body_stream_ = nullptr;
@@ -118,6 +156,11 @@ unsigned Outbox::pump() {
 
 unsigned Outbox::send_what_fits() {
   unsigned work = body_left_ != 0 && continue_body() != 0 ? 1 : 0;
+  // No event tells of an offer's end, so the endpoint must not sleep before it.
+  if (!offered_.empty()) {
+    settle_offers();
+    ++work;
+  }
   for (; !deferred_.empty(); deferred_.pop_front(), ++work) {
     const std::vector<std::byte>& frame = deferred_.front();
     std::byte* room = channel_->reserve(frame.size());

@@ -29,6 +29,7 @@ class Stream {
   ListHook hook_;
   DataHeader next_{};
   uint64_t end_ = 0;
+  uint64_t offer_ = 0;
   Cursor cursor_;
 };
 
@@ -54,6 +55,9 @@ class Outbox : Immovable {
       done_.push_back(id);
     });
   }
+  void send_done_now() {
+    if (usable()) or_give_up([&] { send_done(); });
+  }
   void fail(OpId id, Fault fault, Stopped stopped = Stopped::kUnknown) {
     send(FailFrame{.reason = fault.reason, .piece = fault.piece, .id = id, .stopped = stopped});
   }
@@ -72,6 +76,11 @@ class Outbox : Immovable {
 
   // Sends `data` from `offset` to `end`, in frames with these DataFlags. A stream under way starts again.
   void start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, uint64_t offset, uint64_t end);
+  // Should a message of that size be offered to the peer, rather than streamed?
+  [[nodiscard]] bool should_offer(size_t bytes) noexcept;
+  // As start, for all of `data`, whose offer has just been committed. It is streamed only if the peer does
+  // not take that soon.
+  void start_offered(Stream& stream, OpId id, const Buffers& data);
   // On return its memory is not read again.
   void cancel(Stream& stream) noexcept;
 
@@ -94,7 +103,9 @@ class Outbox : Immovable {
   [[nodiscard]] Urgency urgency() const noexcept {
     return pending_.in_round() ? Urgency::kHold : Urgency::kNow;
   }
-  [[nodiscard]] bool idle() const noexcept { return !owes_replies() && streams_.empty() && body_left_ == 0; }
+  [[nodiscard]] bool idle() const noexcept {
+    return !owes_replies() && streams_.empty() && offered_.empty() && body_left_ == 0;
+  }
   [[nodiscard]] bool usable() const noexcept { return channel_ && !given_up_; }
   RDMO_INLINE void or_give_up(auto step) {
     try {
@@ -108,6 +119,7 @@ class Outbox : Immovable {
   void first_done(OpId id);  // The slow path of done: starts a batch, or grows done_.
   void send_done();
   void send_in_order(Bytes header, const Buffers& data);
+  void settle_offers();
   size_t advance(Stream& stream);
   size_t continue_body();
 
@@ -121,6 +133,10 @@ class Outbox : Immovable {
   size_t deferred_result_bytes_ = 0;
   size_t allowance_ = 0;  // Since the outbox was last idle.
   List<Stream, &Stream::hook_> streams_;
+  List<Stream, &Stream::hook_> offered_;
+  uint64_t offers_ = 0;
+  Instant offer_deadline_{};
+  unsigned offers_to_skip_ = 0;
   // The body that the link is waiting for. If its stream is cancelled, zeros take the place of the rest.
   Stream* body_stream_ = nullptr;
   const std::byte* body_ = nullptr;

@@ -25,6 +25,7 @@ enum class Stat : uint8_t {
   kFlush,
   kEager,
   kSar,
+  kOffered,
   kRendezvous,
   kDirect,
   kReceived,
@@ -38,10 +39,11 @@ enum class Stat : uint8_t {
 };
 
 inline constexpr std::array kStatNames{
-    "shm",        "verbs",    "tcp",       "ucx",          "send",           "tsend",
-    "write",      "read",     "atomic",    "fetch_atomic", "compare_atomic", "append",
-    "flush",      "eager",    "sar",       "rendezvous",   "direct",         "received",
-    "unexpected", "executed", "cma_bytes", "rdma_bytes",   "stream_bytes",   "connections"};
+    "shm",        "verbs",      "tcp",      "ucx",          "send",           "tsend",
+    "write",      "read",       "atomic",   "fetch_atomic", "compare_atomic", "append",
+    "flush",      "eager",      "sar",      "offered",      "rendezvous",     "direct",
+    "received",   "unexpected", "executed", "cma_bytes",    "rdma_bytes",     "stream_bytes",
+    "connections"};
 static_assert(kStatNames.size() == static_cast<size_t>(Stat::kCount));
 
 class Stats {

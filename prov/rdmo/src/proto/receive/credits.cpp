@@ -8,6 +8,9 @@ namespace {
 
 constexpr size_t kFirstWindow = 256 * kKiB;
 constexpr size_t kLargestWindow = 2 * kMiB;
+// The sender's query waits behind all that the sockets hold, and a quarter of its window has to last
+// meanwhile.
+constexpr size_t kLargestHighLatencyWindow = 16 * kMiB;
 
 size_t less(size_t bytes, size_t taken) { return bytes - std::min(bytes, taken); }
 size_t beyond_reserve(size_t bytes) { return less(bytes, kReserveCredit); }
@@ -35,7 +38,9 @@ void Credits::on_query(ReceiveWindow& window, size_t needed) {
   // A peer keeps its window while it is idle, so all windows together leave half of the limit to messages.
   const size_t half = context_.settings.unexpected_limit_bytes / 2;
   const size_t free = less(half, sizes_ - beyond_reserve(window.size_));
-  resize(window, std::min({2 * window.size_, half / 2 / windows_, free / 8, kLargestWindow}));
+  const size_t largest =
+      window.connection_.traits().high_latency ? kLargestHighLatencyWindow : kLargestWindow;
+  resize(window, std::min({2 * window.size_, half / 2 / windows_, free / 8, largest}));
   if (!try_grant(window)) starved_.push_back(window);
 }
 

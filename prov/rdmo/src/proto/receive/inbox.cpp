@@ -22,18 +22,19 @@ class Inbox::LargeMessage final : public Arrival {
     if (receive_ != nullptr) --from_.receives_filling_;
   }
 
-  // `rest` is a SAR message's first segment, or a rendezvous message's sources, which have been checked.
+  // `rest` is a SAR message's first segment, or the message's sources, which have been checked.
   void start(Bytes rest) {
     Fetcher& fetcher = inbox_.fetcher_;
-    if (envelope_.header.type == FrameType::kSar) {
+    const bool sar = envelope_.header.type == FrameType::kSar;
+    if (sar && (envelope_.header.flags & kOffered) == 0) {
       if (fetcher.expect(*this, sink(), rest)) on_fetched();
       return;
     }
     Sources sources;
     (void)sources.parse(rest, envelope_.length);
     set_sources(sources);
-    from_.connection_.outbox().allow_frame();  // For a Pull.
-    if (fetcher.pull(*this, sink())) on_fetched();
+    if (!sar) from_.connection_.outbox().allow_frame();  // For a Pull.
+    if (sar ? fetcher.take_offer(*this, sink()) : fetcher.pull(*this, sink())) on_fetched();
   }
 
   void abandon(Fault fault) override {
@@ -128,21 +129,24 @@ void Inbox::on_large(RxConnection& from, Bytes frame) {
     return connection.reject("a short message");
   const bool sar = envelope.header.type == FrameType::kSar;
   Sources sources;
-  const bool sound = sar ? envelope.length <= connection.sar_bytes() && frame.size() <= envelope.length
-                         : envelope.length <= kMaxTransferBytes && sources.parse(frame, envelope.length);
+  const bool has_segment = sar && (envelope.header.flags & kOffered) == 0;
+  const bool sound = envelope.length <= (sar ? connection.sar_bytes() : kMaxTransferBytes) &&
+                     (has_segment ? frame.size() <= envelope.length
+                                  : sources.parse(frame, envelope.length) && !(sar && sources.empty()));
+  const Bytes rest = has_segment ? frame : sources.bytes();
   const size_t data_bytes = sar ? envelope.length : 0;
   if (!sound || !from.window_.covers(kMessageOverheadBytes + data_bytes))
     return connection.reject("a malformed message, or one without credit");
   from.window_.spend(kMessageOverheadBytes + data_bytes);
   if (!sar) envelope.header.type = FrameType::kRendezvous;
   if (Receive* receive = receives_.match(envelope, &connection.peer())) {
-    fill(from, envelope, *receive, sar ? frame : sources.bytes());
+    fill(from, envelope, *receive, rest);
   } else if (sar) {
     Unexpected& message = keep(from, envelope, data_bytes, data_bytes);
     message.broken = {Reason::kNoMemory};  // It stays so if the next line throws.
     auto& arrival = *new LargeMessage(*this, message);
     message.broken = {};
-    arrival.start(frame);
+    arrival.start(rest);
   } else {
     Unexpected& message = keep(from, envelope, 0, sources.bytes().size());
     copy_bytes(message.payload.span().data(), sources.bytes().data(), sources.bytes().size());

@@ -51,6 +51,8 @@ class Offload {
   // within this call.
   virtual void submit_slice(TargetConnection& from, const Access& whole, const Slice& slice, Payload& data,
                             Slice::Owner& owner) = 0;
+  // Does the worker's own CPU reach all of the request's memory?
+  [[nodiscard]] virtual bool copies_at_once(const Access& access) const noexcept = 0;
   // Could the request find that a mapped file has no room?
   [[nodiscard]] virtual bool may_meet_holes(const Access& access) const noexcept = 0;
 

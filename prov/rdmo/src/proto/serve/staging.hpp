@@ -23,6 +23,9 @@ class Staging : Immovable {
   // Makes room for the update's data, which is about to be fetched. Stalled updates lose their data to make
   // the room, and each is passed to `evicted`.
   Room make_room(Update& update, const std::function<void(Update&)>& evicted);
+  // As make_room, for an update that is not first in its lanes. It gets only a little, of room that is
+  // plenty.
+  [[nodiscard]] bool make_room_ahead(Update& update) noexcept;
   static void on_fetched(Update& update) noexcept;
 
   void drop(Update& update) noexcept;

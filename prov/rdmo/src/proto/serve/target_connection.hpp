@@ -124,7 +124,9 @@ class TargetConnection : Immovable {
   ListHook throttled_hook_;
   std::vector<OpId> withheld_;
 
-  size_t fetching_bytes_ = 0;  // Staging keeps this.
+  // Staging keeps these.
+  size_t fetching_bytes_ = 0;
+  size_t ahead_bytes_ = 0;
 
   // Target keeps these.
   ListHook hook_;

@@ -43,6 +43,7 @@ struct Update final : PendingRequest, Fetch, Lanes::Member, Slice::Owner {
   // The initiator keeps the data until we say Done, so our copy can be dropped and fetched again.
   Payload data;
   bool has_data = false;
+  bool is_applied = false;
   Payload result;
   // The data while it is fetched, and the result while that is sent. The first stands for earlier slices.
   std::array<iovec, 2> buffers{};
@@ -51,6 +52,7 @@ struct Update final : PendingRequest, Fetch, Lanes::Member, Slice::Owner {
   ListHook staging_hook;
   size_t staged_bytes = 0;
   size_t fetching_bytes = 0;
+  size_t ahead_bytes = 0;
   bool has_passed = false;  // It got its room while an earlier update waited for some.
   size_t missing_seen = 0;
   Instant last_look{};

@@ -8,6 +8,8 @@ constexpr Instant kFirstLook = std::chrono::microseconds(100);
 constexpr Instant kLongestLook = std::chrono::milliseconds(10);
 
 constexpr size_t kPrefetchedRequests = 64;
+// How far the search goes for updates whose data can move while an earlier one's does.
+constexpr size_t kUpdatesAhead = 128;
 constexpr Lanes::Key kAtomicsLane = nullptr;
 
 // In a worker. A read's slice is held until the initiator takes it, so a connection has one at a time. A
@@ -17,6 +19,8 @@ constexpr char kSlicedReadsLane{};
 constexpr char kPulledWritesLane{};
 constexpr size_t kWriteSlicesInLimit = 16;
 constexpr size_t kLeastWriteSliceBytes = 64 * kKiB;
+// Where a slice costs no round trip over a network, it is best small enough to stay in the cache.
+constexpr size_t kCachedSliceBytes = 256 * kKiB;
 
 bool is_sliced_read(const Access& access) noexcept {
   return access.header.verb == Verb::kRead && access.total > kReadSliceBytes;
@@ -38,6 +42,14 @@ bool any_lane(const Access& access, auto visit) {
 
 bool is_behind_others(const TargetConnection& from, const Access& access) noexcept {
   return any_lane(access, [&](Lanes::Key lane) { return from.lanes().is_occupied(lane); });
+}
+
+bool is_read_directly(const Update& update) noexcept {
+  constexpr size_t kWorthACall = 4 * kKiB;
+  const Access& access = update.access;
+  const Connection& connection = update.from().connection();
+  return access.header.is_append() && update.has_sources() && connection.has_channel() &&
+         connection.channel().may_copy() && access.total / access.header.records() >= kWorthACall;
 }
 
 }  // namespace
@@ -74,10 +86,12 @@ void Update::on_slice_ended(Reason failure, Payload& slice_result) {
 void Update::on_fetched() {
   Staging::on_fetched(*this);
   has_data = true;
-  server.make_ready(*this);
+  if (is_first()) server.make_ready(*this);
 }
 
-void Update::on_first() noexcept { server.make_ready(*this); }
+void Update::on_first() noexcept {
+  if (!is_fetching()) server.make_ready(*this);
+}
 
 // ---- Arrival
 
@@ -203,6 +217,7 @@ unsigned UpdateServer::pump() {
     }
   }
   ready_.swap(waiting);
+  reader_.end_round();
   if (work != 0) look_period_ = {};
   return work;
 }
@@ -266,29 +281,44 @@ bool UpdateServer::execute(Update& update) {
   } else if (!update.result.resize(access.result_bytes())) {
     fail(update, {Reason::kNoMemory});
   } else if (update.has_data) {
+    if (access.header.has(kPulled) && update.from().connection().is_open()) fetch_ahead(update);
     executor_.apply(access, update.data.span(),
                     access.header.has(kFetch) ? update.result.span().data() : nullptr);
     acknowledge(update);
-  } else if (append_by_cma(update)) {
+  } else if (append_directly(update)) {
+    Outbox& outbox = update.from().outbox();
     acknowledge(update);
+    outbox.send_done_now();  // The round may go on for long.
   } else {
     return fetch(update);
   }
   return true;
 }
 
+// Visits the connection's next few updates whose data is still with their sender, until `visit` returns
+// false.
+void UpdateServer::for_each_behind(Update& update, auto visit) {
+  size_t count = 0;
+  for (auto next = std::next(all_.iterator_to(update)); next != all_.end() && ++count <= kUpdatesAhead;
+       ++next) {
+    Update& later = *next;
+    if (&later.from() != &update.from() || later.has_data || later.is_fetching() || later.is_applied)
+      continue;
+    if (later.diverted || later.awaits_verdict || later.access.fault || !visit(later)) return;
+  }
+}
+
 // Reads straight into the log. The call returns before anyone else is served, so a stopped sender blocks
 // nothing.
-bool UpdateServer::append_by_cma(Update& update) {
+bool UpdateServer::append_directly(Update& update) {
   const Access& access = update.access;
-  constexpr size_t kWorthACall = 4 * kKiB;
-  if (!access.header.is_append() || !update.from().connection().traits().cma || !update.has_sources())
-    return false;
-  if (access.total / access.header.records() < kWorthACall) return false;
-  size_t offset = 0;
-  auto fill = [&](std::byte* at, size_t bytes) {
-    return fetcher_.copy(update, std::exchange(offset, offset + bytes), {at, bytes});
-  };
+  if (!is_read_directly(update)) return false;
+  if (reader_.wants_more(update.from().fetches()) && reader_.ask_ahead(update, access.total)) {
+    for_each_behind(update, [&](Update& later) {
+      return is_read_directly(later) && reader_.ask_ahead(later, later.access.total);
+    });
+  }
+  DirectReader::Runs fill(reader_, update, access.total);
   if (executor_.append(access, fill, access.header.has(kFetch) ? update.result.span().data() : nullptr))
     return true;
   update.set_sources({});
@@ -307,12 +337,26 @@ bool UpdateServer::fetch(Update& update) {
     fail(update, {Reason::kNoMemory});
     return true;
   }
-  update.ready_hook.unlink();
   if (update.access.header.verb == Verb::kWrite && !update.awaits_verdict) leave_lanes(update);
+  start_fetching(update);
+  if (!update.diverted) fetch_ahead(update);
+  return true;
+}
+
+void UpdateServer::start_fetching(Update& update) {
+  update.ready_hook.unlink();
   const Buffers buffers = update.placed(update.data);
   update.wait_for(status::Wait::kData);
   if (fetcher_.pull(update, {.buffers = buffers, .skipped = update.buffers[0].iov_len})) update.on_fetched();
-  return true;
+}
+
+// Without this the link would idle for a round trip after each update.
+void UpdateServer::fetch_ahead(Update& update) {
+  for_each_behind(update, [&](Update& later) {
+    if (later.is_first() || is_read_directly(later) || !staging_.make_room_ahead(later)) return false;
+    start_fetching(later);
+    return true;
+  });
 }
 
 // ---- Slices
@@ -320,8 +364,10 @@ bool UpdateServer::fetch(Update& update) {
 void UpdateServer::consider_slices(Update& update) {
   const Access& access = update.access;
   if (update.slices || access.fault) return;
-  const size_t write_bytes =
+  size_t write_bytes =
       std::max(context_.settings.staging_limit_bytes / kWriteSlicesInLimit, kLeastWriteSliceBytes);
+  if (update.from().connection().is_shm() && backend_.offload().copies_at_once(access))
+    write_bytes = std::min(write_bytes, kCachedSliceBytes);
   if (is_sliced_read(access)) {
     update.slices.emplace(access.total, kReadSliceBytes, false);
   } else if (access.header.verb == Verb::kWrite && access.total > write_bytes) {
@@ -363,6 +409,7 @@ void UpdateServer::next_slice(Update& update) noexcept {
 // The update has been applied. It keeps its lanes until its result has gone, so that a connection has one
 // large result at a time. Its regions may close meanwhile.
 void UpdateServer::acknowledge(Update& update) {
+  update.is_applied = true;
   update.access.release_entry();
   backend_.notify(update.from(), update.access);
   staging_.drop(update);

@@ -8,6 +8,7 @@
 
 #include "proto/serve/backend.hpp"
 #include "proto/serve/staging.hpp"
+#include "proto/transfer/direct_reader.hpp"
 
 namespace rdmo {
 
@@ -18,6 +19,7 @@ class UpdateServer : Immovable {
         backend_(backend),
         fetcher_(fetcher),
         executor_(executor),
+        reader_(context, fetcher),
         staging_(context.settings.staging_limit_bytes, context.heap()) {}
 
   // Serves a request whose data has come in its frame.
@@ -78,7 +80,10 @@ class UpdateServer : Immovable {
   void on_slice_ended(Update& update, Reason failure, Payload& result);
   void next_slice(Update& update) noexcept;
   [[nodiscard]] bool fetch(Update& update);
-  [[nodiscard]] bool append_by_cma(Update& update);
+  void start_fetching(Update& update);
+  void fetch_ahead(Update& update);
+  void for_each_behind(Update& update, auto visit);
+  [[nodiscard]] bool append_directly(Update& update);
   void acknowledge(Update& update);
   void fail(Update& update, Fault fault) noexcept;
   void end(Update& update) noexcept;
@@ -92,6 +97,7 @@ class UpdateServer : Immovable {
   // Logs for which an update waits. Later ones queue behind it, or small records could starve a large one.
   FlatMap<const void*, Update> full_logs_;
   Instant look_period_{};
+  DirectReader reader_;
   Staging staging_;
   alignas(kCacheLine) std::array<std::byte, kSegmentBytes> result_;
 };

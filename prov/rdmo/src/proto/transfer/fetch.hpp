@@ -7,6 +7,8 @@
 #include "base/flat_map.hpp"
 #include "link/rdma.hpp"
 #include "proto/core/connection.hpp"
+#include "proto/transfer/copy_meter.hpp"
+#include "proto/transfer/stream_watch.hpp"
 #include "wire/sources.hpp"
 
 namespace rdmo {
@@ -42,6 +44,7 @@ class Fetch : RdmaJob {
   virtual void on_fetched() = 0;
 
  private:
+  friend class DirectReader;
   friend class Fetcher;
   friend class FetchTable;
 
@@ -58,21 +61,27 @@ class Fetch : RdmaJob {
   Cursor cursor_;         // At front_.
   bool reading_ = false;  // The NIC has our job.
   std::shared_ptr<Pin> sink_pin_;
+  CopyMeter::Plan plan_;
   ListHook copying_hook_;
+  ListHook asked_hook_;
+  size_t asked_bytes_ = 0;
 };
 
 // The transfer role's part of a connection: the fetches under way on it.
 class FetchTable : Immovable {
  public:
-  explicit FetchTable(Connection& connection) noexcept : connection_(connection) {}
+  explicit FetchTable(Connection& connection) noexcept : connection_(connection), meter_(connection) {}
 
   // This changes whenever streamed data arrives, even for a fetch that is over.
   [[nodiscard]] uint64_t arrivals() const noexcept { return arrivals_; }
 
  private:
+  friend class DirectReader;
   friend class Fetcher;
 
   Connection& connection_;
+  CopyMeter meter_;
+  uint64_t offers_ = 0;  // How many the peer has made.
   FlatMap<OpId, Fetch> by_id_;
   Fetch* body_owner_ = nullptr;  // The fetch that the link's current body is for.
   uint64_t arrivals_ = 0;
@@ -81,7 +90,12 @@ class FetchTable : Immovable {
   List<Fetch, &Fetch::copying_hook_> copying_;
   ListHook copying_hook_;
   uint64_t arrivals_seen_ = 0;  // In the last round.
-  size_t copy_bytes_ = 0;       // Of the next CMA call.
+  StreamWatch watch_;
+
+  // DirectReader keeps these: the fetches whose streams it has asked for in this round, in that order.
+  List<Fetch, &Fetch::asked_hook_> asked_;
+  size_t asked_bytes_ = 0;
+  ListHook asked_hook_;
 };
 
 }  // namespace rdmo

@@ -4,9 +4,6 @@
 namespace rdmo {
 namespace {
 
-// A CMA call doubles in size for as long as the stream stays silent.
-constexpr size_t kFirstCopyBytes = 32 * kKiB;
-constexpr size_t kLargestCopyBytes = 8 * kMiB;
 // Each buffer takes a system call or a work request, which smaller ones do not repay.
 constexpr size_t kWorthwhileBufferBytes = 16 * kKiB;
 
@@ -14,14 +11,17 @@ constexpr size_t kWorthwhileBufferBytes = 16 * kKiB;
 
 void Fetch::on_end(End end) { fetcher_->on_read(*this, end); }
 
-bool Fetcher::expect(Fetch& fetch, const Fetch::Sink& sink, Bytes first) {
+// True if nothing is missing once the first `arrived` bytes are written.
+bool Fetcher::begin(Fetch& fetch, const Fetch::Sink& sink, size_t arrived) {
+  FetchTable& table = fetch.table_;
   fetch.sink_ = sink;
-  fetch.front_ = std::min(sink.skipped + first.size(), sink.buffers.bytes);
+  fetch.plan_ = {};
+  if (table.connection_.traits().cma && sink.any_order)
+    fetch.plan_ = table.meter_.plan(context_.settings, sink.buffers.bytes - sink.skipped);
+  fetch.front_ = std::min(sink.skipped + arrived, sink.buffers.bytes);
   fetch.back_ = sink.buffers.bytes;
   fetch.cursor_ = Cursor(sink.buffers.list, sink.skipped);
-  fetch.cursor_.write(first.first(fetch.front_ - sink.skipped));
   if (fetch.missing_bytes() == 0) return true;
-  FetchTable& table = fetch.table_;
   if (table.by_id_.find(fetch.id_) != nullptr) {
     table.connection_.reject("two transfers with one id");
   } else {
@@ -31,8 +31,35 @@ bool Fetcher::expect(Fetch& fetch, const Fetch::Sink& sink, Bytes first) {
   return false;
 }
 
+bool Fetcher::expect(Fetch& fetch, const Fetch::Sink& sink, Bytes first) {
+  const bool whole = begin(fetch, sink, first.size());
+  fetch.plan_.method = CopyMethod::kStream;
+  first = first.first(fetch.front_ - sink.skipped);
+  fetch.table_.meter_.measure(fetch.plan_, first.size(), [&] {
+    fetch.cursor_.write(first);
+    return true;
+  });
+  return whole;
+}
+
+bool Fetcher::take_offer(Fetch& fetch, const Fetch::Sink& sink) {
+  Channel& channel = fetch.table_.connection_.channel();
+  const uint64_t offer = ++fetch.table_.offers_;
+  if (begin(fetch, sink, 0)) {
+    (void)channel.take_offer(offer);
+    return true;
+  }
+  if (fetch.is_fetching() && channel.is_on_offer(offer) && copy_whole(fetch) && channel.take_offer(offer)) {
+    cancel(fetch);
+    return true;
+  }
+  fetch.back_ = sink.buffers.bytes;
+  fetch.plan_.method = CopyMethod::kStream;
+  return false;
+}
+
 bool Fetcher::pull(Fetch& fetch, const Fetch::Sink& sink) {
-  if (expect(fetch, sink, {})) return true;
+  if (begin(fetch, sink, 0)) return true;
   if (!fetch.is_fetching()) return false;
   const Channel::Traits& traits = fetch.table_.connection_.traits();
   const Buffers& buffers = sink.buffers;
@@ -43,12 +70,14 @@ bool Fetcher::pull(Fetch& fetch, const Fetch::Sink& sink) {
     return false;
   }
   if (readable && traits.cma && sink.any_order) {
-    if (fetch.missing_bytes() > context_.settings.stream_above_bytes) {
+    if (fetch.plan_.method == CopyMethod::kStream && fetch.missing_bytes() > StreamWatch::kFirstBytes) {
       start_copying(fetch);
-    } else if (copy_back(fetch, fetch.missing_bytes())) {
+    } else if (copy_whole(fetch)) {
       cancel(fetch);
       return true;
     }
+  } else {
+    fetch.plan_ = {};
   }
   ask_for_stream(fetch);
   return false;
@@ -84,7 +113,10 @@ void Fetcher::on_data(FetchTable& table, const DataHeader& header, Bytes data) {
   Fetch* fetch = table.by_id_.find(header.id);
   if (fetch == nullptr || header.offset != fetch->front_ || fetch->reading_) return;
   data = data.first(std::min(data.size(), fetch->missing_bytes()));
-  fetch->cursor_.write(data);
+  table.meter_.measure(fetch->plan_, data.size(), [&] {
+    fetch->cursor_.write(data);
+    return true;
+  });
   advance(*fetch, data.size());
 }
 
@@ -153,20 +185,28 @@ bool Fetcher::copy(const Fetch& fetch, size_t offset, MutableBytes to) {
 bool Fetcher::copy_back(Fetch& fetch, size_t bytes) {
   const size_t from = fetch.back_ - bytes;
   Cursor cursor(fetch.sink_.buffers.list, from);
-  for (size_t offset = from; offset < fetch.back_;) {
-    const MutableBytes run = cursor.run(fetch.back_ - offset);
-    if (!copy(fetch, offset, run)) return false;
-    cursor.advance(run.size());
-    offset += run.size();
-  }
-  fetch.back_ = from;
-  return true;
+  return fetch.table_.meter_.measure(fetch.plan_, bytes, [&] {
+    for (size_t offset = from; offset < fetch.back_;) {
+      const MutableBytes run = cursor.run(fetch.back_ - offset);
+      if (!copy(fetch, offset, run)) return false;
+      cursor.advance(run.size());
+      offset += run.size();
+    }
+    fetch.back_ = from;
+    return true;
+  });
+}
+
+bool Fetcher::copy_whole(Fetch& fetch) {
+  fetch.plan_.method = CopyMethod::kCma;
+  if (fetch.plan_.choice != nullptr) fetch.plan_.choice->on_source(fetch.sources_.at(fetch.front_).address);
+  return copy_back(fetch, fetch.missing_bytes());
 }
 
 void Fetcher::start_copying(Fetch& fetch) noexcept {
   FetchTable& table = fetch.table_;
   if (table.copying_.empty()) {
-    table.copy_bytes_ = kFirstCopyBytes;
+    table.watch_.restart();
     copying_.push_back(table);
   }
   table.copying_.push_back(fetch);
@@ -183,8 +223,8 @@ unsigned Fetcher::pump() {
   FetchTable* silent = nullptr;
   for (FetchTable& table : copying_) {
     if (std::exchange(table.arrivals_seen_, table.arrivals_) != table.arrivals_) {
-      table.copy_bytes_ = kFirstCopyBytes;
-    } else if (silent == nullptr) {
+      table.watch_.restart();
+    } else if (silent == nullptr && table.watch_.is_overdue()) {
       silent = &table;
     }
   }
@@ -192,9 +232,7 @@ unsigned Fetcher::pump() {
   silent->copying_hook_.unlink();
   copying_.push_back(*silent);
   Fetch& fetch = silent->copying_.front();
-  const size_t bytes = std::min(silent->copy_bytes_, fetch.missing_bytes());
-  silent->copy_bytes_ = std::min(silent->copy_bytes_ + bytes, kLargestCopyBytes);
-  if (!copy_back(fetch, bytes)) {
+  if (!copy_back(fetch, silent->watch_.take_bytes(fetch.missing_bytes()))) {
     stop_copying(fetch);
   } else if (fetch.missing_bytes() == 0) {
     finish(fetch);

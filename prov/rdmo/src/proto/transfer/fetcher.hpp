@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // Fetches large data by whatever the link offers: RDMA reads, CMA, or a stream of frames.
 //
-// On shared memory the stream is the faster, as both sides copy, but it needs the sender's progress. So we
-// ask for it, and whenever it is silent we read from the other end by CMA. An absent sender delays nothing.
+// On shared memory the stream is often the faster, as both sides copy, but it needs the sender's progress. So
+// whenever it is silent we read from the other end by CMA. An absent sender delays nothing.
 #pragma once
 
 #include "proto/core/context.hpp"
@@ -15,11 +15,13 @@ class Fetcher : Immovable {
  public:
   Fetcher(Context& context, Pins& pins) : context_(context), pins_(pins) {}
 
-  // These two return true if the sink is full already, and then on_fetched is not called.
+  // These three return true if the sink is full already, and then on_fetched is not called.
   // The sender waits for us to take the data.
   [[nodiscard]] bool pull(Fetch& fetch, const Fetch::Sink& sink);
   // The sender has sent `first`, and sends the rest unasked.
   [[nodiscard]] bool expect(Fetch& fetch, const Fetch::Sink& sink, Bytes first);
+  // The sender has made an offer of its sources, and sends the data unasked unless we take that now.
+  [[nodiscard]] bool take_offer(Fetch& fetch, const Fetch::Sink& sink);
 
   // On return nothing writes to the sink. Harmless if the fetch is not under way.
   static void cancel(Fetch& fetch) noexcept;
@@ -40,6 +42,8 @@ class Fetcher : Immovable {
  private:
   friend class Fetch;
 
+  [[nodiscard]] bool begin(Fetch& fetch, const Fetch::Sink& sink, size_t arrived);
+  [[nodiscard]] bool copy_whole(Fetch& fetch);
   void start_copying(Fetch& fetch) noexcept;
   static void stop_copying(Fetch& fetch) noexcept;
   void read_next(Fetch& fetch);

@@ -43,6 +43,8 @@ bool Framer::message(TxConnection& route, Op& op, const Post& post) {
 bool Framer::sar(TxConnection& route, Op& op, const Post& post) {
   Connection& connection = route.connection();
   const size_t bytes = post.data.bytes;
+  if (connection.traits().cma && post.data.count == 1 && connection.outbox().should_offer(bytes))
+    return offer(route, op, post);
   // A body leaves from the caller's buffer, which saves copying a first segment.
   const bool as_body = connection.traits().high_latency && post.data.list->iov_len > kSegmentBytes / 2;
   const size_t first = as_body ? 0 : std::min(bytes, kSegmentBytes);
@@ -62,6 +64,25 @@ bool Framer::sar(TxConnection& route, Op& op, const Post& post) {
     connection.outbox().start(op, op.id, 0, op.post.data, first, bytes);
     connection.outbox().pump();
   }
+  return true;
+}
+
+// As sar, for a receiver that would rather read the data by CMA.
+bool Framer::offer(TxConnection& route, Op& op, const Post& post) {
+  Connection& connection = route.connection();
+  constexpr size_t kFrameBytes = kLargeHeaderBytes + sizeof(Source);
+  std::byte* room = connection.reserve(kFrameBytes);
+  if (room == nullptr) return false;
+  const auto flags = static_cast<uint8_t>(post.message_flags | kOffered);
+  store_header(room, {FrameType::kSar, flags, 0, op.id, post.tag, post.cq_data});
+  store(room + sizeof(MessageHeader), uint64_t{post.data.bytes});
+  store(room + kLargeHeaderBytes, Source{address_of(post.data.list->iov_base), post.data.bytes, 0});
+  connection.commit(kFrameBytes, post.urgency());
+  context_.stats().add(connection.link_kind());
+  context_.stats().add(Stat::kSar);
+  context_.stats().add(Stat::kOffered);
+  launch_message(route, op, post);
+  connection.outbox().start_offered(op, op.id, op.post.data);
   return true;
 }
 

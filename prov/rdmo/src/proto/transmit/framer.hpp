@@ -134,6 +134,7 @@ class Framer : Immovable {
   }
 
   bool sar(TxConnection& route, Op& op, const Post& post);
+  bool offer(TxConnection& route, Op& op, const Post& post);
   bool rendezvous(TxConnection& route, Op& op, const Post& post);
   bool request_pulled(TxConnection& route, Op& op, const Post& post);
   bool send_with_sources(TxConnection& route, Op& op, const Post& post, size_t head, auto write);

@@ -60,6 +60,8 @@ TEST_IF(on_link("shm") && !with_worker(), Model, Mapping) {
   run_route({.allocator = true, .evidence = "direct"}, 300);
 }
 
+TEST_IF(on_link("shm"), Model, Offers) { run_route({.prefers_cma = true, .evidence = "offered"}, 1300); }
+
 TEST_IF(on_link("verbs"), Model, Nic) { run_route({.evidence = "direct"}, 400); }
 
 TEST_IF(!on_nic(), WorkerModel, Mapping) {

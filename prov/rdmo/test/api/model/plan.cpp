@@ -198,7 +198,7 @@ Plan::Plan(const Route& its_route, uint64_t its_seed)
   domains = route.one_domain ? 2 : dice.between(1, 2);
   named = !dice.one_in(3);
   target_sleeps = dice.one_in(3);
-  cma = !dice.one_in(4);
+  cma = !dice.one_in(4) || route.prefers_cma;
   ordering = dice.one_in(4) ? dice.pick({Ordering::kOneSided, Ordering::kAll}) : Ordering::kBasic;
   arena_bytes = dice.size(128 * kKiB, scaled(6 * kMiB, 400 * kKiB));
   draw_logs(*this, dice);
@@ -216,6 +216,7 @@ Options Plan::options() const {
     if (automatic) hints.domain_attr->data_progress = FI_PROGRESS_AUTO;
   };
   if (!cma) result.settings.emplace_back("FI_RDMO_CMA", "no");
+  if (route.prefers_cma) result.settings.emplace_back("FI_RDMO_STREAM_ABOVE", "1G");
   return result;
 }
 

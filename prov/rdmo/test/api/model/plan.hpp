@@ -22,6 +22,8 @@ struct Route {
   bool counted = false;
   // Most rounds have nothing but operations that fit an inject.
   bool mostly_small = false;
+  // Every receiver prefers CMA to the stream, as it comes to between far CPUs.
+  bool prefers_cma = false;
   Worker worker = Worker::kNone;
   unsigned threads = 1;
   // Every domain has FI_PROGRESS_AUTO.

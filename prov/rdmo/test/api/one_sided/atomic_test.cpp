@@ -180,6 +180,32 @@ TEST(Atomic, SmallAndLargeOnesApplyInTheOrderPosted) {
   for (size_t i = 0; i < kRounds; ++i) EXPECT_EQ(fetched[i], 2 * i + 1);
 }
 
+// An array changes several elements at a time, from the first that is aligned for that.
+TEST_IF(!with_worker(), Atomicity, HoldsForAnArrayAgainstTheTargetsCpu) {
+  constexpr size_t kElements = 13;
+  Rig rig;
+  const Region region(rig.target, (kElements + 2) * sizeof(uint32_t));
+  const std::span words(region.as<uint32_t>(), kElements + 2);
+  const std::vector<uint32_t> ones(kElements, 1);
+  const Remote second = region.remote() + sizeof(uint32_t);
+  const auto remote_adds = static_cast<uint32_t>(scaled(20'000, 200));
+  uint32_t own_adds = 0;
+  {
+    const std::jthread adder([&](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); ++own_adds) {
+        for (uint32_t& word : words) ++std::atomic_ref(word);
+      }
+    });
+    for (uint32_t i = 0; i < remote_adds; ++i) {
+      POST(fi_inject_atomic(rig.self.ep, ones.data(), kElements, rig.self.peer, second.addr, second.key,
+                            FI_UINT32, FI_SUM));
+    }
+    ASSERT_EQ(rig.self.flush(), 0);
+  }
+  for (size_t i = 0; i < words.size(); ++i)
+    EXPECT_EQ(words[i], own_adds + (i == 0 || i > kElements ? 0 : remote_adds)) << "element " << i;
+}
+
 // Adds 1 to a 64-bit word, a double and a 128-bit word `count` times, and appends as many records.
 void contend(Channel& parent, uint16_t writer, size_t count) {
   Initiator self(parent.receive<Address>());

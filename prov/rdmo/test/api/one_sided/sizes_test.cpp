@@ -110,11 +110,9 @@ void expect_only_streaming(const Paths& paths) {
   EXPECT_GE(paths.stream, counted_bytes());
 }
 
-// Messages and writes are shared between CMA and the stream, in parts that depend on timing.
-void expect_records_by_cma(const Paths& paths) {
-  if (!with_worker()) {
-    EXPECT_GE(paths.cma, largest_size());
-  }
+// The data is shared between CMA and the stream, in parts that depend on timing.
+void expect_either_way(const Paths& paths) {
+  EXPECT_EQ(paths.rdma, 0U);
   EXPECT_GE(paths.cma + paths.stream, counted_bytes());
 }
 
@@ -129,7 +127,7 @@ TEST_IF(on_nic(), EverySize, ArrivesByRdma) {
 }
 
 TEST_IF(on_link("shm"), EverySize, ArrivesWithCma) {
-  expect_records_by_cma(move_every_size(Cma::kAllowed, Cma::kAllowed));
+  expect_either_way(move_every_size(Cma::kAllowed, Cma::kAllowed));
 }
 
 TEST_IF(on_link("shm"), EverySize, ArrivesWithCmaSwitchedOff) {
@@ -145,7 +143,7 @@ TEST_IF(on_link("shm"), EverySize, ArrivesWithCmaRefusedOnceConnected) {
 }
 
 TEST_IF(on_link("shm"), EverySize, ArrivesWithCmaRefusedToTheInitiator) {
-  expect_records_by_cma(move_every_size(Cma::kRefused, Cma::kAllowed));
+  expect_either_way(move_every_size(Cma::kRefused, Cma::kAllowed));
 }
 
 TEST_IF(on_link("shm"), EverySize, ArrivesWithCmaRefusedToTheTarget) {
@@ -180,6 +178,20 @@ TEST(SmallSizes, ArriveByTheShortCallsAndTouchNothingElse) {
     EXPECT_EQ(rig.self.append(log.remote(), len, len), 0);
     EXPECT_TRUE(log.take(len, len));
   }
+}
+
+TEST_IF(on_link("shm") && !with_worker(), Cma, FetchesRecordsWithoutTheirSender) {
+  constexpr size_t kRecords = 3;
+  Rig rig({.stats = true});
+  const Log log(rig.target, kMiB, kFramed);
+  const Bytes data = pattern(kPulled, 1);
+  ASSERT_EQ(rig.self.flush(), 0);
+  for (size_t i = 0; i < kRecords; ++i) rig.self.start(Verb::kAppend, data, {{log.remote(), kPulled}});
+  rig.self.paused = true;
+  wait_until([&] { return log.tail() == kRecords * framed_size(kPulled); });
+  for (size_t i = 0; i < kRecords; ++i) EXPECT_TRUE(log.take(kPulled, 1));
+  rig.self.tx_ok(kRecords);
+  EXPECT_EQ(rig.target.close_for_stats().at("cma_bytes"), kRecords * kPulled);
 }
 
 TEST_IF(on_link("shm"), Cma, FetchesAMessageAndAWriteWithoutTheirSender) {

@@ -212,7 +212,7 @@ TEST(Wire, AddressesAndSharedMemoryKeepTheirLayout) {
   EXPECT_EQ(hex_of(address), "72640105aa" + std::string(30, '0') + "0201" + std::string(36, '0') + "bb" +
                                  std::string(30, '0'));
   EXPECT_EQ(address.to_string(), "rdmo://" + hex_of(address));
-  EXPECT_EQ(sizeof(shm::Side), 384U);
+  EXPECT_EQ(sizeof(shm::Side), 512U);
   EXPECT_EQ(offsetof(shm::Layout, rings), 4096U);
   EXPECT_EQ(sizeof(shm::Layout), 4132 * kKiB);
   EXPECT_EQ(shm::stamp_of(128, 5), 0x30005U);

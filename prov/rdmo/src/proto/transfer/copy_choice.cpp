@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "proto/transfer/copy_choice.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace rdmo {
+namespace {
+
+constexpr int64_t kRestBytes = 16 * kMiB;
+constexpr int64_t kSampleBytes = 256 * kKiB;
+// CMA needs its sources in our cache, and the stream needs its pages.
+constexpr int64_t kCmaWarmingBytes = 16 * kMiB;
+constexpr int64_t kStreamWarmingBytes = 8 * kMiB;
+// A trial that changes nothing makes the next one wait four times as long.
+constexpr uint16_t kFewestRests = 4;
+constexpr uint16_t kMostRests = 128;
+// A cost that has moved by this factor shows that the CPUs or the data have changed.
+constexpr float kChange = 1.6F;
+// CMA's time leaves out what the sender then pays to write to lines that we hold.
+constexpr float kCmaHandicap = 1.1F;
+
+}  // namespace
+
+void CopyChoice::enter(Phase phase) noexcept {
+  phase_ = phase;
+  sampled_ = 0;
+  time_ = {};
+  first_source_ = 0;
+  if (phase == Phase::kWarmingOther) {
+    left_ = other() == CopyMethod::kCma ? kCmaWarmingBytes : kStreamWarmingBytes;
+  } else {
+    left_ = phase == Phase::kResting ? kRestBytes : kSampleBytes;
+  }
+}
+
+void CopyChoice::on_source(uint64_t address) noexcept {
+  if (phase_ != Phase::kWarmingOther || other() != CopyMethod::kCma) return;
+  if (first_source_ == address) return enter(Phase::kTimingOther);
+  if (first_source_ == 0) first_source_ = address;
+}
+
+void CopyChoice::on_copied(CopyMethod used, size_t bytes, Instant time) noexcept {
+  if (used != method()) return;
+  time_ += time;
+  left_ -= static_cast<int64_t>(bytes);
+  if (left_ > 0) return;
+  if (!wants_time()) return enter(phase_ == Phase::kResting ? Phase::kTiming : Phase::kTimingOther);
+  samples_[sampled_++] = static_cast<float>(std::exchange(time_, {}).count()) /
+                         static_cast<float>(kSampleBytes - std::exchange(left_, kSampleBytes));
+  if (sampled_ != kSamples) return;
+  // The median leaves out a copy that was preempted.
+  std::ranges::sort(samples_);
+  phase_ == Phase::kTiming ? on_timed(samples_[kSamples / 2]) : judge(samples_[kSamples / 2]);
+}
+
+void CopyChoice::on_timed(float cost) noexcept {
+  cost_ = cost;
+  const bool dearer = cost > cost_at_trial_ * kChange;
+  enter(++rests_ >= rests_needed_ || dearer ? Phase::kWarmingOther : Phase::kResting);
+}
+
+void CopyChoice::judge(float other_cost) noexcept {
+  const bool wins =
+      other() == CopyMethod::kCma ? other_cost * kCmaHandicap < cost_ : other_cost < cost_ * kCmaHandicap;
+  if (wins) chosen_ = other();
+  cost_at_trial_ = wins ? other_cost : cost_;
+  rests_ = 0;
+  rests_needed_ = wins ? kFewestRests : std::clamp<uint16_t>(4 * rests_needed_, kFewestRests, kMostRests);
+  enter(Phase::kResting);
+}
+
+}  // namespace rdmo

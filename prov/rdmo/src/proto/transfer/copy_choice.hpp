@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// Chooses between the stream and CMA for a neighbour's large data, by timing both.
+//
+// The stream is the faster while the two CPUs share a cache. CMA can be where they do not, if the data has
+// not changed since we last read it. Neither fact can be looked up, and both change.
+#pragma once
+
+#include <array>
+#include <bit>
+
+#include "base/bytes.hpp"
+#include "os/clock.hpp"
+
+namespace rdmo {
+
+enum class CopyMethod : uint8_t { kStream, kCma };
+
+// The choice for one connection's transfers of about one size.
+class CopyChoice {
+ public:
+  [[nodiscard]] CopyMethod method() const noexcept { return is_on_trial() ? other() : chosen_; }
+  [[nodiscard]] bool wants_time() const noexcept {
+    return phase_ == Phase::kTiming || phase_ == Phase::kTimingOther;
+  }
+
+  // A transfer by CMA begins. Once a source comes again, the cache has had its chance.
+  void on_source(uint64_t address) noexcept;
+  // So much of a transfer by that method was copied. `time` counts only while wants_time.
+  void on_copied(CopyMethod used, size_t bytes, Instant time) noexcept;
+
+ private:
+  enum class Phase : uint8_t { kResting, kTiming, kWarmingOther, kTimingOther };
+
+  // Pages and caches are cold before this.
+  static constexpr int64_t kFirstRestBytes = 8 * kMiB;
+  static constexpr size_t kSamples = 5;
+
+  [[nodiscard]] bool is_on_trial() const noexcept { return phase_ >= Phase::kWarmingOther; }
+  [[nodiscard]] CopyMethod other() const noexcept {
+    return chosen_ == CopyMethod::kStream ? CopyMethod::kCma : CopyMethod::kStream;
+  }
+  void enter(Phase phase) noexcept;
+  void on_timed(float cost) noexcept;
+  void judge(float other_cost) noexcept;
+
+  Phase phase_ = Phase::kResting;
+  CopyMethod chosen_ = CopyMethod::kStream;
+  uint8_t sampled_ = 0;
+  uint16_t rests_ = 0;              // Since the last trial.
+  uint16_t rests_needed_ = 0;       // Before the next.
+  int64_t left_ = kFirstRestBytes;  // Bytes of this phase, or of its sample.
+  Instant time_{};
+  uint64_t first_source_ = 0;
+  // Costs are nanoseconds for a byte.
+  std::array<float, kSamples> samples_{};
+  float cost_ = 0;  // Of the chosen method, as last timed.
+  float cost_at_trial_ = 0;
+};
+
+}  // namespace rdmo

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// The choice between the stream and CMA, on made-up times.
+#include "proto/transfer/copy_choice.hpp"
+
+#include <gtest/gtest.h>
+
+namespace rdmo::test {
+namespace {
+
+// Nanoseconds for a KiB.
+struct CopyCosts {
+  int stream;
+  int cold_cma;
+  int warm_cma;  // Of a buffer that was last read by CMA too.
+};
+
+// Sends 1 GiB from 32 buffers in turn, and returns the share that went by CMA.
+double share_of_cma(CopyChoice& choice, CopyCosts costs) {
+  constexpr size_t kTransferKiB = 128;
+  constexpr size_t kTransfers = 8192;
+  std::array<bool, 32> cached{};
+  size_t by_cma = 0;
+  for (size_t i = 0; i < kTransfers; ++i) {
+    const CopyMethod method = choice.method();
+    const bool cma = method == CopyMethod::kCma;
+    const bool warm = std::exchange(cached[i % cached.size()], cma);
+    if (cma) choice.on_source(1 + i % cached.size());
+    const int cost = !cma ? costs.stream : warm ? costs.warm_cma : costs.cold_cma;
+    // Now and then a copy is preempted.
+    choice.on_copied(method, kTransferKiB * kKiB, Instant(kTransferKiB * cost * (i % 23 == 0 ? 100 : 1)));
+    by_cma += cma ? 1 : 0;
+  }
+  return static_cast<double>(by_cma) / kTransfers;
+}
+
+constexpr CopyCosts kNearCpus{.stream = 55, .cold_cma = 150, .warm_cma = 100};
+constexpr CopyCosts kFarCpus{.stream = 200, .cold_cma = 300, .warm_cma = 100};
+constexpr CopyCosts kFarCpusAndFreshData{.stream = 200, .cold_cma = 300, .warm_cma = 300};
+
+TEST(CopyChoice, SpendsLittleOnTheSlowerMethod) {
+  CopyChoice near;
+  CopyChoice far;
+  CopyChoice fresh;
+  EXPECT_LT(share_of_cma(near, kNearCpus), 0.03);
+  EXPECT_GT(share_of_cma(far, kFarCpus), 0.95);
+  EXPECT_LT(share_of_cma(fresh, kFarCpusAndFreshData), 0.03);
+}
+
+TEST(CopyChoice, FollowsAChangeOfCpusOrOfData) {
+  CopyChoice choice;
+  (void)share_of_cma(choice, kNearCpus);
+  EXPECT_GT(share_of_cma(choice, kFarCpus), 0.9);
+  EXPECT_LT(share_of_cma(choice, kFarCpusAndFreshData), 0.1);
+}
+
+TEST(CopyChoice, FindsInTheEndThatTheOtherMethodHasImproved) {
+  CopyChoice choice;
+  (void)share_of_cma(choice, kFarCpus);
+  for (int i = 0; i < 3; ++i) (void)share_of_cma(choice, kNearCpus);
+  EXPECT_LT(share_of_cma(choice, kNearCpus), 0.03);
+}
+
+}  // namespace
+}  // namespace rdmo::test
