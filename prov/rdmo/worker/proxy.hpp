@@ -46,7 +46,7 @@ class Proxy final : Offload, FarExecutor::Callbacks, Immovable {
   bool may_meet_holes(const Access& access) const noexcept override;
   void notify(const Address& initiator, const Access& access) noexcept override;
   bool watches(const Region& region) const noexcept override;
-  void count_unwatched() noexcept override { ++services_.counts.requests; }
+  void count_unwatched(size_t requests) noexcept override { services_.counts.requests += requests; }
   void count_delayed(int change) noexcept override { delayed_ += change; }
   void count_streaming_notice(int change) noexcept override { streaming_notices_ += change; }
   void on_submitted(const Access& access) noexcept override;

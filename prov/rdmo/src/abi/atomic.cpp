@@ -25,6 +25,10 @@ struct Elements {
 
 bool appends(unsigned op) { return op == kOpAppend || op == kOpAppendPointer; }
 
+constexpr Stat stat_of(AtomicForm form) {
+  return std::array{Stat::kAtomic, Stat::kFetchAtomic, Stat::kCompareAtomic}[static_cast<size_t>(form)];
+}
+
 bool offered(AtomicForm form, unsigned datatype, unsigned op) {
   if (appends(op)) return datatype == FI_UINT8 && form != AtomicForm::kCompare;
   return op == kOpFlush ? datatype == FI_UINT8 && form == AtomicForm::kPlain
@@ -94,16 +98,10 @@ ssize_t post_flush(Endpoint& endpoint, const fi_msg_atomic& msg, uint64_t flags)
     post.header.verb = Verb::kAtomic;
     post.header.op = static_cast<uint8_t>(op);
     post.header.datatype = static_cast<uint8_t>(datatype);
-    stat = std::array{Stat::kAtomic, Stat::kFetchAtomic, Stat::kCompareAtomic}[static_cast<size_t>(form)];
+    stat = stat_of(form);
   }
   return post_request(endpoint, post, msg.addr, reinterpret_cast<const Piece*>(msg.rma_iov),
                       msg.rma_iov_count, flags, stat);
-}
-
-ssize_t atomic_by_msg(fid_ep* ep, AtomicForm form, const fi_msg_atomic* msg, Elements compare,
-                      Elements result, uint64_t flags) noexcept {
-  if (msg == nullptr) return -FI_EINVAL;
-  return (flags & ~kTransmitFlags) != 0 ? -FI_EBADFLAGS : post_atomic(ep, form, *msg, compare, result, flags);
 }
 
 // The target of a call that has no fi_msg_atomic.
@@ -115,8 +113,76 @@ struct Where {
   fi_op op;
 };
 
-ssize_t atomic_by_vector(fid_ep* ep, AtomicForm form, Elements operands, void** descriptors, Elements compare,
-                         Elements result, const Where& where, void* context) noexcept {
+// A call with one piece of `count` elements, and one buffer of each kind that its form has.
+struct OneBuffer {
+  const void* operands;
+  size_t count;
+  const void* compares = nullptr;
+  void* results = nullptr;
+};
+
+// The short path of post_atomic. `results` has room for all that comes back.
+template <AtomicForm Form>
+RDMO_INLINE bool atomic_small(const Endpoint& endpoint, const OneBuffer& call, const Where& where,
+                              void* context, uint64_t data, uint64_t flags) noexcept {
+  constexpr bool kFetches = Form != AtomicForm::kPlain;
+  constexpr uint8_t kForm = kAsAtomic | (kFetches ? kFetch : 0);
+  const auto datatype = load<unsigned>(&where.datatype);
+  const auto op = load<unsigned>(&where.op);
+  if (op == kOpFlush || !offered(Form, datatype, op) || (flags & FI_FENCE) != 0 ||
+      call.count - 1 >= kSegmentBytes) [[unlikely]]
+    return false;
+  SmallPost post = small_post(endpoint, Verb::kAtomic, kForm, {where.address, call.count, where.key}, context,
+                              op != FI_ATOMIC_READ ? flags : flags & ~FI_INJECT);
+  post.cq_data = data;
+  if (appends(op)) {
+    post.header.verb = op == kOpAppend ? Verb::kAppend : Verb::kAppendPointer;
+    post.data = bytes_at(call.operands, call.count);
+    if (kFetches) post.result = span_of({call.results, sizeof(uint64_t)});
+    return request_small(endpoint, where.peer, post, Stat::kAppend);
+  }
+  const size_t bytes = call.count * datatype_size(datatype);
+  post.header.op = static_cast<uint8_t>(op);
+  post.header.datatype = static_cast<uint8_t>(datatype);
+  if (op != FI_ATOMIC_READ) post.data = bytes_at(call.operands, bytes);
+  if (Form == AtomicForm::kCompare) post.compare = bytes_at(call.compares, bytes);
+  if (kFetches) post.result = span_of({call.results, bytes});
+  return request_small(endpoint, where.peer, post, stat_of(Form));
+}
+
+template <AtomicForm Form>
+RDMO_INLINE bool atomic_small(fid_ep* ep, const fi_msg_atomic& msg, Elements compare, Elements result,
+                              uint64_t flags) noexcept {
+  const auto is_one = [](Elements elements, size_t count) {
+    return elements.count == 1 && elements.list != nullptr && elements.list->count == count;
+  };
+  if (msg.rma_iov_count != 1 || msg.rma_iov == nullptr) return false;
+  const fi_rma_ioc& piece = *msg.rma_iov;
+  if (!is_one({msg.msg_iov, msg.iov_count}, piece.count) ||
+      (Form == AtomicForm::kCompare && !is_one(compare, piece.count)) ||
+      (Form != AtomicForm::kPlain &&
+       !is_one(result, appends(load<unsigned>(&msg.op)) ? sizeof(uint64_t) : piece.count)))
+    return false;
+  return atomic_small<Form>(
+      endpoint_of(ep),
+      {msg.msg_iov->addr, piece.count, Form == AtomicForm::kCompare ? compare.list->addr : nullptr,
+       Form != AtomicForm::kPlain ? result.list->addr : nullptr},
+      {msg.addr, piece.addr, piece.key, msg.datatype, msg.op}, msg.context, msg.data, flags);
+}
+
+template <AtomicForm Form>
+[[gnu::flatten]] ssize_t atomic_by_msg(fid_ep* ep, const fi_msg_atomic* msg, Elements compare,
+                                       Elements result, uint64_t flags) noexcept {
+  if (msg == nullptr) return -FI_EINVAL;
+  if ((flags & ~kTransmitFlags) != 0) return -FI_EBADFLAGS;
+  return atomic_small<Form>(ep, *msg, compare, result, flags)
+             ? 0
+             : post_atomic(ep, Form, *msg, compare, result, flags);
+}
+
+[[gnu::noinline]] ssize_t atomic_by_vector(fid_ep* ep, AtomicForm form, Elements operands, void** descriptors,
+                                           Elements compare, Elements result, const Where& where,
+                                           void* context) noexcept {
   const Elements& counted = where.op == FI_ATOMIC_READ ? result : operands;
   fi_rma_ioc remote{where.address, 0, where.key};
   for (size_t i = 0; counted.list != nullptr && i < std::min(counted.count, kMaxBuffers); ++i)
@@ -126,31 +192,43 @@ ssize_t atomic_by_vector(fid_ep* ep, AtomicForm form, Elements operands, void** 
   return post_atomic(ep, form, msg, compare, result, endpoint_of(ep).transmit_flags);
 }
 
-// fi_atomic and fi_inject_atomic, which carry most appends.
-RDMO_INLINE ssize_t atomic_one_buffer(fid_ep* ep, const void* buffer, size_t count, void* descriptor,
-                                      const Where& where, void* context, uint64_t flags) noexcept {
-  const Endpoint& endpoint = endpoint_of(ep);
-  if (load<unsigned>(&where.op) == kOpAppend && load<unsigned>(&where.datatype) == FI_UINT8 &&
-      request_small<Verb::kAppend>(
-          endpoint, where.peer, kAsAtomic | request_flags(flags & FI_INJECT), where.address, where.key,
-          buffer, count, completion_for(endpoint, context, flags, FI_ATOMIC | FI_WRITE, CounterKind::kWrite)))
-      [[likely]] {
+template <uint64_t Flags>
+[[gnu::noinline, gnu::flatten]] ssize_t plain_atomic(fid_ep* ep, const void* buffer, size_t count,
+                                                     void* descriptor, fi_addr_t to, uint64_t address,
+                                                     uint64_t key, fi_datatype datatype, fi_op op,
+                                                     void* context) noexcept {
+  const uint64_t flags = call_flags<Flags>(ep);
+  if (atomic_small<AtomicForm::kPlain>(endpoint_of(ep), {buffer, count}, {to, address, key, datatype, op},
+                                       context, 0, flags)) [[likely]]
     return 0;
-  }
   const fi_ioc local{const_cast<void*>(buffer), count};
-  const fi_rma_ioc remote{where.address, count, where.key};
+  const fi_rma_ioc remote{address, count, key};
   return post_atomic(ep, AtomicForm::kPlain,
-                     {&local, &descriptor, 1, where.peer, &remote, 1, where.datatype, where.op, context, 0},
-                     {}, {}, flags);
+                     {&local, &descriptor, 1, to, &remote, 1, datatype, op, context, 0}, {}, {}, flags);
 }
 
-ssize_t fetch_atomic_one_buffer(fid_ep* ep, AtomicForm form, const void* buffer, size_t count,
-                                void* descriptor, const void* compare, void* result, const Where& where,
-                                void* context) noexcept {
-  const fi_ioc operands{const_cast<void*>(buffer), count};
-  const fi_ioc compares{const_cast<void*>(compare), count};
-  const fi_ioc results{result, appends(load<unsigned>(&where.op)) ? sizeof(uint64_t) : count};
-  return atomic_by_vector(ep, form, {&operands, 1}, &descriptor, {&compares, 1}, {&results, 1}, where,
+// fi_atomic and fi_inject_atomic, which carry most appends.
+template <uint64_t Flags>
+[[gnu::flatten]] ssize_t append_or_atomic(fid_ep* ep, const void* buffer, size_t count, void* descriptor,
+                                          fi_addr_t to, uint64_t address, uint64_t key, fi_datatype datatype,
+                                          fi_op op, void* context) noexcept {
+  if (load<unsigned>(&op) == kOpAppend && load<unsigned>(&datatype) == FI_UINT8) [[likely]] {
+    if (shm::ShmChannel* channel = request_shortcut(endpoint_of(ep), Verb::kAppend, kAsAtomic, to,
+                                                    {address, count, key}, buffer, context, Flags)) [[likely]]
+      return channel->end_commit();
+  }
+  return plain_atomic<Flags>(ep, buffer, count, descriptor, to, address, key, datatype, op, context);
+}
+
+template <AtomicForm Form>
+[[gnu::flatten]] RDMO_INLINE ssize_t fetch_atomic(fid_ep* ep, const OneBuffer& call, void* descriptor,
+                                                  const Where& where, void* context) noexcept {
+  if (atomic_small<Form>(endpoint_of(ep), call, where, context, 0, call_flags<0>(ep))) [[likely]]
+    return 0;
+  const fi_ioc operands{const_cast<void*>(call.operands), call.count};
+  const fi_ioc compares{const_cast<void*>(call.compares), call.count};
+  const fi_ioc results{call.results, appends(load<unsigned>(&where.op)) ? sizeof(uint64_t) : call.count};
+  return atomic_by_vector(ep, Form, {&operands, 1}, &descriptor, {&compares, 1}, {&results, 1}, where,
                           context);
 }
 
@@ -166,24 +244,18 @@ int valid_count(fid_ep* /*ep*/, fi_datatype datatype, fi_op op, size_t* count) n
 }
 
 void add_plain_calls(fi_ops_atomic& ops) {
-  ops.write =
-      [](fid_ep * ep, const void* buffer, size_t count, void* descriptor, fi_addr_t to, uint64_t address,
-         uint64_t key, fi_datatype datatype, fi_op op, void* context) __attribute__((flatten)) {
-    return atomic_one_buffer(ep, buffer, count, descriptor, {to, address, key, datatype, op}, context,
-                             endpoint_of(ep).transmit_flags);
-  };
+  ops.write = append_or_atomic<0>;
   ops.writev = [](fid_ep* ep, const fi_ioc* list, void** descriptors, size_t count, fi_addr_t to,
                   uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
     return atomic_by_vector(ep, AtomicForm::kPlain, {list, count}, descriptors, {}, {},
                             {to, address, key, datatype, op}, context);
   };
   ops.writemsg = [](fid_ep* ep, const fi_msg_atomic* msg, uint64_t flags) {
-    return atomic_by_msg(ep, AtomicForm::kPlain, msg, {}, {}, flags);
+    return atomic_by_msg<AtomicForm::kPlain>(ep, msg, {}, {}, flags);
   };
   ops.inject = [](fid_ep* ep, const void* buffer, size_t count, fi_addr_t to, uint64_t address, uint64_t key,
                   fi_datatype datatype, fi_op op) {
-    return atomic_one_buffer(ep, buffer, count, nullptr, {to, address, key, datatype, op}, nullptr,
-                             kInjectCall);
+    return append_or_atomic<kInjectCall>(ep, buffer, count, nullptr, to, address, key, datatype, op, nullptr);
   };
   ops.writevalid = valid_count<AtomicForm::kPlain>;
 }
@@ -192,8 +264,8 @@ void add_fetching_calls(fi_ops_atomic& ops) {
   ops.readwrite = [](fid_ep* ep, const void* buffer, size_t count, void* descriptor, void* result, void*,
                      fi_addr_t to, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op,
                      void* context) {
-    return fetch_atomic_one_buffer(ep, AtomicForm::kFetch, buffer, count, descriptor, nullptr, result,
-                                   {to, address, key, datatype, op}, context);
+    return fetch_atomic<AtomicForm::kFetch>(ep, {buffer, count, nullptr, result}, descriptor,
+                                            {to, address, key, datatype, op}, context);
   };
   ops.readwritev = [](fid_ep* ep, const fi_ioc* list, void** descriptors, size_t count, fi_ioc* results,
                       void**, size_t result_count, fi_addr_t to, uint64_t address, uint64_t key,
@@ -203,7 +275,7 @@ void add_fetching_calls(fi_ops_atomic& ops) {
   };
   ops.readwritemsg = [](fid_ep* ep, const fi_msg_atomic* msg, fi_ioc* results, void**, size_t result_count,
                         uint64_t flags) {
-    return atomic_by_msg(ep, AtomicForm::kFetch, msg, {}, {results, result_count}, flags);
+    return atomic_by_msg<AtomicForm::kFetch>(ep, msg, {}, {results, result_count}, flags);
   };
   ops.readwritevalid = valid_count<AtomicForm::kFetch>;
 }
@@ -212,8 +284,8 @@ void add_comparing_calls(fi_ops_atomic& ops) {
   ops.compwrite = [](fid_ep* ep, const void* buffer, size_t count, void* descriptor, const void* compare,
                      void*, void* result, void*, fi_addr_t to, uint64_t address, uint64_t key,
                      fi_datatype datatype, fi_op op, void* context) {
-    return fetch_atomic_one_buffer(ep, AtomicForm::kCompare, buffer, count, descriptor, compare, result,
-                                   {to, address, key, datatype, op}, context);
+    return fetch_atomic<AtomicForm::kCompare>(ep, {buffer, count, compare, result}, descriptor,
+                                              {to, address, key, datatype, op}, context);
   };
   ops.compwritev = [](fid_ep* ep, const fi_ioc* list, void** descriptors, size_t count,
                       const fi_ioc* compares, void**, size_t compare_count, fi_ioc* results, void**,
@@ -224,8 +296,8 @@ void add_comparing_calls(fi_ops_atomic& ops) {
   };
   ops.compwritemsg = [](fid_ep* ep, const fi_msg_atomic* msg, const fi_ioc* compares, void**,
                         size_t compare_count, fi_ioc* results, void**, size_t result_count, uint64_t flags) {
-    return atomic_by_msg(ep, AtomicForm::kCompare, msg, {compares, compare_count}, {results, result_count},
-                         flags);
+    return atomic_by_msg<AtomicForm::kCompare>(ep, msg, {compares, compare_count}, {results, result_count},
+                                               flags);
   };
   ops.compwritevalid = valid_count<AtomicForm::kCompare>;
 }

@@ -19,9 +19,11 @@ struct EntryCopier {
   void* buffer;
   fi_addr_t* sources;
 
-  RDMO_INLINE void operator()(const Completion& completion, size_t number) const noexcept {
-    copy_entry(static_cast<Entry*>(buffer)[number], completion.entry);
-    if (sources != nullptr) sources[number] = completion.source;
+  RDMO_INLINE void operator()(std::span<const Completion> run, size_t number) const noexcept {
+    Entry* to = static_cast<Entry*>(buffer) + number;
+    for (const Completion& completion : run) copy_entry(*to++, completion.entry);
+    if (sources == nullptr) return;
+    for (const Completion& completion : run) sources[number++] = completion.source;
   }
 };
 
@@ -29,13 +31,24 @@ struct EntryCopier {
 ssize_t result_without_buffer(ssize_t result) noexcept { return result == 0 ? -FI_EINVAL : result; }
 
 template <class Entry>
-RDMO_INLINE ssize_t read_entries(fid_cq* handle, void* buffer, size_t count, fi_addr_t* sources) noexcept {
+[[gnu::noinline]] ssize_t read_entries_locked(fid_cq* handle, void* buffer, size_t count,
+                                              fi_addr_t* sources) noexcept {
   if (buffer == nullptr && count != 0) [[unlikely]]
     return result_without_buffer(handle->ops->read(handle, nullptr, 0));
   CompletionQueue& queue = static_cast<Cq*>(handle)->queue;
   return guarded_data([&]() __attribute__((always_inline)) {
     const Locked locked(queue.waiter().lock());
     return queue.poll_and_read(count, EntryCopier<Entry>{buffer, sources});
+  });
+}
+
+template <class Entry>
+RDMO_INLINE ssize_t read_entries(fid_cq* handle, void* buffer, size_t count, fi_addr_t* sources) noexcept {
+  CompletionQueue& queue = static_cast<Cq*>(handle)->queue;
+  if (buffer == nullptr || !queue.has_shortcut()) [[unlikely]]
+    return read_entries_locked<Entry>(handle, buffer, count, sources);
+  return guarded_data([&]() __attribute__((always_inline)) {
+    return queue.read_shortcut(count, EntryCopier<Entry>{buffer, sources});
   });
 }
 

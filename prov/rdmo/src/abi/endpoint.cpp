@@ -228,7 +228,20 @@ int Endpoint::enable() {
   const bool plain = ordering_ != Ordering::kAll;
   short_transmit = plain && can_transmit ? engine.get() : nullptr;
   short_receive = plain && can_receive ? engine.get() : nullptr;
+  choose_shortcuts();
   return 0;
+}
+
+void Endpoint::choose_shortcuts() noexcept {
+  if (lock.is_needed()) return;
+  const bool plain =
+      completion(nullptr, transmit_flags, 0, CounterKind::kNothing).entry == CompletionSpec::Entry::kAlways &&
+      (transmit_flags & FI_INJECT) == 0;
+  inject_shortcut = short_transmit;
+  request_shortcut = plain ? short_transmit : nullptr;
+  send_shortcut = (transmit_flags & kAcknowledged) == 0 ? request_shortcut : nullptr;
+  receive_shortcut =
+      reports_receive(receive_flags) && (receive_flags & FI_MULTI_RECV) == 0 ? short_receive : nullptr;
 }
 
 int Endpoint::set_op_flags(uint64_t flags) noexcept {
@@ -237,6 +250,7 @@ int Endpoint::set_op_flags(uint64_t flags) noexcept {
   flags &= ~(FI_TRANSMIT | FI_RECV);
   if ((flags & ~(transmit ? kTransmitOpFlags : kReceiveOpFlags)) != 0) return -FI_EBADFLAGS;
   (transmit ? transmit_flags : receive_flags) = flags;
+  choose_shortcuts();
   return 0;
 }
 

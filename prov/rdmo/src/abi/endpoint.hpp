@@ -11,6 +11,9 @@
 
 namespace rdmo {
 
+// The levels at which a send waits for the peer's answer.
+inline constexpr uint64_t kAcknowledged = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
+
 class Endpoint : public fid_ep, public Shared {
  public:
   using Handle = fid_ep;
@@ -43,6 +46,12 @@ class Endpoint : public fid_ep, public Shared {
   // The engine, for its short paths, unless messages have to keep their place among requests.
   Engine* short_transmit = nullptr;
   Engine* short_receive = nullptr;
+  // The same, for the shortcuts: where `lock` does nothing, and such a call writes an entry and has no other
+  // flag that matters. So the shortcuts need not look at any of that.
+  Engine* inject_shortcut = nullptr;
+  Engine* send_shortcut = nullptr;
+  Engine* request_shortcut = nullptr;
+  Engine* receive_shortcut = nullptr;
   bool can_receive = false;   // Enabled, and with somewhere to report receives to.
   bool can_transmit = false;  // Likewise.
   CompletionSpec::Entry inject_entry = CompletionSpec::Entry::kNone;
@@ -58,6 +67,7 @@ class Endpoint : public fid_ep, public Shared {
   void for_each_waiter(auto visit);
   void drive(Progressor& source);
   void abandon(Progressor& source) noexcept;
+  void choose_shortcuts() noexcept;
   Reporter open_rings();
   void start_engine(const Reporter& reporter, Address& chosen);
   void stop_driving() noexcept;

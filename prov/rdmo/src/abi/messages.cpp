@@ -22,8 +22,6 @@ struct Call {
   uint64_t data = 0;  // Or a receive's ignore mask.
 };
 
-constexpr uint64_t kAcknowledged = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
-
 template <bool Tagged>
 [[gnu::noinline]] ssize_t send_general(fid_ep* handle, const Call& call) noexcept {
   Endpoint& endpoint = endpoint_of(handle);
@@ -48,20 +46,49 @@ template <bool Tagged>
           __attribute__((always_inline)) { return initiator.send(peer, post); });
 }
 
-// `call.list` is not looked at.
+// These do not look at `call.list`.
+
+template <bool Tagged>
+RDMO_INLINE MessageHeader eager_header(const Call& call) noexcept {
+  const bool has_data = (call.flags & FI_REMOTE_CQ_DATA) != 0;
+  return {FrameType::kEager,
+          static_cast<uint8_t>((Tagged ? kTagged : 0) | (has_data ? kHasData : 0)),
+          0,
+          0,
+          call.tag,
+          has_data ? call.data : 0};
+}
+
+template <bool Tagged>
+RDMO_INLINE CompletionSpec send_completion(const Endpoint& endpoint, const Call& call) noexcept {
+  return completion_for(endpoint, call.context, call.flags, FI_SEND | (Tagged ? FI_TAGGED : FI_MSG),
+                        CounterKind::kSend);
+}
+
+template <bool Tagged>
+RDMO_INLINE shm::ShmChannel* send_shortcut(fid_ep* handle, const void* buffer, size_t length,
+                                           const Call& call) noexcept {
+  const Endpoint& endpoint = endpoint_of(handle);
+  Engine* engine = (call.flags & kSilent) != 0 ? endpoint.inject_shortcut : endpoint.send_shortcut;
+  if (engine == nullptr || !is_small(buffer, length, kSmallBytes)) [[unlikely]]
+    return nullptr;
+  CompletionSpec completion = send_completion<Tagged>(endpoint, call);
+  completion.entry = shortcut_entry(endpoint, call.flags);
+  return engine->send_shortcut(call.address, eager_header<Tagged>(call), bytes_at(buffer, length),
+                               completion);
+}
+
 template <bool Tagged>
 RDMO_INLINE bool send_small(fid_ep* handle, const void* buffer, size_t length, const Call& call) noexcept {
   const Endpoint& endpoint = endpoint_of(handle);
-  if (!is_small(endpoint, buffer, length) || (call.flags & (kAcknowledged | FI_FENCE)) != 0) [[unlikely]]
+  if (endpoint.short_transmit == nullptr ||
+      !is_small(buffer, length, (call.flags & FI_INJECT) != 0 ? kInjectBytes : kEagerBytes) ||
+      (call.flags & (kAcknowledged | FI_FENCE)) != 0) [[unlikely]]
     return false;
-  const bool has_data = (call.flags & FI_REMOTE_CQ_DATA) != 0;
-  const auto flags = static_cast<uint8_t>((Tagged ? kTagged : 0) | (has_data ? kHasData : 0));
   const Locked locked(endpoint.lock);
-  return endpoint.short_transmit->send_small(
-      call.address, {FrameType::kEager, flags, 0, 0, call.tag, has_data ? call.data : 0},
-      {static_cast<const std::byte*>(buffer), length},
-      completion_for(endpoint, call.context, call.flags, FI_SEND | (Tagged ? FI_TAGGED : FI_MSG),
-                     CounterKind::kSend));
+  return endpoint.short_transmit->send_small(call.address, eager_header<Tagged>(call),
+                                             bytes_at(buffer, length),
+                                             send_completion<Tagged>(endpoint, call));
 }
 
 template <bool Tagged>
@@ -131,30 +158,32 @@ template <bool Tagged>
   });
 }
 
-template <bool Tagged>
+// With `Locks`, for any endpoint. Without, it is the shortcut, and the call has no flags.
+template <bool Tagged, bool Locks>
 RDMO_INLINE bool receive_small(fid_ep* handle, const iovec buffer, const Call& call) noexcept {
   const Endpoint& endpoint = endpoint_of(handle);
-  if (endpoint.short_receive == nullptr ||
-      (call.flags & (Tagged ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV)) != 0 ||
+  Engine* engine = Locks ? endpoint.short_receive : endpoint.receive_shortcut;
+  if (engine == nullptr || (call.flags & (Tagged ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV)) != 0 ||
       (buffer.iov_base == nullptr && buffer.iov_len != 0)) [[unlikely]]
     return false;
-  const Locked locked(endpoint.lock);
-  return endpoint.short_receive->receive_small(
-      (endpoint.caps & FI_DIRECTED_RECV) != 0 ? call.address : FI_ADDR_UNSPEC,
-      {{&buffer, 1, buffer.iov_len},
-       call.descriptor,
-       call.context,
-       nullptr,
-       call.tag,
-       call.data,
-       Tagged,
-       endpoint.reports_receive(call.flags)});
+  std::unique_lock locked(endpoint.lock, std::defer_lock);
+  if (Locks) locked.lock();
+  return engine->receive_small((endpoint.caps & FI_DIRECTED_RECV) != 0 ? call.address : FI_ADDR_UNSPEC,
+                               {{&buffer, 1, buffer.iov_len},
+                                call.descriptor,
+                                call.context,
+                                nullptr,
+                                call.tag,
+                                call.data,
+                                Tagged,
+                                !Locks || endpoint.reports_receive(call.flags)});
 }
 
 template <bool Tagged>
 [[gnu::noinline, gnu::flatten]] ssize_t receive_any(fid_ep* handle, const Call& call) noexcept {
   const bool one = call.count == 1 && call.list != nullptr && (call.flags & (FI_PEEK | FI_DISCARD)) == 0;
-  return one && receive_small<Tagged>(handle, *call.list, call) ? 0 : receive_general<Tagged>(handle, call);
+  return one && receive_small<Tagged, true>(handle, *call.list, call) ? 0
+                                                                      : receive_general<Tagged>(handle, call);
 }
 
 uint64_t send_flags(fid_ep* handle) { return endpoint_of(handle).transmit_flags; }
@@ -163,10 +192,10 @@ uint64_t receive_flags(fid_ep* handle) { return endpoint_of(handle).receive_flag
 // The calls with one buffer get code of their own, in which the count and most flags are constants.
 
 template <bool Tagged, uint64_t Flags>
-[[gnu::flatten, gnu::always_inline]] inline ssize_t send_one(fid_ep* ep, const void* buffer, size_t length,
-                                                             void* descriptor, uint64_t data, fi_addr_t to,
-                                                             uint64_t tag, void* context) noexcept {
-  const uint64_t flags = ((Flags & kSilent) != 0 ? 0 : send_flags(ep) & kTransmitOpFlags) | Flags;
+[[gnu::noinline, gnu::flatten]] ssize_t send_buffer(fid_ep* ep, const void* buffer, size_t length,
+                                                    void* descriptor, fi_addr_t to, uint64_t tag,
+                                                    void* context, uint64_t data) noexcept {
+  const uint64_t flags = call_flags<Flags>(ep);
   if (send_small<Tagged>(ep, buffer, length, {nullptr, 1, descriptor, to, context, flags, tag, data}))
       [[likely]]
     return 0;
@@ -174,15 +203,35 @@ template <bool Tagged, uint64_t Flags>
   return send_general<Tagged>(ep, {&one, 1, descriptor, to, context, flags, tag, data});
 }
 
+template <bool Tagged, uint64_t Flags>
+[[gnu::flatten, gnu::always_inline]] inline ssize_t send_one(fid_ep* ep, const void* buffer, size_t length,
+                                                             void* descriptor, uint64_t data, fi_addr_t to,
+                                                             uint64_t tag, void* context) noexcept {
+  if (shm::ShmChannel* channel = send_shortcut<Tagged>(
+          ep, buffer, length, {nullptr, 1, descriptor, to, context, Flags, tag, data})) [[likely]]
+    return channel->end_commit();
+  return send_buffer<Tagged, Flags>(ep, buffer, length, descriptor, to, tag, context, data);
+}
+
 template <bool Tagged>
-[[gnu::flatten]] ssize_t receive_one(fid_ep* ep, void* buffer, size_t length, void* descriptor,
-                                     fi_addr_t from, uint64_t tag, uint64_t ignore, void* context) noexcept {
+[[gnu::noinline, gnu::flatten]] ssize_t receive_buffer(fid_ep* ep, void* buffer, size_t length,
+                                                       void* descriptor, fi_addr_t from, uint64_t tag,
+                                                       uint64_t ignore, void* context) noexcept {
   const uint64_t flags = receive_flags(ep) & kReceiveOpFlags;
-  if (receive_small<Tagged>(ep, {buffer, length},
-                            {nullptr, 1, descriptor, from, context, flags, tag, ignore})) [[likely]]
+  if (receive_small<Tagged, true>(ep, {buffer, length},
+                                  {nullptr, 1, descriptor, from, context, flags, tag, ignore}))
     return 0;
   const iovec one{buffer, length};
   return receive_general<Tagged>(ep, {&one, 1, descriptor, from, context, flags, tag, ignore});
+}
+
+template <bool Tagged>
+[[gnu::flatten]] ssize_t receive_one(fid_ep* ep, void* buffer, size_t length, void* descriptor,
+                                     fi_addr_t from, uint64_t tag, uint64_t ignore, void* context) noexcept {
+  if (receive_small<Tagged, false>(ep, {buffer, length},
+                                   {nullptr, 1, descriptor, from, context, 0, tag, ignore})) [[likely]]
+    return 0;
+  return receive_buffer<Tagged>(ep, buffer, length, descriptor, from, tag, ignore, context);
 }
 
 }  // namespace

@@ -15,6 +15,13 @@ inline constexpr uint64_t kInjectCall = FI_INJECT | kSilent;
 
 inline Endpoint& endpoint_of(fid_ep* handle) noexcept { return *static_cast<Endpoint*>(handle); }
 
+// The flags of a call that has no argument for them. `Flags` are kInjectCall, FI_REMOTE_CQ_DATA, both or
+// none.
+template <uint64_t Flags>
+RDMO_INLINE uint64_t call_flags(fid_ep* ep) noexcept {
+  return ((Flags & kSilent) != 0 ? 0 : endpoint_of(ep).transmit_flags & kTransmitOpFlags) | Flags;
+}
+
 // 0, or why the list cannot be used.
 RDMO_INLINE int check_buffers(const iovec* list, size_t count, Buffers& buffers) noexcept {
   if (count > kMaxBuffers || (list == nullptr && count != 0)) [[unlikely]]
@@ -44,10 +51,14 @@ RDMO_INLINE CompletionSpec completion_for(const Endpoint& endpoint, void* contex
                                 : endpoint.completion(context, flags, entry_flags, counter_kind);
 }
 
-// May a call with this one buffer try a short path?
-RDMO_INLINE bool is_small(const Endpoint& endpoint, const void* buffer, size_t length) noexcept {
-  static_assert(kSmallBytes <= kInjectBytes);
-  return endpoint.short_transmit != nullptr && length <= kSmallBytes && (buffer != nullptr || length == 0);
+// Is this a buffer of up to `most` bytes, for a short path?
+RDMO_INLINE bool is_small(const void* buffer, size_t length, size_t most) noexcept {
+  return length <= most && (buffer != nullptr || length == 0);
+}
+static_assert(kSmallBytes <= kInjectBytes);
+
+inline Bytes bytes_at(const void* buffer, size_t length) noexcept {
+  return {static_cast<const std::byte*>(buffer), length};
 }
 
 // The RequestFlags that a call's flags bring.
@@ -55,16 +66,54 @@ constexpr uint8_t request_flags(uint64_t flags) noexcept {
   return ((flags & FI_INJECT) != 0 ? kInjected : 0) | ((flags & FI_REMOTE_CQ_DATA) != 0 ? kNotify : 0);
 }
 
-// The short path of post_request, for a write or an append of one buffer, without CQ data or a fence.
-template <Verb Kind>
-RDMO_INLINE bool request_small(const Endpoint& endpoint, fi_addr_t to, uint8_t flags, uint64_t address,
-                               uint64_t key, const void* buffer, size_t length,
-                               const CompletionSpec& completion) noexcept {
-  if (!is_small(endpoint, buffer, length)) [[unlikely]]
+// A request of one piece, with all but its buffers. `form` has its kAsAtomic and kFetch.
+RDMO_INLINE SmallPost small_post(const Endpoint& endpoint, Verb verb, uint8_t form, const Piece& piece,
+                                 void* context, uint64_t flags) noexcept {
+  const bool fetches = (form & kFetch) != 0;
+  return {.completion =
+              completion_for(endpoint, context, flags,
+                             ((form & kAsAtomic) != 0 ? FI_ATOMIC : FI_RMA) | (fetches ? FI_READ : FI_WRITE),
+                             fetches ? CounterKind::kRead : CounterKind::kWrite),
+          .header = {FrameType::kRequest, verb, static_cast<uint8_t>(form | request_flags(flags)), 0, 0, 0, 0,
+                     1, 0},
+          .piece = piece,
+          .more = (flags & FI_MORE) != 0};
+}
+
+// A shortcut's `flags` are constants: kInjectCall or none, and perhaps FI_REMOTE_CQ_DATA.
+RDMO_INLINE CompletionSpec::Entry shortcut_entry(const Endpoint& endpoint, uint64_t flags) noexcept {
+  if ((flags & kSilent) == 0) return CompletionSpec::Entry::kAlways;
+  if (endpoint.inject_entry == CompletionSpec::Entry::kAlways) __builtin_unreachable();
+  return endpoint.inject_entry;
+}
+
+// The shortcut of post_request, for a write or an append without CQ data. Null if it declines.
+RDMO_INLINE shm::ShmChannel* request_shortcut(const Endpoint& endpoint, Verb verb, uint8_t form, fi_addr_t to,
+                                              const Piece& piece, const void* buffer, void* context,
+                                              uint64_t flags) noexcept {
+  Engine* engine = (flags & kSilent) != 0 ? endpoint.inject_shortcut : endpoint.request_shortcut;
+  if (engine == nullptr || piece.count > kSmallBytes || buffer == nullptr) [[unlikely]]
+    return nullptr;
+  SmallPost post = small_post(endpoint, verb, form, piece, context, flags);
+  post.completion.entry = shortcut_entry(endpoint, flags);
+  post.data = bytes_at(buffer, piece.count);
+  return engine->request_shortcut(to, post);
+}
+
+// The short path of post_request. The post's buffers suit its piece, and it has no fence.
+RDMO_INLINE bool request_small(const Endpoint& endpoint, fi_addr_t to, const SmallPost& post,
+                               Stat stat) noexcept {
+  const size_t most = post.header.has(kInjected) ? kInjectBytes : kSegmentBytes / 2;
+  if (endpoint.short_transmit == nullptr || !is_small(post.data.data(), post.data.size(), most) ||
+      !is_small(post.compare.data(), post.compare.size(), kNeverPulledBytes / 2) ||
+      !is_small(post.result.data(), post.result.size(), kSegmentBytes)) [[unlikely]]
     return false;
   const Locked locked(endpoint.lock);
-  return endpoint.short_transmit->request_small<Kind>(
-      to, flags, {address, length, key}, {static_cast<const std::byte*>(buffer), length}, completion);
+  try {
+    return endpoint.short_transmit->request_small(to, post, stat);
+  } catch (const std::bad_alloc&) {
+    return false;  // The link had no memory for the frame, so nothing has changed.
+  }
 }
 
 RDMO_INLINE void apply_flags(const Endpoint& endpoint, Post& post, void* context, uint64_t flags,

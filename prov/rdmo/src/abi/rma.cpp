@@ -31,20 +31,61 @@ template <Verb Kind>
                       kReads ? Stat::kRead : kOutward);
 }
 
+// The short path of transfer_any, for one buffer that is as long as its one piece.
 template <Verb Kind>
-RDMO_INLINE ssize_t transfer_one(fid_ep* ep, const void* buffer, size_t length, void* descriptor,
-                                 uint64_t data, fi_addr_t peer, uint64_t address, uint64_t key, void* context,
-                                 uint64_t flags) noexcept {
-  const Endpoint& endpoint = endpoint_of(ep);
-  if (Kind == Verb::kWrite && (flags & FI_REMOTE_CQ_DATA) == 0 &&
-      request_small<Verb::kWrite>(
-          endpoint, peer, request_flags(flags), address, key, buffer, length,
-          completion_for(endpoint, context, flags, FI_RMA | FI_WRITE, CounterKind::kWrite))) [[likely]] {
-    return 0;
+RDMO_INLINE bool transfer_small(const Endpoint& endpoint, const void* buffer, fi_addr_t peer,
+                                const Piece& piece, uint64_t data, void* context, uint64_t flags) noexcept {
+  if ((flags & FI_FENCE) != 0 || (Kind == Verb::kRead && piece.count == 0)) [[unlikely]]
+    return false;
+  if constexpr (Kind == Verb::kRead) {
+    SmallPost post =
+        small_post(endpoint, Kind, kFetch, piece, context, flags & ~(FI_INJECT | FI_REMOTE_CQ_DATA));
+    post.result = span_of(buffer_at(buffer, piece.count));
+    return request_small(endpoint, peer, post, Stat::kRead);
   }
+  SmallPost post = small_post(endpoint, Kind, 0, piece, context, flags);
+  post.data = bytes_at(buffer, piece.count);
+  post.cq_data = data;
+  if (Kind == Verb::kWrite && (flags & FI_REMOTE_CQ_DATA) == 0 && endpoint.short_transmit != nullptr &&
+      is_small(buffer, piece.count, (flags & FI_INJECT) != 0 ? kInjectBytes : kMaxTransferBytes)) {
+    const Locked locked(endpoint.lock);
+    if (endpoint.short_transmit->write_mapped_small(peer, piece, post.data, post.completion)) return true;
+  }
+  return request_small(endpoint, peer, post, Kind == Verb::kAppend ? Stat::kAppend : Stat::kWrite);
+}
+
+template <Verb Kind>
+[[gnu::noinline, gnu::flatten]] ssize_t transfer_message(fid_ep* ep, const fi_msg_rma& msg,
+                                                         uint64_t flags) noexcept {
+  const bool one = msg.iov_count == 1 && msg.rma_iov_count == 1 && msg.msg_iov != nullptr &&
+                   msg.rma_iov != nullptr && msg.msg_iov->iov_len == msg.rma_iov->len;
+  return one && transfer_small<Kind>(endpoint_of(ep), msg.msg_iov->iov_base, msg.addr,
+                                     load<Piece>(msg.rma_iov), msg.data, msg.context, flags)
+             ? 0
+             : transfer_any<Kind>(ep, msg, flags);
+}
+
+template <Verb Kind, uint64_t Flags>
+[[gnu::noinline, gnu::flatten]] ssize_t transfer_one(fid_ep* ep, const void* buffer, size_t length,
+                                                     void* descriptor, fi_addr_t peer, uint64_t address,
+                                                     uint64_t key, void* context,
+                                                     uint64_t data = 0) noexcept {
+  const uint64_t flags = call_flags<Flags>(ep);
+  if (transfer_small<Kind>(endpoint_of(ep), buffer, peer, {address, length, key}, data, context, flags))
+      [[likely]]
+    return 0;
   const iovec local = buffer_at(buffer, length);
   const fi_rma_iov remote{address, length, key};
   return transfer_any<Kind>(ep, {&local, &descriptor, 1, peer, &remote, 1, context, data}, flags);
+}
+
+template <uint64_t Flags>
+[[gnu::flatten]] ssize_t write_one(fid_ep* ep, const void* buffer, size_t length, void* descriptor,
+                                   fi_addr_t to, uint64_t address, uint64_t key, void* context) noexcept {
+  if (shm::ShmChannel* channel = request_shortcut(endpoint_of(ep), Verb::kWrite, 0, to,
+                                                  {address, length, key}, buffer, context, Flags)) [[likely]]
+    return channel->end_commit();
+  return transfer_one<Verb::kWrite, Flags>(ep, buffer, length, descriptor, to, address, key, context);
 }
 
 template <Verb Kind>
@@ -63,40 +104,34 @@ fi_ops_rma* rma_table() noexcept {
   return table_of<fi_ops_rma>([](fi_ops_rma& ops) {
     ops.read = [](fid_ep* ep, void* buffer, size_t length, void* descriptor, fi_addr_t from, uint64_t address,
                   uint64_t key, void* context) {
-      return transfer_one<Verb::kRead>(ep, buffer, length, descriptor, 0, from, address, key, context,
-                                       endpoint_of(ep).transmit_flags);
+      return transfer_one<Verb::kRead, 0>(ep, buffer, length, descriptor, from, address, key, context);
     };
     ops.readv = transfer_vector<Verb::kRead>;
     ops.readmsg = [](fid_ep* ep, const fi_msg_rma* msg, uint64_t flags) -> ssize_t {
       if (msg == nullptr) return -FI_EINVAL;
-      return (flags & ~kTransmitFlags) != 0 ? -FI_EBADFLAGS : transfer_any<Verb::kRead>(ep, *msg, flags);
+      return (flags & ~kTransmitFlags) != 0 ? -FI_EBADFLAGS : transfer_message<Verb::kRead>(ep, *msg, flags);
     };
-    ops.write = [](fid_ep * ep, const void* buffer, size_t length, void* descriptor, fi_addr_t to,
-                   uint64_t address, uint64_t key, void* context) __attribute__((flatten)) {
-      return transfer_one<Verb::kWrite>(ep, buffer, length, descriptor, 0, to, address, key, context,
-                                        endpoint_of(ep).transmit_flags);
-    };
+    ops.write = write_one<0>;
     ops.writev = transfer_vector<Verb::kWrite>;
     ops.writemsg = [](fid_ep* ep, const fi_msg_rma* msg, uint64_t flags) -> ssize_t {
       if (msg == nullptr) return -FI_EINVAL;
       if ((flags & ~(kTransmitFlags | FI_RDMO_APPEND)) != 0) return -FI_EBADFLAGS;
-      return (flags & FI_RDMO_APPEND) != 0 ? transfer_any<Verb::kAppend>(ep, *msg, flags)
-                                           : transfer_any<Verb::kWrite>(ep, *msg, flags);
+      return (flags & FI_RDMO_APPEND) != 0 ? transfer_message<Verb::kAppend>(ep, *msg, flags)
+                                           : transfer_message<Verb::kWrite>(ep, *msg, flags);
     };
-    ops.inject = [](fid_ep* ep, const void* buffer, size_t length, fi_addr_t to, uint64_t address,
-                    uint64_t key) {
-      return transfer_one<Verb::kWrite>(ep, buffer, length, nullptr, 0, to, address, key, nullptr,
-                                        kInjectCall);
+    ops.inject = [](fid_ep * ep, const void* buffer, size_t length, fi_addr_t to, uint64_t address,
+                    uint64_t key) __attribute__((flatten)) {
+      return write_one<kInjectCall>(ep, buffer, length, nullptr, to, address, key, nullptr);
     };
     ops.writedata = [](fid_ep* ep, const void* buffer, size_t length, void* descriptor, uint64_t data,
                        fi_addr_t to, uint64_t address, uint64_t key, void* context) {
-      return transfer_one<Verb::kWrite>(ep, buffer, length, descriptor, data, to, address, key, context,
-                                        endpoint_of(ep).transmit_flags | FI_REMOTE_CQ_DATA);
+      return transfer_one<Verb::kWrite, FI_REMOTE_CQ_DATA>(ep, buffer, length, descriptor, to, address, key,
+                                                           context, data);
     };
     ops.injectdata = [](fid_ep* ep, const void* buffer, size_t length, uint64_t data, fi_addr_t to,
                         uint64_t address, uint64_t key) {
-      return transfer_one<Verb::kWrite>(ep, buffer, length, nullptr, data, to, address, key, nullptr,
-                                        kInjectCall | FI_REMOTE_CQ_DATA);
+      return transfer_one<Verb::kWrite, kInjectCall | FI_REMOTE_CQ_DATA>(ep, buffer, length, nullptr, to,
+                                                                         address, key, nullptr, data);
     };
   });
 }

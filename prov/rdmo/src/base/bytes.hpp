@@ -80,9 +80,12 @@ RDMO_INLINE void copy_small(void* to, Bytes from) noexcept {
   };
   if (length - 8 <= 8) [[likely]] {
     both_ends.operator()<8>();
-  } else if (length > 32) {
+  } else if (length - 33 <= 31) {
     both_ends.operator()<32>();
-    for (size_t at = 32; at + 32 < length; at += 32) move.operator()<32>(at);
+  } else if (length > 64) {
+    both_ends.operator()<64>();
+    if (length > 128) move.operator()<64>(64);
+    if (length > 192) move.operator()<64>(128);
   } else if (length > 16) {
     both_ends.operator()<16>();
   } else if (length >= 4) {
@@ -93,11 +96,50 @@ RDMO_INLINE void copy_small(void* to, Bytes from) noexcept {
   }
 }
 
+// As copy_small, for bytes that the caller may just have stored. A load that is wider than those stores would
+// wait for all earlier ones, among them our last to memory that another CPU reads.
+RDMO_INLINE void copy_fresh(void* to, Bytes from) noexcept {
+  auto* out = static_cast<std::byte*>(to);
+  const size_t length = from.size();
+  const auto words = [&]<size_t N>(size_t start) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+    for (size_t at = 0; at < N; at += sizeof(uint64_t)) {
+      auto word = load<uint64_t>(from.data() + start + at);
+      asm("" : "+r"(word));  // Or the compiler would join them.
+      store(out + start + at, word);
+    }
+  };
+  const auto both_ends = [&]<size_t N>() __attribute__((always_inline)) {
+    words.template operator()<N>(0);
+    words.template operator()<N>(length - N);
+  };
+  if (length - 8 <= 8) {
+    both_ends.operator()<8>();
+  } else if (length - 33 <= 31) {
+    both_ends.operator()<32>();
+  } else if (length - 17 <= 15) {
+    both_ends.operator()<16>();
+  } else if (length - 65 <= 63) {
+    both_ends.operator()<64>();
+  } else {
+    copy_small(to, from);
+  }
+}
+
+template <bool Fresh = false>
+RDMO_INLINE void copy_mostly_small(void* to, Bytes from) noexcept {
+  if (from.size() <= kSmallBytes) [[likely]]
+    return Fresh ? copy_fresh(to, from) : copy_small(to, from);
+  size_t length = from.size();
+  asm("" : "+r"(length));  // A compiler that knows a bound makes a slow copy of its own.
+  std::memcpy(to, from.data(), length);
+}
+
 // Takes a line from other caches. Compilers use x86's instruction only when told that the CPU has it, but one
 // without it does nothing.
 RDMO_INLINE void prefetch_to_write(const std::byte* line) noexcept {
 #ifdef __x86_64__
-  asm volatile("prefetchw (%0)" : : "r"(line));
+  asm volatile("prefetchw %a0" : : "p"(line));
 #else
   __builtin_prefetch(line, 1);
 #endif

@@ -19,6 +19,15 @@ class CompletionQueue : Immovable {
   // The ring's entries can still be read.
   void close_ring(const CompletionRing& ring) noexcept;
 
+  // Needs no lock. If this is true no call does, and the queue has one endpoint and no backlog.
+  [[nodiscard]] RDMO_INLINE bool has_shortcut() const noexcept {
+    return !waiter_.lock().is_needed() && only_ring_ != nullptr && waiter_.only_source() != nullptr && only_ring_->size() < kBacklog;
+  }
+  RDMO_INLINE ssize_t read_shortcut(size_t count, auto take) {
+    Waiter::poll(*waiter_.only_source());
+    return only_ring_->read(count, take);
+  }
+
   // The rest need the queue's lock.
 
   // Drives the endpoints unless the reader lags, and then does as `read`.
@@ -41,9 +50,8 @@ class CompletionQueue : Immovable {
     has_backlog_ = false;
     while (next != members_.end() && result != -FI_EAVAIL && (result == -FI_EAGAIN || taken < count)) {
       const Locked locked(*next->writer);
-      const ssize_t got = next->ring.read(count - taken, [&](const Completion& completion, size_t number) {
-        take(completion, taken + number);
-      });
+      const ssize_t got = next->ring.read(
+          count - taken, [&](std::span<const Completion> run, size_t number) { take(run, taken + number); });
       if (got != -FI_EAGAIN) result = got;
       has_backlog_ = has_backlog_ || next->ring.size() >= kBacklog;
       if (got > 0) taken += static_cast<size_t>(got);

@@ -32,6 +32,11 @@ struct Reporter {
       bound->count(succeeded);
   }
 
+  RDMO_INLINE void count_successes(CounterKind counter_kind, size_t successes) const noexcept {
+    if (Counter* bound = counter(counter_kind)) [[unlikely]]
+      bound->add(successes);
+  }
+
   RDMO_INLINE void succeed(const CompletionSpec& completion) const {
     if (completion.entry == CompletionSpec::Entry::kAlways) {
       Completion& pushed = transmit->push();
@@ -43,6 +48,16 @@ struct Reporter {
 
   [[nodiscard]] RDMO_INLINE bool has_room(const CompletionSpec& completion) const noexcept {
     return completion.entry != CompletionSpec::Entry::kAlways || transmit->has_room();
+  }
+  // Does a success take no call? It has room, and neither a counter nor a sleeper has to hear of it.
+  [[nodiscard]] RDMO_INLINE bool is_quiet(const CompletionSpec& completion) const noexcept {
+    return counter(completion.counter_kind) == nullptr &&
+           (completion.entry != CompletionSpec::Entry::kAlways ||
+            (transmit->has_room() && !transmit->is_watched()));
+  }
+  RDMO_INLINE void succeed_quietly(const CompletionSpec& completion) const noexcept {
+    if (completion.entry == CompletionSpec::Entry::kAlways)
+      transmit->push_unwatched({completion.context, completion.flags, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL);
   }
   RDMO_INLINE void succeed_in_room(const CompletionSpec& completion) const noexcept {
     if (completion.entry == CompletionSpec::Entry::kAlways)

@@ -7,6 +7,7 @@
 
 #include <deque>
 #include <optional>
+#include <span>
 
 #include "base/block.hpp"
 #include "completion/waiter.hpp"
@@ -84,11 +85,39 @@ class alignas(kCacheLine) CompletionRing : Immovable {
   [[nodiscard]] bool has_room() const noexcept { return size() < unreserved_; }
   // As push and a successful entry, where has_room.
   RDMO_INLINE void push_in_room(const fi_cq_tagged_entry& entry, fi_addr_t source) noexcept {
+    push_unwatched(entry, source);
+    waiter_.notify(std::memory_order_relaxed);
+  }
+  // As push_in_room, unless the ring is_watched by a sleeper.
+  [[nodiscard]] bool is_watched() const noexcept { return waiter_.is_watched(); }
+  RDMO_INLINE void push_unwatched(const fi_cq_tagged_entry& entry, fi_addr_t source) noexcept {
     Completion& completion = at(tail_++);
     completion.entry = entry;
     completion.source = source;
     completion.failed = false;
-    waiter_.notify(std::memory_order_relaxed);
+  }
+  // What a filler of entries has made.
+  enum class Fill : uint8_t { kNone, kOne, kLast };
+  // Pushes the successful entries that `fill(entry)` makes, as far as there is room before the wrap. Returns
+  // how many.
+  RDMO_INLINE size_t push_while(fi_addr_t source, auto fill) noexcept {
+    if (!has_room()) [[unlikely]]
+      return 0;
+    auto* const ring = reinterpret_cast<Completion*>(ring_.get());
+    const size_t first = tail_ & mask_;
+    Completion* const end = ring + std::min(first + unreserved_ - size(), mask_ + 1);
+    Completion* next = ring + first;
+    for (;;) {
+      const Fill filled = fill(next->entry);
+      if (filled == Fill::kNone) break;
+      next->source = source;
+      next->failed = false;
+      if (++next == end || filled == Fill::kLast) break;
+    }
+    const auto pushed = static_cast<size_t>(next - (ring + first));
+    tail_ += pushed;
+    if (pushed != 0) waiter_.notify(std::memory_order_relaxed);
+    return pushed;
   }
   void push_failure(const fi_cq_tagged_entry& entry, fi_addr_t source, const Failure& failure);
 
@@ -96,20 +125,22 @@ class alignas(kCacheLine) CompletionRing : Immovable {
   [[nodiscard]] bool has_failures() const noexcept { return failures_ != 0; }
   [[nodiscard]] const Completion& front() const noexcept { return at(head_); }
   void pop() noexcept { ++head_; }
-  // Pops up to `count` entries, as far as the first failure, and gives each to `take` with its number.
-  // Returns how many, or as fi_cq_read -FI_EAGAIN or -FI_EAVAIL.
+  // Pops up to `count` entries, as far as the first failure, and gives them to `take` in runs, each with its
+  // first number. Returns how many, or as fi_cq_read -FI_EAGAIN or -FI_EAVAIL.
   RDMO_INLINE ssize_t read(size_t count, auto take) noexcept {
     if (size() == 0) return -FI_EAGAIN;
     if (front().failed) [[unlikely]]
       return -FI_EAVAIL;
     const auto* const ring = reinterpret_cast<const Completion*>(ring_.get());
-    const size_t head = head_;
-    const size_t mask = mask_;
-    count = std::min(count, size());
-    size_t taken = 0;
-    for (; taken < count && !ring[(head + taken) & mask].failed; ++taken)
-      take(ring[(head + taken) & mask], taken);
-    head_ = head + taken;
+    const size_t first = head_ & mask_;
+    size_t taken = std::min(count, size());
+    if (failures_ != 0) [[unlikely]]
+      taken = successes_among(taken);
+    head_ += taken;
+    const size_t before_wrap = std::min(taken, mask_ + 1 - first);
+    take(std::span(ring + first, before_wrap), 0);
+    if (before_wrap != taken) [[unlikely]]
+      take(std::span(ring, taken - before_wrap), before_wrap);
     return static_cast<ssize_t>(taken);
   }
   // Takes the oldest failure, wherever it stands. There is one.
@@ -121,6 +152,11 @@ class alignas(kCacheLine) CompletionRing : Immovable {
   }
   [[nodiscard]] size_t reserved() const noexcept { return needed_ - unreserved_; }
   [[nodiscard]] size_t enough() const noexcept;
+  [[nodiscard]] size_t successes_among(size_t count) const noexcept {
+    size_t successes = 0;
+    while (successes != count && !at(head_ + successes).failed) ++successes;
+    return successes;
+  }
   void grow();
   void move_to(size_t entries);
   void set_needed(size_t entries) noexcept;

@@ -62,6 +62,7 @@ class Waiter : Immovable {
   ~Waiter();
 
   DataLock& lock() noexcept { return lock_; }
+  [[nodiscard]] const DataLock& lock() const noexcept { return lock_; }
 
   // ---- These take the lock
 
@@ -81,6 +82,7 @@ class Waiter : Immovable {
     if (watched_.load(order)) [[unlikely]]
       end_watch();
   }
+  [[nodiscard]] bool is_watched() const noexcept { return watched_.load(std::memory_order_relaxed); }
   void ring() const noexcept;
   [[nodiscard]] bool can_sleep() const noexcept { return static_cast<bool>(bell_); }
   // -1 unless it can sleep.

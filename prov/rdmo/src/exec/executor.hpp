@@ -215,19 +215,4 @@ class Executor : Immovable {
   std::byte* pointed_at_ = nullptr;
 };
 
-// The short path of Executor's plan and apply: appends a record to the log at the start of `memory`, which is
-// in no file and is not stopped. False, with nothing changed, if the record cannot go there now.
-[[nodiscard]] RDMO_INLINE bool append_record(MutableBytes memory, Bytes record) noexcept {
-  LocalMemory local;
-  LogState log;
-  if (log.open(local, memory.data(), memory.size()) != Reason::kNone ||
-      log.plan(record.size()) != Reason::kNone) [[unlikely]]
-    return false;
-  Executor<LocalMemory>::FromBytes fill(local, record);
-  uint64_t position = 0;
-  (void)log.put(local, record.size(), fill, position);
-  log.publish(local);
-  return true;
-}
-
 }  // namespace rdmo

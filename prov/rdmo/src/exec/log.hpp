@@ -85,6 +85,48 @@ class LogState {
     memory.publish_word(log_ + offsetof(fi_rdmo_log, tail), tail_);
   }
 
+  // The short path of plan, put and publish: the room at the tail in which every record is allowed and none
+  // wraps.
+  class Stretch {
+   public:
+    [[nodiscard]] uint64_t position() const noexcept { return address_of(next_) + bias_; }
+
+    // False if the record does not fit.
+    template <bool Framed>
+    [[nodiscard]] RDMO_INLINE bool put(Bytes record) noexcept {
+      std::byte* at = next_;
+      const size_t bytes = Framed ? fi_rdmo_log_frame_(record.size()) : record.size();
+      if (bytes > static_cast<size_t>(end_ - at)) [[unlikely]]
+        return false;
+      next_ = at + bytes;
+      if (Framed) {
+        store(next_ - sizeof(uint64_t), uint64_t{0});
+        store(std::exchange(at, at + sizeof(uint64_t)), uint64_t{record.size()});
+      }
+      copy_mostly_small(at, record);
+      return true;
+    }
+
+   private:
+    friend class LogState;
+    Stretch(std::byte* start, size_t bytes, uint64_t position) noexcept
+        : next_(start), end_(start + bytes), bias_(position - address_of(start)) {}
+
+    std::byte* next_;
+    std::byte* end_;
+    uint64_t bias_;
+  };
+  [[nodiscard]] RDMO_INLINE Stretch stretch() const noexcept {
+    const uint64_t start = offset(tail_);
+    const uint64_t free = capacity_ - (tail_ - (has(FI_RDMO_LOG_RING) ? head_ : 0));
+    return {data() + start, std::min({free, capacity_ - start, fi_rdmo_log_max_record_(flags_, capacity_)}),
+            tail_};
+  }
+  void publish(LocalMemory& memory, const Stretch& stretch) noexcept {
+    tail_ = stretch.position();
+    publish(memory);
+  }
+
  private:
   [[nodiscard]] std::byte* data() const noexcept { return log_ + sizeof(fi_rdmo_log); }
   [[nodiscard]] uint64_t offset(uint64_t position) const noexcept {

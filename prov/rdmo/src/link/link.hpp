@@ -6,6 +6,7 @@
 
 #include "base/bytes.hpp"
 #include "base/list.hpp"
+#include "link/frame_run.hpp"
 #include "link/rdma.hpp"
 #include "os/poller.hpp"
 #include "os/settings.hpp"
@@ -45,6 +46,8 @@ class Channel : Immovable {
    public:
     // The bytes are 8-aligned, and valid during the call. The peer may be able to change them meanwhile.
     virtual void on_frame(Bytes frame) = 0;
+    // As on_frame, for the run's first frame and any that the receiver advances to.
+    virtual void on_frames(FrameRun& run) { on_frame(run.frame()); }
     // The receiver's last call. `error` is a positive errno: ECONNREFUSED for a closed port, EHOSTUNREACH for
     // a host that a dial did not find, ETIMEDOUT for a silent host, EBUSY for a dial that a live host has
     // left unanswered, EPROTO for garbage, else as a rule ECONNRESET. Every frame that had arrived was

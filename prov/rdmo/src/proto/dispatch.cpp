@@ -6,9 +6,10 @@ namespace rdmo {
 // Each step away from the usual frame is a function of its own, so that the usual one does not pay for its
 // stack frame.
 [[gnu::flatten]] void Dispatcher::on_frame(Bytes frame) {
-  if (is_open()) [[likely]] {
+  if (kShortPaths && is_open()) [[likely]] {
     const auto type = load<FrameType>(frame.data());
     if (type == FrameType::kRequest) return on_request(frame);
+    if (type == FrameType::kDone) return on_done(frame);
     if (type == FrameType::kEager && roles_.receive.on_eager_small(roles_.context, receive, peer(), frame))
         [[likely]]
       return;
@@ -16,9 +17,32 @@ namespace rdmo {
   on_any_frame(frame);
 }
 
-[[gnu::noinline, gnu::flatten]] void Dispatcher::on_request(Bytes frame) {
-  if (!roles_.serve.on_request_small(roles_.context, serve, outbox(), frame)) [[unlikely]]
-    on_any_frame(frame);
+[[gnu::noinline]] void Dispatcher::on_request(Bytes frame) {
+  FrameRun run(frame);
+  if (roles_.serve.on_requests_small(serve, run) == RunEnd::kDeclined) on_any_frame(frame);
+}
+
+[[gnu::noinline]] void Dispatcher::on_done(Bytes frame) {
+  roles_.transmit.operations().on_done(transmit, frame);
+}
+
+void Dispatcher::on_frames(FrameRun& run) {
+  for (RunEnd end = RunEnd::kDeclined; end != RunEnd::kExhausted;) {
+    end = RunEnd::kDeclined;
+    if (kShortPaths && is_open()) [[likely]] {
+      const auto type = load<FrameType>(run.frame().data());
+      if (type == FrameType::kEager) end = on_messages(run);
+      if (type == FrameType::kRequest) end = roles_.serve.on_requests_small(serve, run);
+    }
+    if (end != RunEnd::kDeclined) continue;
+    is_open() && load<FrameType>(run.frame().data()) == FrameType::kDone ? on_done(run.frame())
+                                                                         : on_any_frame(run.frame());
+    if (!run.advance()) return;
+  }
+}
+
+[[gnu::noinline, gnu::flatten]] RunEnd Dispatcher::on_messages(FrameRun& run) {
+  return roles_.receive.on_eager_small(roles_.context, receive, peer(), run);
 }
 
 [[gnu::noinline]] void Dispatcher::on_any_frame(Bytes frame) {
@@ -82,6 +106,8 @@ void Dispatcher::on_control(FrameType type, Bytes frame) {
         if (!transmit.window().has_first_credit()) Router::on_first_credit(transmit);
         transmit.window().on_credit(grant);
       });
+    case FrameType::kResults:
+      return operations.on_results(transmit, frame);
     case FrameType::kPull:
       return with(PullFrame{}, [&](const PullFrame& pull) { operations.on_pull(transmit, pull); });
     case FrameType::kFail:

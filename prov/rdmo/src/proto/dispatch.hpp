@@ -16,12 +16,15 @@ class Dispatcher final : public ConnectionRecord, Channel::Receiver {
 
  private:
   void on_frame(Bytes frame) override;
+  void on_frames(FrameRun& run) override;
   void on_closed(int reason) override;
   void on_drained() override;
   MutableBytes body_space(size_t left) override;
   void on_body(size_t bytes) override;
 
   void on_request(Bytes frame);
+  void on_done(Bytes frame);
+  RunEnd on_messages(FrameRun& run);
   void on_any_frame(Bytes frame);
   void on_other(FrameType type, Bytes frame);
   void on_control(FrameType type, Bytes frame);

@@ -39,20 +39,38 @@ class Engine final : public Progressor,
     return peer != nullptr ? &PeerRecord::of(*peer).transmit : nullptr;
   }
 
-  // The roles' short paths, for peers that have been used before.
+  // The roles' short paths, for peers that have been used before. See transmit/small_posts.hpp.
+  RDMO_INLINE shm::ShmChannel* send_shortcut(fi_addr_t to, const MessageHeader& header, Bytes data,
+                                             const CompletionSpec& completion) noexcept {
+    Peer* peer = context().peers().known(to);
+    return peer != nullptr
+               ? rdmo::send_shortcut(context(), PeerRecord::of(*peer).transmit, header, data, completion)
+               : nullptr;
+  }
+  RDMO_INLINE shm::ShmChannel* request_shortcut(fi_addr_t to, const SmallPost& post) noexcept {
+    Peer* peer = context().peers().known(to);
+    return peer != nullptr ? rdmo::request_shortcut(context(), PeerRecord::of(*peer).transmit, post)
+                           : nullptr;
+  }
   [[nodiscard]] RDMO_INLINE bool send_small(fi_addr_t to, const MessageHeader& header, Bytes data,
                                             const CompletionSpec& completion) noexcept {
-    Peer* peer = context().peers().known(to);
-    return peer != nullptr && !PeerRecord::of(*peer).connect.may_have_restarted() &&
-           Initiator::send_small(context(), PeerRecord::of(*peer).transmit, header, data, completion);
+    PeerRecord* peer = unchanged_peer(to);
+    return peer != nullptr &&
+           rdmo::send_small(context(), peer->transmit, !peer->connect.is_named(), header, data, completion);
   }
-  template <Verb Kind>
-  [[nodiscard]] RDMO_INLINE bool request_small(fi_addr_t to, uint8_t flags, const Piece& piece, Bytes data,
-                                               const CompletionSpec& completion) noexcept {
-    Peer* peer = context().peers().known(to);
-    return peer != nullptr && !PeerRecord::of(*peer).connect.may_have_restarted() &&
-           roles_.transmit.request_small<Kind>(context(), PeerRecord::of(*peer).transmit, flags, piece, data,
-                                               completion);
+  [[nodiscard]] RDMO_INLINE bool write_mapped_small(fi_addr_t to, const Piece& piece, Bytes data,
+                                                    const CompletionSpec& completion) noexcept {
+    PeerRecord* peer = unchanged_peer(to);
+    return peer != nullptr && rdmo::write_mapped_small(context(), peer->transmit, piece, data, completion);
+  }
+  [[nodiscard]] RDMO_INLINE bool request_small(fi_addr_t to, const SmallPost& post, Stat stat) {
+    PeerRecord* peer = unchanged_peer(to);
+    if (peer == nullptr || !rdmo::request_small(context(), roles_.transmit.operations(), peer->transmit,
+                                                !peer->connect.is_named(), post))
+      return false;
+    context().stats().add(stat);
+    after_post(peer->transmit);
+    return true;
   }
   // `from` may be FI_ADDR_UNSPEC.
   [[nodiscard]] RDMO_INLINE bool receive_small(fi_addr_t from, ReceivePost post) noexcept {
@@ -121,6 +139,13 @@ class Engine final : public Progressor,
 
  private:
   using RecordList = List<ConnectionRecord, &ConnectionRecord::hook>;
+
+  // Null unless the peer has been used before, and needs no before_post.
+  RDMO_INLINE PeerRecord* unchanged_peer(fi_addr_t index) noexcept {
+    Peer* peer = context().peers().known(index);
+    return peer != nullptr && !PeerRecord::of(*peer).connect.may_have_restarted() ? &PeerRecord::of(*peer)
+                                                                                  : nullptr;
+  }
 
   static void sleep_for(Instant time);
   unsigned poll_events(bool woken);

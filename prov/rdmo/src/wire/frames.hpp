@@ -39,6 +39,7 @@ enum class FrameType : uint8_t {
   kServerQuery,
   kDisconnect,
   kKeepOpen,
+  kResults,
 };
 
 // Names an operation to the endpoint that started it.
@@ -105,16 +106,6 @@ RDMO_INLINE void store_header(std::byte* to, const MessageHeader& header) noexce
   store(to + offsetof(MessageHeader, data), header.data);
 }
 
-// Loads word by word, for a kEager frame whose id is of no interest.
-RDMO_INLINE MessageHeader load_eager_header(const std::byte* from) noexcept {
-  return {FrameType::kEager,
-          load<uint8_t>(from + offsetof(MessageHeader, flags)),
-          0,
-          0,
-          load<uint64_t>(from + offsetof(MessageHeader, tag)),
-          load<uint64_t>(from + offsetof(MessageHeader, data))};
-}
-
 // A buffer of the sender's that the receiver may read by CMA or RDMA.
 struct Source {
   uint64_t address;
@@ -145,7 +136,20 @@ struct DataHeader {
   uint64_t offset;
 };
 
-// The ids of operations that have succeeded follow this header.
+// Operations whose ids follow each other.
+struct IdRun {
+  OpId first;
+  uint32_t count = 1;
+};
+
+// The results of these operations follow, all of one size. They have succeeded.
+struct ResultsHeader {
+  FrameType type = FrameType::kResults;
+  std::array<uint8_t, 7> unused{};
+  IdRun ids{};
+};
+
+// The IdRuns of operations that have succeeded follow this header.
 struct DoneHeader {
   FrameType type = FrameType::kDone;
   std::array<uint8_t, 3> unused{};

@@ -76,7 +76,7 @@ struct RequestHeader {
     return has(kUniform) ? sizeof(Piece) + (pieces - 1) * sizeof(uint64_t) : pieces * sizeof(Piece);
   }
 
-  [[nodiscard]] bool well_formed() const noexcept {
+  [[nodiscard]] RDMO_INLINE bool well_formed() const noexcept {
     if (pieces > kMaxPieces || (has(kUniform) && pieces == 0)) return false;
     switch (verb) {
       case Verb::kWrite:
@@ -116,48 +116,20 @@ struct RequestView {
   }
 };
 
-// A write or an append of one piece, with its data and no more, read and written as whole words.
-class SmallRequest {
- public:
-  static constexpr size_t kHeadBytes = sizeof(RequestHeader) + sizeof(Piece);
-
-  // `flags` has at most kAsAtomic and kInjected.
-  RDMO_INLINE static void store_head(std::byte* to, Verb verb, uint8_t flags, OpId id,
-                                     const Piece& piece) noexcept {
-    store(to, first_word(verb, flags) | uint64_t{id} << 32);
-    store(to + sizeof(uint64_t), kOnePiece);
-    store_piece(to + sizeof(RequestHeader), piece);
+// The header of a request with one piece as two words, which stay in registers.
+struct HeaderWords {
+  RDMO_INLINE static HeaderWords of(const RequestHeader& header, OpId id) noexcept {
+    static_assert(offsetof(RequestHeader, op) == 3 && offsetof(RequestHeader, id) == 4 &&
+                  offsetof(RequestHeader, datatype) == 8 && offsetof(RequestHeader, pieces) == 10);
+    return {static_cast<uint64_t>(FrameType::kRequest) | static_cast<uint64_t>(header.verb) << 8 |
+                uint64_t{header.flags} << 16 | uint64_t{header.op} << 24 | uint64_t{id} << 32,
+            header.datatype | uint64_t{1} << 16};
   }
+  [[nodiscard]] OpId id() const noexcept { return static_cast<OpId>(first >> 32); }
+  void next_id() noexcept { first += uint64_t{1} << 32; }
 
-  // False unless the frame has one piece and its data.
-  [[nodiscard]] RDMO_INLINE bool parse(Bytes frame) noexcept {
-    if (frame.size() < kHeadBytes) return false;
-    first_word_ = load<uint64_t>(frame.data());
-    piece = load<Piece>(&frame[sizeof(RequestHeader)]);
-    data = frame.subspan(kHeadBytes);
-    return load<uint64_t>(&frame[sizeof(uint64_t)]) == kOnePiece && piece.count == data.size();
-  }
-  // Has the request this verb, and no flag that changes what the executor does?
-  [[nodiscard]] RDMO_INLINE bool is(Verb verb) const noexcept {
-    constexpr uint32_t kIgnored = uint32_t{kAsAtomic | kInjected} << 16;
-    return (static_cast<uint32_t>(first_word_) & ~kIgnored) == first_word(verb, 0);
-  }
-  [[nodiscard]] OpId id() const noexcept { return static_cast<OpId>(first_word_ >> 32); }
-
-  Piece piece;
-  Bytes data;
-
- private:
-  // A RequestHeader is this word with the id above it, and then kOnePiece.
-  static constexpr uint64_t first_word(Verb verb, uint8_t flags) noexcept {
-    return static_cast<uint64_t>(FrameType::kRequest) | static_cast<uint64_t>(verb) << 8 |
-           uint64_t{flags} << 16;
-  }
-  static constexpr uint64_t kOnePiece = uint64_t{1} << 16;
-  static_assert(offsetof(RequestHeader, verb) == 1 && offsetof(RequestHeader, flags) == 2 &&
-                offsetof(RequestHeader, id) == 4 && offsetof(RequestHeader, pieces) == 10);
-
-  uint64_t first_word_;
+  uint64_t first;
+  uint64_t second;
 };
 
 }  // namespace rdmo

@@ -108,10 +108,11 @@ struct OpRecord {
   };
 
   State state;
+  uint16_t own;   // The provider's own business.
   uint32_t peer;  // PeerRecord::number
   Stamp began;
   uint64_t bytes;
-  uint64_t tag;  // Of a tagged send.
+  uint64_t tag;  // Of a tagged send, and otherwise the provider's own.
 };
 
 enum class PeerState : uint8_t { kUnconnected, kConnecting, kOpen, kClosed, kFailed, kCount };

@@ -243,6 +243,37 @@ void ShmChannel::sweep() noexcept {
   bulk_freed_at_ = position;
 }
 
+RDMO_INLINE bool ShmChannel::start_run(FrameRun& run, Bytes frame, uint64_t length) noexcept {
+  garbled_ = frame.empty();
+  if (garbled_) [[unlikely]]
+    return false;
+  budget_ -= std::min(budget_, length == kInBulk ? kCacheLine : ring_bytes(length));
+  run_start_ = frame.data();
+  run.restart(frame, reader_.followers(length, budget_));
+  return true;
+}
+
+[[gnu::noinline]] void ShmChannel::deliver_run(Bytes first, uint64_t length, size_t budget) {
+  budget_ = budget;
+  FrameRun run(*this);
+  for (bool more = start_run(run, first, length); more; more = run.advance()) receiver().on_frames(run);
+  garbled_ ? end(EPROTO) : reader_.confirm();
+}
+
+bool ShmChannel::restart(FrameRun& run) noexcept {
+  if (run.frame().data() != run_start_) budget_ -= reader_.pass(run.record_end());
+  if (reader_.report()) [[unlikely]]
+    wake_peer();
+  if (budget_ == 0) return false;
+  const uint64_t length = reader_.peek();
+  return length != 0 && start_run(run, reader_.take(length), length);
+}
+
+[[gnu::noinline]] ssize_t ShmChannel::end_commit_slowly() noexcept {
+  wake_sleeper();
+  return 0;
+}
+
 void ShmChannel::wake_sleeper() noexcept {
   // Pairs with the fence in ShmLink::arm: either the peer sees what we stored, or we see that it sleeps.
   std::atomic_thread_fence(std::memory_order_seq_cst);
@@ -282,7 +313,7 @@ void ShmChannel::on_ready(uint32_t /*epoll_events*/) {
   if (received > 0) return on_bell();
   if (received < 0 && (errno == EAGAIN || errno == EINTR)) return shm_.mark_awake(*this);
   // A dead writer adds nothing, so a ring's worth is all there is.
-  deliver(kRingBytes / kCacheLine);
+  if (const uint64_t length = peek()) deliver(length, kRingBytes);
   end(ECONNRESET);
 }
 

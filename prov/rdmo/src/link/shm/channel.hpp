@@ -14,7 +14,7 @@ namespace rdmo::shm {
 
 class ShmLink;
 
-class ShmChannel final : public Channel, Poller::Handler {
+class ShmChannel final : public Channel, Poller::Handler, FrameRun::Source {
  public:
   enum Role : uint8_t { kDialler = 0, kAcceptor = 1 };
 
@@ -37,8 +37,14 @@ class ShmChannel final : public Channel, Poller::Handler {
     return true;
   }
 
-  // For the short paths, which write a frame into the ring themselves, and then call wake_peer.
+  // For the short paths, which write a frame into the ring themselves, and then call end_commit. That returns
+  // 0, so that a call of libfabric's can end with a jump to it.
   RingWriter& writer() noexcept { return writer_; }
+  RDMO_INLINE ssize_t end_commit() noexcept {
+    if (peer_.sleep_state.load(std::memory_order_relaxed) == kPolls) [[likely]]
+      return 0;
+    return end_commit_slowly();
+  }
   RDMO_INLINE void wake_peer() noexcept {
     if (peer_.sleep_state.load(std::memory_order_relaxed) != kPolls) [[unlikely]]
       wake_sleeper();
@@ -116,24 +122,19 @@ class ShmChannel final : public Channel, Poller::Handler {
   void keep_descriptors() noexcept { keeps_descriptors_ = true; }
   Fd take_descriptor();
 
+  [[nodiscard]] RDMO_INLINE uint64_t peek() noexcept { return reader_.peek(); }
   [[nodiscard]] bool has_frame() noexcept { return reader_.peek() != 0; }
 
-  RDMO_INLINE unsigned deliver(unsigned budget) {
-    unsigned delivered = 0;
+  // Delivers the record whose length peek has given, and more up to about `budget` bytes of the ring, which
+  // is a multiple of a line.
+  RDMO_INLINE void deliver(uint64_t length, size_t budget) {
     writer_.end_burst();
-    for (uint64_t length = reader_.peek(); length != 0; length = reader_.peek()) {
-      const Bytes frame = reader_.take(length);
-      if (frame.empty()) [[unlikely]] {
-        end(EPROTO);
-        return 1;
-      }
-      receiver().on_frame(frame);
-      if (reader_.report()) [[unlikely]]
-        wake_peer();
-      if (++delivered == budget) break;
-    }
-    if (delivered != 0) reader_.confirm();
-    return delivered;
+    const Bytes frame = reader_.take(length);
+    if (frame.empty() || reader_.has_record()) return deliver_run(frame, length, budget);
+    receiver().on_frame(frame);
+    reader_.confirm();
+    if (reader_.report()) [[unlikely]]
+      wake_peer();
   }
 
   // Asks the peer to wake us. Returns false the first time, when the peer may have a frame under way that it
@@ -173,6 +174,10 @@ class ShmChannel final : public Channel, Poller::Handler {
 
   void offer_memory(Instant now);
   void on_bell() noexcept;
+  void deliver_run(Bytes first, uint64_t length, size_t budget);
+  bool start_run(FrameRun& run, Bytes frame, uint64_t length) noexcept;
+  bool restart(FrameRun& run) noexcept override;
+  ssize_t end_commit_slowly() noexcept;
   void wake_sleeper() noexcept;
   void on_ready(uint32_t epoll_events) override;
   void end(int error);
@@ -181,6 +186,9 @@ class ShmChannel final : public Channel, Poller::Handler {
 
   std::unique_ptr<SharedMapping> mapping_;
   RingReader reader_;
+  size_t budget_ = 0;                     // What is left of deliver's.
+  const std::byte* run_start_ = nullptr;  // The frame that the reader took last.
+  bool garbled_ = false;
   Side& self_;
   Side& peer_;
   RingWriter writer_;

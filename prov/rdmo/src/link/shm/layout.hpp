@@ -11,38 +11,42 @@
 
 namespace rdmo::shm {
 
-inline constexpr uint8_t kLayoutVersion = 2;
+inline constexpr uint8_t kLayoutVersion = 3;
 
 inline constexpr size_t kRingBytes = 16 * kKiB;
 // Larger frames go to the bulk area, whose pages cost nothing until they are used.
 inline constexpr size_t kRingFrameBytes = kKiB;
+// So do all frames of over a line once the ring has only this much left, so that a long burst still fits.
+inline constexpr size_t kSpareRingBytes = 4 * kKiB;
 inline constexpr size_t kBulkBytes = 2 * kMiB;
 // A writer goes back to the start of the bulk area after this many bytes, unless it keeps busy.
 inline constexpr size_t kShortestLap = 128 * kKiB;
 // The reader tells its position after this much.
-inline constexpr size_t kRingReportBytes = kRingBytes / 4;
+inline constexpr size_t kRingReportBytes = kRingBytes / 8;
 inline constexpr size_t kBulkReportBytes = 32 * kKiB;
-static_assert(kRingReportBytes + 3 * (kRingFrameBytes + kCacheLine) <= kRingBytes &&
+static_assert(kRingReportBytes + kSpareRingBytes + 3 * (kRingFrameBytes + kCacheLine) <= kRingBytes &&
                   kBulkReportBytes + 2 * kMaxFrameBytes <= kShortestLap,
               "a writer whose reader has caught up has room, even when it must skip to the wrap");
 
 // A record starts on a cache line with a stamp, which is stored last:
-// its frame's length, or kSkip, below the number of the line, counted from 1 since the channel began.
+// its frame's length, or kInBulk or kSkip, below the number of the line, counted from 1 since the channel
+// began.
 inline constexpr uint64_t kSkip = 0xffff;
-static_assert(kMaxFrameBytes < kSkip);
+inline constexpr uint64_t kInBulk = 0xfffe;
 
+// Follows a stamp of kInBulk.
+struct BulkRecord {
+  uint64_t offset;
+  uint64_t length;
+};
+
+inline constexpr int kStampShift = 10;
 constexpr uint64_t stamp_of(uint64_t position, uint64_t length) noexcept {
-  return (position / kCacheLine + 1) << 16 | length;
+  return (position + kCacheLine) << kStampShift | length;
 }
 
 constexpr size_t ring_bytes(size_t length) noexcept {
   return round_up(sizeof(uint64_t) + length, kCacheLine);
-}
-
-// The ring bytes that a frame takes. The record of a bulk frame holds only its offset in the bulk area.
-
-constexpr size_t record_bytes(size_t length) noexcept {
-  return length > kRingFrameBytes ? kCacheLine : ring_bytes(length);
 }
 
 enum SleepState : uint32_t {

@@ -25,9 +25,11 @@ class ShmLink final : public Link {
     unsigned work = 0;
     for (auto next = hot_.begin(); next != hot_.end();) {
       ShmChannel& channel = *next++;
-      if (!channel.has_frame()) continue;
+      const uint64_t length = channel.peek();
+      if (length == 0) continue;
       channel.used = true;
-      work += channel.deliver(kFramesPerTurn);
+      channel.deliver(length, kBytesPerTurn);
+      ++work;
     }
     return work;
   }
@@ -43,7 +45,7 @@ class ShmLink final : public Link {
   void retire(ShmChannel& channel) noexcept;
 
  private:
-  static constexpr unsigned kFramesPerTurn = 32;
+  static constexpr size_t kBytesPerTurn = 2 * kKiB;
 
   // An accepted socket on which the dialler has not passed the shared memory yet.
   struct PendingSocket final : Poller::Handler {

@@ -20,20 +20,37 @@ constexpr unsigned kLapsBeforeGrowth = 4;
 constexpr size_t kLongLapsBytes = 16 * kMiB;
 constinit std::atomic<size_t> long_laps_bytes = 0;
 
+// A short frame is here only in a burst, when the reader is far behind.
+bool has_gap(size_t length) noexcept { return length > kRingFrameBytes && length <= kLongestMessage; }
+
 }  // namespace
 
-bool RingWriter::make_room(size_t bytes) noexcept {
+// For a record of `bytes`, with `spare` left behind it.
+bool RingWriter::make_room(size_t bytes, size_t spare) noexcept {
+  if (has_room(bytes - sizeof(uint64_t))) return true;
+  const uint64_t to_wrap = address_of(ring_) + kRingBytes - next_;
+  const uint64_t skip = bytes > to_wrap ? to_wrap : 0;
+  const uint64_t start = position() + skip;
   // Pairs with the release in report_now: the reader is done with what lies before.
   // The line after a record must be ours too, since publish may clear its stamp.
-  const uint64_t freed = reader_.ring_read.load(std::memory_order_acquire) + kRingBytes - kCacheLine;
-  const uint64_t to_wrap = kRingBytes - position_ % kRingBytes;
-  const uint64_t skip = bytes > to_wrap ? to_wrap : 0;
-  if (position_ + skip + bytes > freed) return false;
-  // The ring's first line never holds data, so its old stamp can stay.
-  if (skip != 0) stamp_at(ring_, position_).store(stamp_of(position_, kSkip), std::memory_order_release);
-  position_ += skip;
-  limit_ = std::min(freed, round_up(position_ + 1, kRingBytes));
+  if (start + bytes + spare > freed_)
+    freed_ = reader_.ring_read.load(std::memory_order_acquire) + kRingBytes - kCacheLine;
+  if (start + bytes + spare > freed_) return false;
+  if (skip != 0) publish(next_, kSkip, next_ + skip);
+  const uint64_t lap = start - start % kRingBytes;
+  bias_ = lap + kCacheLine - address_of(ring_);
+  next_ = address_of(ring_) + (start - lap);
+  const uint64_t limit = std::max(freed_ - kSpareRingBytes, lap) - lap;
+  last_start_ = address_of(ring_) + std::min(limit, kRingBytes) / kCacheLine * kCacheLine - sizeof(uint64_t);
   return true;
+}
+
+std::byte* RingWriter::find_room(size_t length) noexcept {
+  const size_t bytes = ring_bytes(length);
+  if (bytes == kCacheLine) return make_room(bytes, 0) ? room() : nullptr;
+  if (length <= kRingFrameBytes && make_room(bytes, kSpareRingBytes)) return room();
+  reserved_in_bulk_ = true;
+  return make_room(kCacheLine, 0) ? reserve_bulk(length) : nullptr;
 }
 
 // A long lap is faster, as its lines leave the reader's cache before they are written again.
@@ -50,7 +67,7 @@ bool RingWriter::lengthen_lap() noexcept {
 // A frame ends with a cache line, so that data of a round size starts with one, which copies faster.
 std::byte* RingWriter::reserve_bulk(size_t length) noexcept {
   const size_t bytes = round_up(length, kCacheLine);
-  uint64_t start = bulk_position_ + (length > kLongestMessage ? 0 : kGapBytes);
+  uint64_t start = bulk_position_ + (has_gap(length) ? kGapBytes : 0);
   if (start % kBulkBytes + bytes > lap_bytes_ && !lengthen_lap()) start = round_up(start, kBulkBytes);
   if (start + bytes > bulk_limit_) {
     bulk_limit_ = reader_.bulk_read.load(std::memory_order_acquire) + kBulkBytes;
@@ -67,19 +84,21 @@ MutableBytes RingWriter::shrink_bulk() noexcept {
 }
 
 void RingWriter::commit_bulk(size_t length) noexcept {
-  store(room(), bulk_reserved_ % kBulkBytes);
-  publish(length, kCacheLine);
+  store(room(), BulkRecord{bulk_reserved_ % kBulkBytes, length});
+  publish(next_, kInBulk, next_ + kCacheLine);
   bulk_position_ = round_up(bulk_reserved_ + length, kCacheLine);
   // The next message is likely to be as long, and finds its lines here.
-  if (length > kLongestMessage) return;
+  if (!has_gap(length)) return;
   uint64_t next = (bulk_position_ + kGapBytes) % kBulkBytes;
   if (next + length > lap_bytes_) next = 0;
-  for (size_t at = 0; at < length; at += kCacheLine) prefetch_to_write(bulk_ + next + at);
+  const std::byte* const lines = bulk_ + next;
+#pragma GCC unroll 8
+  for (size_t at = 0; at < length; at += kCacheLine) prefetch_to_write(lines + at);
 }
 
-Bytes RingReader::take_bulk(uint64_t length) noexcept {
-  if (length <= kRingFrameBytes || length > kMaxFrameBytes) return {};
-  const auto offset = load<uint64_t>(ring_ + position_ % kRingBytes + sizeof(uint64_t));
+Bytes RingReader::take_bulk(uint64_t stamped) noexcept {
+  const auto [offset, length] = load<BulkRecord>(ring_ + position_ % kRingBytes + sizeof(uint64_t));
+  if (stamped != kInBulk || length == 0 || length > kMaxFrameBytes) return {};
   if (offset % sizeof(uint64_t) != 0 || offset > kBulkBytes - length) return {};
 
   position_ += kCacheLine;

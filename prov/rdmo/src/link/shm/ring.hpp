@@ -1,6 +1,8 @@
 // The two ends of one direction of a shm channel.
 #pragma once
 
+#include <algorithm>
+
 #include "base/list.hpp"
 #include "link/shm/layout.hpp"
 
@@ -10,33 +12,38 @@ namespace rdmo::shm {
 class RingWriter : Immovable {
  public:
   RingWriter(Layout& layout, size_t side) noexcept
-      : ring_(layout.rings[side].data()), bulk_(layout.bulks[side].data()), reader_(layout.sides[1 - side]) {}
+      : next_(address_of(layout.rings[side].data())),
+        bias_(kCacheLine - next_),
+        ring_(layout.rings[side].data()),
+        bulk_(layout.bulks[side].data()),
+        reader_(layout.sides[1 - side]) {}
   ~RingWriter() { shrink_bulk(); }
 
   // For frames of up to kRingFrameBytes: is there room, as far as we know without asking the reader?
   [[nodiscard]] RDMO_INLINE bool has_room(size_t length) const noexcept {
-    return position_ + ring_bytes(length) <= limit_;
+    return next_ + length <= last_start_;
   }
-  [[nodiscard]] RDMO_INLINE std::byte* room() const noexcept {
-    return ring_ + position_ % kRingBytes + sizeof(uint64_t);
+  [[nodiscard]] RDMO_INLINE std::byte* room() const noexcept { return pointer_at(next_ + sizeof(uint64_t)); }
+  // Commits the frame in `room`.
+  RDMO_INLINE void commit_small(const std::byte* room, size_t length) noexcept {
+    publish(address_of(room) - sizeof(uint64_t), length,
+            ((address_of(room) + length - 1) | (kCacheLine - 1)) + 1);
   }
-  RDMO_INLINE void commit_small(size_t length) noexcept { publish(length, ring_bytes(length)); }
 
   [[nodiscard]] RDMO_INLINE std::byte* reserve(size_t length) noexcept {
-    if (position_ + record_bytes(length) > limit_ && !make_room(record_bytes(length))) [[unlikely]]
-      return nullptr;
-    return length <= kRingFrameBytes ? room() : reserve_bulk(length);
+    reserved_in_bulk_ = false;
+    return length <= kRingFrameBytes && has_room(length) ? room() : find_room(length);
   }
 
   RDMO_INLINE void commit(size_t length) noexcept {
-    length <= kRingFrameBytes ? commit_small(length) : commit_bulk(length);
+    reserved_in_bulk_ ? commit_bulk(length) : commit_small(room(), length);
   }
 
   // The peer has sent something, so our next frame may be an answer, not one of a burst.
   void end_burst() noexcept { bursting_ = false; }
 
   // These implement Channel::mark and Channel::delivery.
-  RDMO_INLINE void mark() noexcept { mark_ = position_; }
+  RDMO_INLINE void mark() noexcept { mark_ = position(); }
   [[nodiscard]] bool is_mark_read() const noexcept {
     return reader_.ring_delivered.load(std::memory_order_acquire) >= mark_;
   }
@@ -46,53 +53,45 @@ class RingWriter : Immovable {
   MutableBytes shrink_bulk() noexcept;
 
  private:
-  // How far ahead `claim` fetches lines. Any further, and the reader's own prefetcher takes a line back
-  // before we have written it.
-  static constexpr size_t kClaimedRecords = 4;
-  static constexpr size_t kLeastClaimedBytes = 6 * kCacheLine;
+  [[nodiscard]] RDMO_INLINE uint64_t position() const noexcept { return next_ + bias_ - kCacheLine; }
 
-  static size_t line(uint64_t position) noexcept { return position % kRingBytes / kCacheLine; }
-
-  RDMO_INLINE void publish(size_t length, size_t bytes) noexcept {
-    std::byte* const ring = ring_;
-    const uint64_t start = position_;
-    const uint64_t end = start + bytes;
-    // Old data could pass for the next stamp; an old stamp cannot. Leaving that line alone saves a cache
-    // miss.
-    if (holds_data_[line(end)]) [[unlikely]] {
-      stamp_at(ring, end).store(0, std::memory_order_relaxed);
-      holds_data_[line(end)] = false;
+  // For the record from `start`, which is next_, to `end`.
+  RDMO_INLINE void publish(uint64_t start, uint64_t length, uint64_t end) noexcept {
+    static_assert(stamp_of(0, 0) == kCacheLine << kStampShift);
+    const uint64_t bias = bias_;
+    // Old data could pass for the next stamp. Storing there only then saves a cache miss on each side.
+    if ((word_at(end).load(std::memory_order_relaxed) >> kStampShift) - bias - end < kCacheLine) [[unlikely]]
+      stamp_at(ring_, end + bias - kCacheLine).store(0, std::memory_order_relaxed);
+    // Pairs with the acquires in RingReader::peek and FrameRun.
+    word_at(start).store((start + bias) << kStampShift | length, std::memory_order_release);
+    next_ = end;
+    // Stores leave a CPU in order, so in a burst each record would wait for its own lines to come back from
+    // the reader. Further ahead, the reader's prefetcher takes them back again.
+    if (std::exchange(bursting_, true)) {
+      prefetch_to_write(pointer_at(end + 2 * kCacheLine));
+      prefetch_to_write(pointer_at(end + 3 * kCacheLine));
     }
-    // Pairs with the acquire in RingReader::peek.
-    stamp_at(ring, start).store(stamp_of(start, length), std::memory_order_release);
-    position_ = end;
-    for (uint64_t at = start + kCacheLine; at < end; at += kCacheLine) holds_data_[line(at)] = true;
-    if (std::exchange(bursting_, true) && end + bytes > claimed_) claim(ring, end, bytes);
+  }
+  RDMO_INLINE static std::atomic_ref<uint64_t> word_at(uint64_t address) noexcept {
+    return std::atomic_ref(*reinterpret_cast<uint64_t*>(pointer_at(address)));
   }
 
-  // Stores leave a CPU in order, so in a burst each record would wait for its own line to come back from the
-  // reader. Stores in a row fetch their lines together. A prefetch does not, on CPUs that ignore one for a
-  // line that they share.
-  RDMO_INLINE void claim(std::byte* ring, uint64_t from, size_t record) noexcept {
-    const uint64_t to = std::min(from + std::max(kLeastClaimedBytes, kClaimedRecords * record), limit_);
-    for (uint64_t at = std::max(from, claimed_); at < to; at += kCacheLine)
-      stamp_at(ring, at).store(0, std::memory_order_relaxed);
-    claimed_ = to;
-  }
-
-  bool make_room(size_t bytes) noexcept;
+  std::byte* find_room(size_t length) noexcept;
+  bool make_room(size_t bytes, size_t spare) noexcept;
   bool lengthen_lap() noexcept;
   std::byte* reserve_bulk(size_t length) noexcept;
   void commit_bulk(size_t length) noexcept;
 
-  uint64_t position_ = 0;
-  // Records may end here: it is neither past the wrap nor past what the reader has freed.
-  uint64_t limit_ = 0;
-  uint64_t claimed_ = 0;
+  // Addresses in the ring. The next record's may be the ring's end, until make_room.
+  uint64_t next_;
+  // A word before the limit of records, which is past neither the wrap nor the room that is not spare.
+  uint64_t last_start_ = 0;
+  uint64_t bias_;  // From an address in this lap to its position, and a line more.
   uint64_t mark_ = 0;
   std::byte* ring_;
-  bool bursting_ = false;
-  std::array<bool, kRingBytes / kCacheLine> holds_data_{};
+  uint64_t freed_ = 0;  // The last line that the reader is known to have left.
+  bool reserved_in_bulk_ = false;
+  bool bursting_ = false;  // The peer has sent nothing since our last frame.
   std::byte* bulk_;
   uint64_t bulk_position_ = 0;
   uint64_t bulk_reserved_ = 0;
@@ -120,6 +119,9 @@ class RingReader {
     return length <= kSkip ? length : 0;
   }
 
+  // Might peek find something?
+  [[nodiscard]] RDMO_INLINE bool has_record() const noexcept { return stamped_length() <= kSkip; }
+
   // Moves past the record that peek found, and gives its frame, which stays valid until report.
   // Empty if no writer of ours would have written that.
   [[nodiscard]] RDMO_INLINE Bytes take(uint64_t length) noexcept {
@@ -128,6 +130,20 @@ class RingReader {
       return take_bulk(length);
     position_ += ring_bytes(length);
     return {ring_ + offset + sizeof(uint64_t), length};
+  }
+
+  // The records behind the frame that `take` has just given for this length, within `most` bytes.
+  [[nodiscard]] RDMO_INLINE FrameRun::Followers followers(uint64_t length, size_t most) const noexcept {
+    const size_t offset = position_ % kRingBytes;
+    const uint64_t end =
+        length == kInBulk || offset == 0 ? 0 : address_of(ring_) + std::min(offset + most, kRingBytes);
+    return {end, kCacheLine, position_ - offset + kCacheLine - address_of(ring_), uint64_t{1} << kStampShift};
+  }
+  // Moves past followers that end at this address, and returns their bytes.
+  RDMO_INLINE size_t pass(uint64_t end) noexcept {
+    const size_t bytes = end - address_of(ring_ + position_ % kRingBytes);
+    position_ += bytes;
+    return bytes;
   }
 
   // Tells the writer how far we have read, if enough was taken to be worth its cache miss. True if it did.
@@ -155,7 +171,7 @@ class RingReader {
   [[nodiscard]] RDMO_INLINE uint64_t stamped_length() const noexcept {
     return stamp_at(ring_, position_).load(std::memory_order_acquire) ^ stamp_of(position_, 0);
   }
-  Bytes take_bulk(uint64_t length) noexcept;
+  Bytes take_bulk(uint64_t stamped) noexcept;
 
   uint64_t position_ = 0;
   std::byte* ring_;

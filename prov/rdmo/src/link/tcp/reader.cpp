@@ -64,10 +64,14 @@ bool Reader::deliver_buffered(Channel::Receiver& receiver) {
     if (header.frame_bytes == 0 || header.frame_bytes > kMaxFrameBytes) return false;
     if (header.body_bytes > kMaxBodyBytes) return false;
     if (buffer_.data().size() < record_bytes(header.frame_bytes)) break;
-    buffer_.consume(record_bytes(header.frame_bytes));
     body_left_ = header.body_bytes;
     if (body_left_ != 0) short_reads_ = kShortReads;
-    receiver.on_frame(rest.first(header.frame_bytes));
+    // Read as one word, the header of a record without a body is its frame's length.
+    const size_t followed =
+        body_left_ == 0 ? std::min(rest.size(), kMaxFrameBytes) & ~(kFrameAlignment - 1) : 0;
+    FrameRun run(rest.first(header.frame_bytes), {address_of(rest.data()) + followed, kFrameAlignment, 0, 0});
+    receiver.on_frames(run);
+    buffer_.consume(run.record_end() - address_of(buffer_.data().data()));
   }
   buffer_.compact();
   return true;

@@ -68,6 +68,7 @@ class PeerConnections : Immovable {
   // The peer was connected, went without a Bye, and has not come back.
   [[nodiscard]] bool is_lost() const noexcept { return lost_; }
 
+  [[nodiscard]] bool is_named() const noexcept { return is_named_; }
   // An operation is about to be posted. Could a new process have taken the peer's place since the last one?
   [[nodiscard]] RDMO_INLINE bool may_have_restarted() noexcept { return is_named_ && has_paused(); }
   // The peer's connections have just been found sound.

@@ -3,11 +3,11 @@
 namespace rdmo {
 namespace {
 
-constexpr size_t kIdsPerFrame = 252;  // Small enough for a shm ring.
+constexpr size_t kRunsPerFrame = 126;  // Small enough for a shm ring.
 // Replies and new operations get their turn between bodies, and other connections between pumps.
 constexpr size_t kBodyBytes = kMiB;
 constexpr size_t kPumpBytes = kMiB;
-constexpr size_t kKeptIds = 2 * kMaxOperations;
+constexpr size_t kKeptRuns = 2 * kMaxOperations;
 // A send must complete without its receiver. One that has kept an offer waiting gets none for a while.
 constexpr Instant kOfferPatience = std::chrono::microseconds(40);
 constexpr unsigned kOffersSkipped = 256;
@@ -65,18 +65,18 @@ void Outbox::send_last(const PositionFrame& bye) {
   }
 }
 
-[[gnu::noinline]] void Outbox::first_done(OpId id) {
+[[gnu::noinline]] void Outbox::first_done(IdRun ids) {
   enlist();
-  done_.push_back(id);
+  done_.push_back(ids);
 }
 
 void Outbox::send_done() {
-  for (size_t sent = 0; sent < done_.size(); sent += kIdsPerFrame) {
-    const iovec ids{&done_[sent], std::min(kIdsPerFrame, done_.size() - sent) * sizeof(OpId)};
+  for (size_t sent = 0; sent < done_.size(); sent += kRunsPerFrame) {
+    const iovec ids{&done_[sent], std::min(kRunsPerFrame, done_.size() - sent) * sizeof(IdRun)};
     send_in_order(bytes_of(DoneHeader{}), {&ids, 1, ids.iov_len});
   }
   done_.clear();
-  if (done_.capacity() > kKeptIds) done_ = std::vector<OpId>();
+  if (done_.capacity() > kKeptRuns) done_ = std::vector<IdRun>();
   // Done frames are the only answers of the short paths, which do not look at `overflowing` themselves.
   if (overflowing()) [[unlikely]]
     channel_->receiver().on_closed(EOVERFLOW);

@@ -48,15 +48,25 @@ class Outbox : Immovable {
   [[gnu::cold]] void give_up() noexcept;
 
   // Success is reported in batches, at the end of progress.
-  RDMO_INLINE void done(OpId id) {
+  void done(OpId id) { done(IdRun{id}); }
+  RDMO_INLINE void done(IdRun ids) {
     or_give_up([&]() __attribute__((always_inline)) {
       if (done_.empty() || done_.size() == done_.capacity()) [[unlikely]]
-        return first_done(id);
-      done_.push_back(id);
+        return first_done(ids);
+      done_.push_back(ids);
     });
   }
   void send_done_now() {
     if (usable()) or_give_up([&] { send_done(); });
+  }
+  // As done, but at once if nothing waits. `channel` is ours, by its own type.
+  RDMO_INLINE void done_now(auto& channel, IdRun ids) {
+    constexpr size_t kBytes = sizeof(DoneHeader) + sizeof ids;
+    std::byte* room = owes_replies() || given_up_ ? nullptr : channel.reserve(kBytes);
+    if (room == nullptr) return done(ids);
+    store(room, DoneHeader{});
+    store(room + sizeof(DoneHeader), ids);
+    channel.commit(kBytes, Urgency::kNow);
   }
   void fail(OpId id, Fault fault, Stopped stopped = Stopped::kUnknown) {
     send(FailFrame{.reason = fault.reason, .piece = fault.piece, .id = id, .stopped = stopped});
@@ -90,6 +100,7 @@ class Outbox : Immovable {
   static unsigned pump_all(PendingWork& pending);
 
   [[nodiscard]] bool owes_replies() const noexcept { return !done_.empty() || !deferred_.empty(); }
+  [[nodiscard]] bool has_deferred() const noexcept { return !deferred_.empty(); }
   // Of the results in frames that the link has not taken.
   [[nodiscard]] size_t deferred_result_bytes() const noexcept { return deferred_result_bytes_; }
   // A peer that keeps to its limit of operations cannot cause this.
@@ -116,7 +127,7 @@ class Outbox : Immovable {
   }
   void enlist();
   unsigned send_what_fits();
-  void first_done(OpId id);  // The slow path of done: starts a batch, or grows done_.
+  void first_done(IdRun ids);  // The slow path of done: starts a batch, or grows done_.
   void send_done();
   void send_in_order(Bytes header, const Buffers& data);
   void settle_offers();
@@ -124,7 +135,7 @@ class Outbox : Immovable {
   size_t continue_body();
 
   std::unique_ptr<Channel> channel_;
-  std::vector<OpId> done_;
+  std::vector<IdRun> done_;
   PendingWork& pending_;
   bool listed_ = false;
   bool given_up_ = false;

@@ -24,6 +24,7 @@ Peer* PeerTable::first_use(fi_addr_t index) {
   const Address* address = book_.at(index);
   if (address == nullptr) return nullptr;
   if (index >= by_index_.size()) by_index_.resize(index + 1);
+  indexes_ = by_index_.size();
   by_index_[index] = with_address(*address);
   by_index_[index]->status_.set_index(index);
   return by_index_[index].get();

@@ -62,7 +62,7 @@ class PeerTable : Immovable {
   }
   // As at, but null too for an entry that has not been used yet.
   [[nodiscard]] RDMO_INLINE Peer* known(fi_addr_t index) const noexcept {
-    return index < by_index_.size() ? by_index_[index].get() : nullptr;
+    return index < indexes_ ? by_index_[index].get() : nullptr;
   }
   PeerRef with_address(const Address& address);
   // The address vector has dropped this entry. Returns the peer, if we know it and that was its last entry.
@@ -97,6 +97,7 @@ class PeerTable : Immovable {
   Peer* first_use(fi_addr_t index);
 
   std::vector<PeerRef> by_index_;
+  size_t indexes_ = 0;  // Its size, which a vector has to work out.
   std::unordered_set<std::unique_ptr<Peer>, ByAddress, ByAddress> peers_;
   AddressBook& book_;
   EndpointStatus& status_;

@@ -8,6 +8,13 @@
 
 namespace rdmo {
 
+// A link may hold a frame only while its sender is still owed a completion, and so will call us again.
+inline Urgency urgency_of(bool inject, bool more, const CompletionSpec& completion) noexcept {
+  if (inject) return Urgency::kNow;
+  if (more) return Urgency::kHold;
+  return completion.entry == CompletionSpec::Entry::kAlways ? Urgency::kBurst : Urgency::kNow;
+}
+
 // The arrays are the caller's, and last only for the call.
 struct Post {
   CompletionSpec completion;
@@ -26,11 +33,24 @@ struct Post {
   const Piece* pieces = nullptr;
   Buffers result;
 
-  // A link may hold a frame only while its sender is still owed a completion, and so will call us again.
+  [[nodiscard]] Urgency urgency() const noexcept { return urgency_of(inject, more, completion); }
+};
+
+// A request of one piece whose data travels in its frame, with at most one buffer of each kind. One that
+// compares is never pulled.
+struct SmallPost {
+  // Its flags and its counter follow from the header.
+  CompletionSpec completion;
+  RequestHeader header;
+  Piece piece;
+  Bytes data{};
+  Bytes compare{};
+  MutableBytes result{};
+  uint64_t cq_data = 0;
+  bool more = false;
+
   [[nodiscard]] Urgency urgency() const noexcept {
-    if (inject) return Urgency::kNow;
-    if (more) return Urgency::kHold;
-    return completion.entry == CompletionSpec::Entry::kAlways ? Urgency::kBurst : Urgency::kNow;
+    return urgency_of(header.has(kInjected), more, completion);
   }
 };
 

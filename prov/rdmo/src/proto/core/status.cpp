@@ -100,19 +100,19 @@ void PeerStatus::set(status::PeerRecord::State state) noexcept {
   status::publish(record().state, state);
 }
 
-status::OpKind OpStatus::kind_of(const RequestHeader& header, bool incoming) noexcept {
-  using enum status::OpKind;
-  if (header.is_append()) return incoming ? kIncomingAppend : kAppend;
-  switch (header.verb) {
-    case Verb::kWrite:
-      return incoming ? kIncomingWrite : kWrite;
-    case Verb::kRead:
-      return incoming ? kIncomingRead : kRead;
-    case Verb::kFlush:
-      return incoming ? kIncomingFlush : kFlush;
-    default:
-      return incoming ? kIncomingAtomic : kAtomic;
+OpStatusPage::OpStatusPage(EndpointStatus& endpoint) : endpoint_(endpoint) {
+  std::byte* page = endpoint.file_ ? endpoint.file_->take_page() : nullptr;
+  if (page == nullptr) {
+    if (endpoint.file_) endpoint.file_->mark_incomplete();
+    unseen_ = std::make_unique<Unseen>();
+    page = unseen_->bytes.data();
   }
+  status::publish(*reinterpret_cast<status::PageHeader*>(page), {PageKind::kOperations, endpoint.number_});
+  records_ = reinterpret_cast<status::OpRecord*>(page);
+}
+
+OpStatusPage::~OpStatusPage() {
+  if (!unseen_) endpoint_.file_->return_page(reinterpret_cast<std::byte*>(records_));
 }
 
 }  // namespace rdmo

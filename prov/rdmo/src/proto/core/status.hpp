@@ -30,7 +30,7 @@ class EndpointStatus : Immovable {
 
   // These two are on the short paths, where an atomic store would cost twice as much.
   RDMO_INLINE void on_receive_begun() noexcept { ++record_->receives_begun; }
-  RDMO_INLINE void on_receive_ended() noexcept { ++record_->receives_ended; }
+  RDMO_INLINE void on_receives_ended(size_t count) noexcept { record_->receives_ended += count; }
 
   // The endpoint has made progress. With `queues` null, they stay as they were last sampled.
   void on_progress(const Stats& stats, const status::Queues* queues) noexcept;
@@ -46,6 +46,7 @@ class EndpointStatus : Immovable {
 
  private:
   friend class OpStatus;
+  friend class OpStatusPage;
   friend class PeerStatus;
 
   [[nodiscard]] std::array<uint64_t, 3> changes() const noexcept {
@@ -123,18 +124,26 @@ class OpStatus : Immovable {
     endpoint_.operations_.give_back(slot_);
   }
 
-  static status::OpKind kind_of(const RequestHeader& header, bool incoming) noexcept;
+  RDMO_INLINE static status::OpKind kind_of(const RequestHeader& header, bool incoming) noexcept {
+    using enum status::OpKind;
+    if (header.is_append()) return incoming ? kIncomingAppend : kAppend;
+    switch (header.verb) {
+      case Verb::kWrite:
+        return incoming ? kIncomingWrite : kWrite;
+      case Verb::kRead:
+        return incoming ? kIncomingRead : kRead;
+      case Verb::kFlush:
+        return incoming ? kIncomingFlush : kFlush;
+      default:
+        return incoming ? kIncomingAtomic : kAtomic;
+    }
+  }
 
   void begin(const PeerStatus& peer, status::OpRecord::State state, uint64_t bytes,
              uint64_t tag = 0) noexcept {
     (void)endpoint_.time();
     record().tag = tag;
     show(peer, state, bytes, endpoint_.odd_stamp() - 1);
-  }
-  // The short path of begin. `endpoint` is ours, passed in because the caller has its address without a load.
-  RDMO_INLINE void begin_small(EndpointStatus& endpoint, const PeerStatus& peer, status::OpKind kind,
-                               uint64_t bytes) noexcept {
-    show(peer, {kind, status::Wait::kAnswer}, bytes, endpoint.odd_stamp());
   }
   void wait_for(status::Wait wait) noexcept { record().state.wait = wait; }
   RDMO_INLINE void end() noexcept { record().state = {}; }
@@ -152,6 +161,28 @@ class OpStatus : Immovable {
 
   const StatusSlots::Slot slot_;
   EndpointStatus& endpoint_;
+};
+
+// A page of records for operations of the short path, which keeps its own state in them. The first is the
+// page's header, and looks taken.
+class OpStatusPage : Immovable {
+ public:
+  explicit OpStatusPage(EndpointStatus& endpoint);
+  ~OpStatusPage();
+
+  // Aligned to their size in all.
+  [[nodiscard]] status::OpRecord* records() const noexcept { return records_; }
+  // `endpoint` is ours, passed in because the caller has its address without a load.
+  RDMO_INLINE static status::Stamp stamp(EndpointStatus& endpoint) noexcept { return endpoint.odd_stamp(); }
+
+ private:
+  struct alignas(status::kPageBytes) Unseen {
+    std::array<std::byte, status::kPageBytes> bytes{};
+  };
+
+  EndpointStatus& endpoint_;
+  std::unique_ptr<Unseen> unseen_;  // Stands in if the file has no room.
+  status::OpRecord* records_ = nullptr;
 };
 
 }  // namespace rdmo

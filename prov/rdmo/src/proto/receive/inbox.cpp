@@ -258,6 +258,7 @@ bool Inbox::receive_unexpected(const ReceivePost& post) {
 void Inbox::receive_many(const ReceivePost& post, size_t minimum) {
   Receive& whole = make_receive(post);
   whole.multi = true;
+  whole.plain = false;
   whole.parts = 0;
   whole.minimum = minimum;
   receives_.post(whole, false);

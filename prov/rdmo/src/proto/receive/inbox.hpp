@@ -81,20 +81,55 @@ class Inbox : Immovable {
     if ((envelope.header.flags & kQueriesSeen) != 0) on_seen_query(from);
   }
 
-  // The short path of on_eager, for up to kSmallBytes that the oldest receive takes.
+  // The short path of on_eager, for a message that asks for no answer, and that the oldest
+  // receive takes.
   [[nodiscard]] RDMO_INLINE bool on_eager_small(Context& context, RxConnection& from, Peer& sender,
                                                 Bytes frame) noexcept {
+    CompletionRing* ring = context.reporter.receive;
     const size_t length = frame.size() - sizeof(MessageHeader);
-    if (!kShortPaths || length > kSmallBytes) [[unlikely]]
+    if (length > kEagerBytes || !may_take_small(context, frame) || !ring->has_room()) [[unlikely]]
       return false;
-    const MessageHeader header = load_eager_header(frame.data());
-    const size_t cost = kMessageOverheadBytes + length;
-    if ((header.flags & (kAckArrival | kAckMatch | kQueriesSeen)) != 0 || !from.window_.covers(cost) ||
-        !receives_.complete_small(context, {header, length}, frame.last(length), sender)) [[unlikely]]
+    Receives::Filler filler(receives_, flags_in(load<uint16_t>(frame.data())), sender);
+    fi_cq_tagged_entry entry;
+    if (!from.window_.covers(kMessageOverheadBytes + length) || !filler.fill(frame.data(), length, entry))
+        [[unlikely]]
       return false;
-    from.window_.spend(cost);
+    from.window_.spend(kMessageOverheadBytes + length);
     context.stats().add(Stat::kReceived);
+    ring->push_in_room(entry, context.source_of(sender));
+    filler.count(context, 1);
     return true;
+  }
+  // The same for a run of such messages of one kind.
+  [[nodiscard]] RDMO_INLINE RunEnd on_eager_small(Context& context, RxConnection& from, Peer& sender,
+                                                  FrameRun& frames) noexcept {
+    if (frames.frame().size() < sizeof(MessageHeader) || !may_take_small(context, frames.frame()))
+        [[unlikely]]
+      return RunEnd::kDeclined;
+    const auto type_and_flags = static_cast<uint16_t>(static_cast<int>(FrameType::kEager) |
+                                                      flags_in(load<uint16_t>(frames.frame().data())) << 8);
+    Receives::Filler filler(receives_, flags_in(type_and_flags), sender);
+    FrameRun::Cursor run(frames);
+    bool exhausted = false;
+    const size_t taken = context.reporter.receive->push_while(
+        context.source_of(sender), [&](fi_cq_tagged_entry & entry) __attribute__((always_inline)) {
+          const Bytes frame = run.frame();
+          const size_t length = frame.size() - sizeof(MessageHeader);
+          if (length > kEagerBytes || load<uint16_t>(frame.data()) != type_and_flags ||
+              !from.window_.covers(kMessageOverheadBytes + length) ||
+              !filler.fill(frame.data(), length, entry)) [[unlikely]]
+            return CompletionRing::Fill::kNone;
+          from.window_.spend(kMessageOverheadBytes + length);
+          if (run.advance()) [[likely]]
+            return CompletionRing::Fill::kOne;
+          exhausted = true;
+          return CompletionRing::Fill::kLast;
+        });
+    if (taken == 0) [[unlikely]]
+      return RunEnd::kDeclined;
+    filler.count(context, taken);
+    context.stats().add(Stat::kReceived, taken);
+    return exhausted ? RunEnd::kExhausted : RunEnd::kStopped;
   }
 
   // A Sar or a Rendezvous frame.
@@ -129,6 +164,13 @@ class Inbox : Immovable {
     sender.connection_.outbox().done(id);
   }
 
+  // The flags that the short paths know, in a frame's first two bytes.
+  RDMO_INLINE static uint8_t flags_in(uint16_t start) noexcept { return start >> 8 & (kTagged | kHasData); }
+  RDMO_INLINE static bool may_take_small(const Context& context, Bytes frame) noexcept {
+    return (load<uint8_t>(&frame[offsetof(MessageHeader, flags)]) & ~(kTagged | kHasData)) == 0 &&
+           context.reporter.receive != nullptr && !context.source_errors;
+  }
+
   UnexpectedQueue& queue_of(bool tagged) noexcept { return queues_[tagged ? 1 : 0]; }
 
   RDMO_INLINE Receive& make_receive(const ReceivePost& post) {
@@ -140,6 +182,7 @@ class Inbox : Immovable {
     receive.count = static_cast<uint8_t>(post.buffers.count);
     receive.tagged = post.tagged;
     receive.reports = post.reports;
+    receive.plain = post.reports && post.buffers.count == 1;
     (void)post.buffers.kept_in(receive.list);
     receive.descriptor = post.descriptor;
     return receive;

@@ -33,6 +33,7 @@ struct Receive : Immovable {
   Receive* whole = nullptr;  // The multi-receive buffer that this is a part of.
   Fault withdrawn;           // Kept until its parts have ended, or its completion queue has room.
   uint8_t count;
+  bool plain;  // Of one that is posted: it has one buffer for one message, and reports.
   bool tagged;
   bool reports;  // FI_COMPLETION
   bool multi = false;
@@ -56,6 +57,8 @@ class PostedQueue : Immovable {
     return indexed_ == 0 && !fresh_.empty() ? &fresh_.front() : nullptr;
   }
 
+  // The receives that are not indexed, if those are all.
+  [[nodiscard]] RDMO_INLINE ReceiveList* in_order() noexcept { return indexed_ == 0 ? &fresh_ : nullptr; }
   // The oldest that accepts the message. It stays in the queue.
   RDMO_INLINE Receive* find(uint64_t tag, const Peer* source) {
     if (Receive* oldest = first(); oldest != nullptr && oldest->pattern().matches(tag, source)) return oldest;

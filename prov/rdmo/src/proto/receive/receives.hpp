@@ -57,23 +57,48 @@ class Receives : Immovable {
     context_.reporter.count(CounterKind::kReceive, true);
     destroy(receive);
   }
-  // The short path of match and complete: fills the oldest receive with up to kSmallBytes, if it accepts
-  // them.
-  RDMO_INLINE bool complete_small(const Context& context, const Envelope& envelope, Bytes data,
-                                  Peer& sender) noexcept {
-    const bool tagged = (envelope.header.flags & kTagged) != 0;
-    Receive* receive = tagged ? queues_[1].first() : queues_[0].first();
-    CompletionRing* queue = context.reporter.receive;
-    if (receive == nullptr || !receive->pattern().matches(envelope.header.tag, &sender) ||
-        data.size() > receive->bytes || receive->count != 1 || receive->multi || !receive->reports ||
-        context.source_errors || !queue->has_room()) [[unlikely]]
-      return false;
-    copy_small(receive->list[0].iov_base, data);
-    queue->push_in_room(entry_for(receive->context, envelope), context.source_of(sender));
-    context.reporter.count(CounterKind::kReceive, true);
-    destroy(*receive);
-    return true;
-  }
+  // The short path of match and complete, for a run of one sender's eager messages with these flags.
+  class Filler {
+   public:
+    RDMO_INLINE Filler(Receives& receives, uint8_t flags, const Peer& sender) noexcept
+        : receives_(receives),
+          posted_(receives.queue_of((flags & kTagged) != 0).in_order()),
+          flags_(entry_for(nullptr, {{FrameType::kEager, flags, 0, 0, 0, 0}, 0}).flags),
+          sender_(sender) {}
+
+    // Fills the oldest receive, if it accepts the frame's message whole, and writes its entry.
+    [[nodiscard]] RDMO_INLINE bool fill(const std::byte* frame, size_t length,
+                                        fi_cq_tagged_entry& entry) noexcept {
+      if (posted_ == nullptr || posted_->empty()) [[unlikely]]
+        return false;
+      Receive& receive = posted_->front();
+      const auto tag = load<uint64_t>(frame + offsetof(MessageHeader, tag));
+      if (!receive.plain || length > receive.bytes || !receive.pattern().matches(tag, &sender_)) [[unlikely]]
+        return false;
+      entry = {receive.context,
+               flags_,
+               length,
+               nullptr,
+               load<uint64_t>(frame + offsetof(MessageHeader, data)),
+               tag};
+      void* buffer = receive.list[0].iov_base;
+      receives_.pool_.destroy(receive);
+      copy_mostly_small(buffer, {frame + sizeof(MessageHeader), length});
+      return true;
+    }
+    // Ends the run.
+    RDMO_INLINE void count(Context& context, size_t filled) noexcept {
+      receives_.count_ -= filled;
+      context.status().on_receives_ended(filled);
+      context.reporter.count_successes(CounterKind::kReceive, filled);
+    }
+
+   private:
+    Receives& receives_;
+    ReceiveList* const posted_;
+    const uint64_t flags_;
+    const Peer& sender_;
+  };
   // As complete, in every case.
   void finish(Receive& receive, const Envelope& envelope, Peer& sender, Fault fault) noexcept;
   // Fails one that no message has taken.
@@ -110,7 +135,7 @@ class Receives : Immovable {
   RDMO_INLINE void destroy(Receive& receive) noexcept {
     pool_.destroy(receive);
     --count_;
-    context_.status().on_receive_ended();
+    context_.status().on_receives_ended(1);
   }
   Receive& carve(Receive& whole, size_t length);
   [[gnu::cold]] void postpone(Receive& receive, Envelope envelope, Peer& sender, Fault fault) noexcept;

@@ -60,17 +60,22 @@ class Backend : Immovable {
     if (offload_ != nullptr && access.header.has(kNotify)) offload_->count_streaming_notice(change);
   }
 
-  // May a write or an append without CQ data change this region, with nobody to tell but notify_small?
-  [[nodiscard]] RDMO_INLINE bool is_unwatched(const Context& context, const Region& region) const noexcept {
-    return refusal_ == Reason::kNone && region.counter == nullptr &&
-           context.reporter.counter(CounterKind::kRemoteWrite) == nullptr &&
-           (offload_ == nullptr || !offload_->watches(region));
+  // May the short path serve such a request to this region, with notify_small to follow?
+  [[nodiscard]] RDMO_INLINE bool is_unwatched(const Region& region,
+                                              const RequestHeader& header) const noexcept {
+    if (refusal_ != Reason::kNone || region.counter != nullptr) return false;
+    if (offload_ == nullptr) [[likely]]
+      return true;
+    return !header.has(kNotify) && !header.has(kFetch) && header.verb != Verb::kAppendPointer &&
+           !offload_->watches(region);
   }
-  // The short path of notify, for a region that is_unwatched. It only keeps statistics.
-  RDMO_INLINE void notify_small(Context& context) noexcept {
-    context.stats().add(Stat::kExecuted);
+  // The short path of notify, but for CQ data.
+  RDMO_INLINE void notify_small(const RequestHeader& header, size_t requests) noexcept {
+    context_.stats().add(Stat::kExecuted, requests);
     if (offload_ != nullptr) [[unlikely]]
-      offload_->count_unwatched();
+      return offload_->count_unwatched(requests);
+    context_.reporter.count_successes(
+        header.has(kFetch) ? CounterKind::kRemoteRead : CounterKind::kRemoteWrite, requests);
   }
 
   // The Rights that an initiator may use without the executor, which has to see whatever a counter counts.

@@ -57,13 +57,17 @@ void Grants::on_key_query(TargetConnection& from, uint64_t key) {
   from.outbox().send(reply);
 }
 
+bool Grants::may_offer(const TargetConnection& from, const Region& region) const noexcept {
+  return from.connection().is_shm() && !region.closing && from.mapped_keys_.size() < kMaxOffers &&
+         backend_.direct_rights(region) != 0 && !from.mapped_keys_.contains(region.key);
+}
+
 void Grants::offer_mapping(TargetConnection& from, const Access& access) {
-  if (!from.connection().is_shm() || access.header.pieces == 0 || access.header.is_append()) return;
+  if (access.header.pieces == 0 || access.header.is_append()) return;
   const Region* region = access.regions[0];
-  if (region == nullptr || !region->allocated || region->closing || from.mapped_keys_.size() >= kMaxOffers)
-    return;
+  if (region == nullptr || !region->allocated || !may_offer(from, *region)) return;
   const uint8_t rights = backend_.direct_rights(*region);
-  if (rights == 0 || !from.mapped_keys_.insert(region->key).second) return;
+  from.mapped_keys_.insert(region->key);
   // The descriptor gives all of the allocation, so it goes only to those who could trace us anyway.
   const auto allocation = allocation_holding({region->base, region->length});
   shm::ShmChannel& channel = from.connection().shm();

@@ -21,6 +21,8 @@ class Grants : Immovable {
     if (context_.regions.has_allocated()) [[unlikely]]
       offer_mapping(from, access);
   }
+  // Could a request to this region, which is allocated, bring that offer?
+  [[nodiscard]] bool may_offer(const TargetConnection& from, const Region& region) const noexcept;
 
   // Takes the region's pins away. False if nobody can have been granted it.
   [[nodiscard]] bool unpin(const Region& region) noexcept { return pins_.forget(region) || region.allocated; }

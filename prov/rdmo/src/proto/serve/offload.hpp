@@ -59,9 +59,10 @@ class Offload {
   // Tells the target's queue and counters of a request that the engine has executed.
   virtual void notify(const Address& initiator, const Access& access) = 0;
 
-  // Would a write or an append without CQ data have to be diverted or notified? If not, it is just counted.
+  // Would a request that fetches nothing and has no CQ data have to be diverted or notified? If not, it is
+  // just counted.
   [[nodiscard]] virtual bool watches(const Region& region) const noexcept = 0;
-  virtual void count_unwatched() noexcept = 0;
+  virtual void count_unwatched(size_t requests) noexcept = 0;
   // One more, or one fewer, of the connections has requests that wait for a first verdict.
   virtual void count_delayed(int change) noexcept = 0;
   // One more, or one fewer, of the requests with CQ data is moving its data without having been diverted.

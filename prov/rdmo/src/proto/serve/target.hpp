@@ -2,10 +2,9 @@
 // The serve role: it takes one-sided requests off connections, checks them, and hands them to their server.
 #pragma once
 
-#include "proto/core/short_paths.hpp"
 #include "proto/serve/grants.hpp"
 #include "proto/serve/rma_server.hpp"
-#include "proto/serve/update_server.hpp"
+#include "proto/serve/small_server.hpp"
 
 namespace rdmo {
 
@@ -41,31 +40,8 @@ class Target : Immovable {
     serve_other(from, access, request.data);
   }
 
-  // The short path of on_request, for a write or an append of one piece, with no CQ data or counter. It
-  // takes any size that came in the frame, on any link. `outbox` is the connection's.
-  [[nodiscard]] RDMO_INLINE bool on_request_small(Context& context, TargetConnection& from, Outbox& outbox,
-                                                  Bytes frame) {
-    SmallRequest request;
-    if (!kShortPaths || !request.parse(frame)) [[unlikely]]
-      return false;
-    const Region* region = checker_.find(request.piece.key);
-    if (check_piece(region, context.realm, request.piece.address, 0, kMayWrite) != Reason::kNone ||
-        !backend_.is_unwatched(context, *region)) [[unlikely]]
-      return false;
-    const MutableBytes rest = region->from(request.piece.address);
-    if (request.is(Verb::kWrite)) {
-      // A write to allocated memory brings the offer of a mapping.
-      if (request.data.size() > rest.size() || region->allocated ||
-          !region->backing.is_memory(rest.first(request.data.size()))) [[unlikely]]
-        return false;
-      copy_bytes(rest.data(), request.data.data(), request.data.size());
-    } else if (!request.is(Verb::kAppend) || !region->backing.is_memory(rest) ||
-               !updates_.append_small(context, from, *region, rest, request.data)) {
-      return false;
-    }
-    backend_.notify_small(context);
-    outbox.done(request.id());
-    return true;
+  [[nodiscard]] RunEnd on_requests_small(TargetConnection& from, FrameRun& run) {
+    return small_.serve(from, run);
   }
 
   void on_key_query(TargetConnection& from, uint64_t key) { grants_.on_key_query(from, key); }
@@ -120,6 +96,7 @@ class Target : Immovable {
   RmaServer rma_;
   UpdateServer updates_;
   AccessChecker checker_;
+  SmallServer small_{context_, backend_, grants_, updates_, executor_, checker_};
 };
 
 }  // namespace rdmo

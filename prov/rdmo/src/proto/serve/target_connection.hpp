@@ -80,18 +80,19 @@ class TargetConnection : Immovable {
   [[nodiscard]] size_t pending_requests() const noexcept { return pending_count_; }
   // Is one more request within what an initiator may have outstanding?
   [[nodiscard]] RDMO_INLINE bool admits(const Access& access) const noexcept {
-    return pending_count_ < kMaxOperations &&
+    return pending_count_ < kMaxOperations + kMaxSmallRequests &&
            (!access.header.has(kFetch) || small_result_bytes_ + outbox().deferred_result_bytes() +
                                                   result_window_cost(access.result_bytes()) <=
                                               kResultWindowBytes);
   }
   [[nodiscard]] size_t large_result_bytes() const noexcept { return large_result_bytes_; }
+  [[nodiscard]] bool is_throttled() const noexcept { return throttled_hook_.is_linked(); }
   // May its pending requests still run?
   [[nodiscard]] bool is_served() const noexcept { return !connection_.is_closed() || departed_; }
 
   // Tells the initiator of success, with a result of up to kSegmentBytes, which may be empty.
   RDMO_INLINE void reply(OpId id, const Buffers& result) {
-    if (throttled_hook_.is_linked()) [[unlikely]]
+    if (is_throttled()) [[unlikely]]
       return withhold_done(id, result);
     if (result.bytes == 0) return outbox().done(id);
     outbox().send(bytes_of(DataHeader{FrameType::kData, kReply | kLast, 0, id, 0}), result);

@@ -34,13 +34,8 @@ class UpdateServer : Immovable {
     serve_in_turn(from, access, data);
   }
 
-  // The short path of serve: appends one record to the log at the start of `memory`, which is in no file.
-  [[nodiscard]] RDMO_INLINE bool append_small(const Context& context, TargetConnection& from,
-                                              const Region& region, MutableBytes memory,
-                                              Bytes data) noexcept {
-    const Updating updating(context.regions.update_gate(), region);
-    return all_.empty() && !from.stopped_logs().any() && append_record(memory, data);
-  }
+  // No update waits, so a new one has none to keep its place behind.
+  [[nodiscard]] bool is_idle() const noexcept { return all_.empty(); }
 
   // Queues a request whose data we have to fetch.
   void serve_pulled(TargetConnection& from, const Access& access, const Sources& sources, bool diverted);

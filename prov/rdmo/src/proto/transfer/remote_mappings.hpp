@@ -29,6 +29,7 @@ class RemoteMappings : Immovable {
       : connection_(connection), quota_(quota) {}
 
   [[nodiscard]] bool empty() const noexcept { return regions_.empty(); }
+  [[nodiscard]] bool has(uint64_t key) const noexcept { return regions_.contains(key); }
 
   void on_offer(const MapFrame& offer);
   void on_revoke(uint64_t key) noexcept;
@@ -37,13 +38,13 @@ class RemoteMappings : Immovable {
   // Applies a request if all of it lies in one mapped region. Any other, a bad one too, is for the executor.
   [[nodiscard]] bool apply(const Post& post) noexcept;
 
-  // The short path of apply, for a write of up to kSmallBytes to the region that was used last.
+  // The short path of apply, for a write to the region that was used last.
   [[nodiscard]] RDMO_INLINE bool write_small(const Piece& piece, Bytes data) noexcept {
     const Mapping* region = last_;
     if (region == nullptr || (region->rights & kMayWrite) == 0 || !region->holds(piece, 1) ||
         !begin_access(*region))
       return false;
-    copy_small(region->at(piece.address), data);
+    copy_mostly_small<true>(region->at(piece.address), data);
     end_access();
     return true;
   }

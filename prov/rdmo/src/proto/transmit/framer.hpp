@@ -40,23 +40,15 @@ class Framer : Immovable {
     return left ? Sent::kLeft : Sent::kHeld;
   }
 
-  // The short path of eager, on shm, for up to kSmallBytes. It spends the credit too.
-  [[nodiscard]] RDMO_INLINE static bool eager_small(Context& context, TxConnection& route,
-                                                    const MessageHeader& header, Bytes data) noexcept {
-    shm::RingWriter& ring = route.shm()->writer();
-    const size_t cost = kMessageOverheadBytes + data.size();
-    const size_t frame_bytes = sizeof header + data.size();
-    if (!route.window().covers(cost) || !ring.has_room(frame_bytes)) [[unlikely]]
-      return false;
-    std::byte* room = ring.room();
-    store_header(room, header);
-    copy_small(room + sizeof header, data);
-    ring.commit_small(frame_bytes);
-    ring.mark();
-    route.window().spend(cost);
+  // The short paths of eager, on shm: writes the frame into `room`, and spends the credit.
+  template <bool Small>
+  RDMO_INLINE static void write_eager(Context& context, TxConnection& route, std::byte* room,
+                                      const MessageHeader& header, Bytes data) noexcept {
+    route.window().spend(kMessageOverheadBytes + data.size());
     context.stats().add(Stat::kShm);
     context.stats().add(Stat::kEager);
-    return true;
+    store_header(room, header);
+    Small ? copy_fresh(room + sizeof header, data) : copy_mostly_small<true>(room + sizeof header, data);
   }
 
   // ---- Requests
@@ -82,24 +74,22 @@ class Framer : Immovable {
     return true;
   }
 
-  // The short path of request, on shm, for a write or an append of one piece and up to kSmallBytes.
-  [[nodiscard]] RDMO_INLINE static bool request_small(Context& context, Operations& operations, TxPeer& peer,
-                                                      TxConnection& route, Verb verb, uint8_t flags,
-                                                      const Piece& piece, Bytes data,
-                                                      const CompletionSpec& completion) noexcept {
-    shm::RingWriter& ring = route.shm()->writer();
-    const size_t frame_bytes = SmallRequest::kHeadBytes + data.size();
-    if (!ring.has_room(frame_bytes) || !operations.has_spare() || !peer.queue().has_room_in_flight())
-        [[unlikely]]
-      return false;
-    const OpId id = operations.launch_small(context, peer, route, verb, data.size(), completion);
-    std::byte* room = ring.room();
-    SmallRequest::store_head(room, verb, flags, id, piece);
-    copy_small(room + SmallRequest::kHeadBytes, data);
-    ring.commit_small(frame_bytes);
-    if ((flags & kInjected) != 0) ring.mark();
-    context.stats().add(Stat::kShm);
-    return true;
+  // The short paths of request write its frame into `room`. With `Small`, its data is up to kSmallBytes.
+  RDMO_INLINE static size_t frame_bytes(const SmallPost& post) noexcept {
+    return sizeof(RequestHeader) + (post.header.has(kNotify) ? sizeof post.cq_data : 0) + sizeof(Piece) +
+           post.data.size() + post.compare.size();
+  }
+  template <bool Small>
+  RDMO_INLINE static void write_request(std::byte* room, const SmallPost& post, OpId id) noexcept {
+    const HeaderWords header = HeaderWords::of(post.header, id);
+    store(room, header.first);
+    store(room + sizeof header.first, header.second);
+    room += sizeof(RequestHeader);
+    if (post.header.has(kNotify)) store(std::exchange(room, room + sizeof post.cq_data), post.cq_data);
+    store_piece(room, post.piece);
+    room += sizeof(Piece);
+    Small ? copy_fresh(room, post.data) : copy_mostly_small<true>(room, post.data);
+    if (!post.compare.empty()) copy_bytes(room + post.data.size(), post.compare.data(), post.compare.size());
   }
 
  private:

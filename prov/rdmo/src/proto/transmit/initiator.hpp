@@ -5,10 +5,10 @@
 
 #include <rdma/fi_errno.h>
 
-#include "proto/core/short_paths.hpp"
 #include "proto/transmit/framer.hpp"
 #include "proto/transmit/nic_requests.hpp"
 #include "proto/transmit/router.hpp"
+#include "proto/transmit/small_posts.hpp"
 
 namespace rdmo {
 
@@ -48,22 +48,6 @@ class Initiator final : PeerQueue::Starter, Immovable {
     return 0;
   }
 
-  // The short path of send, for one buffer of up to kSmallBytes. The endpoint's order is not Ordering::kAll.
-  // `context` is context_, passed in because the caller has its address without a load.
-  [[nodiscard]] RDMO_INLINE static bool send_small(Context& context, TxPeer& peer,
-                                                   const MessageHeader& header, Bytes data,
-                                                   const CompletionSpec& completion) noexcept {
-    TxConnection* route = peer.message_route();
-    if (!kShortPaths || !peer.queue().is_clear() || route == nullptr || route->shm() == nullptr ||
-        !context.reporter.has_room(completion) || !Framer::eager_small(context, *route, header, data))
-        [[unlikely]]
-      return false;
-    context.stats().add((header.flags & kTagged) != 0 ? Stat::kTaggedSend : Stat::kSend);
-    context.reporter.succeed_in_room(completion);
-    route->shm()->wake_peer();
-    return true;
-  }
-
   // Returns 0 or a negative libfabric error.
   RDMO_INLINE int request(TxPeer& peer, const Post& post) {
     TxConnection* route = peer.request_route();
@@ -72,7 +56,7 @@ class Initiator final : PeerQueue::Starter, Immovable {
     if (!route->mappings().empty() && operations_.has_spare() && apply_by_mapping(peer, *route, post))
       return complete_at_once(peer, post);
     if (post.header.verb != Verb::kFlush && context_.ordering == Ordering::kBasic &&
-        !route->connection().traits().rdma && peer.queue().has_room_in_flight() &&
+        !route->connection().traits().rdma && peer.queue().has_room(post) &&
         peer.queue().has_room_for_result(post.result.bytes)) [[likely]] {
       Op& op = operations_.begin(peer, post);
       try {
@@ -85,34 +69,6 @@ class Initiator final : PeerQueue::Starter, Immovable {
       operations_.retire(op);
     }
     return submit(peer, post);
-  }
-
-  // The short path of request, for a write or an append of one buffer, on the terms of send_small.
-  template <Verb Kind>
-  [[nodiscard]] RDMO_INLINE bool request_small(Context& context, TxPeer& peer, uint8_t flags,
-                                               const Piece& piece, Bytes data,
-                                               const CompletionSpec& completion) noexcept {
-    const PeerQueue& queue = peer.queue();
-    if (!kShortPaths || !queue.is_clear() || queue.has_failed_append()) [[unlikely]]
-      return false;
-    TxConnection* route = peer.request_route();
-    if (route == nullptr || route->shm() == nullptr ||
-        (peer.uses_worker() && context.ordering != Ordering::kBasic)) [[unlikely]]
-      return false;
-    if (Kind == Verb::kWrite && !route->mappings().empty()) {
-      if (queue.has_requests_in_flight() || !context.reporter.has_room(completion) ||
-          !route->mappings().write_small(piece, data))
-        return false;
-      count_mapped_access(context);
-      context.reporter.succeed_in_room(completion);
-    } else {
-      if (!Framer::request_small(context, operations_, peer, *route, Kind, flags, piece, data, completion))
-          [[unlikely]]
-        return false;
-      route->shm()->wake_peer();
-    }
-    context.stats().add(Kind == Verb::kWrite ? Stat::kWrite : Stat::kAppend);
-    return true;
   }
 
   [[nodiscard]] bool busy() const noexcept {
@@ -150,10 +106,6 @@ class Initiator final : PeerQueue::Starter, Immovable {
       return false;
     count_mapped_access(context_);
     return true;
-  }
-  RDMO_INLINE static void count_mapped_access(Context& context) noexcept {
-    context.stats().add(Stat::kShm);
-    context.stats().add(Stat::kDirect);
   }
 
   int submit(TxPeer& peer, const Post& post);

@@ -45,6 +45,9 @@ struct Op final : Stream, RdmaJob, Immovable {
     return state == State::kFenced || state == State::kQueued;
   }
   [[nodiscard]] bool is_append() const noexcept { return post.is_request && post.header.is_append(); }
+  [[nodiscard]] Aftermath aftermath() const noexcept {
+    return {is_append(), post.is_request && post.completion.entry != CompletionSpec::Entry::kAlways};
+  }
   [[nodiscard]] bool is_flush() const noexcept { return post.is_request && post.header.verb == Verb::kFlush; }
 
   // Copies as much of the caller's post as it takes to end the operation, and to answer a Pull.

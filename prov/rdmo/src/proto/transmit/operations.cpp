@@ -20,7 +20,22 @@ void Op::on_streamed(bool left) { owner.on_streamed(*this, left); }
 
 void Op::on_end(End end) { owner.on_nic_end(*this, end); }
 
+Operations::~Operations() {
+  overdue_small_.clear_and_dispose([](SmallRequests* small) { small->self.reset(); });
+}
+
 // ---- The start
+
+SmallRequests* Operations::open_small_requests(TxPeer& peer, TxConnection& route) noexcept {
+  if (route.small_ || peer.queue().small_requests() != nullptr) return nullptr;
+  try {
+    route.small_ = std::make_unique<SmallRequests>(context_, peer);
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+  peer.queue().set_small_requests(route.small_.get());
+  return route.small_.get();
+}
 
 void Operations::grow() {
   if (unused_ids_.empty()) {
@@ -95,12 +110,69 @@ unsigned Operations::start_waiting(PeerQueue::Starter& starter) {
 
 // ---- The peer's answers
 
+// `answer(small)` is false if the answer is to none of those requests.
+void Operations::to_small(TxConnection& connection, auto answer) {
+  SmallRequests* small = connection.small_requests();
+  if (small == nullptr || !answer(*small)) connection.connection().reject("an answer to no operation");
+  if (small != nullptr) note_overdue(*small);
+}
+
+void Operations::note_overdue(SmallRequests& small) noexcept {
+  if (!small.has_overdue() || small.overdue_hook.is_linked()) return;
+  overdue_small_.push_back(small);
+  context_.pending().schedule();
+}
+
+void Operations::on_done(TxConnection& connection, Bytes frame) {
+  DoneHeader header;
+  if (!take(frame, header) || frame.size() % sizeof(IdRun) != 0)
+    return connection.connection().reject("a short frame");
+  for (IdRun ids{}; connection.connection().is_open() && take(frame, ids);) {
+    if (SmallRequests::owns(ids.first)) {
+      to_small(connection, [&](SmallRequests& small) { return small.on_done(ids); });
+      continue;
+    }
+    for (; ids.count != 0; --ids.count) {
+      Op* op = awaited(connection, ids.first++);
+      if (op == nullptr) return;
+      if (op->result_received != op->post.result.bytes)
+        return connection.connection().reject("a result is incomplete");
+      succeed(*op);
+    }
+  }
+}
+
+void Operations::on_results(TxConnection& connection, Bytes frame) {
+  ResultsHeader header;
+  if (!take(frame, header) || header.ids.count == 0 || frame.empty() || frame.size() % header.ids.count != 0)
+    return connection.connection().reject("results of no one size");
+  const IdRun ids = header.ids;
+  const size_t each = frame.size() / ids.count;
+  if (SmallRequests::owns(ids.first)) {
+    return to_small(connection, [&](SmallRequests& small) {
+      for (uint32_t i = 0; i < ids.count; ++i) {
+        if (!small.on_result(ids.first + i, frame.subspan(i * each, each))) return false;
+      }
+      return small.on_done(ids);
+    });
+  }
+  for (uint32_t i = 0; i < ids.count && connection.connection().is_open(); ++i)
+    on_result(connection, {FrameType::kData, kReply | kLast, 0, ids.first + i, 0},
+              frame.subspan(i * each, each));
+}
+
 void Operations::on_fail(TxConnection& connection, const FailFrame& frame) {
   if (frame.reason == Reason::kNone) return connection.connection().reject("a failure without a reason");
+  if (SmallRequests::owns(frame.id))
+    return to_small(connection,
+                    [&](SmallRequests& small) { return small.on_fail(frame, connection.serial()); });
   if (Op* op = awaited(connection, frame.id)) fail(*op, {frame.reason, frame.piece}, frame.stopped);
 }
 
 void Operations::on_pull(TxConnection& connection, const PullFrame& frame) {
+  if (SmallRequests::owns(frame.id))
+    return to_small(connection,
+                    [&](SmallRequests& small) { return small.on_pull(frame, connection.outbox()); });
   Op* op = awaited(connection, frame.id);
   if (op == nullptr) return;
   // An inject's buffer is the caller's again, and the peer never asks for one.
@@ -121,6 +193,12 @@ Op* Operations::awaiting_result(TxConnection& connection, const DataHeader& head
 }
 
 void Operations::on_result(TxConnection& connection, const DataHeader& header, Bytes data) {
+  if (SmallRequests::owns(header.id)) {
+    return to_small(connection, [&](SmallRequests& small) {
+      return header.offset == 0 && small.on_result(header.id, data) &&
+             ((header.flags & kLast) == 0 || small.on_done({header.id}));
+    });
+  }
   Op* op = awaiting_result(connection, header, data.size());
   if (op == nullptr) return;
   Cursor(op->post.result.list, op->result_received).write(data);
@@ -185,12 +263,24 @@ void Operations::on_nic_end(Op& op, RdmaJob::End end) {
   keep_trying(*op.peer);
 }
 
+// False if none was in flight.
+bool Operations::end_small_requests(TxConnection& connection, Fault fault) noexcept {
+  std::unique_ptr<SmallRequests> small = std::move(connection.small_);
+  if (!small) return false;
+  const bool any = small->in_flight() != 0;
+  small->on_lost(fault, connection.serial());
+  small->peer().queue().set_small_requests(nullptr);
+  note_overdue(*small);
+  if (small->has_overdue()) small->self = std::move(small);
+  return any;
+}
+
 void Operations::on_lost(TxPeer& peer, TxConnection& connection, Fault fault, bool all_read) {
   const bool arrived = all_read || !connection.window().has_unconfirmed();
   connection.exposed_hook_.unlink();
   while (arrived && !context_.is_closing() && !connection.exposed_.empty())
     succeed(connection.exposed_.front());
-  bool caller_is_told = false;
+  bool caller_is_told = end_small_requests(connection, fault);
   for (OpList* list : {&connection.awaited_, &connection.exposed_, &connection.held_, &connection.sending_}) {
     for (; !list->empty(); caller_is_told = true) fail(list->front(), fault);
   }
@@ -201,7 +291,8 @@ void Operations::on_lost(TxPeer& peer, TxConnection& connection, Fault fault, bo
 // ---- The end
 
 void Operations::fail(Op& op, Fault fault, Stopped stopped) noexcept {
-  op.peer->queue().on_failed(op, fault, stopped, op.connection != nullptr ? op.connection->serial() : 0);
+  op.peer->queue().on_failed(op.aftermath(), fault, stopped,
+                             op.connection != nullptr ? op.connection->serial() : 0);
   report_failure(op, fault);
 }
 
@@ -259,6 +350,13 @@ unsigned Operations::report_overdue() noexcept {
 
 unsigned Operations::complete_late() noexcept {
   unsigned work = report_overdue();
+  while (!overdue_small_.empty()) {
+    SmallRequests& small = overdue_small_.front();
+    work += small.report_overdue();
+    if (small.has_overdue()) break;
+    overdue_small_.pop_front();
+    small.self.reset();
+  }
   for (auto next = exposed_.begin(); next != exposed_.end();) {
     TxConnection& connection = *next++;
     if (connection.is_exposed(0)) continue;

@@ -10,6 +10,7 @@ namespace rdmo {
 class Operations : Immovable {
  public:
   explicit Operations(Context& context) : context_(context) {}
+  ~Operations();
 
   // How many more may begin, even if all are for the peer that has the most.
   [[nodiscard]] size_t room() const noexcept {
@@ -37,18 +38,13 @@ class Operations : Immovable {
     op.status.wait_for(wait_in(state, op));
   }
 
-  // The short path of begin and launch, for a request that fetches nothing and is never pulled. Needs a
-  // spare.
-  RDMO_INLINE OpId launch_small(Context& context, TxPeer& peer, TxConnection& connection, Verb verb,
-                                size_t bytes, const CompletionSpec& completion) noexcept {
-    static_assert(kSmallBytes <= kNeverPulledBytes);
-    Op& op = take_spare(peer, completion, true, verb);
-    op.post.data.bytes = 0;
-    op.post.result.bytes = 0;
-    join_connection(op, connection, Op::State::kAwaited);
-    op.status.begin_small(context.status(), peer.identity().status(),
-                          verb == Verb::kWrite ? status::OpKind::kWrite : status::OpKind::kAppend, bytes);
-    return op.id;
+  // The places for the peer's small requests on this route, with room for one. Null if there are none to be
+  // had.
+  RDMO_INLINE SmallRequests* small_requests(TxPeer& peer, TxConnection& route) noexcept {
+    SmallRequests* small = route.small_requests();
+    if (small == nullptr || small != peer.queue().small_requests()) [[unlikely]]
+      return open_small_requests(peer, route);
+    return small->has_room() || small->find_room() ? small : nullptr;
   }
 
   // The operation has to wait, and can be cancelled meanwhile.
@@ -60,17 +56,8 @@ class Operations : Immovable {
 
   // ---- The peer's answers
 
-  RDMO_INLINE void on_done(TxConnection& connection, Bytes frame) {
-    DoneHeader header;
-    if (!take(frame, header)) return connection.connection().reject("a short frame");
-    for (OpId id = 0; take(frame, id);) {
-      Op* op = awaited(connection, id);
-      if (op == nullptr) return;
-      if (op->result_received != op->post.result.bytes)
-        return connection.connection().reject("a result is incomplete");
-      succeed(*op);
-    }
-  }
+  void on_done(TxConnection& connection, Bytes frame);
+  void on_results(TxConnection& connection, Bytes frame);
   void on_fail(TxConnection& connection, const FailFrame& frame);
   void on_pull(TxConnection& connection, const PullFrame& frame);
   // Data and Body frames with a result, and the link's body behind the latter.
@@ -118,7 +105,9 @@ class Operations : Immovable {
     free_.push_back(&op);
   }
 
-  [[nodiscard]] bool has_late_completions() const noexcept { return !overdue_.empty() || !exposed_.empty(); }
+  [[nodiscard]] bool has_late_completions() const noexcept {
+    return !overdue_.empty() || !overdue_small_.empty() || !exposed_.empty();
+  }
   // Completes the operations that waited for room in their queue, and the sends that are exposed no longer.
   unsigned complete_late() noexcept;
 
@@ -184,6 +173,10 @@ class Operations : Immovable {
   }
 
   void grow();
+  SmallRequests* open_small_requests(TxPeer& peer, TxConnection& route) noexcept;
+  void to_small(TxConnection& connection, auto answer);
+  void note_overdue(SmallRequests& small) noexcept;
+  bool end_small_requests(TxConnection& connection, Fault fault) noexcept;
   Op* awaiting_result(TxConnection& connection, const DataHeader& header, size_t length);
   void on_left(TxConnection& connection, OpList& sends);
   void fail(Op& op, Fault fault, Stopped stopped = Stopped::kUnknown) noexcept;
@@ -197,6 +190,7 @@ class Operations : Immovable {
   std::vector<OpId> unused_ids_;  // The null entries of by_id_.
   ContextIndex by_context_;
   OpList overdue_;  // They have ended, and their completion queue had no room.
+  List<SmallRequests, &SmallRequests::overdue_hook> overdue_small_;
   List<TxConnection, &TxConnection::exposed_hook_> exposed_;
   List<TxPeer, &TxPeer::waiting_hook_> waiting_;
 };

@@ -5,6 +5,7 @@ namespace rdmo {
 
 void PeerQueue::count_in(const Op& op) noexcept {
   ++waiting_;
+  close_shortcuts();
   if (op.post.is_request) ++waiting_requests_;
 }
 
@@ -35,7 +36,7 @@ bool PeerQueue::admits_inject(const Post& post) noexcept {
   const OpList& list = list_for(post);
   const bool barred = &list == &requests_ && barrier_ != nullptr;
   return (holds_ & kPaused) == 0 && !barred && list.empty() && fenced_.empty() &&
-         (!post.fence || active_ == 0);
+         (!post.fence || !has_active());
 }
 
 unsigned PeerQueue::start_waiting(Starter& starter) {
@@ -65,7 +66,7 @@ unsigned PeerQueue::start_from(OpList& list, Starter& starter) {
 // Moves operations on, up to the first fence that still has to wait. False if there were none.
 bool PeerQueue::release_fenced(Starter& starter) noexcept {
   bool released = false;
-  for (; !fenced_.empty() && (active_ == 0 || !fenced_.front().post.fence); released = true) {
+  for (; !fenced_.empty() && (!has_active() || !fenced_.front().post.fence); released = true) {
     Op& op = fenced_.front();
     if (op.post.fence) starter.on_fence(*op.peer);
     op.hook.unlink();
@@ -109,8 +110,8 @@ Op* PeerQueue::request_before(Op& op) noexcept {
 
 void PeerQueue::cancel(Op& op) noexcept {
   Op::Aftermath aftermath = std::exchange(op.cancelled_next, {});
-  aftermath.stops_logs |= op.is_append();
-  aftermath.fails_flush |= op.post.is_request && op.post.completion.entry != CompletionSpec::Entry::kAlways;
+  aftermath.stops_logs |= op.aftermath().stops_logs;
+  aftermath.fails_flush |= op.aftermath().fails_flush;
   if (aftermath.stops_logs || aftermath.fails_flush) {
     if (Op* earlier = request_before(op)) {
       earlier->cancelled_next.stops_logs |= aftermath.stops_logs;
@@ -127,8 +128,7 @@ void PeerQueue::cancel(Op& op) noexcept {
 }
 
 void PeerQueue::apply(Op::Aftermath aftermath) noexcept {
-  if (aftermath.stops_logs) logs_stopped_on_ = kNowhere;
-  if (aftermath.fails_flush && !unreported_) unreported_ = {Reason::kCancelled};
+  on_failed(aftermath, {Reason::kCancelled}, Stopped::kUnknown, 0);
 }
 
 bool PeerQueue::awaits_confirmation(TxConnection* route) {
@@ -148,10 +148,10 @@ bool PeerQueue::awaits_confirmation(TxConnection* route) {
   return awaits;
 }
 
-void PeerQueue::on_failed(const Op& op, Fault fault, Stopped stopped, uint64_t serial) noexcept {
-  if (op.post.is_request && op.post.completion.entry != CompletionSpec::Entry::kAlways && !unreported_)
-    unreported_ = fault;
-  if (!op.is_append() || stopped == Stopped::kNone) return;
+void PeerQueue::on_failed(Op::Aftermath aftermath, Fault fault, Stopped stopped, uint64_t serial) noexcept {
+  if (aftermath.fails_flush && !unreported_) unreported_ = fault;
+  if (!aftermath.stops_logs || stopped == Stopped::kNone) return;
+  close_shortcuts();
   const bool executor_knows_all = stopped == Stopped::kSome && !must_tell_of_failure(serial);
   logs_stopped_on_ = executor_knows_all ? serial : kNowhere;
 }
@@ -169,6 +169,7 @@ void PeerQueue::on_connected() noexcept {
 void PeerQueue::on_route_lost(Fault doubt) noexcept {
   if (doubt) doubt_ = doubt;
   holds_ = 0;
+  close_shortcuts();
 }
 
 Fault PeerQueue::take_inject_fault(const Post& post) noexcept {

@@ -34,12 +34,8 @@ class PeerQueue : Immovable {
     return waiting_ - waiting_requests_ + sends_in_flight_ < kMaxOperations &&
            unmatched_sends_ < kMaxUnmatchedSends;
   }
-  // As has_room, for a request while the queue is_clear.
-  [[nodiscard]] RDMO_INLINE bool has_room_in_flight() const noexcept {
-    return requests_in_flight_ < kMaxOperations;
-  }
   [[nodiscard]] bool has_unmatched_sends() const noexcept { return unmatched_sends_ != 0; }
-  [[nodiscard]] bool is_empty() const noexcept { return waiting_ == 0 && active_ == 0; }
+  [[nodiscard]] bool is_empty() const noexcept { return waiting_ == 0 && !has_active(); }
 
   // ---- Order
 
@@ -48,12 +44,15 @@ class PeerQueue : Immovable {
     return waiting_ == 0 && barrier_ == nullptr && !doubt_ && holds_ == 0;
   }
   [[nodiscard]] bool has_waiting() const noexcept { return waiting_ != 0; }
-  [[nodiscard]] bool has_requests_in_flight() const noexcept { return requests_in_flight_ != 0; }
+  [[nodiscard]] bool has_requests_in_flight() const noexcept {
+    return requests_in_flight_ + small_in_flight() != 0;
+  }
   [[nodiscard]] bool has_requests() const noexcept { return has_requests_in_flight() || !requests_.empty(); }
 
   // May a request with a result of this size start, within kResultWindowBytes?
   [[nodiscard]] RDMO_INLINE bool has_room_for_result(size_t bytes) const noexcept {
-    return awaited_result_bytes_ + result_window_cost(bytes) <= kResultWindowBytes;
+    const size_t of_small = small_ != nullptr ? small_->awaited_result_bytes() : 0;
+    return awaited_result_bytes_ + of_small + result_window_cost(bytes) <= kResultWindowBytes;
   }
 
   // Puts a new operation behind the others.
@@ -71,18 +70,42 @@ class PeerQueue : Immovable {
   void cancel(Op& op) noexcept;
 
   // Nothing starts while the queue is paused.
-  void pause() noexcept { holds_ |= kPaused; }
+  void pause() noexcept {
+    holds_ |= kPaused;
+    close_shortcuts();
+  }
   void resume() noexcept { holds_ &= ~kPaused; }
 
   // No later request starts until this one has ended.
-  void hold_requests_behind(const Op& op) noexcept { barrier_ = &op; }
+  void hold_requests_behind(const Op& op) noexcept {
+    barrier_ = &op;
+    close_shortcuts();
+  }
   // No later request starts until the peer has confirmed our messages up to this position.
   void hold_requests_until(uint64_t position) noexcept {
     position_to_confirm_ = position;
     holds_ |= kConfirmation;
+    close_shortcuts();
   }
   // Is that hold still on? `route` is the connection of those messages.
   [[nodiscard]] bool awaits_confirmation(TxConnection* route);
+
+  // ---- The short paths
+
+  // Each is the shm route of such operations, while the queue is_clear and nothing else is in their way.
+  // Whatever could change that closes both.
+  [[nodiscard]] RDMO_INLINE TxConnection* message_shortcut() const noexcept { return message_shortcut_; }
+  [[nodiscard]] RDMO_INLINE TxConnection* request_shortcut() const noexcept { return request_shortcut_; }
+  void open_message_shortcut(TxConnection& route) noexcept { message_shortcut_ = &route; }
+  void open_request_shortcut(TxConnection& route) noexcept { request_shortcut_ = &route; }
+  void close_shortcuts() noexcept { message_shortcut_ = request_shortcut_ = nullptr; }
+
+  // Those of one connection at a time count among our operations.
+  [[nodiscard]] const SmallRequests* small_requests() const noexcept { return small_; }
+  void set_small_requests(const SmallRequests* small) noexcept {
+    small_ = small;
+    close_shortcuts();
+  }
 
   // ---- An operation's life, which Operations reports
 
@@ -100,7 +123,7 @@ class PeerQueue : Immovable {
     if (op.state != Op::State::kFenced) --active_;
   }
   // `stopped` is what the executor on connection number `serial` has said of its strict logs, if it spoke.
-  void on_failed(const Op& op, Fault fault, Stopped stopped, uint64_t serial) noexcept;
+  void on_failed(Op::Aftermath aftermath, Fault fault, Stopped stopped, uint64_t serial) noexcept;
 
   // ---- Flushes and strict logs
 
@@ -137,6 +160,10 @@ class PeerQueue : Immovable {
     if (op.post.is_request) return requests_in_flight_;
     return op.awaits_receive ? unmatched_sends_ : sends_in_flight_;
   }
+  [[nodiscard]] size_t small_in_flight() const noexcept {
+    return small_ != nullptr ? small_->in_flight() : 0;
+  }
+  [[nodiscard]] bool has_active() const noexcept { return active_ + small_in_flight() != 0; }
   OpList& list_for(const Post& post) noexcept {
     return post.is_request || ordering_ == Ordering::kAll ? requests_ : messages_;
   }
@@ -147,6 +174,9 @@ class PeerQueue : Immovable {
   unsigned start_from(OpList& list, Starter& starter);
   bool release_fenced(Starter& starter) noexcept;
 
+  TxConnection* message_shortcut_ = nullptr;
+  TxConnection* request_shortcut_ = nullptr;
+  const SmallRequests* small_ = nullptr;
   size_t waiting_ = 0;           // Operations in the three lists.
   const Op* barrier_ = nullptr;  // The request that later ones must not overtake.
   Fault doubt_;

@@ -52,6 +52,7 @@ void Router::query_server_if_orphaned(TxConnection& connection) {
 
 void Router::set_server(TxPeer& peer, Server server) {
   peer.server_ = server;
+  peer.queue().close_shortcuts();
   peer.target_has_taken_over_ = false;
   peer.orphan_hook_.unlink();
   peer.forget_worker();
@@ -61,6 +62,7 @@ void Router::set_server(TxPeer& peer, Server server) {
 
 void Router::orphan(TxPeer& peer) {
   if (std::exchange(peer.server_, Server::kOrphaned) == Server::kOrphaned) return;
+  peer.queue().close_shortcuts();
   peer.orphaned_until_ = now() + context_.settings.timeout;
   orphans_.push_back(peer);
   if (peer.route_ != nullptr && peer.route_->window().has_first_credit())

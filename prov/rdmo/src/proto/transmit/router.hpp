@@ -29,7 +29,10 @@ class Router : Immovable {
   }
 
   // `route` is the open connection that the peer's messages take from now on, or null.
-  static void set_route(TxPeer& peer, TxConnection* route) noexcept { peer.route_ = route; }
+  static void set_route(TxPeer& peer, TxConnection* route) noexcept {
+    peer.route_ = route;
+    peer.queue().close_shortcuts();
+  }
   void on_open(TxPeer& peer, TxConnection& connection) noexcept;
   // The peer has sent all that it sends unasked: its Server frame if it has one, and its first Credit.
   static void on_first_credit(TxConnection& connection);

@@ -6,6 +6,7 @@
 #include "proto/transfer/remote_mappings.hpp"
 #include "proto/transmit/op.hpp"
 #include "proto/transmit/send_window.hpp"
+#include "proto/transmit/small_requests.hpp"
 
 namespace rdmo {
 
@@ -24,13 +25,17 @@ class TxConnection : Immovable {
   [[nodiscard]] uint64_t serial() const noexcept { return serial_; }
 
   SendWindow& window() noexcept { return window_; }
+  // Null until a request has taken the short path.
+  [[nodiscard]] SmallRequests* small_requests() const noexcept { return small_.get(); }
   RemoteKeys& keys() noexcept { return keys_; }
   RemoteMappings& mappings() noexcept { return mappings_; }
 
   // Could a request reach the peer's memory by the NIC or by a mapping, and so pass our frames?
   [[nodiscard]] bool has_direct_access() const noexcept { return !keys_.empty() || !mappings_.empty(); }
   // Does an operation wait for the peer or the NIC?
-  [[nodiscard]] bool has_awaited() const noexcept { return !awaited_.empty(); }
+  [[nodiscard]] bool has_awaited() const noexcept {
+    return !awaited_.empty() || (small_ && small_->in_flight() != 0);
+  }
 
   // Does an operation still owe its caller an entry, or use a buffer of the caller's?
   [[nodiscard]] bool owes_caller() const noexcept {
@@ -38,6 +43,7 @@ class TxConnection : Immovable {
       return op.post.completion.entry == CompletionSpec::Entry::kAlways || op.state == Op::State::kWithNic ||
              op.post.data.bytes > kNeverPulledBytes || op.post.result.bytes != 0;
     };
+    if (small_ && small_->owes_caller()) return true;
     return std::ranges::any_of(std::array{&awaited_, &sending_, &held_, &exposed_}, [&](const OpList* list) {
       return std::any_of(list->begin(), list->end(), owes);
     });
@@ -55,6 +61,7 @@ class TxConnection : Immovable {
   friend class Router;
 
   shm::ShmChannel* const shm_;
+  std::unique_ptr<SmallRequests> small_;  // Operations keeps this.
   SendWindow window_;
   Connection& connection_;
   RemoteMappings mappings_;

@@ -206,7 +206,7 @@ Script& send_all(Script& script, const std::vector<Blob>& frames) {
 
 // Every answer that a peer could give to an operation.
 std::vector<std::vector<Blob>> answers_to(OpId id, const Pending& buffers) {
-  const Blob done = frame_of(DoneHeader{}, id);
+  const Blob done = frame_of(DoneHeader{}, IdRun{id});
   std::vector<std::vector<Blob>> answers{{done}, {frame_of(FailFrame{.reason = Reason::kLogFull, .id = id})}};
   if (buffers.data)
     answers.push_back({frame_of(PullFrame{.id = id, .end = buffers.data->bytes().size()}), done});
@@ -286,7 +286,7 @@ void add_other_seeds(Seeds& seeds) {
     Script seed(choice(0), false, kind);
     send_all(seed, {route}).then(FrameAction::kPost, choice(13)).then(FrameAction::kSwitchWire, choice(1));
     seed.then(FrameAction::kAccept, true).then(FrameAction::kPost, choice(7));
-    send_all(seeds.emplace_back(seed), {frame_of(ServerFrame{}), frame_of(DoneHeader{}, OpId{0}, OpId{1})});
+    send_all(seeds.emplace_back(seed), {frame_of(ServerFrame{}), frame_of(DoneHeader{}, IdRun{0, 2})});
     seed.then(FrameAction::kHangUp)
         .then(FrameAction::kPost, choice(5))
         .then(FrameAction::kSwitchWire, choice(0));

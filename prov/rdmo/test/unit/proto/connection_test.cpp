@@ -377,8 +377,8 @@ TEST_F(BrokenPeer, AnAtomicPastTheLimitIsNotStaged) {
 }
 
 TEST_F(BrokenPeer, AnAnswerToNothingCostsItsConnectionAlone) {
-  expect_dropped("Done", frame_of(DoneHeader{}, OpId{0}));
-  expect_dropped("Done, out of range", frame_of(DoneHeader{}, ~OpId{0}));
+  expect_dropped("Done", frame_of(DoneHeader{}, IdRun{OpId{0}}));
+  expect_dropped("Done, out of range", frame_of(DoneHeader{}, IdRun{~OpId{0}}));
   expect_dropped("Fail", frame_of(FailFrame{.reason = Reason::kNoLog}));
   expect_dropped("Pull", frame_of(PullFrame{.end = 1}));
   expect_dropped("a result", frame_of(result(0, kLast, 0)));
@@ -401,7 +401,7 @@ TEST_F(BrokenPeer, SmallWritesWhoseAnswersAreNeverReadCostTheirConnection) {
 
 TEST_F(BrokenPeer, ItCannotEndAnotherPeersOperationOrPullBeyondItsOwn) {
   const Ticket& others = node.post(bystander.index, Call::message({}, 1, kTagged | kAckMatch));
-  expect_dropped("another's id", frame_of(DoneHeader{}, OpId{0}));
+  expect_dropped("another's id", frame_of(DoneHeader{}, IdRun{OpId{0}}));
   EXPECT_TRUE(others.waits());
   expect_dropped("past the end", [&](RawPeer& raw) {
     const Ticket& sent = node.post(RawPeer::kIndex, Call::message(noise(100 * kKiB, 0), 1));
@@ -418,7 +418,7 @@ TEST_F(BrokenPeer, AWrongResultFailsTheReadWithinItsBuffer) {
                     [](RawPeer& raw, OpId id) { raw.send(frame_of(result(id, kLast, 0), noise(99, 0))); });
   expect_read_fails("elsewhere",
                     [](RawPeer& raw, OpId id) { raw.send(frame_of(result(id, 0, 100), noise(9, 0))); });
-  expect_read_fails("none", [](RawPeer& raw, OpId id) { raw.send(frame_of(DoneHeader{}, id)); });
+  expect_read_fails("none", [](RawPeer& raw, OpId id) { raw.send(frame_of(DoneHeader{}, IdRun{id})); });
   expect_read_fails("no reason", [](RawPeer& raw, OpId id) { raw.send(frame_of(FailFrame{.id = id})); });
   expect_read_fails("a longer body than announced", [](RawPeer& raw, OpId id) {
     raw.send_with_body(frame_of(result(id, 0, 0, FrameType::kBody), uint64_t{100}), noise(200, 0));
@@ -451,7 +451,7 @@ Blob any_frame(Dice& dice, uint64_t key) {
     case 4:
       return frame_of(DataHeader{FrameType::kBody, flags, 0, id, dice.below(2) * 600}, uint64_t{600});
     case 5:
-      return dice.chance(50) ? frame_of(DoneHeader{}, id)
+      return dice.chance(50) ? frame_of(DoneHeader{}, IdRun{id})
                              : frame_of(FailFrame{.reason = Reason{flags}, .id = id});
     default: {
       const auto verb = static_cast<Verb>(dice.below(5));

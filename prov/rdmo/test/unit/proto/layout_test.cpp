@@ -150,16 +150,20 @@ TEST(ShmRing, AGarbageStampGivesNothingOrBytesWithinTheChannel) {
     shm::stamp_at(ends.ring, position).store(dice.word());
     EXPECT_EQ(ends.reader.peek(), 0U);
     for (const uint64_t length :
-         {uint64_t{1}, shm::kRingFrameBytes, kMaxFrameBytes, kMaxFrameBytes + 1, shm::kSkip}) {
+         {uint64_t{1}, shm::kRingFrameBytes, shm::kRingFrameBytes + 1, shm::kInBulk, shm::kSkip}) {
       shm::RingReader reader = ends.reader;
       shm::stamp_at(ends.ring, position).store(shm::stamp_of(position, length));
       const Bytes frame = reader.take(reader.peek());
-      const bool straddles = length <= shm::kRingFrameBytes && position + 8 + length > shm::kRingBytes;
-      ASSERT_EQ(frame.size(), length > kMaxFrameBytes || straddles ? 0 : length);
-      const Bytes area =
-          length <= shm::kRingFrameBytes ? Bytes(ends.layout->rings[0]) : ends.layout->bulks[0];
-      EXPECT_TRUE(frame.empty() ||
-                  within(address_of(frame.data()) - address_of(area.data()), length, area.size()));
+      const bool fits = length <= shm::kRingFrameBytes && position + 8 + length <= shm::kRingBytes;
+      ASSERT_EQ(frame.size(), fits ? length : 0);
+    }
+    shm::stamp_at(ends.ring, position).store(shm::stamp_of(position, shm::kInBulk));
+    for (const shm::BulkRecord record : {shm::BulkRecord{0, 1}, {shm::kBulkBytes - kMaxFrameBytes, kMaxFrameBytes},
+                                         {0, 0}, {0, kMaxFrameBytes + 1}, {4, 8}, {shm::kBulkBytes - 8, 9}, {~0ULL - 7, 16}}) {
+      shm::RingReader reader = ends.reader;
+      store(ends.ring + position + 8, record);
+      const bool sound = record.length == 1 || record.length == kMaxFrameBytes;
+      ASSERT_EQ(reader.take(reader.peek()).size(), sound ? record.length : 0);
     }
   });
 }

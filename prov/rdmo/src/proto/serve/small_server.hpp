@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: BSD-2-Clause
+// The short path of Target::on_request, for requests of one piece whose data came in their frames, on any
+// link.
+//
+// A run of them with one form, one region and ids in a row shares its checks, its lock, one look at a log's
+// header, one store of the tail, and one answer.
+#pragma once
+
+#include "proto/core/short_paths.hpp"
+#include "proto/serve/grants.hpp"
+#include "proto/serve/update_server.hpp"
+
+namespace rdmo {
+
+class SmallServer : Immovable {
+ public:
+  SmallServer(Context& context, Backend& backend, const Grants& grants, const UpdateServer& updates,
+              Executor<LocalMemory>& executor, AccessChecker& checker) noexcept
+      : context_(context),
+        backend_(backend),
+        grants_(grants),
+        updates_(updates),
+        executor_(executor),
+        checker_(checker) {}
+
+  // The run stands at a Request.
+  [[nodiscard]] RunEnd serve(TargetConnection& from, FrameRun& run);
+
+ private:
+  // A longer result is worth sending from where it lies.
+  static constexpr size_t kLongestResult = 2 * kKiB;
+
+  class RegionView;
+  // The requests that are served together.
+  struct Batch {
+    TargetConnection& from;
+    FrameRun& run;
+    RequestHeader header;  // Of the first.
+    Piece piece;
+    Region* region;
+    uint32_t served = 0;
+    size_t result_bytes = 0;  // Of each.
+    bool exhausted = false;
+  };
+
+  [[nodiscard]] bool may_serve(const Batch& batch) const noexcept;
+  template <bool Notifies, bool Fetches>
+  void serve_as(Batch& batch) noexcept;
+  template <bool Notifies, bool Fetches>
+  void serve_while(Batch& batch, auto apply) noexcept;
+  template <bool Notifies>
+  void write(Batch& batch) noexcept;
+  void read(Batch& batch) noexcept;
+  template <bool Notifies, bool Fetches>
+  void append(Batch& batch) noexcept;
+  template <bool Notifies, bool Fetches, Verb Kind>
+  void update(Batch& batch) noexcept;
+
+  Context& context_;
+  Backend& backend_;
+  const Grants& grants_;
+  const UpdateServer& updates_;
+  Executor<LocalMemory>& executor_;
+  AccessChecker& checker_;
+  alignas(kCacheLine) std::array<std::byte, 4 * kLongestResult> results_;
+};
+
+}  // namespace rdmo
