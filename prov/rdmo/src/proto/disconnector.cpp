@@ -25,6 +25,7 @@ void hang_up(ConnectionRecord& record) noexcept {
 void Disconnector::on_removed(PeerRecord& peer) noexcept {
   const bool abrupt = peer.transmit.owes_caller();
   receive_.receives().fail_directed(peer, {Reason::kRemoved});
+  peer.transmit.queue().set_inject_awaits_route(false);
   transmit_.operations().fail_waiting(peer.transmit, {Reason::kRemoved});
   transmit_.router().release_worker(peer.transmit, abrupt);
   peer.connect.cancel_dial();
@@ -79,7 +80,10 @@ bool Disconnector::is_overdue(ConnectionRecord& record, Instant time) noexcept {
   if (position != record.last_heard.position || context_.peers().index_of(record.peer()) != FI_ADDR_NOTAVAIL)
     record.last_heard = {time, position};
   const bool owes_sends = record.channel().delivery() == Delivery::kUnderWay;
-  return time >= record.last_heard.time + (owes_sends ? context_.settings.timeout : kAnswerTime);
+  if (time < record.last_heard.time + (owes_sends ? context_.settings.timeout : kAnswerTime)) return false;
+  record.last_heard.time = time;
+  return !record.receive.has_sends_under_way() && record.serve.pending_requests() == 0 &&
+         !record.outbox().owes_replies();
 }
 
 unsigned Disconnector::pump() {

@@ -134,6 +134,8 @@ RDMO_INLINE unsigned Engine::pump() {
   if (roles_.serve.busy()) work += roles_.serve.pump();
   if (roles_.receive.busy()) work += roles_.receive.pump();
   if (roles_.transmit.busy()) work += roles_.transmit.pump();
+  // A connection that a role has just closed must not take the next call's operation.
+  if (roles_.connect.busy()) work += roles_.connect.pump();
   if (!departed_.empty())
     drop_departed([](const ConnectionRecord& record) { return Target::is_finished(record.serve); });
   const bool busy = roles_.connect.busy() || roles_.fetcher.busy() || roles_.serve.busy() ||

@@ -39,7 +39,6 @@ Lifecycle& ConnectionMap::adopt(std::unique_ptr<Channel> channel, Stage stage, L
   Connection& connection = owner_.create(closed_, std::move(channel));
   Lifecycle& lifecycle = owner_.lifecycle_of(connection);
   lifecycle.stage_ = stage;
-  lifecycle.number_ = ++adopted_;
   list.push_back(lifecycle);
   context_.links().count_channel(connection.channel().link(), 1);
   poll_until_ = coarse_now() + kHandshakePollPeriod;
@@ -135,7 +134,6 @@ void ConnectionMap::on_handshake(Lifecycle& lifecycle, Bytes frame) {
   if (lifecycle.stage_ == Stage::kAccepted) return on_proved(lifecycle);
   connection.channel().admit();
   lifecycle.peer_->dial_ = nullptr;
-  lifecycle.peer_->dial_opened_after_ = adopted_;
   open(lifecycle);
 }
 
@@ -154,20 +152,16 @@ void ConnectionMap::on_proved(Lifecycle& lifecycle) {
   context_.pending().schedule();
 }
 
-// Is another connection to the peer open, or has our dial opened since this one came? Then one of the two is
-// about to end: that one, with what the peer sent before it restarted or hung up, or this one, which has
-// given way to our dial.
-bool ConnectionMap::is_second(const Lifecycle& lifecycle) noexcept {
-  return lifecycle.peer_->route_ != nullptr || lifecycle.number_ <= lifecycle.peer_->dial_opened_after_;
-}
-
 // False if the Welcome has to wait.
 bool ConnectionMap::try_welcome(Lifecycle& lifecycle) {
   Connection& connection = lifecycle.connection_;
   PeerConnections& peer = *lifecycle.peer_;
   if (connection.is_closed()) return false;
   const bool from_ourselves = lifecycle.incarnation_ == context_.incarnation;
-  if (!from_ourselves && is_second(lifecycle) && now() < lifecycle.proved_at_ + kRestartGrace) return false;
+  // The peer has restarted or hung up, and what it sent before comes first. Or this one has given way to our
+  // dial.
+  if (!from_ourselves && peer.route_ != nullptr && now() < lifecycle.proved_at_ + kRestartGrace) return false;
+  if (connection.channel().peer_has_left()) return false;
   if (peer.route_ != nullptr && peer.route_->incarnation_ != lifecycle.incarnation_) {
     peer.route()->close(ECONNRESET);
     return false;
@@ -220,6 +214,7 @@ unsigned ConnectionMap::pump() {
 }
 
 Instant ConnectionMap::deadline() const noexcept {
+  const auto is_second = [](const Lifecycle& lifecycle) { return lifecycle.peer_->route_ != nullptr; };
   return std::ranges::any_of(proved_, is_second) ? now() + kRestartGrace : kNever;
 }
 
@@ -260,6 +255,8 @@ void ConnectionMap::leave_peer(Lifecycle& lifecycle, PeerConnections& peer, bool
     if (peer.route_ == nullptr)
       peer.lost_ ? peer.peer_.status().on_failed(fault) : peer.peer_.status().on_closed();
   } else {
+    // Nothing waited for a dial that was cancelled, and whatever has come since has made its own.
+    if (error == ECANCELED) return;
     const bool stranded =
         peer.route_ == nullptr && peer.dial_ == nullptr && (was_dial || owner_.awaits_route(peer.peer_));
     // A peer that waits for our Welcome gets its route from that connection, unless that ends too.

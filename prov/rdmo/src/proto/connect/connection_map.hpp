@@ -65,7 +65,6 @@ class ConnectionMap : Immovable {
   Fault dial_after(const Lifecycle& failed, PeerConnections& peer);
   void say_hello(Lifecycle& lifecycle, const PeerConnections& peer);
   void on_proved(Lifecycle& lifecycle);
-  [[nodiscard]] static bool is_second(const Lifecycle& lifecycle) noexcept;
   [[nodiscard]] bool try_welcome(Lifecycle& lifecycle);
   void open(Lifecycle& lifecycle);
   void end(Lifecycle& lifecycle);
@@ -75,7 +74,6 @@ class ConnectionMap : Immovable {
   ConnectionOwner& owner_;
   const Address& self_;
   Instant poll_until_{};
-  uint64_t adopted_ = 0;
   Lifecycle::StageList dialled_;
   Lifecycle::StageList strangers_;
   Lifecycle::StageList proved_;

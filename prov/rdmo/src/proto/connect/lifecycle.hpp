@@ -47,7 +47,6 @@ class Lifecycle : Immovable {
   size_t next_link_ = 0;    // The link to try if this dial fails.
   unsigned redials_ = 0;    // How often peers have hung up on the dials by this link before this one.
   uint64_t incarnation_ = 0;
-  uint64_t number_ = 0;  // Counted from 1 among the endpoint's connections.
   Instant proved_at_{};
   std::unique_ptr<Handshake> handshake_;  // Until the connection is open.
   ListHook stage_hook_;
@@ -80,6 +79,13 @@ class PeerConnections : Immovable {
   void cancel_dial() noexcept {
     if (dial_ != nullptr) std::exchange(dial_, nullptr)->connection_.close(ECANCELED);
   }
+  // Ends the dial and the route, which does not make the peer lost.
+  void disconnect() noexcept {
+    cancel_dial();
+    if (route_ == nullptr) return;
+    route_->on_disconnecting();
+    route_->connection_.close(ECANCELED);
+  }
   void close_all(int error) noexcept {
     for (Lifecycle* each : all_) {
       each->abandoned_ = true;
@@ -110,7 +116,6 @@ class PeerConnections : Immovable {
   Peer& peer_;
   Lifecycle* route_ = nullptr;
   Lifecycle* dial_ = nullptr;
-  uint64_t dial_opened_after_ = 0;  // The newest connection's number, when our latest dial opened.
   bool lost_ = false;
   bool is_worker_ = false;
   bool warned_of_busy_ = false;

@@ -31,6 +31,14 @@ class RxConnection : Immovable {
 
   [[nodiscard]] Connection& connection() const noexcept { return connection_; }
   ReceiveWindow& window() noexcept { return window_; }
+  // Does a send of the peer's wait for us, or is one half here?
+  [[nodiscard]] bool has_sends_under_way() const noexcept {
+    return !arrivals_.empty() ||
+           std::any_of(unexpected_.begin(), unexpected_.end(), [](const Unexpected& message) {
+             return message.envelope.header.type == FrameType::kRendezvous ||
+                    (message.envelope.header.flags & kAckMatch) != 0;
+           });
+  }
 
  private:
   friend class Inbox;

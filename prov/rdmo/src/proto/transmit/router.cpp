@@ -118,10 +118,8 @@ void Router::dial_again(TxPeer& peer) {
 
 void Router::release_worker(TxPeer& peer, bool at_once) noexcept {
   if (peer.worker_ == nullptr) return;
-  peer.worker_->connections_.cancel_dial();
   TxConnection* route = peer.worker_->route_;
-  if (route == nullptr) return;
-  if (at_once || !route->has_awaited()) return route->connection().close(ECANCELED);
+  if (route == nullptr || at_once || !route->has_awaited()) return peer.worker_->connections_.disconnect();
   if (!route->draining_hook_.is_linked()) draining_.push_back(*route);
   context_.pending().schedule();
 }
@@ -141,13 +139,16 @@ unsigned Router::pump() {
   unsigned work = 0;
   for (auto next = draining_.begin(); next != draining_.end();) {
     TxConnection& connection = *next++;
-    // A removed peer may have been inserted again.
     TxPeer* target = connection.peer_->works_for_;
-    const bool wanted =
-        target != nullptr && target->server_ == Server::kWorker && target->queue().has_requests();
-    if (connection.has_awaited() || wanted) continue;
+    const bool removed = target != nullptr && target->server_ == Server::kWorker;
+    const bool inserted_again = removed && context_.peers().index_of(target->identity()) != FI_ADDR_NOTAVAIL;
+    if (connection.has_awaited() && !inserted_again) continue;
     connection.draining_hook_.unlink();
-    connection.connection().close(ECONNRESET);
+    if (!removed) {
+      connection.connection().close(ECONNRESET);
+    } else if (!inserted_again) {
+      connection.peer_->connections_.disconnect();
+    }
     ++work;
   }
   for (const Instant time = coarse_now(); deadline() <= time; ++work) {

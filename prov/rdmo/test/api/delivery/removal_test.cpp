@@ -107,6 +107,24 @@ TEST_IF(faults::on_own_link(), Removal, OfABusyPeerLosesNoneOfItsLaterSends) {
   named.rx_ok();
 }
 
+TEST_IF(faults::on_own_link(), Removal, OfABusyPeerLetsItsOperationsEnd) {
+  const messaging::Service service;
+  Node named(service.serving());
+  Node client;
+  const fi_addr_t to = service.insert_into(client);
+  Buffer out(messaging::kRendezvousBytes, 1);
+  Buffer in(out.size());
+  messaging::post_tsend(client, to, out, {.tag = 1});
+  messaging::settle(client, to, named);
+  client.paused = true;
+  remove(named, named.insert(client.address()));
+  progress_for(std::chrono::milliseconds(1100));
+  client.paused = false;
+  messaging::post_trecv(named, in, {.tag = 1});
+  named.rx_ok();
+  client.tx_ok();
+}
+
 TEST(Removal, OfOneOfTwoEntriesEndsNothing) {
   messaging::Duo duo;
   const fi_addr_t again = duo.sender.insert(duo.receiver.address());
@@ -170,6 +188,31 @@ TEST(Removal, LetsInjectsLand) {
 TEST_IF(worker::once_only(), Removal, HangsUpOnThePeersWorkerToo) {
   worker::Trio trio;
   inject_and_remove(trio.target, trio.self);
+}
+
+// A seed chooses among writes, injects, removals and single rounds of progress.
+TEST_IF(faults::on_own_link(), Removal, OfAPeerWithAWorkerFailsNoLaterOperation) {
+  worker::Trio trio;
+  const Region region(trio.target, 8);
+  const Remote to = region.remote();
+  fi_addr_t peer = trio.self.peer;
+  const uint64_t word = 1;
+  for (uint64_t step = 0; step < scaled(600, 150); ++step) {
+    const uint64_t choice = mix(step) % 4;
+    if (choice == 0) {
+      POST(fi_write(trio.self.ep, &word, sizeof word, nullptr, peer, to.addr, to.key, nullptr));
+      trio.self.tx_ok();
+    } else if (choice == 1) {
+      const ssize_t result = fi_inject_write(trio.self.ep, &word, sizeof word, peer, to.addr, to.key);
+      ASSERT_TRUE(result == 0 || result == -FI_EAGAIN) << result << " at step " << step;
+    } else if (choice == 2) {
+      remove(trio.self, peer);
+      if (step % 2 == 0) progress();
+      peer = trio.self.insert(trio.target.address());
+    } else {
+      progress();
+    }
+  }
 }
 
 }  // namespace
