@@ -74,6 +74,8 @@ class Channel : Immovable {
     bool high_latency = false;  // A round trip costs as much as 64 KiB of a body. Implies `bodies`.
     // Input that arrives after we exit makes our kernel drop the frames that it still holds.
     bool resets = false;
+    // A new connection soon after an old one's end can abort the process, so an idle one is not closed.
+    bool stays_open = false;
   };
 
   virtual ~Channel() = default;

@@ -28,9 +28,9 @@ void Disconnector::on_removed(PeerRecord& peer) noexcept {
   peer.transmit.queue().set_inject_awaits_route(false);
   transmit_.operations().fail_waiting(peer.transmit, {Reason::kRemoved});
   transmit_.router().release_worker(peer.transmit, abrupt);
-  peer.connect.cancel_dial();
+  if (abrupt) peer.connect.cancel_dial();
   Connection* route = peer.connect.route();
-  if (route == nullptr || !route->is_open()) return;
+  if (route == nullptr || !route->is_open() || (!abrupt && route->traits().stays_open)) return;
   abrupt ? hang_up(ConnectionRecord::of(*route)) : ask(ConnectionRecord::of(*route));
 }
 

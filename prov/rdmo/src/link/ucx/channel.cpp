@@ -17,7 +17,7 @@ constexpr std::chrono::milliseconds kAcknowledgeWithin{10};
 }  // namespace
 
 UcxChannel::UcxChannel(UcxLink& link, std::unique_ptr<Channel> socket)
-    : Channel(link, {.rdma = true}),
+    : Channel(link, {.rdma = true, .stays_open = true}),
       BootstrappedConnection(link, std::move(socket), ENOMEM),
       link_(link),
       messages_(link.bounce_pool(), *this),

@@ -119,7 +119,8 @@ void Router::dial_again(TxPeer& peer) {
 void Router::release_worker(TxPeer& peer, bool at_once) noexcept {
   if (peer.worker_ == nullptr) return;
   TxConnection* route = peer.worker_->route_;
-  if (route == nullptr || at_once || !route->has_awaited()) return peer.worker_->connections_.disconnect();
+  if (!at_once && (route == nullptr || route->connection().traits().stays_open)) return;
+  if (at_once || !route->has_awaited()) return peer.worker_->connections_.disconnect();
   if (!route->draining_hook_.is_linked()) draining_.push_back(*route);
   context_.pending().schedule();
 }
