@@ -59,7 +59,10 @@ static inline void open_node_at(struct node* node, enum fi_progress data_progres
   hints->domain_attr->data_progress = data_progress;
   hints->fabric_attr->prov_name = strdup("rdmo");
   if (fi_getinfo(FI_VERSION(1, 17), host, port, host || port ? FI_SOURCE : 0, hints, &info) != 0) {
-    errx(1, "libfabric does not offer rdmo; rdmo-info says why");
+    if (fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info) != 0) {
+      errx(1, "libfabric does not offer rdmo; rdmo-info says why");
+    }
+    errx(1, "cannot serve at %s:%s: no such host or port", host ? host : "*", port ? port : "*");
   }
   *node = (struct node){0};
   CHECK(fi_fabric(info->fabric_attr, &node->fabric, NULL));

@@ -35,6 +35,14 @@ static struct outcome probe_link(const char* link) {
   return outcome;
 }
 
+/* The cure if FI_RDMO_PORTS is what the probe failed on, and otherwise `usual`. */
+static const char* cure_for(const struct outcome* outcome, const char* usual) {
+  if (outcome->error == 0 || strstr(outcome->why, "FI_RDMO_PORTS") == NULL) return usual;
+  return outcome->error == EACCES
+             ? "move FI_RDMO_PORTS to ports that this user may bind: as a rule, those from 1024"
+             : "widen FI_RDMO_PORTS, or free its ports; `ss -ltnp` shows who has them";
+}
+
 static bool exists(const char* pattern) {
   glob_t found;
   const bool any = glob(pattern, 0, NULL, &found) == 0;
@@ -69,14 +77,14 @@ static void check_verbs(void) {
         "verbs", kFailed, "no usable RDMA port is active on the interface",
         "set FI_RDMO_IFACE to a netdev that `rdma link` shows ACTIVE, and install ibverbs-providers");
   } else {
-    report_check("verbs", kFailed, outcome.why, "try the device with ibv_rc_pingpong");
+    report_check("verbs", kFailed, outcome.why, cure_for(&outcome, "try the device with ibv_rc_pingpong"));
   }
 }
 
 static void check_link(const char* link, const char* cure) {
   const struct outcome outcome = probe_link(link);
   if (outcome.error == 0) report_check(link, kOk, "a message went through", NULL);
-  if (outcome.error != 0) report_check(link, kFailed, outcome.why, cure);
+  if (outcome.error != 0) report_check(link, kFailed, outcome.why, cure_for(&outcome, cure));
 }
 
 /* Returns 0 or an errno. A child reads its parent, which Yama treats as it does two ranks of a job. */
@@ -121,7 +129,11 @@ void check_links(void) {
   }
   if (is_wanted("verbs")) check_verbs();
   if (is_wanted("tcp")) check_link("tcp", "set FI_RDMO_IFACE to an interface that is up, with no firewall");
-  if (is_wanted("ucx")) check_link("ucx", "install rdmo's UCX module, and try UCX itself with `ucx_info -d`");
+  if (is_wanted("ucx")) {
+    check_link("ucx",
+               text("%sinstall rdmo's UCX module, and try UCX itself with `ucx_info -d`",
+                    variable("FI_RDMO_PORTS") ? "leave UCX's TCP a second port in FI_RDMO_PORTS; or " : ""));
+  }
 }
 
 bool check_endpoint(void) {
@@ -135,17 +147,22 @@ bool check_endpoint(void) {
     if (worker && strstr(outcome.why, strerror(ECONNREFUSED))) {
       cure = "start rdmo-worker with that address after --listen, or unset FI_RDMO_WORKER";
     }
-    report_check("worker", outcome.error != 0 ? kFailed : kWarning, outcome.why, cure);
+    report_check("worker", outcome.error != 0 ? kFailed : kWarning, outcome.why, cure_for(&outcome, cure));
   } else {
     report_check("worker", kOff,
                  worker ? "not tried" : "FI_RDMO_WORKER is not set, so targets execute requests", NULL);
   }
-  if (outcome.error == 0) {
+  if (outcome.error == 0 && missing_carrier()) {
+    report_check("endpoint", kWarning, missing_carrier(),
+                 "connect it, or set FI_RDMO_IFACE to one that `ip link` shows with LOWER_UP");
+  } else if (outcome.error == 0) {
     report_check("endpoint", kOk,
                  text("a message went through with all settings; peers call %s", probe_address()), NULL);
   } else {
     report_check("endpoint", kFailed, blames_worker ? "it does not open without its worker" : outcome.why,
-                 blames_worker ? NULL : "mend the link that failed, or leave it out of FI_RDMO_LINKS");
+                 blames_worker
+                     ? NULL
+                     : cure_for(&outcome, "mend the link that failed, or leave it out of FI_RDMO_LINKS"));
   }
   return outcome.error == 0;
 }

@@ -12,6 +12,7 @@
 enum { kPatienceMs = 30000 };
 
 static const char* first_warning;
+static const char* carrier_warning;
 
 static int log_enabled(const struct fi_provider* provider, enum fi_log_level level,
                        enum fi_log_subsys subsystem, uint64_t flags) {
@@ -29,10 +30,14 @@ static int log_ready(const struct fi_provider* provider, enum fi_log_level level
 static void log_line(const struct fi_provider* provider, enum fi_log_level level,
                      enum fi_log_subsys subsystem, const char* function, int line, const char* message) {
   (void)function, (void)line;
-  if (first_warning == NULL && log_enabled(provider, level, subsystem, 0)) {
-    first_warning = text("%.*s", (int)strcspn(message, "\n"), message);
+  /* A missing carrier fails no probe, so it must not hide the reason why one does. */
+  const char** kept = strstr(message, "has no carrier") ? &carrier_warning : &first_warning;
+  if (*kept == NULL && log_enabled(provider, level, subsystem, 0)) {
+    *kept = text("%.*s", (int)strcspn(message, "\n"), message);
   }
 }
+
+const char* missing_carrier(void) { return carrier_warning; }
 
 void capture_warnings(void) {
   static struct fi_ops_log ops = {.enabled = log_enabled, .ready = log_ready, .log = log_line};
@@ -75,41 +80,38 @@ const char* probe_address(void) {
   return text("%s", host);
 }
 
-struct pair {
+struct node {
   struct fi_info* info;
   struct fid_fabric* fabric;
   struct fid_domain* domain;
   struct fid_av* av;
   struct fid_cq* cq;
-  struct fid_ep* ends[2];
+  struct fid_ep* ep;
   char inbox;
 };
 
-static int open_pair(struct pair* pair) {
+static int open_node(struct node* node) {
   struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
   struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_CONTEXT, .wait_obj = FI_WAIT_UNSPEC};
-  int code = find_offer(FI_FORMAT_UNSPEC, &pair->info);
-  if (code == 0) code = fi_fabric(pair->info->fabric_attr, &pair->fabric, NULL);
-  if (code == 0) code = fi_domain(pair->fabric, pair->info, &pair->domain, NULL);
-  if (code == 0) code = fi_av_open(pair->domain, &av_attr, &pair->av, NULL);
-  if (code == 0) code = fi_cq_open(pair->domain, &cq_attr, &pair->cq, NULL);
-  for (struct fid_ep** end = pair->ends; end < pair->ends + 2; ++end) {
-    if (code == 0) code = fi_endpoint(pair->domain, pair->info, end, NULL);
-    if (code == 0) code = fi_ep_bind(*end, &pair->av->fid, 0);
-    if (code == 0) code = fi_ep_bind(*end, &pair->cq->fid, FI_TRANSMIT | FI_RECV);
-    if (code == 0) code = fi_enable(*end);
-  }
+  int code = find_offer(FI_FORMAT_UNSPEC, &node->info);
+  if (code == 0) code = fi_fabric(node->info->fabric_attr, &node->fabric, NULL);
+  if (code == 0) code = fi_domain(node->fabric, node->info, &node->domain, NULL);
+  if (code == 0) code = fi_av_open(node->domain, &av_attr, &node->av, NULL);
+  if (code == 0) code = fi_cq_open(node->domain, &cq_attr, &node->cq, NULL);
+  if (code == 0) code = fi_endpoint(node->domain, node->info, &node->ep, NULL);
+  if (code == 0) code = fi_ep_bind(node->ep, &node->av->fid, 0);
+  if (code == 0) code = fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV);
+  if (code == 0) code = fi_enable(node->ep);
   return code;
 }
 
-static void close_pair(const struct pair* pair) {
-  if (pair->ends[0]) fi_close(&pair->ends[0]->fid);
-  if (pair->ends[1]) fi_close(&pair->ends[1]->fid);
-  if (pair->cq) fi_close(&pair->cq->fid);
-  if (pair->av) fi_close(&pair->av->fid);
-  if (pair->domain) fi_close(&pair->domain->fid);
-  if (pair->fabric) fi_close(&pair->fabric->fid);
-  fi_freeinfo(pair->info);
+static void close_node(const struct node* node) {
+  if (node->ep) fi_close(&node->ep->fid);
+  if (node->cq) fi_close(&node->cq->fid);
+  if (node->av) fi_close(&node->av->fid);
+  if (node->domain) fi_close(&node->domain->fid);
+  if (node->fabric) fi_close(&node->fabric->fid);
+  fi_freeinfo(node->info);
 }
 
 static int await_completion(struct fid_cq* cq) {
@@ -121,28 +123,27 @@ static int await_completion(struct fid_cq* cq) {
   return count == 1 ? 0 : (int)count;
 }
 
-static int transfer(struct pair* pair) {
+static int transfer(struct node* node) {
   char name[FI_NAME_MAX];
   size_t name_bytes = sizeof name;
   fi_addr_t receiver = 0;
-  int code = fi_getname(&pair->ends[1]->fid, name, &name_bytes);
-  if (code == 0 && fi_av_insert(pair->av, name, 1, &receiver, 0, NULL) != 1) code = -FI_EINVAL;
-  if (code == 0) code = (int)fi_recv(pair->ends[1], &pair->inbox, 1, NULL, FI_ADDR_UNSPEC, NULL);
-  if (code == 0) code = (int)fi_send(pair->ends[0], "x", 1, NULL, receiver, NULL);
-  if (code == 0) code = await_completion(pair->cq);
-  if (code == 0) code = await_completion(pair->cq);
-  return code == 0 && pair->inbox != 'x' ? -FI_EIO : code;
+  int code = fi_getname(&node->ep->fid, name, &name_bytes);
+  if (code == 0 && fi_av_insert(node->av, name, 1, &receiver, 0, NULL) != 1) code = -FI_EINVAL;
+  if (code == 0) code = (int)fi_recv(node->ep, &node->inbox, 1, NULL, FI_ADDR_UNSPEC, NULL);
+  if (code == 0) code = (int)fi_send(node->ep, "x", 1, NULL, receiver, NULL);
+  if (code == 0) code = await_completion(node->cq);
+  if (code == 0) code = await_completion(node->cq);
+  return code == 0 && node->inbox != 'x' ? -FI_EIO : code;
 }
 
 struct outcome probe_transfer(void) {
-  struct pair pair = {0};
+  struct node node = {0};
   uint32_t has_worker = 0;
   size_t size = sizeof has_worker;
-  int code = open_pair(&pair);
-  if (code == 0)
-    code = fi_getopt(&pair.ends[0]->fid, FI_OPT_ENDPOINT, FI_OPT_RDMO_WORKER, &has_worker, &size);
-  if (code == 0) code = transfer(&pair);
-  close_pair(&pair);
+  int code = open_node(&node);
+  if (code == 0) code = fi_getopt(&node.ep->fid, FI_OPT_ENDPOINT, FI_OPT_RDMO_WORKER, &has_worker, &size);
+  if (code == 0) code = transfer(&node);
+  close_node(&node);
   struct outcome outcome = outcome_of(code);
   outcome.has_worker = has_worker != 0;
   return outcome;

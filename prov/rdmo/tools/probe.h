@@ -22,7 +22,10 @@ struct outcome probe_offer(void);
 /* The IP address that endpoints give to their peers. */
 const char* probe_address(void);
 
-/* Opens two endpoints, and sends a message from one to the other. */
+/* Opens an endpoint, which connects to itself and sends a message. A second one would take a second port. */
 struct outcome probe_transfer(void);
+
+/* The provider's warning, if a probe has listened on an interface that has no carrier; else null. */
+const char* missing_carrier(void);
 
 #endif /* RDMO_TOOLS_PROBE_H */

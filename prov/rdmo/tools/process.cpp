@@ -50,6 +50,7 @@ constexpr std::array kWaits{
     Term{"log", "room in the log"},
     Term{"staging", "room within FI_RDMO_STAGING_LIMIT"},
     Term{"target", "the target's memory"},
+    Term{"queue", "the target to read its completion queue"},
 };
 static_assert(kWaits.size() == static_cast<size_t>(Wait::kCount));
 
@@ -79,6 +80,8 @@ std::string text_of(const NetAddress& address) {
   return (is_v4 ? host.data() : "[" + std::string(host.data()) + "]") + ":" + std::to_string(address.port);
 }
 
+std::string text_of(const ShownAddress& address) { return address.with_fingerprint(text_of(address.where)); }
+
 class Interpreter {
  public:
   Interpreter(EndpointRecords& records, Time now)
@@ -96,6 +99,8 @@ class Interpreter {
     if (record_.has_worker != 0) shown.worker = text_of(record_.worker);
     shown.is_proxy = record_.is_proxy != 0;
     shown.target_pid = unless(0, record_.target_pid);
+    shown.unread = record_.unread;
+    shown.queue_is_full = record_.queue_is_full != 0;
     shown.asleep = record_.asleep != 0;
     if (record_.progress_at != 0) shown.progress_age = age_of(record_.progress_at);
     const uint64_t ended = std::min(record_.receives_ended, record_.receives_begun);

@@ -82,6 +82,8 @@ struct Endpoint {
   std::optional<uint64_t> target_pid;
   bool asleep;
   std::optional<Seconds> progress_age;
+  uint64_t unread;
+  bool queue_is_full;
   Queue receives;
   Queue unexpected;
   std::vector<std::pair<const char*, uint64_t>> counts;

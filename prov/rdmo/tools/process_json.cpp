@@ -116,6 +116,8 @@ json_t* json_of(const Endpoint& endpoint) {
                  {"progress_age", json_of(endpoint.progress_age)},
                  {"asleep", json_of(endpoint.asleep)},
                  {"counts", counts_of(endpoint.counts)},
+                 {"unread", json_of(endpoint.unread)},
+                 {"queue_full", json_of(endpoint.queue_is_full)},
                  {"receives", json_of(endpoint.receives)},
                  {"unexpected", json_of(endpoint.unexpected)},
                  {"peers", json_of(endpoint.peers)}});

@@ -80,6 +80,8 @@ void write_endpoint(std::ostream& out, const Endpoint& endpoint) {
   }
   out << '\n';
   if (!endpoint.is_proxy) {
+    out << "  unread completions: " << endpoint.unread
+        << (endpoint.queue_is_full ? ", so peers that send CQ data are held back\n" : "\n");
     write_queue(out, "receives", endpoint.receives);
     write_queue(out, "unexpected messages", endpoint.unexpected);
   }

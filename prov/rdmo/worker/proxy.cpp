@@ -69,7 +69,9 @@ void Proxy::on_submitted(const Access& access) noexcept {
 void Proxy::on_ended(const Address& initiator, const Access& access, bool applied) noexcept {
   if (access.header.has(kNotify)) --submitted_notices_;
   engine_.context().heap().remove(access.total);
-  if (applied) notify(initiator, access);
+  if (!applied) return;
+  engine_.context().stats().add(Stat::kExecuted);
+  notify(initiator, access);
 }
 
 // The initiator's answer comes later, so a target that hears from the initiator finds the notice on its

@@ -33,6 +33,9 @@ class Proxy final : Offload, FarExecutor::Callbacks, Immovable {
  private:
   bool diverts(const TargetConnection& connection, const Access& access) const noexcept override;
   std::optional<Verdict> plan(TargetConnection& connection, const Access& access, uint64_t& asked) override;
+  status::Wait cause_of_delay(const Access& access) const noexcept override {
+    return !access.fault && must_wait(access) ? status::Wait::kTargetQueue : status::Wait::kTargetMemory;
+  }
   void prefetch(const Access& access) override { services_.executor.prefetch(access); }
   void submit(TargetConnection& connection, const Access& access, Bytes data) override;
   void submit_staged(TargetConnection& connection, const Access& access, Payload& data) override {

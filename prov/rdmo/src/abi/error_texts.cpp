@@ -37,7 +37,8 @@ std::string ErrorTexts::describe(int code) const {
   const PeerName& peer = peers_[number - 1];
   text += " (peer " + peer.address.to_string();
   if (peer.index != FI_ADDR_NOTAVAIL) text += ", fi_addr " + std::to_string(peer.index);
-  if (peer.worker != NetAddress{}) text += ", worker " + peer.worker.to_string();
+  if (peer.pid != 0) text += ", pid " + std::to_string(peer.pid);
+  if (peer.worker != ShownAddress{}) text += ", worker " + peer.worker.to_string();
   return text + ")";
 }
 

@@ -27,9 +27,10 @@ struct alignas(kCacheLine) Completion {
 
 // What an error's text says of the peer.
 struct PeerName {
-  NetAddress address;
-  NetAddress worker;  // Zero unless the operation was for that.
+  ShownAddress address;
+  ShownAddress worker;  // Zero unless the operation was for that.
   fi_addr_t index;
+  pid_t pid;  // A neighbour's, or zero.
 
   bool operator==(const PeerName&) const = default;
 };

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "os/log.hpp"
+#include "wire/keys.hpp"
 
 namespace rdmo {
 namespace {
@@ -55,8 +56,8 @@ void FailedDials::on_reached(const Address& peer, LinkKind link) noexcept {
   if (reasons_.empty() || link == first_) return clear();
   try {
     (std::exchange(warned_, true) ? log_info : log_warn)("the peer at %s is reached by %s%s",
-                                                         peer.target.to_string().c_str(), name_of(link),
-                                                         reasons_.c_str());
+                                                         shown_address(peer).to_string().c_str(),
+                                                         name_of(link), reasons_.c_str());
   } catch (const std::bad_alloc&) {
     log_warn("a peer is reached by %s%s", name_of(link), reasons_.c_str());
   }
@@ -66,7 +67,7 @@ void FailedDials::on_reached(const Address& peer, LinkKind link) noexcept {
 void FailedDials::on_unreached(const Address& peer) noexcept {
   const auto log = lacks_here_ ? log_warn : log_info;
   try {
-    log("no link reaches the peer at %s%s", peer.target.to_string().c_str(), reasons_.c_str());
+    log("no link reaches the peer at %s%s", shown_address(peer).to_string().c_str(), reasons_.c_str());
   } catch (const std::bad_alloc&) {
     log("no link reaches a peer%s", reasons_.c_str());
   }

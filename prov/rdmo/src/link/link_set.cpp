@@ -50,10 +50,13 @@ LinkList open_links(const LinkContext& context, Address& self) {
   const auto rank = [&](LinkKind kind) { return std::ranges::find(wanted, kind); };
   const bool has_shm = rank(LinkKind::kShm) != wanted.end();
   Binding binding(self.target, context.settings);
+  self.target = binding.published();
+  // A service's clients may be dialling already, and a neighbour that found only the port would stay on TCP.
+  std::unique_ptr<Link> shm = has_shm && self.target.port != 0 ? open_shm(context, self, binding) : nullptr;
   LinkList links;
   if (!has_shm || wanted.size() > 1) links = open_network(context, self, binding, has_shm);
   self.target = binding.published();
-  if (has_shm) links.push_back(open_shm(context, self, binding));
+  if (has_shm) links.push_back(shm ? std::move(shm) : open_shm(context, self, binding));
   if (links.empty()) {
     throw Error(FI_ENODEV,
                 "FI_RDMO_LINKS leaves only verbs, and no RDMA device is active on the interface; add shm or "

@@ -1,14 +1,27 @@
 #include "link/network.hpp"
 
+#include <atomic>
+
 #include "link/tcp/link.hpp"
 #include "link/ucx/link.hpp"
 #include "link/ucx/loader.hpp"
+#include "os/interfaces.hpp"
 #include "os/log.hpp"
 #if RDMO_HAVE_VERBS
 #include "link/verbs/link.hpp"
 #endif
 
 namespace rdmo {
+namespace {
+
+// It is no error, since the carrier may yet come, and neighbours are reached without it.
+void warn_of_missing_carrier(const std::string& iface) noexcept {
+  static std::atomic<bool> warned = false;
+  if (!iface.empty() && !warned && lacks_carrier(iface) && !warned.exchange(true))
+    log_warn("the interface %s has no carrier, so other hosts cannot be reached", iface.c_str());
+}
+
+}  // namespace
 
 std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context, Binding& binding) {
   std::vector<std::unique_ptr<Link>> links;
@@ -32,7 +45,9 @@ std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context
     }
 #endif
   }
-  if (listener) log_info("an endpoint listens at %s", binding.published().to_string().c_str());
+  if (!listener) return links;
+  log_info("an endpoint listens at %s", binding.published().to_string().c_str());
+  warn_of_missing_carrier(context.settings.iface);
   return links;
 }
 

@@ -144,6 +144,18 @@ NetAddress without_wildcard(NetAddress address, const std::string& iface, int fa
   return address;
 }
 
+bool lacks_carrier(const std::string& iface) noexcept {
+  bool lacks = false;
+  try {
+    for_each_address([&](const ifaddrs& entry, const NetAddress& /*address*/) {
+      if (iface == entry.ifa_name) lacks = (entry.ifa_flags & IFF_RUNNING) == 0;
+    });
+  } catch (const std::exception&) {
+    return false;
+  }
+  return lacks;
+}
+
 std::string interface_with(const NetAddress& address) {
   std::string name;
   for_each_address([&](const ifaddrs& entry, const NetAddress& own) {

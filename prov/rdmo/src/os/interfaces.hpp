@@ -52,6 +52,9 @@ NetAddress local_address_toward(const NetAddress& peer);
 // `address`, with local_address in place of a wildcard.
 NetAddress without_wildcard(NetAddress address, const std::string& iface, int family);
 
+// Is that interface up, but without a carrier? False if that cannot be told.
+bool lacks_carrier(const std::string& iface) noexcept;
+
 // The name of the interface that has this address. Empty if the address is not this host's.
 std::string interface_with(const NetAddress& address);
 // The wildcards under which a service of this host would answer to `address`. None if that is another host's.

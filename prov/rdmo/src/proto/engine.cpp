@@ -63,7 +63,8 @@ Engine::~Engine() {
 
 void Engine::hand_over(const ServerFrame& server, const Address& name) {
   self_ = name;
-  context().status().on_worker(server.worker);
+  context().status().on_worker(
+      shown_address({.target = server.worker, .worker = {}, .secret = server.secret}));
   roles_.serve.refuse_all(Reason::kServedByWorker);
   roles_.serve.announce_server(server);
 }

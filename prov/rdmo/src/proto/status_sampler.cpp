@@ -11,6 +11,8 @@ constexpr int kTimePerSearch = 200;
 
 Instant StatusSampler::sample() noexcept {
   context_.peers().show_indexes();
+  if (const CompletionRing* queue = context_.reporter.receive)
+    context_.status().set_unread(queue->size(), queue->is_full());
   Receives& receives = inbox_.receives();
   const bool searches = receives.queue_of(false).has_indexed() || receives.queue_of(true).has_indexed();
   const Instant began = searches ? now() : Instant{};

@@ -36,7 +36,7 @@ struct Address {
   [[nodiscard]] bool valid() const noexcept;
   [[nodiscard]] bool is_named() const noexcept { return secret == Secret{}; }
   [[nodiscard]] bool offers(LinkKind kind) const noexcept { return (links & bit(kind)) != 0; }
-  // "rdmo://" and the bytes in hexadecimal. It holds the secret, so logs show `target` instead.
+  // "rdmo://" and the bytes in hexadecimal. It holds the secret, so logs have a ShownAddress instead.
   [[nodiscard]] std::string to_string() const;
 
   static uint8_t bit(LinkKind kind) noexcept {
@@ -49,6 +49,25 @@ struct Address {
   }
 };
 static_assert(Plain<Address> && sizeof(Address) == 56);
+
+// What people are shown of an address. It holds no secret.
+struct ShownAddress {
+  NetAddress where;
+  uint32_t fingerprint = 0;  // It tells apart endpoints that have no port. Zero for the others.
+
+  // "192.0.2.1:7", or without a port "192.0.2.1#0a1b2c3d".
+  [[nodiscard]] std::string to_string() const { return with_fingerprint(where.to_string()); }
+  // `text` is that of `where`.
+  [[nodiscard]] std::string with_fingerprint(std::string text) const {
+    if (fingerprint == 0) return text;
+    text.resize(text.rfind(':'));
+    text += '#';
+    for (int shift = 28; shift >= 0; shift -= 4) text += "0123456789abcdef"[fingerprint >> shift & 0xf];
+    return text;
+  }
+
+  bool operator==(const ShownAddress&) const = default;
+};
 
 struct AddressHash {
   size_t operator()(const Address& address) const noexcept;

@@ -33,6 +33,16 @@ Address alias_of(const Address& address) noexcept {
   return alias;
 }
 
+ShownAddress shown_alias(const Address& alias) noexcept {
+  if (alias.target.port != 0 || alias.is_named()) return {alias.target};
+  const auto digest = digest_of<Secret>(bytes_of_text("fingerprint"), bytes_of(alias.secret));
+  return {alias.target, std::max(load<uint32_t>(digest.data()), 1U)};
+}
+
+ShownAddress shown_address(const Address& address) noexcept {
+  return shown_alias(address.target.port == 0 ? alias_of(address) : address);
+}
+
 AuthKey AuthKey::of(Bytes key) noexcept { return {digest_of<Key>(key)}; }
 
 AuthKey AuthKey::read(const std::string& path, const char* setting, size_t shortest_bytes) {

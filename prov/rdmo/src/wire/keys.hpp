@@ -14,6 +14,11 @@ Secret worker_secret_for(const Secret& secret) noexcept;
 // opens nothing. A named service is its own alias.
 Address alias_of(const Address& address) noexcept;
 
+// An address and its alias are shown alike, so that an endpoint has one name in its peers and in their
+// workers.
+ShownAddress shown_address(const Address& address) noexcept;
+ShownAddress shown_alias(const Address& alias) noexcept;
+
 inline constexpr size_t kMaxAuthKeyBytes = 4096;
 
 // The digest of an auth key, or zeros for none.

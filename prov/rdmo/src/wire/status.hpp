@@ -10,7 +10,7 @@
 #include <atomic>
 
 #include "base/bytes.hpp"
-#include "os/net.hpp"
+#include "wire/address.hpp"
 #include "wire/fault.hpp"
 
 namespace rdmo::status {
@@ -98,6 +98,7 @@ enum class Wait : uint8_t {
   kLogRoom,
   kStagingRoom,
   kTargetMemory,
+  kTargetQueue,
   kCount,
 };
 
@@ -130,7 +131,7 @@ struct PeerRecord {
   uint32_t number;  // Counted from 1 in the endpoint. Zero: the record is free.
   State state;
   Time state_since;
-  NetAddress address;
+  ShownAddress address;
   Wait refused_for;    // What the latest call that got -FI_EAGAIN lacked.
   uint32_t pid;        // Of a neighbour, while it is open; else zero.
   uint32_t works_for;  // The number of the peer whose worker this is, or zero.
@@ -139,7 +140,7 @@ struct PeerRecord {
   uint64_t credit;    // What our messages may still cost.
   uint64_t held;      // What its unexpected messages cost us.
   uint64_t withheld;  // Answers to it that wait for room in our completion queue.
-  std::array<uint64_t, 5> unused;
+  std::array<uint64_t, 4> unused;
 };
 
 // The oldest posted receive or unexpected message of one queue.
@@ -184,9 +185,11 @@ struct EndpointRecord {
   uint8_t links;   // As in Address.
   uint8_t has_worker;
   uint8_t is_proxy;  // A worker runs it in a target's place.
-  NetAddress address;
-  NetAddress worker;
-  uint32_t target_pid;  // Of a proxy whose target is a neighbour; else zero.
+  ShownAddress address;
+  ShownAddress worker;
+  uint32_t target_pid;     // Of a proxy whose target is a neighbour; else zero.
+  uint32_t queue_is_full;  // Peers that send CQ data are held back. Progress copies this and the next.
+  uint64_t unread;         // Entries in the queue that CQ data goes to.
   std::array<Gap, 32> gaps;
   std::array<Sample, 2> sample;
 };

@@ -25,8 +25,13 @@ ShmLink::ShmLink(const LinkContext& context, const Address& self, const std::vec
 }
 
 void ShmLink::listen_as(const Address& address) {
-  listeners_.emplace_back(context_.poller, SocketName(address).bind(),
-                          [this](Fd socket) { accept(std::move(socket)); });
+  try {
+    listeners_.emplace_back(context_.poller, SocketName(address).bind(),
+                            [this](Fd socket) { accept(std::move(socket)); });
+  } catch (const Error& error) {
+    if (error.fi_errno() != EADDRINUSE) throw;
+    throw Error(EADDRINUSE, "another endpoint of this host has the address " + address.target.to_string());
+  }
 }
 
 std::unique_ptr<Channel> ShmLink::dial(const Address& peer) {

@@ -9,6 +9,7 @@
 #include "proto/core/connection.hpp"
 #include "proto/core/heap_use.hpp"
 #include "proto/core/stats.hpp"
+#include "wire/keys.hpp"
 
 namespace rdmo {
 
@@ -56,8 +57,8 @@ class Context : public EndpointOptions, Immovable {
   [[nodiscard]] fi_addr_t source_of(Peer& peer) const noexcept {
     return sources ? peers_.index_of(peer) : FI_ADDR_NOTAVAIL;
   }
-  [[nodiscard]] PeerName name_of(Peer& peer, const NetAddress& worker = {}) const noexcept {
-    return {peer.address().target, worker, peers_.index_of(peer)};
+  [[nodiscard]] PeerName name_of(Peer& peer, const ShownAddress& worker = {}) const noexcept {
+    return {shown_address(peer.address()), worker, peers_.index_of(peer), peer.status().pid()};
   }
 
  private:

@@ -4,7 +4,7 @@
 namespace rdmo {
 
 Peer::Peer(PeerTable& table, const Address& address) noexcept
-    : address_(address), table_(table), status_(table.status_, address.target) {
+    : address_(address), table_(table), status_(table.status_, address) {
   status_.set_index(table.index_of(*this));
 }
 

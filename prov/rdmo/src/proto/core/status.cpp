@@ -3,6 +3,8 @@
 
 #include <rdma/fabric.h>
 
+#include "wire/keys.hpp"
+
 namespace rdmo {
 namespace {
 
@@ -29,7 +31,8 @@ EndpointStatus::~EndpointStatus() {
 }
 
 void EndpointStatus::show(const Address& self, bool is_proxy) noexcept {
-  record_->address = self.target;
+  is_proxy_ = is_proxy;
+  record_->address = shown_address(self);
   record_->links = self.links;
   record_->is_proxy = is_proxy ? 1 : 0;
   status::publish(record_->header, {PageKind::kEndpoint, number_});
@@ -65,12 +68,13 @@ void EndpointStatus::on_progress(const Stats& stats, const status::Queues* queue
   status::publish(record_->progress_at, sampled_at);
 }
 
-PeerStatus::PeerStatus(EndpointStatus& endpoint, const NetAddress& address) noexcept
+PeerStatus::PeerStatus(EndpointStatus& endpoint, const Address& address) noexcept
     : number_(++endpoint.peer_numbers_), endpoint_(endpoint), slot_(endpoint.peers_.take()) {
   status::PeerRecord& shown = record();
   shown = {};
   shown.state_since = endpoint.time();
-  shown.address = address;
+  // Initiators give a worker only their aliases.
+  shown.address = endpoint.is_proxy_ ? shown_alias(address) : shown_address(address);
   shown.index = FI_ADDR_NOTAVAIL;
   status::publish(shown.number, number_);
 }
@@ -81,6 +85,7 @@ PeerStatus::~PeerStatus() {
 }
 
 void PeerStatus::on_open(LinkKind link, pid_t pid) noexcept {
+  pid_ = pid;
   status::publish(record().pid, static_cast<uint32_t>(pid));
   set({status::PeerState::kOpen, code_of(link), {}, 0});
 }

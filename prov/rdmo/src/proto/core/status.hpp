@@ -21,11 +21,15 @@ class EndpointStatus : Immovable {
   void set_target_pid(pid_t pid) noexcept {
     status::publish(record_->target_pid, static_cast<uint32_t>(pid));
   }
-  void on_worker(const NetAddress& worker) noexcept {
+  void on_worker(const ShownAddress& worker) noexcept {
     record_->worker = worker;
     status::publish(record_->has_worker, 1);
   }
   void on_no_worker() noexcept { status::publish(record_->has_worker, 0); }
+  void set_unread(size_t entries, bool is_full) noexcept {
+    status::publish(record_->unread, entries);
+    status::publish(record_->queue_is_full, is_full ? 1 : 0);
+  }
   void set_asleep(bool asleep) noexcept { status::publish(record_->asleep, asleep ? 1 : 0); }
 
   // These two are on the short paths, where an atomic store would cost twice as much.
@@ -61,6 +65,7 @@ class EndpointStatus : Immovable {
   status::EndpointRecord* record_ = nullptr;
   status::Stamp stamp_ = 1;  // The latest one.
   status::Time clock_ = 0;
+  bool is_proxy_ = false;
   size_t gaps_ = 0;
   uint64_t samples_ = 0;
   std::array<uint64_t, 3> sampled_changes_{};
@@ -71,13 +76,19 @@ class EndpointStatus : Immovable {
 
 class PeerStatus : Immovable {
  public:
-  PeerStatus(EndpointStatus& endpoint, const NetAddress& address) noexcept;
+  PeerStatus(EndpointStatus& endpoint, const Address& address) noexcept;
   ~PeerStatus();
 
   [[nodiscard]] EndpointStatus& endpoint() const noexcept { return endpoint_; }
   [[nodiscard]] uint32_t number() const noexcept { return number_; }
 
-  void on_connecting(LinkKind link) noexcept { set({status::PeerState::kConnecting, code_of(link), {}, 0}); }
+  // Of the neighbour that the latest connection reached, or zero.
+  [[nodiscard]] pid_t pid() const noexcept { return pid_; }
+
+  void on_connecting(LinkKind link) noexcept {
+    pid_ = 0;
+    set({status::PeerState::kConnecting, code_of(link), {}, 0});
+  }
   // `pid` is a neighbour's, or zero.
   void on_open(LinkKind link, pid_t pid) noexcept;
   void on_closed() noexcept { set({status::PeerState::kClosed, 0, {}, 0}); }
@@ -110,6 +121,7 @@ class PeerStatus : Immovable {
   void set(status::PeerRecord::State state) noexcept;
 
   const uint32_t number_;
+  pid_t pid_ = 0;
   EndpointStatus& endpoint_;
   const StatusSlots::Slot slot_;
 };

@@ -41,6 +41,8 @@ class Offload {
   // As Executor::plan, but empty while the worker cannot tell. A fault is final, and has stopped the
   // request's strict logs. `asked` is 0 at a request's first call, and the worker's to keep between calls.
   virtual std::optional<Verdict> plan(TargetConnection& from, const Access& access, uint64_t& asked) = 0;
+  // Why plan has given no verdict.
+  [[nodiscard]] virtual status::Wait cause_of_delay(const Access& access) const noexcept = 0;
   // The request will be planned soon.
   virtual void prefetch(const Access& access) = 0;
   // Takes over what has just been planned, and answers the initiator once that is visible.

@@ -254,7 +254,7 @@ bool UpdateServer::attempt(Update& update) {
   }
   const std::optional<Verdict> verdict = plan(update);
   if (!verdict) {
-    update.wait_for(status::Wait::kTargetMemory);
+    update.wait_for(backend_.offload().cause_of_delay(update.access));
     if (update.awaits_verdict) prefetch_behind(update);
     return false;
   }

@@ -307,7 +307,7 @@ bool Operations::cancel(const void* op_context) noexcept {
 
 void Operations::report_failure(Op& op, Fault fault) noexcept {
   const PeerName peer =
-      context_.name_of(op.peer->identity(), op.post.is_request ? op.peer->worker_address() : NetAddress{});
+      context_.name_of(op.peer->identity(), op.post.is_request ? op.peer->shown_worker() : ShownAddress{});
   try {
     if (!context_.is_closing()) context_.reporter.fail(op.post.completion, fault, peer);
   } catch (const std::bad_alloc&) {

@@ -161,7 +161,7 @@ unsigned Router::pump() {
       orphan(peer);  // The target is merely slow to answer.
     } else if (peer.route_ != nullptr) {
       log_warn("no link reaches the worker at %s, which its target still has",
-               peer.worker_address_.target.to_string().c_str());
+               shown_address(peer.worker_address_).to_string().c_str());
       operations_.fail_waiting(peer, {Reason::kWorkerUnreachable}, true);
     }
   }

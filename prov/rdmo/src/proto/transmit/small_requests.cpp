@@ -150,7 +150,7 @@ bool SmallRequests::report(Place& place, Fault fault) noexcept {
       context_.reporter.succeed(completion_of(place));
     } else if (!context_.is_closing()) {
       context_.reporter.fail(completion_of(place), fault,
-                             context_.name_of(peer_.identity(), peer_.worker_address()));
+                             context_.name_of(peer_.identity(), peer_.shown_worker()));
     }
   } catch (const std::bad_alloc&) {
     return false;

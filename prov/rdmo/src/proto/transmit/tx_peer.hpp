@@ -4,6 +4,7 @@
 
 #include "proto/connect/lifecycle.hpp"
 #include "proto/transmit/peer_queue.hpp"
+#include "wire/keys.hpp"
 
 namespace rdmo {
 
@@ -30,6 +31,9 @@ class TxPeer : Immovable {
   // Zero unless the peer has a worker.
   [[nodiscard]] NetAddress worker_address() const noexcept {
     return server_ == Server::kWorker || server_ == Server::kOrphaned ? worker_address_.target : NetAddress{};
+  }
+  [[nodiscard]] ShownAddress shown_worker() const noexcept {
+    return worker_address() != NetAddress{} ? shown_address(worker_address_) : ShownAddress{};
   }
   // Is an operation outstanding, other than an inject?
   [[nodiscard]] bool owes_caller() const noexcept;

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // FI_RDMO_PORTS. In a sandbox, every port is free and every socket is the test's.
+#include <linux/capability.h>
 #include <netinet/in.h>
+#include <sys/prctl.h>
 
 #include <fstream>
 #include <sstream>
 
 #include "network/sandbox.hpp"
-#include "worker/daemon.hpp"
+#include "status/report.hpp"
 
 namespace rdmo::test::network {
 namespace {
@@ -128,6 +130,63 @@ TEST_IF(runs_once(), Ports, OfAWorkerOnANetworkAndOfItsTargetLieInTheRange) {
                                  .secret_file = secret.path()});
     const Node target(daemon.attaching());
     EXPECT_EQ(listening_ports(), (PortSet{7000, 7001, 7002, 7003}));
+  });
+}
+
+// What rdmo-info prints, and whether it finds rdmo usable.
+std::string checks_with(const Settings& settings, bool usable) {
+  worker::Program info({}, settings, status::info_path());
+  EXPECT_EQ(info.wait(), usable ? 0 : 1) << info.output();
+  return info.output();
+}
+
+TEST_IF(runs_once(), Ports, GetTheirOwnCuresFromRdmoInfo) {
+  in_sandbox([] {
+    const auto expect_cure = [](const Settings& settings, const char* cure) {
+      const std::string text = checks_with(settings, false);
+      EXPECT_NE(text.find(cure), std::string::npos) << text;
+      for (const char* wrong : {"set FI_RDMO_IFACE", "mend the link", "secret file"})
+        EXPECT_EQ(text.find(wrong), std::string::npos) << text;
+    };
+    const Settings one = with_ports("7000").settings;
+    EXPECT_EQ(checks_with(one, true).find("failed"), std::string::npos);
+    const worker::Daemon daemon;
+    expect_cure(daemon.attaching(with_ports("7000")).settings, "widen FI_RDMO_PORTS");
+    const Node holder(with_ports("7000"));
+    expect_cure(one, "widen FI_RDMO_PORTS");
+    check(prctl(PR_CAPBSET_DROP, CAP_NET_BIND_SERVICE));
+    expect_cure(with_ports("80-90").settings, "ports that this user may bind");
+  });
+}
+
+TEST_IF(runs_once(), Ports, OnAnInterfaceWithoutACarrierGetAWarning) {
+  in_sandbox([] {
+    add_interface("live", {"10.1.0.1/24"});
+    ip("link add name dead type veth peer name unplugged\naddress add 10.2.0.1/24 dev dead\nlink set dead "
+       "up");
+    const std::string warning = "the interface dead has no carrier";
+    EXPECT_EQ(checks_with({{"FI_RDMO_IFACE", "live"}}, true).find("carrier,"), std::string::npos);
+    EXPECT_NE(checks_with({{"FI_RDMO_IFACE", "dead"}}, true).find(warning), std::string::npos);
+    const messaging::LogCapture log(FI_LOG_WARN);
+    const Node node({.settings = {{"FI_RDMO_IFACE", "dead"}}});
+    EXPECT_TRUE(log.mentions(warning));
+  });
+}
+
+// Each socket takes the lowest descriptor that is free, so their numbers tell their order.
+TEST_IF(runs_once(), Ports, OfAServiceOpenAfterItsSharedMemory) {
+  in_sandbox([] {
+    const Node service(serving("127.0.0.1", "7000"));
+    std::map<int, int> families;
+    for (const int fd : messaging::open_descriptors()) {
+      int value = 0;
+      socklen_t size = sizeof value;
+      if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &value, &size) == 0 && value != 0)
+        check(getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &families[fd], &size));
+    }
+    ASSERT_EQ(families.size(), 2U);
+    EXPECT_EQ(families.begin()->second, AF_UNIX);
+    EXPECT_EQ(families.rbegin()->second, AF_INET);
   });
 }
 

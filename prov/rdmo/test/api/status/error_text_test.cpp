@@ -57,11 +57,13 @@ TEST(ErrorTexts, NameThePeerOfEachOperation) {
                                 Caller(self, self.insert(second.address()))};
   for (Caller& caller : callers) EXPECT_EQ(caller.append({}, 8, 1), FI_EACCES);
   // A code is good without the entry's data, and after later errors.
-  const std::string text = fi_cq_strerror(self.tx_cq, callers[0].last.prov_errno, nullptr, nullptr, 0);
+  const std::string text =
+      without_fingerprints(fi_cq_strerror(self.tx_cq, callers[0].last.prov_errno, nullptr, nullptr, 0));
   EXPECT_TRUE(text.starts_with("piece 0: the target has no region with that key (peer " +
                                host_and_port(first.address()) + ", fi_addr 0"))
       << text;
-  EXPECT_NE(callers[1].last.text.find(host_and_port(second.address()) + ", fi_addr 1"), std::string::npos);
+  EXPECT_NE(without_fingerprints(callers[1].last.text).find(host_and_port(second.address()) + ", fi_addr 1"),
+            std::string::npos);
 }
 
 TEST(ErrorTexts, NameTheSenderOfAMessageThatIsTooLong) {
@@ -69,14 +71,36 @@ TEST(ErrorTexts, NameTheSenderOfAMessageThatIsTooLong) {
       [](Side& self) {
         uint32_t half = 0;
         POST(fi_recv(self.ep, &half, sizeof half, nullptr, FI_ADDR_UNSPEC, nullptr));
-        const std::string text = self.wait_rx().text;
-        EXPECT_EQ(text, "the message is longer than the buffer" + name_of(self.channel.receive<Address>()));
+        const std::string text = without_fingerprints(self.wait_rx().text);
+        const std::string sender = host_and_port(self.channel.receive<Address>());
+        const std::string pid = ", pid " + std::to_string(self.channel.receive<pid_t>());
+        EXPECT_EQ(text, "the message is longer than the buffer (peer " + sender + ", fi_addr 0" +
+                            (on_link("shm") ? pid : "") + ")");
       },
       [](Side& self) {
         const uint64_t word = 1;
         POST(fi_inject(self.ep, &word, sizeof word, self.peer));
         self.channel.send(self.address());
+        self.channel.send(getpid());
       });
+}
+
+TEST_IF(on_link("shm") && !with_worker(), WorkerErrorTexts, NameEndpointsWithoutPortsAsTheirStatusDoes) {
+  const ScopedSettings only_shm(Settings{{"FI_RDMO_LINKS", "shm"}});
+  const worker::Daemon daemon;
+  const Node target(daemon.attaching());
+  Initiator self(target.address());
+  EXPECT_EQ(self.append({}, 8, 1), FI_EACCES);
+  const std::string named = "(" + Report(daemon.pid()).output + R"( | .endpoints[0]) as $proxy |
+      .[0] as $target | .[1] as $self | ")" +
+                            self.last.text + R"(" as $text | )";
+  const Report report(getpid());
+  for (const char* condition :
+       {R"([$target, $self, $proxy | .address | select(test("#[0-9a-f]{8}$"))] | unique | length == 3)",
+        "$target.worker == $proxy.address and $proxy.peers[0].address == $self.address",
+        "($self.peers | map(.address)) == [$target.address, $proxy.address]",
+        R"x($text | contains("(peer \($target.address), ") and endswith(" worker \($proxy.address))"))x"})
+    EXPECT_TRUE(report.at(".endpoints", named + condition)) << condition << self.last.text;
 }
 
 TEST_IF(dials_by_tcp(), ErrorTexts, TellAClosedPort) {

@@ -38,7 +38,8 @@ TEST_IF(without_worker(), Status, ShowsWhatWasPostedWithoutAnotherPoll) {
   const Bytes later = pattern(8, 2);
   for (const Bytes* record : {&first, &later, &later})
     post_append(rig.self, rig.self.peer, *record, log.remote());
-  EXPECT_TRUE(Report(getpid()).at(kAtInitiator, ".link == \"" + link_name() + "\" and .address == \"" +
+  EXPECT_TRUE(Report(getpid()).at(kAtInitiator, ".link == \"" + link_name() +
+                                                    "\" and (.address | sub(\"#.*\"; \"#\")) == \"" +
                                                     host_and_port(rig.target.address()) +
                                                     R"(" and .state == "open" and .fi_addr == 0 and
       (.outgoing | .started == 3 and .queued == 0 and
@@ -132,6 +133,7 @@ TEST_IF(on_shm_alone(), Status, ShowsAnswersThatWaitForTheTargetToReadItsQueue) 
     while (poll_cq(rig.self.tx_cq)) --unanswered;
   }
   await_report(getpid(), kAtTarget, ".withheld > 0 and .withheld == " + std::to_string(unanswered));
+  await_report(getpid(), ".endpoints[0]", ".queue_full and .unread > 65536");
   wait_until([&] { return !poll_cq(rig.target.rx_cq); });
   await_report(getpid(), kAtTarget, ".withheld == 0");
 }
@@ -272,6 +274,36 @@ TEST_IF(on_shm_or_tcp(), WorkerStatus, ShowsTheWorkerItsTargetAndItsInitiator) {
                    std::to_string(getpid()));
   EXPECT_TRUE(Report(getpid()).at(".endpoints", R"(.[0].worker as $worker | .[1].peers |
       .[0].outgoing.started == 1 and .[1].address == $worker and .[1].worker_of.fi_addr == 0)"));
+}
+
+TEST_IF(on_shm_alone(), WorkerStatus, ShowsWhatWasExecutedAndThatTheTargetsQueueIsFull) {
+  worker::Daemon daemon;
+  Node target(daemon.attaching({.cq_size = 16}));
+  Initiator self(target.address());
+  const Region memory(target, 8);
+  const uint64_t word = 1;
+  const Remote to = memory.remote();
+  const auto write = [&] {
+    return fi_writedata(self.ep, &word, sizeof word, nullptr, 1, self.peer, to.addr, to.key, nullptr);
+  };
+  POST(write());
+  self.tx_ok();
+  await_report(daemon.pid(), ".endpoints[0]", ".counts.executed == 1");
+  await_report(getpid(), ".endpoints[0]", ".unread == 1 and (.queue_full | not)");
+
+  // One more than the queue takes, and then a whole window, of which the board has room for less.
+  for (size_t i = 0; i < 65536; ++i) {
+    POST(write());
+    if (i >= 1024) self.tx_ok();
+  }
+  self.tx_ok(1024);
+  await_report(getpid(), ".endpoints[0]", ".queue_full and .unread == 65537");
+  for (size_t i = 0; i < 4096; ++i) POST(write());
+  await_report(daemon.pid(), ".endpoints[0].peers[0]", R"(.incoming.oldest.waits_for == "queue")");
+  EXPECT_TRUE(Report(getpid(), false).says("so peers that send CQ data are held back"));
+  wait_until([&] { return !poll_cq(target.rx_cq); });
+  self.tx_ok(4096);
+  await_report(daemon.pid(), ".endpoints[0]", ".counts.executed == 65537 + 4096");
 }
 
 }  // namespace

@@ -8,14 +8,11 @@
 #include "wire/address.hpp"
 
 namespace rdmo::test::status {
-namespace {
 
 std::string info_path() {
   if (const char* path = std::getenv("RDMO_TEST_INFO")) return path;
   return std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../../tools/rdmo-info";
 }
-
-}  // namespace
 
 Report::Report(pid_t pid, bool json, Where where) {
   worker::Arguments arguments{"--pid", std::to_string(pid)};
@@ -53,7 +50,13 @@ std::string host_and_port(const Address& address) {
   const NetAddress target = load<rdmo::Address>(address.bytes.data()).target;
   std::array<char, INET_ADDRSTRLEN> host{};
   inet_ntop(AF_INET, &target.ip[12], host.data(), host.size());
-  return host.data() + (":" + std::to_string(target.port));
+  return host.data() + (target.port != 0 ? ":" + std::to_string(target.port) : "#");
+}
+
+std::string without_fingerprints(std::string text) {
+  for (size_t at = text.find('#'); at != std::string::npos; at = text.find('#', at + 1))
+    text.erase(at + 1, 8);
+  return text;
 }
 
 }  // namespace rdmo::test::status

@@ -23,7 +23,12 @@ struct Report {
 void await_report(pid_t pid, const std::string& path, const std::string& condition,
                   Where where = Where::current());
 
-// "127.0.0.1:4000"
+// "127.0.0.1:4000", or "127.0.0.1#" if a fingerprint stands for the port.
 std::string host_and_port(const Address& address);
+// Drops the digits of each fingerprint.
+std::string without_fingerprints(std::string text);
+
+// The program.
+std::string info_path();
 
 }  // namespace rdmo::test::status
