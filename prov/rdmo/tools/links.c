@@ -139,7 +139,9 @@ void check_links(void) {
 bool check_endpoint(void) {
   const char* worker = variable("FI_RDMO_WORKER");
   const struct outcome outcome = probe_transfer();
-  const bool blames_worker = outcome.warning && strcasestr(outcome.warning, "worker");
+  /* UCX has workers of its own. */
+  const bool blames_worker =
+      outcome.warning && strcasestr(outcome.warning, "worker") && !strstr(outcome.warning, "ucp_worker");
   const char* cure = "give this process and the worker the same FI_RDMO_WORKER address and secret file";
   if (outcome.has_worker) {
     report_check("worker", kOk, text("attached to %s", worker), NULL);
