@@ -237,7 +237,7 @@ void Endpoint::choose_shortcuts() noexcept {
   const bool plain =
       completion(nullptr, transmit_flags, 0, CounterKind::kNothing).entry == CompletionSpec::Entry::kAlways &&
       (transmit_flags & FI_INJECT) == 0;
-  inject_shortcut = short_transmit;
+  any_shortcut = short_transmit;
   request_shortcut = plain ? short_transmit : nullptr;
   send_shortcut = (transmit_flags & kAcknowledged) == 0 ? request_shortcut : nullptr;
   receive_shortcut =

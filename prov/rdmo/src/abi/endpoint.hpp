@@ -46,9 +46,10 @@ class Endpoint : public fid_ep, public Shared {
   // The engine, for its short paths, unless messages have to keep their place among requests.
   Engine* short_transmit = nullptr;
   Engine* short_receive = nullptr;
-  // The same, for the shortcuts: where `lock` does nothing, and such a call writes an entry and has no other
-  // flag that matters. So the shortcuts need not look at any of that.
-  Engine* inject_shortcut = nullptr;
+  // short_transmit, where `lock` does nothing.
+  Engine* any_shortcut = nullptr;
+  // Set only if, besides, such a call without a flags argument writes an entry and has no other flag that
+  // matters.
   Engine* send_shortcut = nullptr;
   Engine* request_shortcut = nullptr;
   Engine* receive_shortcut = nullptr;

@@ -69,7 +69,7 @@ template <bool Tagged>
 RDMO_INLINE shm::ShmChannel* send_shortcut(fid_ep* handle, const void* buffer, size_t length,
                                            const Call& call) noexcept {
   const Endpoint& endpoint = endpoint_of(handle);
-  Engine* engine = (call.flags & kSilent) != 0 ? endpoint.inject_shortcut : endpoint.send_shortcut;
+  Engine* engine = (call.flags & kSilent) != 0 ? endpoint.any_shortcut : endpoint.send_shortcut;
   if (engine == nullptr || !is_small(buffer, length, kSmallBytes)) [[unlikely]]
     return nullptr;
   CompletionSpec completion = send_completion<Tagged>(endpoint, call);

@@ -91,29 +91,32 @@ RDMO_INLINE CompletionSpec::Entry shortcut_entry(const Endpoint& endpoint, uint6
 RDMO_INLINE shm::ShmChannel* request_shortcut(const Endpoint& endpoint, Verb verb, uint8_t form, fi_addr_t to,
                                               const Piece& piece, const void* buffer, void* context,
                                               uint64_t flags) noexcept {
-  Engine* engine = (flags & kSilent) != 0 ? endpoint.inject_shortcut : endpoint.request_shortcut;
+  Engine* engine = (flags & kSilent) != 0 ? endpoint.any_shortcut : endpoint.request_shortcut;
   if (engine == nullptr || piece.count > kSmallBytes || buffer == nullptr) [[unlikely]]
     return nullptr;
   SmallPost post = small_post(endpoint, verb, form, piece, context, flags);
   post.completion.entry = shortcut_entry(endpoint, flags);
   post.data = bytes_at(buffer, piece.count);
-  return engine->request_shortcut(to, post);
+  return engine->request_shortcut(to, post, verb == Verb::kWrite ? Stat::kWrite : Stat::kAppend);
 }
 
 // The short path of post_request. The post's buffers suit its piece, and it has no fence.
 RDMO_INLINE bool request_small(const Endpoint& endpoint, fi_addr_t to, const SmallPost& post,
                                Stat stat) noexcept {
+  if (endpoint.any_shortcut != nullptr && is_small(post.data.data(), post.data.size(), kSmallBytes) &&
+      is_small(post.compare.data(), post.compare.size(), kSmallBytes) &&
+      is_small(post.result.data(), post.result.size(), kSmallBytes)) [[likely]] {
+    if (shm::ShmChannel* channel = endpoint.any_shortcut->request_shortcut(to, post, stat)) [[likely]]
+      return channel->end_commit() == 0;
+  }
   const size_t most = post.header.has(kInjected) ? kInjectBytes : kSegmentBytes / 2;
   if (endpoint.short_transmit == nullptr || !is_small(post.data.data(), post.data.size(), most) ||
       !is_small(post.compare.data(), post.compare.size(), kNeverPulledBytes / 2) ||
       !is_small(post.result.data(), post.result.size(), kSegmentBytes)) [[unlikely]]
     return false;
   const Locked locked(endpoint.lock);
-  try {
-    return endpoint.short_transmit->request_small(to, post, stat);
-  } catch (const std::bad_alloc&) {
-    return false;  // The link had no memory for the frame, so nothing has changed.
-  }
+  // The copy lets the shortcut keep the post in registers.
+  return endpoint.short_transmit->request_small(to, SmallPost(post), stat);
 }
 
 RDMO_INLINE void apply_flags(const Endpoint& endpoint, Post& post, void* context, uint64_t flags,

@@ -31,6 +31,18 @@ template <Verb Kind>
                       kReads ? Stat::kRead : kOutward);
 }
 
+// The short path of a write to memory that we have mapped.
+RDMO_INLINE bool write_mapped(const Endpoint& endpoint, const void* buffer, fi_addr_t peer,
+                              const Piece& piece, void* context, uint64_t flags) noexcept {
+  if ((flags & FI_REMOTE_CQ_DATA) != 0 || endpoint.short_transmit == nullptr ||
+      !is_small(buffer, piece.count, (flags & FI_INJECT) != 0 ? kInjectBytes : kMaxTransferBytes))
+    return false;
+  const Locked locked(endpoint.lock);
+  return endpoint.short_transmit->write_mapped_small(
+      peer, piece, bytes_at(buffer, piece.count),
+      completion_for(endpoint, context, flags, FI_RMA | FI_WRITE, CounterKind::kWrite));
+}
+
 // The short path of transfer_any, for one buffer that is as long as its one piece.
 template <Verb Kind>
 RDMO_INLINE bool transfer_small(const Endpoint& endpoint, const void* buffer, fi_addr_t peer,
@@ -43,14 +55,10 @@ RDMO_INLINE bool transfer_small(const Endpoint& endpoint, const void* buffer, fi
     post.result = span_of(buffer_at(buffer, piece.count));
     return request_small(endpoint, peer, post, Stat::kRead);
   }
+  if (Kind == Verb::kWrite && write_mapped(endpoint, buffer, peer, piece, context, flags)) return true;
   SmallPost post = small_post(endpoint, Kind, 0, piece, context, flags);
   post.data = bytes_at(buffer, piece.count);
   post.cq_data = data;
-  if (Kind == Verb::kWrite && (flags & FI_REMOTE_CQ_DATA) == 0 && endpoint.short_transmit != nullptr &&
-      is_small(buffer, piece.count, (flags & FI_INJECT) != 0 ? kInjectBytes : kMaxTransferBytes)) {
-    const Locked locked(endpoint.lock);
-    if (endpoint.short_transmit->write_mapped_small(peer, piece, post.data, post.completion)) return true;
-  }
   return request_small(endpoint, peer, post, Kind == Verb::kAppend ? Stat::kAppend : Stat::kWrite);
 }
 

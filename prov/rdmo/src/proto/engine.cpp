@@ -76,6 +76,20 @@ void Engine::take_over() {
   wake_sleepers();
 }
 
+[[gnu::flatten]] bool Engine::request_small(fi_addr_t to, const SmallPost& post, Stat stat) noexcept {
+  PeerRecord* peer = unchanged_peer(to);
+  try {
+    if (peer == nullptr || !rdmo::request_small(context(), roles_.transmit.operations(), peer->transmit,
+                                                !peer->connect.is_named(), post))
+      return false;
+  } catch (const std::bad_alloc&) {
+    return false;  // The link had no memory for the frame, so nothing has changed.
+  }
+  context().stats().add(stat);
+  after_post(peer->transmit);
+  return true;
+}
+
 void Engine::cancel(const void* op_context) {
   // Operations may have stood behind a cancelled transmit.
   if (!roles_.receive.receives().cancel(op_context) && roles_.transmit.operations().cancel(op_context))

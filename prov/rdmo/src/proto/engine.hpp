@@ -47,9 +47,9 @@ class Engine final : public Progressor,
                ? rdmo::send_shortcut(context(), PeerRecord::of(*peer).transmit, header, data, completion)
                : nullptr;
   }
-  RDMO_INLINE shm::ShmChannel* request_shortcut(fi_addr_t to, const SmallPost& post) noexcept {
+  RDMO_INLINE shm::ShmChannel* request_shortcut(fi_addr_t to, const SmallPost& post, Stat stat) noexcept {
     Peer* peer = context().peers().known(to);
-    return peer != nullptr ? rdmo::request_shortcut(context(), PeerRecord::of(*peer).transmit, post)
+    return peer != nullptr ? rdmo::request_shortcut(context(), PeerRecord::of(*peer).transmit, post, stat)
                            : nullptr;
   }
   [[nodiscard]] RDMO_INLINE bool send_small(fi_addr_t to, const MessageHeader& header, Bytes data,
@@ -63,15 +63,7 @@ class Engine final : public Progressor,
     PeerRecord* peer = unchanged_peer(to);
     return peer != nullptr && rdmo::write_mapped_small(context(), peer->transmit, piece, data, completion);
   }
-  [[nodiscard]] RDMO_INLINE bool request_small(fi_addr_t to, const SmallPost& post, Stat stat) {
-    PeerRecord* peer = unchanged_peer(to);
-    if (peer == nullptr || !rdmo::request_small(context(), roles_.transmit.operations(), peer->transmit,
-                                                !peer->connect.is_named(), post))
-      return false;
-    context().stats().add(stat);
-    after_post(peer->transmit);
-    return true;
-  }
+  [[nodiscard]] bool request_small(fi_addr_t to, const SmallPost& post, Stat stat) noexcept;
   // `from` may be FI_ADDR_UNSPEC.
   [[nodiscard]] RDMO_INLINE bool receive_small(fi_addr_t from, ReceivePost post) noexcept {
     if (from != FI_ADDR_UNSPEC) {

@@ -27,7 +27,8 @@ inline constexpr size_t kMaxPieces = 1024;
 inline constexpr size_t kMaxNicKeys = 16384;
 // The requests that an endpoint may have outstanding to one peer, and the sends besides.
 inline constexpr size_t kMaxOperations = 4096;
-// An initiator's short path has this many places for requests to one peer, beside kMaxOperations.
+// An initiator's short path has this many places for requests to one peer, beside kMaxOperations. Results of
+// up to kSmallBytes in them are beside kResultWindowBytes too.
 inline constexpr size_t kMaxSmallRequests = 126;
 // Sends that have left and wait for their receives count apart, since a later send may be what gets those
 // posted.

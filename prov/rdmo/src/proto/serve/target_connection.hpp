@@ -83,7 +83,7 @@ class TargetConnection : Immovable {
     return pending_count_ < kMaxOperations + kMaxSmallRequests &&
            (!access.header.has(kFetch) || small_result_bytes_ + outbox().deferred_result_bytes() +
                                                   result_window_cost(access.result_bytes()) <=
-                                              kResultWindowBytes);
+                                              kResultWindowBytes + kMaxSmallRequests * kSmallBytes);
   }
   [[nodiscard]] size_t large_result_bytes() const noexcept { return large_result_bytes_; }
   [[nodiscard]] bool is_throttled() const noexcept { return throttled_hook_.is_linked(); }

@@ -68,21 +68,26 @@ RDMO_INLINE shm::ShmChannel* send_shortcut(Context& context, TxPeer& peer, const
 
 // ---- Requests
 
-// For a write or an append of up to kSmallBytes, without CQ data.
-RDMO_INLINE shm::ShmChannel* request_shortcut(Context& context, TxPeer& peer,
-                                              const SmallPost& post) noexcept {
+// Is this a request that a mapping or the NIC could serve?
+RDMO_INLINE bool needs_no_executor(const RequestHeader& header) noexcept {
+  return !header.is_append() && !header.has(kNotify);
+}
+
+// For up to kSmallBytes of data, of compare operands and of result.
+RDMO_INLINE shm::ShmChannel* request_shortcut(Context& context, TxPeer& peer, const SmallPost& post,
+                                              Stat stat) noexcept {
   TxConnection* route = peer.queue().request_shortcut();
   if (!kShortPaths || route == nullptr) [[unlikely]]
     return nullptr;
-  const bool writes = post.header.verb == Verb::kWrite;
   SmallRequests& small = *route->small_requests();
   shm::ShmChannel* channel = route->shm();
   shm::RingWriter& ring = channel->writer();
   const size_t frame_bytes = Framer::frame_bytes(post);
-  if ((writes && !route->mappings().empty()) || !small.has_room() || !ring.has_room(frame_bytes)) [[unlikely]]
+  if ((needs_no_executor(post.header) && !route->mappings().empty()) || !small.has_room() ||
+      !ring.has_room(frame_bytes)) [[unlikely]]
     return nullptr;
   context.stats().add(Stat::kShm);
-  context.stats().add(writes ? Stat::kWrite : Stat::kAppend);
+  context.stats().add(stat);
   std::byte* room = ring.room();
   Framer::write_request<true>(room, post, small.launch(context, post));
   ring.commit_small(room, frame_bytes);
@@ -94,9 +99,10 @@ RDMO_INLINE shm::ShmChannel* request_shortcut(Context& context, TxPeer& peer,
 // For a write without CQ data to a region that we have mapped.
 [[nodiscard]] RDMO_INLINE bool write_mapped_small(Context& context, TxPeer& peer, const Piece& piece,
                                                   Bytes data, const CompletionSpec& completion) noexcept {
+  PeerQueue& queue = peer.queue();
   TxConnection* route = peer.message_route();
-  if (!kShortPaths || route == nullptr || route->mappings().empty() || !peer.queue().is_clear() ||
-      peer.uses_worker() || peer.queue().has_requests_in_flight() || !context.reporter.has_room(completion) ||
+  if (!kShortPaths || route == nullptr || !queue.is_clear() || peer.uses_worker() ||
+      queue.has_requests_in_flight() || !context.reporter.has_room(completion) ||
       !route->mappings().write_small(piece, data))
     return false;
   count_mapped_access(context);
@@ -107,7 +113,7 @@ RDMO_INLINE shm::ShmChannel* request_shortcut(Context& context, TxPeer& peer,
 
 // Could a mapping or the NIC serve the request? That is for the general code to find out.
 RDMO_INLINE bool may_bypass_executor(TxPeer& peer, TxConnection& route, const SmallPost& post) noexcept {
-  if (post.header.is_append() || post.header.has(kNotify)) return false;
+  if (!needs_no_executor(post.header)) return false;
   return route.connection().traits().rdma ||
          (!route.mappings().empty() && !peer.queue().has_requests_in_flight() &&
           route.mappings().has(post.piece.key));
