@@ -22,9 +22,9 @@ class Link;
 // When a frame has to leave. A link with nothing to gain by waiting sends each at once.
 enum class Urgency : uint8_t {
   kNow,    // Before commit returns, with all that were held before it.
-  kBurst,  // The first frame since the link's last flush leaves at once. Later ones may be held, for a prompt
-           // poller.
-  kHold,   // By the link's next flush.
+  kBurst,  // The first frame since the link's last flush leaves without us. Later ones may be held, for a
+           // prompt poller.
+  kHold,  // By the link's next flush.
 };
 
 // How far frames are known to have got.

@@ -27,12 +27,13 @@ class LinkSet : Immovable {
 
   [[nodiscard]] bool has_remote() const noexcept { return remote_count_ != 0; }
 
+  RDMO_INLINE unsigned progress_local() {
+    const unsigned work = local_ != nullptr ? local_->progress(false) : 0;
+    if (work != 0) local_ticks_ = kRecentTicks;
+    return work;
+  }
   RDMO_INLINE unsigned progress() {
-    unsigned work = 0;
-    if (local_ != nullptr) {
-      work = local_->progress(false);
-      if (work != 0) local_ticks_ = kRecentTicks;
-    }
+    unsigned work = progress_local();
     if (remote_count_ != 0) work += progress_remote();
     return work;
   }

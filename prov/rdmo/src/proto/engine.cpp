@@ -107,6 +107,9 @@ unsigned Engine::progress() {
   // completion.
   const bool first_busy = !std::exchange(was_busy_, work != 0) && work != 0;
   if (!woken && !first_busy) work += poll_events(false);
+  // The clock has taken half of an idle round, so a second look halves the time that a frame waits to be
+  // seen.
+  if (work == 0) work = context().links().progress_local();
   if (context().pending().is_scheduled()) work += pump();
   context().links().flush();
   if (woken && work != 0) wake_sleepers();

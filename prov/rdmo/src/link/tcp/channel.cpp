@@ -9,6 +9,8 @@
 namespace rdmo::tcp {
 namespace {
 
+// After a burst of so many frames, the first of the next is not worth a packet of its own.
+constexpr size_t kLongBurstFrames = 8;
 // The peer's kernel may narrow a window that small packets fill, so we trust it only so far.
 constexpr size_t kMostHeadroomBytes = 16 * kKiB;
 
@@ -64,12 +66,20 @@ std::byte* TcpChannel::reserve(size_t bytes) {
 
 bool TcpChannel::commit(size_t bytes, Urgency urgency) {
   append_record(bytes, 0);
-  const bool hold = urgency == Urgency::kHold ||
-                    (urgency == Urgency::kBurst && burst_ == link_.burst() && link_.may_hold_burst());
+  const bool first = burst_ != link_.burst();
+  const bool expects_more = burst_frames_ >= kLongBurstFrames;
   // No flush follows a frame that was urgent, so that must not start a burst.
   if (urgency != Urgency::kNow) burst_ = link_.burst();
-  if (!hold) push();
-  if (outbox_.empty() && state_ == State::kOpen) return true;
+  if (urgency == Urgency::kBurst) burst_frames_ = first ? 1 : burst_frames_ + 1;
+  const bool hold = urgency == Urgency::kHold ||
+                    (urgency == Urgency::kBurst && (!first || expects_more) && link_.may_hold_burst());
+  if (!hold) {
+    push();
+  } else if (first && urgency == Urgency::kBurst && state_ == State::kOpen) {
+    // The kernel holds this one, and so sends it within 200 ms even if no flush follows.
+    transmit({}, true);
+  }
+  if (outbox_.empty() && !corked_ && state_ == State::kOpen) return true;
   owes_drained_ = true;
   link_.schedule_drain(*this);
   return false;
@@ -146,7 +156,12 @@ bool TcpChannel::receive() {
 }
 
 void TcpChannel::push() noexcept {
-  if (state_ == State::kOpen && !outbox_.empty()) transmit({});
+  if (state_ != State::kOpen) return;
+  if (!outbox_.empty()) {
+    transmit({});
+  } else if (std::exchange(corked_, false)) {
+    send_corked(socket_);
+  }
 }
 
 void TcpChannel::drain() {
@@ -192,9 +207,10 @@ void TcpChannel::append_record(size_t frame_bytes, size_t body_bytes) {
 }
 
 // Sends the outbox with `body` behind it, and returns how much of `body` went.
-size_t TcpChannel::transmit(Bytes body) noexcept {
+size_t TcpChannel::transmit(Bytes body, bool corks) noexcept {
   const Bytes held = outbox_.data();
-  const ssize_t result = send_some(socket_, held, body);
+  const ssize_t result = send_some(socket_, held, body, corks);
+  corked_ = corks;
   if (result < 0 && result != -EAGAIN) {
     break_connection(static_cast<int>(-result));
     return 0;

@@ -63,7 +63,7 @@ class TcpChannel final : public Channel, Poller::Handler {
   void on_ready(uint32_t epoll_events) override;
   void send_preamble() noexcept;
   void append_record(size_t frame_bytes, size_t body_bytes);
-  size_t transmit(Bytes body) noexcept;
+  size_t transmit(Bytes body, bool corks = false) noexcept;
   void set_state(State state) noexcept;
   void break_connection(int error) noexcept;
   [[nodiscard]] bool probe_host() noexcept;
@@ -75,7 +75,9 @@ class TcpChannel final : public Channel, Poller::Handler {
   Reader reader_;
   Buffer outbox_;
   size_t body_left_ = 0;
-  uint64_t burst_ = 0;  // The link's burst in which we last committed.
+  uint64_t burst_ = 0;       // The link's burst in which we last committed.
+  size_t burst_frames_ = 0;  // Of the latest burst with frames of Urgency::kBurst.
+  bool corked_ = false;      // The kernel holds what we gave it last, and waits for more.
   // Bytes of records and bodies, counted since the channel began.
   uint64_t written_ = 0;  // How many the kernel has taken.
   uint64_t mark_ = 0;

@@ -116,17 +116,20 @@ void tune_socket(const Fd& socket, std::chrono::seconds timeout) noexcept {
   set_option(socket, IPPROTO_TCP, kTcpRtoMaxMs, 1000 * std::min<int64_t>(idle, 120));
 }
 
-ssize_t send_some(const Fd& socket, Bytes first, Bytes second) noexcept {
+ssize_t send_some(const Fd& socket, Bytes first, Bytes second, bool corks) noexcept {
+  const int flags = MSG_NOSIGNAL | (corks ? MSG_MORE : 0);
   if (second.empty()) {
-    return without_interruption([&] { return send(socket.get(), first.data(), first.size(), MSG_NOSIGNAL); });
+    return without_interruption([&] { return send(socket.get(), first.data(), first.size(), flags); });
   }
   std::array<iovec, 2> pieces{{{const_cast<std::byte*>(first.data()), first.size()},
                                {const_cast<std::byte*>(second.data()), second.size()}}};
   msghdr message{};
   message.msg_iov = pieces.data();
   message.msg_iovlen = pieces.size();
-  return without_interruption([&] { return sendmsg(socket.get(), &message, MSG_NOSIGNAL); });
+  return without_interruption([&] { return sendmsg(socket.get(), &message, flags); });
 }
+
+void send_corked(const Fd& socket) noexcept { set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1); }
 
 ssize_t receive_some(const Fd& socket, MutableBytes to) noexcept {
   const ssize_t result = without_interruption([&] { return recv(socket.get(), to.data(), to.size(), 0); });

@@ -22,7 +22,9 @@ Fd connect_socket(const NetAddress& peer, std::chrono::seconds timeout);
 void tune_socket(const Fd& socket, std::chrono::seconds timeout) noexcept;
 
 // These return a count or a negative errno. The end of the stream is -ECONNRESET.
-ssize_t send_some(const Fd& socket, Bytes first, Bytes second = {}) noexcept;
+ssize_t send_some(const Fd& socket, Bytes first, Bytes second = {}, bool corks = false) noexcept;
+// Sends what the kernel holds because of `corks`.
+void send_corked(const Fd& socket) noexcept;
 ssize_t receive_some(const Fd& socket, MutableBytes to) noexcept;
 
 // Drops what has arrived, since closing on unread input sends a reset, which discards our own unsent data.

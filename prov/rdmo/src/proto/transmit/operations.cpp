@@ -148,14 +148,9 @@ void Operations::on_results(TxConnection& connection, Bytes frame) {
     return connection.connection().reject("results of no one size");
   const IdRun ids = header.ids;
   const size_t each = frame.size() / ids.count;
-  if (SmallRequests::owns(ids.first)) {
-    return to_small(connection, [&](SmallRequests& small) {
-      for (uint32_t i = 0; i < ids.count; ++i) {
-        if (!small.on_result(ids.first + i, frame.subspan(i * each, each))) return false;
-      }
-      return small.on_done(ids);
-    });
-  }
+  if (SmallRequests::owns(ids.first))
+    return to_small(connection,
+                    [&](SmallRequests& small) { return small.on_results(ids, frame) && small.on_done(ids); });
   for (uint32_t i = 0; i < ids.count && connection.connection().is_open(); ++i)
     on_result(connection, {FrameType::kData, kReply | kLast, 0, ids.first + i, 0},
               frame.subspan(i * each, each));
@@ -195,7 +190,7 @@ Op* Operations::awaiting_result(TxConnection& connection, const DataHeader& head
 void Operations::on_result(TxConnection& connection, const DataHeader& header, Bytes data) {
   if (SmallRequests::owns(header.id)) {
     return to_small(connection, [&](SmallRequests& small) {
-      return header.offset == 0 && small.on_result(header.id, data) &&
+      return header.offset == 0 && small.on_results({header.id}, data) &&
              ((header.flags & kLast) == 0 || small.on_done({header.id}));
     });
   }

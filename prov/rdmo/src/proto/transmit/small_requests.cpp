@@ -100,13 +100,18 @@ RDMO_INLINE size_t SmallRequests::succeed_alike(std::span<Place> run) noexcept {
   return ended;
 }
 
-bool SmallRequests::on_result(OpId id, Bytes result) noexcept {
-  Place* place = awaited(id);
-  if (place == nullptr || !awaits_result(*place) || result.size() != results_[id - kFirstId].size())
-    return false;
-  copy_mostly_small(results_[id - kFirstId].data(), result);
-  place->own &= static_cast<uint16_t>(~kAwaitsResult);
-  awaited_result_bytes_ -= result.size();
+bool SmallRequests::on_results(IdRun ids, Bytes results) noexcept {
+  const size_t first = size_t{ids.first} - kFirstId;
+  if (first - 1 >= kMaxSmallRequests || ids.count > kMaxSmallRequests - (first - 1)) return false;
+  const size_t each = results.size() / ids.count;
+  const MutableBytes* buffer = &results_[first];
+  const std::byte* next = results.data();
+  for (Place& place : places().subspan(first - 1, ids.count)) {
+    if (!is_awaited(place) || !awaits_result(place) || buffer->size() != each) return false;
+    store(&place, word_of(place) & ~(kAwaitsResult << kFormShift));
+    awaited_result_bytes_ -= each;
+    copy_mostly_small(buffer++->data(), {std::exchange(next, next + each), each});
+  }
   return true;
 }
 

@@ -61,8 +61,8 @@ class SmallRequests : Immovable {
   // ---- The end. The first three are false if the answer is to no such request.
 
   [[nodiscard]] bool on_done(IdRun ids) noexcept;
-  // The request goes on until its Done.
-  [[nodiscard]] bool on_result(OpId id, Bytes result) noexcept;
+  // The results are of one size, and there is at least one. The requests go on until their Done.
+  [[nodiscard]] bool on_results(IdRun ids, Bytes results) noexcept;
   [[nodiscard]] bool on_fail(const FailFrame& frame, uint64_t serial) noexcept;
   void on_lost(Fault fault, uint64_t serial) noexcept;
 

@@ -62,5 +62,16 @@ TEST(PostedSends, LeaveAgainOnceASenderHasStoppedPollingAtOnce) {
   bursts.compute_until_both_arrive();
 }
 
+TEST(PostedSends, TheFirstLeavesEvenAfterLongBursts) {
+  Bursts bursts;
+  for (int i = 0; i < 50; ++i) {
+    for (int pair = 0; pair < 8; ++pair) bursts.post_two();
+    bursts.sender.tx_ok(16);
+    bursts.receiver.rx_ok(16);
+  }
+  bursts.post_two();
+  bursts.receiver.rx_ok();
+}
+
 }  // namespace
 }  // namespace rdmo::test::start
