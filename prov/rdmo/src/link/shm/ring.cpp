@@ -33,7 +33,7 @@ bool RingWriter::make_room(size_t bytes, size_t spare) noexcept {
   const uint64_t start = position() + skip;
   // Pairs with the release in report_now: the reader is done with what lies before.
   // The line after a record must be ours too, since publish may clear its stamp.
-  if (start + bytes + spare > freed_)
+  if (start + bytes + kSpareRingBytes > freed_)
     freed_ = reader_.ring_read.load(std::memory_order_acquire) + kRingBytes - kCacheLine;
   if (start + bytes + spare > freed_) return false;
   if (skip != 0) publish(next_, kSkip, next_ + skip);
