@@ -108,9 +108,9 @@ class Channel : Immovable {
   [[nodiscard]] virtual bool is_on_offer(uint64_t /*offer*/) const noexcept { return false; }
   // Follows the read. False if the offer was withdrawn, and then what was read is worthless.
   [[nodiscard]] virtual bool take_offer(uint64_t /*offer*/) noexcept { return false; }
-  // These are the sender's. The last two return the latest offer that had been settled.
+  // These are the sender's. A withdrawal returns the latest offer that had been settled before it.
   [[nodiscard]] virtual bool peer_welcomes_offers(unsigned /*size_class*/) const noexcept { return false; }
-  [[nodiscard]] virtual uint64_t settled_offers() const noexcept { return 0; }
+  [[nodiscard]] virtual uint64_t taken_offers() const noexcept { return 0; }
   [[nodiscard]] virtual uint64_t withdraw_offers(uint64_t /*latest*/) noexcept { return 0; }
 
   // Reading ahead, in a round of progress but outside the link's. The next frame is as for on_frame, and

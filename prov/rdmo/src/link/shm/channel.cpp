@@ -142,11 +142,13 @@ bool ShmChannel::is_on_offer(uint64_t offer) const noexcept {
 // below.
 bool ShmChannel::take_offer(uint64_t offer) noexcept {
   uint64_t before = offer - 1;
-  return peer_.settled_offers.compare_exchange_strong(before, offer, std::memory_order_acq_rel);
+  if (!peer_.settled_offers.compare_exchange_strong(before, offer, std::memory_order_acq_rel)) return false;
+  self_.taken_offers.store(offer, std::memory_order_release);
+  return true;
 }
 
-uint64_t ShmChannel::settled_offers() const noexcept {
-  return self_.settled_offers.load(std::memory_order_acquire);
+uint64_t ShmChannel::taken_offers() const noexcept {
+  return peer_.taken_offers.load(std::memory_order_acquire);
 }
 
 uint64_t ShmChannel::withdraw_offers(uint64_t latest) noexcept {

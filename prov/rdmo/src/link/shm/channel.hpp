@@ -57,7 +57,7 @@ class ShmChannel final : public Channel, Poller::Handler, FrameRun::Source {
   [[nodiscard]] bool is_on_offer(uint64_t offer) const noexcept override;
   [[nodiscard]] bool take_offer(uint64_t offer) noexcept override;
   [[nodiscard]] bool peer_welcomes_offers(unsigned size_class) const noexcept override;
-  [[nodiscard]] uint64_t settled_offers() const noexcept override;
+  [[nodiscard]] uint64_t taken_offers() const noexcept override;
   [[nodiscard]] uint64_t withdraw_offers(uint64_t latest) noexcept override;
 
   [[nodiscard]] Bytes peek_frame() noexcept override;

@@ -59,6 +59,8 @@ enum SleepState : uint32_t {
 struct Side {
   alignas(128) std::atomic<uint64_t> ring_read;
   std::atomic<uint64_t> bulk_read;
+  // Repeats the other side's `settled_offers` after each offer taken, so that nobody polls that word.
+  std::atomic<uint64_t> taken_offers;
   alignas(128) std::atomic<uint32_t> sleep_state;
   // A private word that holds `cookie` while the channel is open. 0 if its memory is not to be read.
   std::atomic<uint64_t> cookie_address;

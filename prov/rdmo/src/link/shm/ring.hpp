@@ -41,6 +41,7 @@ class RingWriter : Immovable {
 
   // The peer has sent something, so our next frame may be an answer, not one of a burst.
   void end_burst() noexcept { bursting_ = false; }
+  [[nodiscard]] bool is_bursting() const noexcept { return bursting_; }
 
   // These implement Channel::mark and Channel::delivery.
   RDMO_INLINE void mark() noexcept { mark_ = position(); }

@@ -100,12 +100,13 @@ void Outbox::send_in_order(Bytes header, const Buffers& data) {
   }
 }
 
-void Outbox::start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, uint64_t offset,
-                   uint64_t end) {
+void Outbox::start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, uint64_t offset, uint64_t end,
+                   size_t segment_bytes) {
   or_give_up([&] { enlist(); });
   if (!usable()) return;
   stream.next_ = {FrameType::kData, flags, 0, id, offset};
   stream.end_ = end;
+  stream.segment_bytes_ = segment_bytes;
   stream.cursor_ = Cursor(data.list, offset);
   if (!stream.hook_.is_linked()) streams_.push_back(stream);
 }
@@ -127,7 +128,7 @@ void Outbox::start_offered(Stream& stream, OpId id, const Buffers& data) {
 }
 
 void Outbox::settle_offers() {
-  uint64_t taken = channel_->settled_offers();
+  uint64_t taken = channel_->taken_offers();
   const Instant time = now();
   const bool moved = offered_.front().offer_ <= taken;
   if (moved) offer_deadline_ = time + kOfferPatience;
@@ -185,7 +186,7 @@ size_t Outbox::advance(Stream& stream) {
   const size_t left = stream.end_ - header.offset;
   const Bytes run = stream.cursor_.run(std::min(left, kBodyBytes));
   const bool as_body = channel_->traits().bodies && run.size() > kSegmentBytes / 2;
-  const size_t bytes = as_body ? run.size() : std::min(left, kSegmentBytes);
+  const size_t bytes = as_body ? run.size() : std::min(left, stream.segment_bytes_);
   const size_t frame_bytes = sizeof header + (as_body ? sizeof(uint64_t) : bytes);
   std::byte* room = channel_->reserve(frame_bytes);
   if (room == nullptr) return 0;

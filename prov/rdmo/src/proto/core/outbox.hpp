@@ -29,6 +29,7 @@ class Stream {
   ListHook hook_;
   DataHeader next_{};
   uint64_t end_ = 0;
+  size_t segment_bytes_ = 0;
   uint64_t offer_ = 0;
   Cursor cursor_;
 };
@@ -85,7 +86,8 @@ class Outbox : Immovable {
   [[nodiscard]] bool has_sent_last() const noexcept { return ended_ && !given_up_ && deferred_.empty(); }
 
   // Sends `data` from `offset` to `end`, in frames with these DataFlags. A stream under way starts again.
-  void start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, uint64_t offset, uint64_t end);
+  void start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, uint64_t offset, uint64_t end,
+             size_t segment_bytes = kSegmentBytes);
   // Should a message of that size be offered to the peer, rather than streamed?
   [[nodiscard]] bool should_offer(size_t bytes) noexcept;
   // As start, for all of `data`, whose offer has just been committed. It is streamed only if the peer does

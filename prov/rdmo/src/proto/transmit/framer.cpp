@@ -6,6 +6,10 @@ namespace {
 
 constexpr size_t kLargeHeaderBytes = sizeof(MessageHeader) + sizeof(uint64_t);
 
+// A message to a neighbour that has nothing else to read comes in about so many parts, so that the two copies
+// overlap.
+constexpr size_t kLoneSegments = 4;
+
 bool wants_ack(const Post& post) { return (post.message_flags & (kAckArrival | kAckMatch)) != 0; }
 
 // An eager or a SAR message has been committed, at least in part.
@@ -47,7 +51,9 @@ bool Framer::sar(TxConnection& route, Op& op, const Post& post) {
     return offer(route, op, post);
   // A body leaves from the caller's buffer, which saves copying a first segment.
   const bool as_body = connection.traits().high_latency && post.data.list->iov_len > kSegmentBytes / 2;
-  const size_t first = as_body ? 0 : std::min(bytes, kSegmentBytes);
+  const bool lone = connection.is_shm() && !connection.shm().writer().is_bursting();
+  const size_t segment = lone ? round_up(bytes / kLoneSegments, kEagerBytes) : kSegmentBytes;
+  const size_t first = as_body ? 0 : std::min(bytes, segment);
   std::byte* room = connection.reserve(kLargeHeaderBytes + first);
   if (room == nullptr) return false;
   write_header(room, FrameType::kSar, post, op.id);
@@ -61,7 +67,7 @@ bool Framer::sar(TxConnection& route, Op& op, const Post& post) {
   if (first == bytes) {
     operations_.on_streamed(op, left);
   } else {
-    connection.outbox().start(op, op.id, 0, op.post.data, first, bytes);
+    connection.outbox().start(op, op.id, 0, op.post.data, first, bytes, segment);
     connection.outbox().pump();
   }
   return true;
