@@ -79,6 +79,8 @@ class Connection : Immovable {
   // The errno that the connection was closed with.
   [[nodiscard]] int error() const noexcept { return error_; }
 
+  // The one that copies streams out of frames.
+  Copier& copier() noexcept { return copier_; }
   Cipher& cipher() noexcept { return cipher_; }
 
  private:
@@ -90,6 +92,7 @@ class Connection : Immovable {
   int error_ = 0;
   PeerRef peer_;
   Outbox outbox_;
+  Copier copier_;
   Cipher cipher_;
   PendingWork& pending_;
   ClosedList& closed_;

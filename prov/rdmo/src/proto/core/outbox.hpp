@@ -6,6 +6,7 @@
 
 #include "base/iov.hpp"
 #include "link/link.hpp"
+#include "proto/core/copier.hpp"
 #include "proto/core/pending_work.hpp"
 #include "wire/frames.hpp"
 #include "wire/limits.hpp"
@@ -88,6 +89,8 @@ class Outbox : Immovable {
   // Sends `data` from `offset` to `end`, in frames with these DataFlags. A stream under way starts again.
   void start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, uint64_t offset, uint64_t end,
              size_t segment_bytes = kSegmentBytes);
+  // The one that copies streams into frames.
+  Copier& copier() noexcept { return copier_; }
   // Should a message of that size be offered to the peer, rather than streamed?
   [[nodiscard]] bool should_offer(size_t bytes) noexcept;
   // As start, for all of `data`, whose offer has just been committed. It is streamed only if the peer does
@@ -147,6 +150,7 @@ class Outbox : Immovable {
   size_t allowance_ = 0;  // Since the outbox was last idle.
   List<Stream, &Stream::hook_> streams_;
   List<Stream, &Stream::hook_> offered_;
+  Copier copier_;
   uint64_t offers_ = 0;
   Instant offer_deadline_{};
   unsigned offers_to_skip_ = 0;

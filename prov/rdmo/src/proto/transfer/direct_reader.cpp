@@ -110,7 +110,8 @@ bool DirectReader::Runs::operator()(std::byte* at, size_t bytes) {
       const size_t end = segment_offset_ + segment_.size();
       if (const size_t to = std::min(end, back); to > front) {
         table_.meter_.measure(plan_, to - front, [&] {
-          std::memcpy(place(front), &segment_[front - segment_offset_], to - front);
+          table_.connection_.copier().copy(place(front),
+                                           segment_.subspan(front - segment_offset_, to - front));
           return true;
         });
         reader_.context_.stats().add(Stat::kStreamBytes, to - front);

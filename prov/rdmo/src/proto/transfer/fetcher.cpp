@@ -36,7 +36,7 @@ bool Fetcher::expect(Fetch& fetch, const Fetch::Sink& sink, Bytes first) {
   fetch.plan_.method = CopyMethod::kStream;
   first = first.first(fetch.front_ - sink.skipped);
   fetch.table_.meter_.measure(fetch.plan_, first.size(), [&] {
-    fetch.cursor_.write(first);
+    fetch.table_.connection_.copier().write(fetch.cursor_, first);
     return true;
   });
   return whole;
@@ -114,7 +114,7 @@ void Fetcher::on_data(FetchTable& table, const DataHeader& header, Bytes data) {
   if (fetch == nullptr || header.offset != fetch->front_ || fetch->reading_) return;
   data = data.first(std::min(data.size(), fetch->missing_bytes()));
   table.meter_.measure(fetch->plan_, data.size(), [&] {
-    fetch->cursor_.write(data);
+    table.connection_.copier().write(fetch->cursor_, data);
     return true;
   });
   advance(*fetch, data.size());

@@ -58,7 +58,8 @@ bool Framer::sar(TxConnection& route, Op& op, const Post& post) {
   if (room == nullptr) return false;
   write_header(room, FrameType::kSar, post, op.id);
   store(room + sizeof(MessageHeader), uint64_t{bytes});
-  Cursor(post.data.list).read(room + kLargeHeaderBytes, first);
+  Cursor data(post.data.list);
+  connection.outbox().copier().read(data, room + kLargeHeaderBytes, first);
   const bool left =
       connection.commit(kLargeHeaderBytes + first, first == bytes ? post.urgency() : Urgency::kHold);
   context_.stats().add(connection.link_kind());

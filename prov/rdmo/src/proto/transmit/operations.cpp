@@ -196,7 +196,8 @@ void Operations::on_result(TxConnection& connection, const DataHeader& header, B
   }
   Op* op = awaiting_result(connection, header, data.size());
   if (op == nullptr) return;
-  Cursor(op->post.result.list, op->result_received).write(data);
+  Cursor result(op->post.result.list, op->result_received);
+  connection.connection().copier().write(result, data);
   op->result_received += data.size();
   if ((header.flags & kLast) == 0) return context_.stats().add(Stat::kStreamBytes, data.size());
   op->result_received == op->post.result.bytes ? succeed(*op)
