@@ -25,7 +25,8 @@ class Slices {
   [[nodiscard]] Slice cut(const Access& whole) {
     extents_.clear();
     regions_.clear();
-    for (size_t i = 0, at = 0; i < whole.header.pieces; at += whole.extents[i++].iov_len) {
+    while (first_at_ + whole.extents[first_].iov_len <= begin_) first_at_ += whole.extents[first_++].iov_len;
+    for (size_t i = first_, at = first_at_; at < begin_ + bytes(); at += whole.extents[i++].iov_len) {
       const size_t from = std::max(at, begin_);
       const size_t to = std::min(at + whole.extents[i].iov_len, begin_ + bytes());
       if (from >= to) continue;
@@ -42,7 +43,7 @@ class Slices {
   void advance() noexcept {
     begin_ += bytes();
     if (begin_ != total_) return;
-    begin_ = 0;
+    begin_ = first_ = first_at_ = 0;
     probing_ = false;
   }
 
@@ -50,6 +51,9 @@ class Slices {
   size_t total_;
   size_t slice_bytes_;
   size_t begin_ = 0;
+  // The first piece of the latest cut, and its place in the whole.
+  size_t first_ = 0;
+  size_t first_at_ = 0;
   bool probing_;
   std::vector<iovec> extents_;
   std::vector<Region*> regions_;

@@ -39,6 +39,8 @@ struct Update final : PendingRequest, Fetch, Lanes::Member, Slice::Owner {
   bool awaits_verdict = false;  // It stands in Backend::verdict_lane alone, and not yet in its own lanes.
   uint64_t asked = 0;           // For Offload::plan.
   std::optional<Slices> slices;
+  // Of the slice that Offload has. A write's `slices` are at the next one by then.
+  std::optional<Slice::Kind> submitted;
 
   // The initiator keeps the data until we say Done, so our copy can be dropped and fetched again.
   Payload data;

@@ -86,7 +86,7 @@ void Update::on_slice_ended(Reason failure, Payload& slice_result) {
 void Update::on_fetched() {
   Staging::on_fetched(*this);
   has_data = true;
-  if (is_first()) server.make_ready(*this);
+  if (is_first() && !submitted) server.make_ready(*this);
 }
 
 void Update::on_first() noexcept {
@@ -376,6 +376,10 @@ void UpdateServer::consider_slices(Update& update) {
 }
 
 bool UpdateServer::execute_slice(Update& update) {
+  if (update.submitted) {
+    update.ready_hook.unlink();
+    return false;
+  }
   const Slice slice = update.slices->cut(update.access);
   if (update.access.header.writes() && slice.kind != Slice::Kind::kProbe && !update.has_data)
     return fetch(update);
@@ -384,6 +388,12 @@ bool UpdateServer::execute_slice(Update& update) {
   staging_.drop(update);
   update.ready_hook.unlink();
   update.wait_for(status::Wait::kTargetMemory);
+  update.submitted = slice.kind;
+  if (update.access.header.writes() && slice.kind != Slice::Kind::kLast) {
+    update.slices->advance();
+    // The initiator copies the next slice while the worker writes this one.
+    if (slice.kind == Slice::Kind::kPart && staging_.make_room_ahead(update)) start_fetching(update);
+  }
   backend_.offload().submit_slice(update.from(), update.access, slice, data, update);
   return true;
 }
@@ -391,9 +401,13 @@ bool UpdateServer::execute_slice(Update& update) {
 void UpdateServer::on_slice_ended(Update& update, Reason failure, Payload& result) {
   if (update.access.fault) return;
   if (failure != Reason::kNone) return fail(update, {failure});
-  const bool last = update.slices->kind() == Slice::Kind::kLast;
+  const bool last = std::exchange(update.submitted, std::nullopt) == Slice::Kind::kLast;
   if (last) update.access.forget_all();
-  if (update.access.header.writes()) return last ? update.reply({}) : next_slice(update);
+  if (update.access.header.writes()) {
+    if (last) return update.reply({});
+    if (!update.is_fetching()) make_ready(update);
+    return;
+  }
   update.result.take(result);
   update.reply_part(update.placed(update.result), update.slices->begin(), last);
 }
