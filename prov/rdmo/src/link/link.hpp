@@ -101,6 +101,10 @@ class Channel : Immovable {
   // False once copy_from_peer is known not to be allowed.
   [[nodiscard]] virtual bool may_copy() const noexcept { return traits_.cma; }
 
+  // Each side tells the other what its copies into frames cost, in nanoseconds for a MiB.
+  virtual void tell_copy_cost(uint32_t /*cost*/) noexcept {}
+  [[nodiscard]] virtual uint32_t peer_copy_cost() const noexcept { return 0; }
+
   // An offer lets the peer read a message's data by CMA, until the sender withdraws it. Offers are numbered
   // from 1 and settled in that order, each by one side alone.
   // The receiver says for which size_class it wants them.

@@ -53,6 +53,13 @@ class ShmChannel final : public Channel, Poller::Handler, FrameRun::Source {
   bool copy_from_peer(MutableBytes to, uint64_t address) override;
   [[nodiscard]] bool may_copy() const noexcept override { return traits().cma && peer_pid_ != 0; }
 
+  void tell_copy_cost(uint32_t cost) noexcept override {
+    if (std::exchange(told_cost_, cost) != cost) self_.copy_cost.store(cost, std::memory_order_relaxed);
+  }
+  [[nodiscard]] uint32_t peer_copy_cost() const noexcept override {
+    return peer_.copy_cost.load(std::memory_order_relaxed);
+  }
+
   void welcome_offers(unsigned size_class, bool welcome) noexcept override;
   [[nodiscard]] bool is_on_offer(uint64_t offer) const noexcept override;
   [[nodiscard]] bool take_offer(uint64_t offer) noexcept override;
@@ -207,6 +214,7 @@ class ShmChannel final : public Channel, Poller::Handler, FrameRun::Source {
   // The writer's position in the bulk area at the last sweep, and when its pages were last freed.
   uint64_t bulk_swept_at_ = 0;
   uint64_t bulk_freed_at_ = 0;
+  uint32_t told_cost_ = 0;
   bool keeps_descriptors_ = false;
   bool cma_refused_ = false;
   bool has_slept_ = false;

@@ -61,6 +61,7 @@ struct Side {
   std::atomic<uint64_t> bulk_read;
   // Repeats the other side's `settled_offers` after each offer taken, so that nobody polls that word.
   std::atomic<uint64_t> taken_offers;
+  std::atomic<uint32_t> copy_cost;
   alignas(128) std::atomic<uint32_t> sleep_state;
   // A private word that holds `cookie` while the channel is open. 0 if its memory is not to be read.
   std::atomic<uint64_t> cookie_address;

@@ -18,6 +18,11 @@ class Copier {
   void read(Cursor& from, std::byte* to, size_t bytes) noexcept;
   void write(Cursor& to, Bytes from) noexcept;
 
+  // Nanoseconds for a MiB, by the faster way.
+  [[nodiscard]] uint32_t cost() const noexcept {
+    return static_cast<uint32_t>(std::min(costs_[faster_], 1000.0F) * kMiB);
+  }
+
  private:
   enum Kind : uint8_t { kMemcpy, kLoop };
 

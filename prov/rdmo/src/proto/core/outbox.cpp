@@ -204,7 +204,7 @@ size_t Outbox::advance(Stream& stream) {
     return bytes;
   }
   store(room, header);
-  copier_.read(stream.cursor_, room + sizeof header, bytes);
+  copy_segment(stream.cursor_, room + sizeof header, bytes);
   const bool gone = channel_->commit(frame_bytes, urgency());
   if (bytes == left) {
     stream.hook_.unlink();

@@ -89,8 +89,11 @@ class Outbox : Immovable {
   // Sends `data` from `offset` to `end`, in frames with these DataFlags. A stream under way starts again.
   void start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, uint64_t offset, uint64_t end,
              size_t segment_bytes = kSegmentBytes);
-  // The one that copies streams into frames.
-  Copier& copier() noexcept { return copier_; }
+  // Copies a segment of large data into its frame.
+  void copy_segment(Cursor& from, std::byte* room, size_t bytes) noexcept {
+    copier_.read(from, room, bytes);
+    channel_->tell_copy_cost(copier_.cost());
+  }
   // Should a message of that size be offered to the peer, rather than streamed?
   [[nodiscard]] bool should_offer(size_t bytes) noexcept;
   // As start, for all of `data`, whose offer has just been committed. It is streamed only if the peer does

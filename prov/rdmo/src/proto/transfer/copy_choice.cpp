@@ -18,7 +18,7 @@ constexpr uint16_t kMostRests = 128;
 // A cost that has moved by this factor shows that the CPUs or the data have changed.
 constexpr float kChange = 1.6F;
 // CMA's time leaves out what the sender then pays to write to lines that we hold.
-constexpr float kCmaHandicap = 1.1F;
+constexpr float kCmaHandicap = 1.15F;
 
 }  // namespace
 

@@ -9,7 +9,9 @@ CopyMeter::Plan CopyMeter::plan(const Settings& settings, size_t bytes) noexcept
     if (bytes <= settings.stream_above_bytes) plan.method = CopyMethod::kCma;
   } else if (bytes > kEagerBytes && bytes <= kLargestBytes) {
     if (!choices_) choices_.reset(new (std::nothrow) Choices);
-    if (choices_) plan = {&(*choices_)[size_class(bytes)], (*choices_)[size_class(bytes)].method()};
+    if (choices_)
+      plan = {&(*choices_)[size_class(bytes)], (*choices_)[size_class(bytes)].method(),
+              static_cast<uint32_t>(bytes)};
   }
   Channel& channel = connection_.channel();
   if (!channel.may_copy()) plan = {};
@@ -21,11 +23,13 @@ CopyMeter::Plan CopyMeter::plan(const Settings& settings, size_t bytes) noexcept
 void CopyMeter::on_copied(const Plan& plan, size_t bytes, Instant start) noexcept {
   Instant time{};
   if (start != Instant()) {
-    const Instant end = now();
-    time = end - start;
-    // A stream also costs our wait for the sender's copy, which takes no longer than ours.
-    if (plan.method == CopyMethod::kStream) time += std::min(time, start - last_copy_);
-    last_copy_ = end;
+    time = now() - start;
+    if (plan.method == CopyMethod::kStream) {
+      // A stream goes at the pace of its slower end. The short segments of a lone message overlap but for
+      // one.
+      time = std::max(time, Instant(connection_.channel().peer_copy_cost() * bytes / kMiB));
+      if (bytes < std::min<size_t>(kSegmentBytes, plan.bytes)) time += time * bytes / plan.bytes;
+    }
   }
   plan.choice->on_copied(plan.method, bytes, time);
 }

@@ -15,6 +15,7 @@ class CopyMeter : Immovable {
   struct Plan {
     CopyChoice* choice = nullptr;  // Null if nothing is to be learnt from it.
     CopyMethod method = CopyMethod::kStream;
+    uint32_t bytes = 0;  // Of the whole, if there is a choice.
   };
 
   explicit CopyMeter(Connection& connection) noexcept : connection_(connection) {}
@@ -41,7 +42,6 @@ class CopyMeter : Immovable {
 
   Connection& connection_;
   std::unique_ptr<Choices> choices_;  // By size_class, from the first large transfer on.
-  Instant last_copy_{};
 };
 
 }  // namespace rdmo

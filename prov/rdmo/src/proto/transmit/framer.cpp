@@ -59,7 +59,7 @@ bool Framer::sar(TxConnection& route, Op& op, const Post& post) {
   write_header(room, FrameType::kSar, post, op.id);
   store(room + sizeof(MessageHeader), uint64_t{bytes});
   Cursor data(post.data.list);
-  connection.outbox().copier().read(data, room + kLargeHeaderBytes, first);
+  connection.outbox().copy_segment(data, room + kLargeHeaderBytes, first);
   const bool left =
       connection.commit(kLargeHeaderBytes + first, first == bytes ? post.urgency() : Urgency::kHold);
   context_.stats().add(connection.link_kind());
