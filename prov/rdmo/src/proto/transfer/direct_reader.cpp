@@ -6,6 +6,8 @@ namespace {
 
 // So much keeps the sender busy, and is wasted if the log turns out to be full.
 constexpr size_t kAheadBytes = 2 * kMiB;
+// Other frames, and the rest of streams that CMA has overtaken.
+constexpr size_t kSpareFrames = 512;
 
 }  // namespace
 
@@ -45,7 +47,8 @@ DirectReader::Runs::Runs(DirectReader& reader, Fetch& fetch, size_t bytes) noexc
       fetch_(fetch),
       table_(fetch.table_),
       channel_(table_.connection_.channel()),
-      streams_(fetch.asked_hook_.is_linked()) {
+      streams_(fetch.asked_hook_.is_linked()),
+      frames_left_(bytes / kSegmentBytes + kSpareFrames) {
   if (streams_) {
     plan_ = fetch.plan_;
     fetch.asked_hook_.unlink();
@@ -65,6 +68,8 @@ bool DirectReader::Runs::next_segment() {
   while (streams_) {
     Bytes frame = channel_.peek_frame();
     if (frame.empty()) return false;
+    streams_ = --frames_left_ != 0;
+    if (!streams_) return false;
     DataHeader header{};
     const bool is_data =
         take(frame, header) && header.type == FrameType::kData && (header.flags & kReply) == 0;

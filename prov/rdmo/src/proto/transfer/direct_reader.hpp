@@ -38,6 +38,7 @@ class DirectReader : Immovable {
     CopyMeter::Plan plan_;
     size_t offset_ = 0;  // Of the next run.
     bool streams_;
+    size_t frames_left_;  // So that no sender keeps us here with frames that bring nothing.
     // The link's next frame, unless this is empty.
     Bytes segment_;
     size_t segment_offset_ = 0;
