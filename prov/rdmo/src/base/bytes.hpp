@@ -64,7 +64,8 @@ RDMO_INLINE void copy_bytes(void* to, const void* from, size_t length) noexcept 
   }
 }
 
-inline constexpr size_t kSmallBytes = 256;
+// Above this, the C library copies faster, with its wider stores.
+inline constexpr size_t kSmallBytes = 128;
 
 // Up to kSmallBytes, without a call, for which the caller would have to save its registers.
 RDMO_INLINE void copy_small(void* to, Bytes from) noexcept {
@@ -84,8 +85,6 @@ RDMO_INLINE void copy_small(void* to, Bytes from) noexcept {
     both_ends.operator()<32>();
   } else if (length > 64) {
     both_ends.operator()<64>();
-    if (length > 128) move.operator()<64>(64);
-    if (length > 192) move.operator()<64>(128);
   } else if (length > 16) {
     both_ends.operator()<16>();
   } else if (length >= 4) {
@@ -119,7 +118,7 @@ RDMO_INLINE void copy_fresh(void* to, Bytes from) noexcept {
     both_ends.operator()<32>();
   } else if (length - 17 <= 15) {
     both_ends.operator()<16>();
-  } else if (length - 65 <= 63) {
+  } else if (length > 64) {
     both_ends.operator()<64>();
   } else {
     copy_small(to, from);

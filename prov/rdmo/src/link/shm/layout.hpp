@@ -16,6 +16,9 @@ inline constexpr uint8_t kLayoutVersion = 3;
 inline constexpr size_t kRingBytes = 16 * kKiB;
 // Larger frames go to the bulk area, whose pages cost nothing until they are used.
 inline constexpr size_t kRingFrameBytes = kKiB;
+// In a burst so do those over this: the ring's lines are written again while the reader's cache still has
+// them.
+inline constexpr size_t kBurstFrameBytes = 3 * kCacheLine - sizeof(uint64_t);
 // So do all frames of over a line once the ring has only this much left, so that a long burst still fits.
 inline constexpr size_t kSpareRingBytes = 4 * kKiB;
 inline constexpr size_t kBulkBytes = 2 * kMiB;

@@ -48,7 +48,8 @@ bool RingWriter::make_room(size_t bytes, size_t spare) noexcept {
 std::byte* RingWriter::find_room(size_t length) noexcept {
   const size_t bytes = ring_bytes(length);
   if (bytes == kCacheLine) return make_room(bytes, 0) ? room() : nullptr;
-  if (length <= kRingFrameBytes && make_room(bytes, kSpareRingBytes)) return room();
+  if (length <= (bursting_ ? kBurstFrameBytes : kRingFrameBytes) && make_room(bytes, kSpareRingBytes))
+    return room();
   reserved_in_bulk_ = true;
   return make_room(kCacheLine, 0) ? reserve_bulk(length) : nullptr;
 }

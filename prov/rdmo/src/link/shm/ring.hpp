@@ -32,7 +32,7 @@ class RingWriter : Immovable {
 
   [[nodiscard]] RDMO_INLINE std::byte* reserve(size_t length) noexcept {
     reserved_in_bulk_ = false;
-    return length <= kRingFrameBytes && has_room(length) ? room() : find_room(length);
+    return length <= kBurstFrameBytes && has_room(length) ? room() : find_room(length);
   }
 
   RDMO_INLINE void commit(size_t length) noexcept {

@@ -28,7 +28,7 @@ class SmallServer : Immovable {
 
  private:
   // A longer result is worth sending from where it lies.
-  static constexpr size_t kLongestResult = 2 * kKiB;
+  static constexpr size_t kLongestResult = 8 * kKiB;
 
   class RegionView;
   // The requests that are served together.
@@ -62,7 +62,7 @@ class SmallServer : Immovable {
   const UpdateServer& updates_;
   Executor<LocalMemory>& executor_;
   AccessChecker& checker_;
-  alignas(kCacheLine) std::array<std::byte, 4 * kLongestResult> results_;
+  alignas(kCacheLine) std::array<std::byte, 2 * kLongestResult> results_;
 };
 
 }  // namespace rdmo
