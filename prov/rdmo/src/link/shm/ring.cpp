@@ -20,9 +20,6 @@ constexpr unsigned kLapsBeforeGrowth = 4;
 constexpr size_t kLongLapsBytes = 16 * kMiB;
 constinit std::atomic<size_t> long_laps_bytes = 0;
 
-// A short frame is here only in a burst, when the reader is far behind.
-bool has_gap(size_t length) noexcept { return length > kRingFrameBytes && length <= kLongestMessage; }
-
 }  // namespace
 
 // For a record of `bytes`, with `spare` left behind it.
@@ -68,7 +65,7 @@ bool RingWriter::lengthen_lap() noexcept {
 // A frame ends with a cache line, so that data of a round size starts with one, which copies faster.
 std::byte* RingWriter::reserve_bulk(size_t length) noexcept {
   const size_t bytes = round_up(length, kCacheLine);
-  uint64_t start = bulk_position_ + (has_gap(length) ? kGapBytes : 0);
+  uint64_t start = bulk_position_ + (length > kLongestMessage ? 0 : kGapBytes);
   if (start % kBulkBytes + bytes > lap_bytes_ && !lengthen_lap()) start = round_up(start, kBulkBytes);
   if (start + bytes > bulk_limit_) {
     bulk_limit_ = reader_.bulk_read.load(std::memory_order_acquire) + kBulkBytes;
@@ -89,7 +86,7 @@ void RingWriter::commit_bulk(size_t length) noexcept {
   publish(next_, kInBulk, next_ + kCacheLine);
   bulk_position_ = round_up(bulk_reserved_ + length, kCacheLine);
   // The next message is likely to be as long, and finds its lines here.
-  if (!has_gap(length)) return;
+  if (length > kLongestMessage) return;
   uint64_t next = (bulk_position_ + kGapBytes) % kBulkBytes;
   if (next + length > lap_bytes_) next = 0;
   const std::byte* const lines = bulk_ + next;
