@@ -69,7 +69,7 @@ Staging::Room Staging::make_room(Update& update, const std::function<void(Update
 }
 
 bool Staging::make_room_ahead(Update& update) noexcept {
-  constexpr size_t kAheadBytes = kMiB;
+  constexpr size_t kAheadBytes = 2 * kMiB;
   const size_t bytes = update.data_bytes();
   size_t& ahead = update.from().ahead_bytes_;
   if (update.evicted_at || awaited_bytes_ != 0 || ahead + bytes > kAheadBytes ||
@@ -80,6 +80,10 @@ bool Staging::make_room_ahead(Update& update) noexcept {
   return true;
 }
 
+void Staging::on_turn(Update& update) noexcept {
+  update.from().ahead_bytes_ -= std::exchange(update.ahead_bytes, 0);
+}
+
 void Staging::on_fetched(Update& update) noexcept {
   update.from().fetching_bytes_ -= std::exchange(update.fetching_bytes, 0);
 }
@@ -87,7 +91,7 @@ void Staging::on_fetched(Update& update) noexcept {
 void Staging::drop(Update& update) noexcept {
   Fetcher::cancel(update);
   on_fetched(update);
-  update.from().ahead_bytes_ -= std::exchange(update.ahead_bytes, 0);
+  on_turn(update);
   if (std::exchange(update.has_passed, false)) passing_bytes_ -= update.staged_bytes;
   heap_.remove(update.staged_bytes);
   used_bytes_ -= std::exchange(update.staged_bytes, 0);

@@ -26,6 +26,8 @@ class Staging : Immovable {
   // As make_room, for an update that is not first in its lanes. It gets only a little, of room that is
   // plenty.
   [[nodiscard]] bool make_room_ahead(Update& update) noexcept;
+  // The update is ahead of no other any more.
+  static void on_turn(Update& update) noexcept;
   static void on_fetched(Update& update) noexcept;
 
   void drop(Update& update) noexcept;

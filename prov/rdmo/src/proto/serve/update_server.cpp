@@ -352,6 +352,7 @@ void UpdateServer::start_fetching(Update& update) {
 
 // Without this the link would idle for a round trip after each update.
 void UpdateServer::fetch_ahead(Update& update) {
+  Staging::on_turn(update);
   for_each_behind(update, [&](Update& later) {
     if (later.is_first() || is_read_directly(later) || !staging_.make_room_ahead(later)) return false;
     start_fetching(later);

@@ -17,8 +17,12 @@ constexpr uint16_t kFewestRests = 4;
 constexpr uint16_t kMostRests = 128;
 // A cost that has moved by this factor shows that the CPUs or the data have changed.
 constexpr float kChange = 1.6F;
-// CMA's time leaves out what the sender then pays to write to lines that we hold.
-constexpr float kCmaHandicap = 1.15F;
+// A source that CMA reads this much faster the second time has stayed in our cache, and so has not changed.
+constexpr float kCacheGain = 1.25F;
+// The stream's time leaves out its frames and its waits. CMA's leaves out more if the data changes: what the
+// sender then pays to write to lines that we hold.
+constexpr float kCachedCmaWeight = 0.87F;
+constexpr float kFreshCmaWeight = 1.25F;
 
 }  // namespace
 
@@ -36,7 +40,7 @@ void CopyChoice::enter(Phase phase) noexcept {
 
 void CopyChoice::on_source(uint64_t address) noexcept {
   if (phase_ != Phase::kWarmingOther || other() != CopyMethod::kCma) return;
-  if (first_source_ == address) return enter(Phase::kTimingOther);
+  if (first_source_ == address) return end_warming();
   if (first_source_ == 0) first_source_ = address;
 }
 
@@ -45,13 +49,20 @@ void CopyChoice::on_copied(CopyMethod used, size_t bytes, Instant time) noexcept
   time_ += time;
   left_ -= static_cast<int64_t>(bytes);
   if (left_ > 0) return;
-  if (!wants_time()) return enter(phase_ == Phase::kResting ? Phase::kTiming : Phase::kTimingOther);
+  if (phase_ == Phase::kResting) return enter(Phase::kTiming);
+  if (phase_ == Phase::kWarmingOther) return end_warming();
   samples_[sampled_++] = static_cast<float>(std::exchange(time_, {}).count()) /
                          static_cast<float>(kSampleBytes - std::exchange(left_, kSampleBytes));
   if (sampled_ != kSamples) return;
   // The median leaves out a copy that was preempted.
   std::ranges::sort(samples_);
   phase_ == Phase::kTiming ? on_timed(samples_[kSamples / 2]) : judge(samples_[kSamples / 2]);
+}
+
+void CopyChoice::end_warming() noexcept {
+  if (other() == CopyMethod::kCma)
+    cold_cma_cost_ = static_cast<float>(time_.count()) / static_cast<float>(kCmaWarmingBytes - left_ + 1);
+  enter(Phase::kTimingOther);
 }
 
 void CopyChoice::on_timed(float cost) noexcept {
@@ -61,8 +72,10 @@ void CopyChoice::on_timed(float cost) noexcept {
 }
 
 void CopyChoice::judge(float other_cost) noexcept {
-  const bool wins =
-      other() == CopyMethod::kCma ? other_cost * kCmaHandicap < cost_ : other_cost < cost_ * kCmaHandicap;
+  const bool tried_cma = other() == CopyMethod::kCma;
+  const float cma = tried_cma ? other_cost : cost_;
+  const float weight = cma * kCacheGain < cold_cma_cost_ ? kCachedCmaWeight : kFreshCmaWeight;
+  const bool wins = tried_cma == (cma * weight < (tried_cma ? cost_ : other_cost));
   if (wins) chosen_ = other();
   cost_at_trial_ = wins ? other_cost : cost_;
   rests_ = 0;

@@ -19,9 +19,7 @@ enum class CopyMethod : uint8_t { kStream, kCma };
 class CopyChoice {
  public:
   [[nodiscard]] CopyMethod method() const noexcept { return is_on_trial() ? other() : chosen_; }
-  [[nodiscard]] bool wants_time() const noexcept {
-    return phase_ == Phase::kTiming || phase_ == Phase::kTimingOther;
-  }
+  [[nodiscard]] bool wants_time() const noexcept { return phase_ != Phase::kResting; }
 
   // A transfer by CMA begins. Once a source comes again, the cache has had its chance.
   void on_source(uint64_t address) noexcept;
@@ -40,6 +38,7 @@ class CopyChoice {
     return chosen_ == CopyMethod::kStream ? CopyMethod::kCma : CopyMethod::kStream;
   }
   void enter(Phase phase) noexcept;
+  void end_warming() noexcept;
   void on_timed(float cost) noexcept;
   void judge(float other_cost) noexcept;
 
@@ -53,7 +52,8 @@ class CopyChoice {
   uint64_t first_source_ = 0;
   // Costs are nanoseconds for a byte.
   std::array<float, kSamples> samples_{};
-  float cost_ = 0;  // Of the chosen method, as last timed.
+  float cost_ = 0;           // Of the chosen method, as last timed.
+  float cold_cma_cost_ = 0;  // Of sources that came for the first time.
   float cost_at_trial_ = 0;
 };
 

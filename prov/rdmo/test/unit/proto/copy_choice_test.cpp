@@ -15,7 +15,7 @@ struct CopyCosts {
 };
 
 // Sends 1 GiB from 32 buffers in turn, and returns the share that went by CMA.
-double share_of_cma(CopyChoice& choice, CopyCosts costs) {
+double share_of_cma(CopyChoice& choice, CopyCosts costs, bool preempted = true) {
   constexpr size_t kTransferKiB = 128;
   constexpr size_t kTransfers = 8192;
   std::array<bool, 32> cached{};
@@ -27,7 +27,8 @@ double share_of_cma(CopyChoice& choice, CopyCosts costs) {
     if (cma) choice.on_source(1 + i % cached.size());
     const int cost = !cma ? costs.stream : warm ? costs.warm_cma : costs.cold_cma;
     // Now and then a copy is preempted.
-    choice.on_copied(method, kTransferKiB * kKiB, Instant(kTransferKiB * cost * (i % 23 == 0 ? 100 : 1)));
+    choice.on_copied(method, kTransferKiB * kKiB,
+                     Instant(kTransferKiB * cost * (preempted && i % 23 == 0 ? 100 : 1)));
     by_cma += cma ? 1 : 0;
   }
   return static_cast<double>(by_cma) / kTransfers;
@@ -44,6 +45,13 @@ TEST(CopyChoice, SpendsLittleOnTheSlowerMethod) {
   EXPECT_LT(share_of_cma(near, kNearCpus), 0.03);
   EXPECT_GT(share_of_cma(far, kFarCpus), 0.95);
   EXPECT_LT(share_of_cma(fresh, kFarCpusAndFreshData), 0.03);
+}
+
+TEST(CopyChoice, SettlesATieByWhetherTheDataChanges) {
+  CopyChoice unchanged;
+  CopyChoice fresh;
+  EXPECT_GT(share_of_cma(unchanged, {.stream = 100, .cold_cma = 200, .warm_cma = 100}, false), 0.95);
+  EXPECT_LT(share_of_cma(fresh, {.stream = 100, .cold_cma = 100, .warm_cma = 100}, false), 0.03);
 }
 
 TEST(CopyChoice, FollowsAChangeOfCpusOrOfData) {
