@@ -8,7 +8,7 @@ namespace {
 using namespace messaging;
 
 // A connected pair, whose sender makes progress only when it reads its queue.
-class Bursts : Duo {
+class Bursts : public Duo {
  public:
   Bursts() {
     deliver();
