@@ -76,11 +76,16 @@ class RingRig {
     if (length == 0) return;
     const Bytes frame = reader_.take(length);
     dropped_ = frame.empty();
-    if (!dropped_) expect_inside(frame);
-    if (honest_) {
-      expect(same(frame, unread_.front()), "a frame arrives as it was written");
+    expect(!honest_ || !dropped_, "a sound record is taken");
+    if (dropped_) return;
+    FrameRun run(frame, reader_.followers(length, 2 * kKiB));
+    do {
+      expect_inside(run.frame());
+      if (!honest_) continue;
+      expect(!unread_.empty() && same(run.frame(), unread_.front()), "a frame arrives as it was written");
       unread_.pop_front();
-    }
+    } while (run.advance());
+    if (run.frame().data() != frame.data()) reader_.pass(run.record_end());
     (void)reader_.report();
   }
 

@@ -270,7 +270,7 @@ void add_other_seeds(Seeds& seeds) {
        {frame_of(KeyFrame{FrameType::kKeyQuery}), frame_of(KeyFrame{FrameType::kKeyRevoke}),
         frame_of(MapFrame{}), frame_of(ServerFrame{}), frame_of(PositionFrame{FrameType::kBye}),
         frame_of(PositionFrame{FrameType::kSeen}), frame_of(PositionFrame{FrameType::kDisconnect}),
-        frame_of(QueryFrame{FrameType::kKeepOpen}),
+        frame_of(ResultsHeader{.ids = {0, 2}}, uint64_t{0}), frame_of(QueryFrame{FrameType::kKeepOpen}),
         frame_of(CreditFrame{.type = FrameType::kCreditQuery, .bytes = 700}),
         frame_of(QueryFrame{FrameType::kSeenQuery}), frame_of(QueryFrame{FrameType::kServerQuery})}) {
     send_all(seeds.emplace_back(choice(3)), {frame}).then(FrameAction::kToggleRegion, kPlainKey);
