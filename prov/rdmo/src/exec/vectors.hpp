@@ -35,7 +35,7 @@ RDMO_INLINE Block change_block(std::byte* at, auto change) noexcept {
   uint64_t low = word_at(at).load(std::memory_order_relaxed);
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
   uint64_t high = word_at(at + sizeof low).load(std::memory_order_relaxed);
-  for (bool done = false; !done;) {
+  for (bool done = false; !done;) {  // NOLINT(bugprone-infinite-loop): the assembly sets it.
     const Block wanted = change(Block{low, high});
     asm volatile("lock cmpxchg16b (%3)"
                  : "=@ccz"(done), "+a"(low), "+d"(high)
