@@ -18,7 +18,7 @@ namespace {
 
 // Outside a storm, a member gives work to one route this often.
 constexpr std::chrono::milliseconds kPace{40};
-constexpr size_t kReceives = 4;
+constexpr size_t kReceives = 2 * kSeats;  // Each seat has up to two messages under way.
 constexpr size_t kBallastReceives = 64;
 
 // The next number of each recent sender.
@@ -84,7 +84,7 @@ class Member {
 
   struct Receive {
     Bytes buffer;
-    std::optional<Completion> entry{};
+    std::optional<Label> label{};  // Once it has ended.
   };
 
   void keep_grant(Who initiator) {
@@ -123,7 +123,18 @@ class Member {
                    &receive));
   }
 
-  // In the order in which they were matched.
+  // A buffer is posted again at once, or a stopped sender's half message would keep out all others.
+  void take_message(Receive& receive, const Completion& entry) {
+    const Label label = Label::from(entry.tag);
+    if (entry.err == 0) {
+      check_data(label, receive.buffer.data(), entry.len, kLongestMessage);
+    } else if (entry.err != FI_ECONNRESET || !board_.doomed(label.sender)) {
+      fail("a receive from seat " + std::to_string(label.sender.seat) + " failed: " + entry.text);
+    }
+    receive.label = label;
+    post_receive(std::move(receive.buffer));
+  }
+
   bool take_messages() {
     bool moved = false;
     size_t ballast = 0;
@@ -131,21 +142,13 @@ class Member {
       if (entry->op_context == &ballast_) {
         ++ballast;
       } else {
-        static_cast<Receive*>(entry->op_context)->entry = entry;
+        take_message(*static_cast<Receive*>(entry->op_context), *entry);
       }
     }
     for (; ballast != 0; --ballast) receive_ballast();
-    for (; receives_.front().entry; receives_.pop_front()) {
-      const Completion& entry = *receives_.front().entry;
-      const Label label = Label::from(entry.tag);
-      messages_.advance(label, false, "message");
-      if (entry.err == 0) {
-        check_data(label, receives_.front().buffer.data(), entry.len, kLongestMessage);
-      } else if (entry.err != FI_ECONNRESET || !board_.doomed(label.sender)) {
-        fail("a receive from seat " + std::to_string(label.sender.seat) + " failed: " + entry.text);
-      }
-      post_receive(std::move(receives_.front().buffer));
-    }
+    // In the order in which they were matched.
+    for (; receives_.front().label; receives_.pop_front())
+      messages_.advance(*receives_.front().label, false, "message");
     return moved;
   }
 

@@ -6,7 +6,8 @@
 
 namespace rdmo::test::soak {
 
-inline constexpr size_t kBallastBytes = kKiB;
+// A longer send could wait for its receive, outside its share.
+inline constexpr size_t kBallastBytes = 512;
 // A grant's area has a part for each errand that reads and writes, so that no two of them race.
 inline constexpr size_t kPartBytes = 192 * kKiB;
 inline constexpr size_t kAreaBytes = 2 * kPartBytes;

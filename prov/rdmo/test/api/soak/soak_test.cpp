@@ -45,6 +45,9 @@ constexpr size_t kShare = 4096;
 // Two shares for each flooded seat, and an operation with its completion takes less than 1 KiB.
 constexpr size_t kStallSlackKiB = (kSeats - kLasting) * 2 * kShare + kMemorySlackKiB;
 
+// FI_RDMO_UNEXPECTED_LIMIT, and a member's own buffers.
+constexpr size_t kFloodedKiB = (256 + 32) * kKiB;
+
 struct Holdings {
   explicit Holdings(pid_t pid) {
     const std::string process = "/proc/" + std::to_string(pid);
@@ -80,7 +83,7 @@ class Soak {
   explicit Soak(size_t seconds)
       : kills_wanted_(std::max(kFewestKills, seconds * 3 / 2)),
         period_(std::chrono::microseconds(seconds * 1'000'000 / kills_wanted_)),
-        stall_(std::min(kLongestStall, std::chrono::milliseconds(seconds * 100))) {}
+        stall_(std::min(kLongestStall, std::chrono::milliseconds(seconds * 200))) {}
 
   void run() {
     for (size_t seat = 0; seat < kLasting; ++seat) start(seat);
@@ -216,6 +219,7 @@ class Soak {
         fail("a stall has cost too much memory");
     }
     for (size_t seat = kLasting; seat < kSeats; ++seat) {
+      if (Holdings(members_[seat]->pid()).memory_kib > kFloodedKiB) fail("a flood has cost too much memory");
       board_->seats[seat].polls_seldom = board_->seats[seat].flooded = false;
       if (seat % 2 == parity) members_[seat]->resume();
     }
