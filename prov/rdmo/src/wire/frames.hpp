@@ -123,8 +123,9 @@ struct PullFrame {
 };
 
 enum DataFlags : uint8_t {
-  kReply = 1,  // The result of the receiver's operation, not the data of the sender's.
-  kLast = 2,   // The operation's last data, which also stands for kDone.
+  kReply = 1,     // The result of the receiver's operation, not the data of the sender's.
+  kLast = 2,      // The operation's last data, which also stands for kDone.
+  kAskedFor = 4,  // It answers a kPull, so the receiver knows the id, or has no more use for the data.
 };
 
 // After this header, kData has the data, and kBody has the length of the link's body that follows.

@@ -71,9 +71,10 @@ bool DirectReader::Runs::next_segment() {
     streams_ = --frames_left_ != 0;
     if (!streams_) return false;
     DataHeader header{};
-    const bool is_data =
-        take(frame, header) && header.type == FrameType::kData && (header.flags & kReply) == 0;
-    if (!is_data || table_.by_id_.find(header.id) != nullptr) {
+    // Data that nobody asked for may belong to a message whose beginning we have deferred.
+    const bool asked_for =
+        take(frame, header) && header.type == FrameType::kData && header.flags == kAskedFor;
+    if (!asked_for || table_.by_id_.find(header.id) != nullptr) {
       streams_ = channel_.defer_frame();
       continue;
     }

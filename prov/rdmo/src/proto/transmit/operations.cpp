@@ -175,7 +175,7 @@ void Operations::on_pull(TxConnection& connection, const PullFrame& frame) {
   if (!pullable || frame.offset >= frame.end || frame.end > op->post.data.bytes)
     return connection.connection().reject("a request for data that was not offered");
   op->status.wait_for(status::Wait::kTransmission);
-  connection.outbox().start(*op, op->id, 0, op->post.data, frame.offset, frame.end);
+  connection.outbox().start(*op, op->id, kAskedFor, op->post.data, frame.offset, frame.end);
 }
 
 Op* Operations::awaiting_result(TxConnection& connection, const DataHeader& header, size_t length) {

@@ -50,7 +50,7 @@ bool SmallRequests::on_pull(const PullFrame& frame, Outbox& outbox) {
   Pulled& stream = (*pulled_)[frame.id - kFirstId];
   stream.data = {const_cast<std::byte*>(data_[frame.id - kFirstId]), place->bytes};
   stream.outbox = &outbox;
-  outbox.start(stream, frame.id, 0, {&stream.data, 1, place->bytes}, frame.offset, frame.end);
+  outbox.start(stream, frame.id, kAskedFor, {&stream.data, 1, place->bytes}, frame.offset, frame.end);
   return true;
 }
 

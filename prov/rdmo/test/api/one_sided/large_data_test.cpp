@@ -21,7 +21,9 @@ struct Offering : Rig {
   }
 
   void send() { ASSERT_EQ(fi_send(self.ep, out.data(), kOffered, nullptr, self.peer, nullptr), 0); }
-  void receive(size_t len) { ASSERT_EQ(fi_recv(target.ep, in.data(), len, nullptr, FI_ADDR_UNSPEC, nullptr), 0); }
+  void receive(size_t len) {
+    ASSERT_EQ(fi_recv(target.ep, in.data(), len, nullptr, FI_ADDR_UNSPEC, nullptr), 0);
+  }
   void expect_offer(uint64_t cma_bytes) {
     EXPECT_EQ(self.close_for_stats().at("offered"), 1U);
     EXPECT_EQ(target.close_for_stats().at("cma_bytes"), cma_bytes);
@@ -120,6 +122,40 @@ TEST(LargeAppends, ArriveWholeAndInOrderAmongOtherTraffic) {
   for (size_t i = 0; i < count; ++i) ASSERT_EQ(numbers[i], i);
   appender.receive<bool>();
   EXPECT_TRUE(has_pattern(array.data(), kOtherBytes, 99));
+}
+
+// The target reads ahead for a record's data, past the beginning of a message and then its further segments.
+TEST_IF(on_link("shm"), LargeAppends, LoseNoSegmentOfTheMessagesBetweenThem) {
+  constexpr size_t kRecord = 200 * kKiB;
+  constexpr size_t kMessage = 60 * kKiB;
+  constexpr size_t kInFlight = 4;
+  const size_t count = scaled(1000, 20);
+  Peer appender([&](Channel& parent) {
+    Initiator self(parent.receive<Address>());
+    const auto log = parent.receive<Remote>();
+    const Bytes data = pattern(kRecord, 1);
+    for (size_t i = 0; i < count; ++i) {
+      if (i >= kInFlight) self.tx_ok(2);
+      self.start(Verb::kAppend, data, {{log, kRecord}});
+      POST(fi_send(self.ep, data.data(), kMessage, nullptr, self.peer, nullptr));
+    }
+    self.tx_ok(2 * kInFlight);
+    parent.send(true);
+  });
+  Node target({.settings = {{"FI_RDMO_STREAM_ABOVE", "64K"}}});
+  const Log log(target, 3 * kMiB, kWaitingRing);
+  Bytes in(kMessage);
+  for (size_t i = 0; i < count; ++i)
+    POST(fi_recv(target.ep, in.data(), kMessage, nullptr, FI_ADDR_UNSPEC, nullptr));
+  appender.send(target.address());
+  appender.send(log.remote());
+  for (size_t i = 0; i < count; ++i) {
+    wait_until([&] { return !log.drained(); });
+    ASSERT_TRUE(log.take(kRecord, 1)) << "record " << i;
+  }
+  target.rx_ok(count);
+  EXPECT_TRUE(has_pattern(in.data(), kMessage, 1));
+  appender.receive<bool>();
 }
 
 }  // namespace

@@ -51,7 +51,6 @@ class Member {
     for (size_t i = 0; i < kReceives; ++i) post_receive(Bytes(kLongestMessage));
     for (size_t i = 0; i < kBallastReceives; ++i) receive_ballast();
   }
-  ~Member() { node_.close_endpoint(); }
 
   [[noreturn]] void run() {
     for (size_t turn = 0;;) {
@@ -202,7 +201,9 @@ class Member {
 void run_member(Board& board, Who self, Options options) {
   options.wait = FI_WAIT_FD;
   arm_watchdog("a member of the soak", kHang.count());
-  Member(board, self, options).run();
+  // It stays open after a failure, whose report would else come second to those of its peers.
+  static std::optional<Member> member;
+  member.emplace(board, self, options).run();
 }
 
 }  // namespace rdmo::test::soak
