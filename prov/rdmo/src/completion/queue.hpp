@@ -21,7 +21,8 @@ class CompletionQueue : Immovable {
 
   // Needs no lock. If this is true no call does, and the queue has one endpoint and no backlog.
   [[nodiscard]] RDMO_INLINE bool has_shortcut() const noexcept {
-    return !waiter_.lock().is_needed() && only_ring_ != nullptr && waiter_.only_source() != nullptr && only_ring_->size() < kBacklog;
+    return !waiter_.lock().is_needed() && only_ring_ != nullptr && waiter_.only_source() != nullptr &&
+           only_ring_->size() < kBacklog;
   }
   RDMO_INLINE ssize_t read_shortcut(size_t count, auto take) {
     Waiter::poll(*waiter_.only_source());

@@ -4,6 +4,7 @@
 #include <rdma/fi_ext_rdmo.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "exec/memory.hpp"
 #include "wire/fault.hpp"

@@ -24,7 +24,7 @@ enum class Urgency : uint8_t {
   kNow,    // Before commit returns, with all that were held before it.
   kBurst,  // The first frame since the link's last flush leaves without us. Later ones may be held, for a
            // prompt poller.
-  kHold,  // By the link's next flush.
+  kHold,   // By the link's next flush.
 };
 
 // How far frames are known to have got.

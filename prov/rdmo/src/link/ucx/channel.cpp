@@ -94,10 +94,10 @@ void UcxChannel::send_offer() {
 
 void UcxChannel::on_socket_frame(Bytes frame) {
   if (!peer_address_.empty()) return take_spilled(frame);
-  guard([&] { take_offer(frame); });
+  guard([&] { accept_offer(frame); });
 }
 
-void UcxChannel::take_offer(Bytes frame) {
+void UcxChannel::accept_offer(Bytes frame) {
   Offer offer;
   if (!take(frame, offer) || offer.version != Offer{}.version || frame.empty()) return fail(EPROTO);
   peer_address_.assign(frame.begin(), frame.end());

@@ -60,7 +60,7 @@ class UcxChannel final : public Channel, public tcp::BootstrappedConnection, Mes
   bool deliver(MessageKind kind, Bytes payload) override;
   [[nodiscard]] Endpoint* endpoint() const noexcept override;
 
-  void take_offer(Bytes frame);
+  void accept_offer(Bytes frame);
   void connect();
   void take_spilled(Bytes frame) noexcept;
   void run_open();

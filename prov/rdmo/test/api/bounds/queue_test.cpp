@@ -10,8 +10,8 @@ namespace rdmo::test::bounds {
 namespace {
 
 constexpr size_t kQueueLimit = 65536;
-// What an initiator may have outstanding, and what a worker's notice board holds.
-constexpr size_t kMostPastLimit = 4096 + 1024 + 1;
+// What an initiator may have outstanding, its small requests besides, and what a worker's notice board holds.
+constexpr size_t kMostPastLimit = 4096 + 126 + 1024 + 1;
 
 // Appends records that have their number as their content and their CQ data, and asks for no completions.
 class Numberer {

@@ -158,8 +158,13 @@ TEST(ShmRing, AGarbageStampGivesNothingOrBytesWithinTheChannel) {
       ASSERT_EQ(frame.size(), fits ? length : 0);
     }
     shm::stamp_at(ends.ring, position).store(shm::stamp_of(position, shm::kInBulk));
-    for (const shm::BulkRecord record : {shm::BulkRecord{0, 1}, {shm::kBulkBytes - kMaxFrameBytes, kMaxFrameBytes},
-                                         {0, 0}, {0, kMaxFrameBytes + 1}, {4, 8}, {shm::kBulkBytes - 8, 9}, {~0ULL - 7, 16}}) {
+    for (const shm::BulkRecord record : {shm::BulkRecord{0, 1},
+                                         {shm::kBulkBytes - kMaxFrameBytes, kMaxFrameBytes},
+                                         {0, 0},
+                                         {0, kMaxFrameBytes + 1},
+                                         {4, 8},
+                                         {shm::kBulkBytes - 8, 9},
+                                         {~0ULL - 7, 16}}) {
       shm::RingReader reader = ends.reader;
       store(ends.ring + position + 8, record);
       const bool sound = record.length == 1 || record.length == kMaxFrameBytes;
