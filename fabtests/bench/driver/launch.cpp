@@ -59,7 +59,10 @@ void select_links(const Plan& plan, const Contender& contender) {
     setenv("UCX_NET_DEVICES", plan.interface.c_str(), plan.two_hosts ? 0 : 1);
     // Patching libc in place takes UCX 0.4 s as it starts, and only an RDMA device's registration cache needs
     // it.
-    if (!plan.two_hosts) setenv("UCX_MEM_MMAP_HOOK_MODE", "reloc", 0);
+    if (!plan.two_hosts) {
+      setenv("UCX_MEM_MMAP_HOOK_MODE", "reloc", 0);
+      setenv("UCX_MEM_MALLOC_RELOC", "no", 0);  // In that mode, UCX 1.13 deadlocks in its own malloc.
+    }
   } else if (contender.links.empty()) {
     unsetenv("FI_RDMO_LINKS");
   } else {
