@@ -38,7 +38,7 @@ general/switched-off: $(top_srcdir)/prov/rdmo/src/proto/core/short_paths.hpp
 endif
 
 $(SANITIZER)/librdmo-fi.so: $(sanitized_core) $(sanitized_abi)
-	$(sanitized_link) $($(SANITIZER)_link) -shared -Wl,-z,nodelete
+	$(sanitized_link) $($(SANITIZER)_link) -shared -Wl,-z,nodelete,-soname,$(@F)
 
 $(SANITIZER)/librdmo-ucx.so: $(sanitized_ucx)
 	$(sanitized_link) $(UCX_LIBS) $($(SANITIZER)_link) -shared

@@ -138,7 +138,7 @@ RDMO_INLINE void copy_mostly_small(void* to, Bytes from) noexcept {
 // without it does nothing.
 RDMO_INLINE void prefetch_to_write(const std::byte* line) noexcept {
 #ifdef __x86_64__
-  asm volatile("prefetchw %a0" : : "p"(line));
+  asm volatile("prefetchw %0" : : "m"(*line));
 #else
   __builtin_prefetch(line, 1);
 #endif

@@ -5,6 +5,8 @@
 #include <netinet/in.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -137,9 +139,11 @@ ssize_t receive_some(const Fd& socket, MutableBytes to) noexcept {
 }
 
 bool discard_input(const Fd& socket) noexcept {
-  // MSG_TRUNC copies nothing, and this is more than any receive buffer holds.
-  const ssize_t result =
-      without_interruption([&] { return recv(socket.get(), nullptr, INT32_MAX, MSG_TRUNC); });
+  // MSG_TRUNC copies nothing, and this is more than any receive buffer holds. A sanitizer's recv would take
+  // the result for bytes written.
+  const ssize_t result = without_interruption([&] {
+    return syscall(SYS_recvfrom, socket.get(), nullptr, size_t{INT32_MAX}, MSG_TRUNC, nullptr, nullptr);
+  });
   return result > 0 || result == -EAGAIN;
 }
 

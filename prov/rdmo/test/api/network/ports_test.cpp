@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "network/sandbox.hpp"
+#include "one_sided/allocation_count.hpp"
 #include "status/report.hpp"
 
 namespace rdmo::test::network {
@@ -133,6 +134,9 @@ TEST_IF(runs_once(), Ports, OfAWorkerOnANetworkAndOfItsTargetLieInTheRange) {
   });
 }
 
+// rdmo-info has no runtime for a sanitized plugin.
+bool checks_apply() { return runs_once() && !under_sanitizer(); }
+
 // What rdmo-info prints, and whether it finds rdmo usable.
 std::string checks_with(const Settings& settings, bool usable) {
   worker::Program info({}, settings, status::info_path());
@@ -140,7 +144,7 @@ std::string checks_with(const Settings& settings, bool usable) {
   return info.output();
 }
 
-TEST_IF(runs_once(), Ports, GetTheirOwnCuresFromRdmoInfo) {
+TEST_IF(checks_apply(), Ports, GetTheirOwnCuresFromRdmoInfo) {
   in_sandbox([] {
     const auto expect_cure = [](const Settings& settings, const char* cure) {
       const std::string text = checks_with(settings, false);
@@ -159,7 +163,7 @@ TEST_IF(runs_once(), Ports, GetTheirOwnCuresFromRdmoInfo) {
   });
 }
 
-TEST_IF(runs_once(), Ports, OnAnInterfaceWithoutACarrierGetAWarning) {
+TEST_IF(checks_apply(), Ports, OnAnInterfaceWithoutACarrierGetAWarning) {
   in_sandbox([] {
     add_interface("live", {"10.1.0.1/24"});
     ip("link add name dead type veth peer name unplugged\naddress add 10.2.0.1/24 dev dead\nlink set dead "
