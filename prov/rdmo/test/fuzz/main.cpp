@@ -25,8 +25,8 @@ constexpr std::array<Target, 6> kTargets{{{"address", run_address, address_seeds
 
 const Target* chosen = nullptr;
 
-// So that an input always does the same, the product's clock moves only when it is told to, and its random
-// values repeat. Seeds are made with other values, so no proof in one is good for an input.
+// So that an input always does the same, the product's clock moves only when it is read or told to, and its
+// random values repeat. Seeds are made with other values, so no proof in one is good for an input.
 constexpr Instant kFirstTime = std::chrono::hours(1);
 Instant clock_time = kFirstTime;
 uint64_t chance_state = 1ULL << 32;
@@ -82,6 +82,7 @@ const char* __asan_default_options() {
 int __real_clock_gettime(clockid_t clock, timespec* time);
 int __wrap_clock_gettime(clockid_t clock, timespec* time) {
   if (clock == CLOCK_REALTIME) return __real_clock_gettime(clock, time);  // libFuzzer's.
+  clock_time += std::chrono::microseconds(1);  // A receiver polls it while a stream is late.
   *time = {clock_time / std::chrono::seconds(1), (clock_time % std::chrono::seconds(1)).count()};
   return 0;
 }

@@ -23,7 +23,7 @@ Seeds handshake_seeds();
 Seeds log_seeds();
 Seeds records_seeds();
 
-// Nothing else moves the product's clock.
+// Otherwise the product's clock moves by a microsecond for each reading.
 void pass_time(Instant time);
 
 }  // namespace rdmo::test::fuzz
