@@ -18,6 +18,7 @@ namespace {
 
 // Outside a storm, a member gives work to one route this often.
 constexpr std::chrono::milliseconds kPace{40};
+constexpr std::chrono::milliseconds kMostArrears{500};
 constexpr size_t kReceives = 2 * kSeats;  // Each seat has up to two messages under way.
 constexpr size_t kBallastReceives = 64;
 
@@ -56,7 +57,8 @@ class Member {
     for (size_t turn = 0;;) {
       const bool due = Clock::now() >= next_turn_;
       if (due) {
-        next_turn_ = Clock::now() + kPace;
+        // Turns that a round of flooding has delayed are made up, so that a stall is offered the usual load.
+        next_turn_ = std::max(next_turn_ + kPace, Clock::now() - kMostArrears);
         ++turn;
         arm_watchdog("a member of the soak", kHang.count());
       }
@@ -193,7 +195,7 @@ class Member {
   Bytes ballast_ = Bytes(kBallastBytes);
   Sequences messages_;
   Sequences records_;
-  Clock::time_point next_turn_;
+  Clock::time_point next_turn_ = Clock::now();
 };
 
 }  // namespace
