@@ -55,6 +55,7 @@ static inline void open_node_at(struct node* node, enum fi_progress data_progres
   /* With no mr_mode, remote addresses are offsets and we choose the keys. */
   hints->caps = FI_MSG | FI_DIRECTED_RECV | FI_RMA | FI_ATOMIC;
   hints->ep_attr->type = FI_EP_RDM;
+  hints->tx_attr->iov_limit = FI_RDMO_MAX_PAGES;
   hints->domain_attr->threading = FI_THREAD_DOMAIN;
   hints->domain_attr->data_progress = data_progress;
   hints->fabric_attr->prov_name = strdup("rdmo");

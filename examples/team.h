@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 
-/* Stands in for a job launcher: starts four processes on this host, and gives them addresses and a barrier.
+/* Stands in for a job launcher: starts up to four processes on this host, and gives them addresses and a
+ * barrier.
  */
 #ifndef EXAMPLES_TEAM_H
 #define EXAMPLES_TEAM_H
@@ -16,13 +17,15 @@
 
 enum { kRanks = 4 };
 
+static unsigned team_size;
+
 static struct {
   struct name names[kRanks];
   atomic_uint arrivals;
 }* board;
 
 /* Arrives at a barrier, and returns a ticket for all_arrived. */
-static inline unsigned arrive(void) { return (board->arrivals++ / kRanks + 1) * kRanks; }
+static inline unsigned arrive(void) { return (board->arrivals++ / team_size + 1) * team_size; }
 
 static inline bool all_arrived(unsigned ticket) { return board->arrivals >= ticket; }
 
@@ -32,11 +35,12 @@ static inline void barrier(struct node* node) {
 }
 
 /* Runs `work` in each process, where a rank is also that process's fi_addr_t. Exits if one of them fails. */
-static inline void run_team(void (*work)(struct node* node, int rank)) {
+static inline void run_team_of(int ranks, void (*work)(struct node* node, int rank)) {
   const pid_t parent = getpid();
+  team_size = (unsigned)ranks;
   board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (board == MAP_FAILED) err(1, "mmap");
-  for (int rank = 0; rank < kRanks; ++rank) {
+  for (int rank = 0; rank < ranks; ++rank) {
     struct node node;
     const pid_t child = fork();
     if (child < 0) err(1, "fork");
@@ -47,7 +51,7 @@ static inline void run_team(void (*work)(struct node* node, int rank)) {
     open_node(&node, FI_PROGRESS_MANUAL);
     board->names[rank] = node.name;
     barrier(&node);
-    add_peers(&node, board->names, kRanks);
+    add_peers(&node, board->names, ranks);
     work(&node, rank);
     close_node(&node);
     exit(0);
@@ -58,5 +62,7 @@ static inline void run_team(void (*work)(struct node* node, int rank)) {
   }
   munmap(board, sizeof *board);
 }
+
+static inline void run_team(void (*work)(struct node* node, int rank)) { run_team_of(kRanks, work); }
 
 #endif /* EXAMPLES_TEAM_H */

@@ -139,6 +139,125 @@ static inline ssize_t fi_rdmo_flush(struct fid_ep* ep, fi_addr_t dest, void* con
   return fi_atomic(ep, NULL, 0, NULL, dest, 0, 0, FI_UINT8, FI_RDMO_OP_FLUSH, context);
 }
 
+/* ---- Signals and paged transfers ---- */
+
+/* An aligned remote word, which changes after a request's data has landed, and only if it has. */
+struct fi_rdmo_signal {
+  uint64_t addr;
+  uint64_t key;
+  uint64_t value;
+  enum fi_op op; /* FI_ATOMIC_WRITE sets the word to `value`, and FI_SUM adds that */
+};
+
+/* With this flag, a message's `data` is the address of the struct below. Hooks copy a message, but not that.
+ */
+#define FI_RDMO_SIGNAL_ (1ULL << 61)
+struct fi_rdmo_signal_data_ {
+  struct fi_rdmo_signal signal;
+  uint64_t data;
+};
+
+/* As fi_writemsg, FI_RDMO_APPEND included, with a signal unless that is NULL. */
+static inline ssize_t fi_rdmo_writemsg_signal(struct fid_ep* ep, const struct fi_msg_rma* msg,
+                                              const struct fi_rdmo_signal* signal, uint64_t flags) {
+  struct fi_rdmo_signal_data_ both;
+  struct fi_msg_rma copy;
+  if (msg == NULL || signal == NULL) return fi_writemsg(ep, msg, flags);
+  memcpy(&both.signal, signal, sizeof *signal);
+  both.data = msg->data;
+  copy = *msg;
+  copy.data = (uintptr_t)&both;
+  return fi_writemsg(ep, &copy, flags | FI_RDMO_SIGNAL_);
+}
+
+static inline ssize_t fi_rdmo_one_signal_(struct fid_ep* ep, const void* buf, size_t len, void* desc,
+                                          fi_addr_t dest, uint64_t addr, uint64_t key,
+                                          const struct fi_rdmo_signal* signal, void* context,
+                                          uint64_t flags) {
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr): as above. */
+  const struct iovec local = {(void*)(uintptr_t)buf, len};
+  const struct fi_rma_iov remote = {addr, len, key};
+  const struct fi_msg_rma msg = {&local, &desc, 1, dest, &remote, 1, context, 0};
+  return fi_rdmo_writemsg_signal(ep, &msg, signal, flags | FI_COMPLETION);
+}
+
+/* As fi_write, with a signal. */
+static inline ssize_t fi_rdmo_write_signal(struct fid_ep* ep, const void* buf, size_t len, void* desc,
+                                           fi_addr_t dest, uint64_t addr, uint64_t key,
+                                           const struct fi_rdmo_signal* signal, void* context) {
+  return fi_rdmo_one_signal_(ep, buf, len, desc, dest, addr, key, signal, context, 0);
+}
+
+/* As fi_rdmo_append, with a signal. */
+static inline ssize_t fi_rdmo_append_signal(struct fid_ep* ep, const void* buf, size_t len, void* desc,
+                                            fi_addr_t dest, uint64_t log_addr, uint64_t key,
+                                            const struct fi_rdmo_signal* signal, void* context) {
+  return fi_rdmo_one_signal_(ep, buf, len, desc, dest, log_addr, key, signal, context, FI_RDMO_APPEND);
+}
+
+/* The most pages in a call. Ask for as many in the hints' tx_attr->iov_limit. */
+#define FI_RDMO_MAX_PAGES 1024
+
+/* Pairs of equal pages, by their indices in a local pool and in a remote one. */
+struct fi_rdmo_pages {
+  size_t page_size;
+  size_t count;
+  void* base; /* of the local pool */
+  void* desc;
+  const uint32_t* local;
+  uint64_t addr; /* of the remote pool */
+  uint64_t key;
+  const uint32_t* remote;
+};
+
+struct fi_rdmo_page_lists_ {
+  struct fi_msg_rma msg;
+  struct iovec local[FI_RDMO_MAX_PAGES];
+  void* descs[FI_RDMO_MAX_PAGES];
+  struct fi_rma_iov remote[FI_RDMO_MAX_PAGES];
+};
+
+/* Local pages that follow each other become one buffer. */
+static inline int fi_rdmo_list_pages_(struct fi_rdmo_page_lists_* lists, const struct fi_rdmo_pages* pages,
+                                      fi_addr_t peer, void* context) {
+  struct fi_msg_rma msg = {lists->local, lists->descs, 0, peer, lists->remote, 0, context, 0};
+  if (pages == NULL || pages->count > FI_RDMO_MAX_PAGES) return -FI_EINVAL;
+  if (pages->count != 0 && (pages->base == NULL || pages->local == NULL || pages->remote == NULL))
+    return -FI_EINVAL;
+  if (pages->page_size > UINT32_MAX) return -FI_EMSGSIZE;
+  for (size_t i = 0; i < pages->count; ++i) {
+    const struct fi_rma_iov piece = {pages->addr + (uint64_t)pages->remote[i] * pages->page_size,
+                                     pages->page_size, pages->key};
+    if (piece.addr < pages->addr) return -FI_EINVAL;
+    lists->remote[msg.rma_iov_count++] = piece;
+    if (i == 0 || pages->local[i] != (uint64_t)pages->local[i - 1] + 1) {
+      const struct iovec buffer = {(char*)pages->base + pages->local[i] * pages->page_size, 0};
+      lists->descs[msg.iov_count] = pages->desc;
+      lists->local[msg.iov_count++] = buffer;
+    }
+    lists->local[msg.iov_count - 1].iov_len += pages->page_size;
+  }
+  lists->msg = msg;
+  return 0;
+}
+
+/* Copies each local page to its remote one, in one request, with a signal unless that is NULL. */
+static inline ssize_t fi_rdmo_write_pages(struct fid_ep* ep, const struct fi_rdmo_pages* pages,
+                                          fi_addr_t dest, const struct fi_rdmo_signal* signal,
+                                          void* context) {
+  struct fi_rdmo_page_lists_ lists;
+  const int error = fi_rdmo_list_pages_(&lists, pages, dest, context);
+  return error != 0 ? error : fi_rdmo_writemsg_signal(ep, &lists.msg, signal, FI_COMPLETION);
+}
+
+/* Copies each remote page to its local one, in one request. */
+static inline ssize_t fi_rdmo_read_pages(struct fid_ep* ep, const struct fi_rdmo_pages* pages, fi_addr_t src,
+                                         void* context) {
+  struct fi_rdmo_page_lists_ lists;
+  const int error = fi_rdmo_list_pages_(&lists, pages, src, context);
+  return error != 0 ? error : fi_readmsg(ep, &lists.msg, FI_COMPLETION);
+}
+
 /* ---- The log and its consumer ---- */
 
 enum {

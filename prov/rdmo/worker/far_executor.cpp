@@ -15,8 +15,9 @@ constexpr uint8_t kAwaitedSweeps = 2;
 
 // Does the request have a piece in far memory, or else in mapped memory?
 bool has_piece(const Access& access, bool far) noexcept {
-  return std::any_of(access.regions, access.regions + access.header.pieces,
-                     [&](const Region* region) { return region != nullptr && is_far(region->base) == far; });
+  return std::ranges::any_of(access.all_regions(), [&](const Region* region) {
+    return region != nullptr && is_far(region->base) == far;
+  });
 }
 
 // The bytes of an append's piece that the executor will load, or 0 if it will refuse the piece unread.
@@ -43,7 +44,7 @@ class FarExecutor::SubmittedRequest final : PendingRequest {
         callbacks_(&callbacks),
         initiator_(connection.connection().peer().address()),
         access_(access),
-        regions_(access.regions, access.regions + access.header.pieces) {
+        regions_(access.regions, access.regions + access.header.places()) {
     if (!result_.resize(result_bytes)) throw std::bad_alloc();
     if (access.header.verb == Verb::kAppend) logs_.assign(access.extents, access.extents + regions_.size());
     access_.extents = logs_.data();
@@ -152,7 +153,7 @@ void FarExecutor::Recorder::atomic(unsigned datatype, unsigned op, std::byte* at
 
 // Every access was checked against one of the request's regions, and most follow the order of its pieces.
 Location FarExecutor::location_of(const std::byte* at, size_t bytes) noexcept {
-  for (;; piece_ = (piece_ + 1) % recording_->header.pieces) {
+  for (;; piece_ = (piece_ + 1) % recording_->header.places()) {
     const Region* region = recording_->regions[piece_];
     if (within(address_of(at) - address_of(region->base), bytes, region->length))
       return {&lent(region), address_of(at)};
@@ -257,7 +258,10 @@ std::optional<Verdict> FarExecutor::judge(const Access& access, Verdict verdict,
 }
 
 void FarExecutor::execute(const Access& access, Bytes data, MutableBytes result) {
-  if (access.header.verb == Verb::kWrite) return executor_.write(access, data);
+  if (access.header.verb == Verb::kWrite) {
+    executor_.write(access, data);
+    return executor_.signal(access);
+  }
   if (access.header.verb != Verb::kRead)
     return executor_.apply(access, data, access.header.has(kFetch) ? result.data() : nullptr);
   for (const iovec& extent : std::span(access.extents, access.header.pieces)) {
@@ -271,7 +275,7 @@ void FarExecutor::execute(const Access& access, Bytes data, MutableBytes result)
 }
 
 void FarExecutor::probe(const Access& access) {
-  for (size_t i = 0; i < access.header.pieces; ++i) {
+  for (size_t i = 0; i < access.header.places(); ++i) {
     const iovec& extent = access.extents[i];
     open_->batch.probe({&lent(access.regions[i]), address_of(extent.iov_base)}, extent.iov_len);
   }
@@ -304,7 +308,7 @@ void FarExecutor::submit_slice(Callbacks& callbacks, TargetConnection& connectio
 void FarExecutor::record(std::unique_ptr<SubmittedRequest> made, TargetConnection& connection,
                          const Access& access, Bytes data) {
   // A request without pieces touches no memory but the notice board.
-  if (access.header.pieces != 0 ? !has_piece(access, true) : !made->notices().far()) {
+  if (access.header.places() != 0 ? !has_piece(access, true) : !made->notices().far()) {
     made->report_start();
     if (!made->is_probe()) execute(access, data, made->result());
     made->report_end(true);

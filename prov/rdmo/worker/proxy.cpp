@@ -28,7 +28,7 @@ bool Proxy::diverts(const TargetConnection& connection, const Access& access) co
   const auto far = [](const Region* region) { return region != nullptr && is_far(region->base); };
   if (access.header.pieces == 0 && notices_.far()) return true;
   if (access.header.has(kNotify) && streaming_notices_ >= kMostStreamingNotices) return true;
-  return std::any_of(access.regions, access.regions + access.header.pieces, far) || must_wait(access) ||
+  return std::ranges::any_of(access.all_regions(), far) || must_wait(access) ||
          services_.executor.holds_back(connection);
 }
 
@@ -47,13 +47,13 @@ void Proxy::submit(TargetConnection& connection, const Access& access, Bytes dat
 }
 
 bool Proxy::copies_at_once(const Access& access) const noexcept {
-  return std::all_of(access.regions, access.regions + access.header.pieces, [](const Region* region) {
+  return std::ranges::all_of(access.all_regions(), [](const Region* region) {
     return !is_far(region->base) || lent(region).method == control::AccessMethod::kCma;
   });
 }
 
 bool Proxy::may_meet_holes(const Access& access) const noexcept {
-  for (size_t i = 0; i < access.header.pieces; ++i) {
+  for (size_t i = 0; i < access.header.places(); ++i) {
     const iovec& extent = access.extents[i];
     if (lent(access.regions[i]).file.overlaps(address_of(extent.iov_base) & ~kFarBit, extent.iov_len))
       return true;
@@ -90,7 +90,7 @@ void Proxy::notify(const Address& initiator, const Access& access) noexcept {
 
 // Counts a request once on each counter, however many pieces or regions share it.
 void Proxy::count_regions(const Access& access) noexcept {
-  const std::span regions(access.regions, access.header.pieces);
+  const std::span regions = access.all_regions();
   for (const Region* region : regions) {
     const size_t index = lent(region).count_index;
     if (index == 0 || counted_[index]) continue;

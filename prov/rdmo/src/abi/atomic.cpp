@@ -35,10 +35,10 @@ bool offered(AtomicForm form, unsigned datatype, unsigned op) {
                         : atomic_valid(form, datatype, op);
 }
 
-// Adds the elements to `buffers`, whose array is `storage`.
-RDMO_INLINE int add_elements(Elements elements, size_t element_bytes, iovec* storage,
+// Adds the elements, which may lie in `most` buffers, to `buffers`, whose array is `storage`.
+RDMO_INLINE int add_elements(Elements elements, size_t most, size_t element_bytes, iovec* storage,
                              Buffers& buffers) noexcept {
-  if (elements.count > kMaxBuffers || (elements.list == nullptr && elements.count != 0)) return -FI_EINVAL;
+  if (elements.count > most || (elements.list == nullptr && elements.count != 0)) return -FI_EINVAL;
   buffers.list = storage;
   for (const fi_ioc& each : std::span(elements.list, elements.count)) {
     if (each.count > kMaxTransferBytes) return -FI_EMSGSIZE;
@@ -61,8 +61,10 @@ ssize_t post_flush(Endpoint& endpoint, const fi_msg_atomic& msg, uint64_t flags)
   return post_request(endpoint, post, msg.addr, nullptr, 0, 0, Stat::kFlush);
 }
 
-[[gnu::noinline]] ssize_t post_atomic(fid_ep* handle, AtomicForm form, const fi_msg_atomic& msg,
-                                      Elements compare, Elements result, uint64_t flags) noexcept {
+// `lists` has room for three of the endpoint's longest lists of buffers.
+[[gnu::noinline]] ssize_t post_atomic_in(iovec* lists, fid_ep* handle, AtomicForm form,
+                                         const fi_msg_atomic& msg, Elements compare, Elements result,
+                                         uint64_t flags) noexcept {
   const auto datatype = load<unsigned>(&msg.datatype);
   const auto op = load<unsigned>(&msg.op);
   if (!offered(form, datatype, op)) [[unlikely]]
@@ -71,19 +73,19 @@ ssize_t post_flush(Endpoint& endpoint, const fi_msg_atomic& msg, uint64_t flags)
   if (op == kOpFlush) [[unlikely]]
     return post_flush(endpoint, msg, flags);
   const size_t element_bytes = datatype_size(datatype);
-  std::array<iovec, Sources::kMax> data_list;
-  std::array<iovec, kMaxBuffers> result_list;
+  const size_t most = endpoint.transmit_buffers;
   Post post;
   int error = op != FI_ATOMIC_READ
-                  ? add_elements({msg.msg_iov, msg.iov_count}, element_bytes, data_list.data(), post.data)
+                  ? add_elements({msg.msg_iov, msg.iov_count}, most, element_bytes, lists, post.data)
                   : 0;
   const size_t operand_bytes = post.data.bytes;
   if (error == 0 && form == AtomicForm::kCompare) {
-    error = add_elements(compare, element_bytes, data_list.data(), post.data);
+    error = add_elements(compare, most, element_bytes, lists, post.data);
     if (error == 0 && post.data.bytes != 2 * operand_bytes) error = -FI_EINVAL;
   }
   const bool fetches = form != AtomicForm::kPlain;
-  if (error == 0 && fetches) error = add_elements(result, element_bytes, result_list.data(), post.result);
+  if (error == 0 && fetches)
+    error = add_elements(result, most, element_bytes, lists + post.data.count, post.result);
   if (error != 0) [[unlikely]]
     return error;
   apply_flags(endpoint, post, msg.context, flags, FI_ATOMIC | (fetches ? FI_READ : FI_WRITE),
@@ -102,6 +104,22 @@ ssize_t post_flush(Endpoint& endpoint, const fi_msg_atomic& msg, uint64_t flags)
   }
   return post_request(endpoint, post, msg.addr, reinterpret_cast<const Piece*>(msg.rma_iov),
                       msg.rma_iov_count, flags, stat);
+}
+
+// Each size is a function of its own, so that only an endpoint that asked for long lists has their stack
+// frame.
+template <size_t Most>
+[[gnu::noinline]] ssize_t post_atomic_of(fid_ep* ep, AtomicForm form, const fi_msg_atomic& msg,
+                                         Elements compare, Elements result, uint64_t flags) noexcept {
+  std::array<iovec, 3 * Most> lists;
+  return post_atomic_in(lists.data(), ep, form, msg, compare, result, flags);
+}
+
+[[gnu::noinline]] ssize_t post_atomic(fid_ep* ep, AtomicForm form, const fi_msg_atomic& msg, Elements compare,
+                                      Elements result, uint64_t flags) noexcept {
+  const bool many = endpoint_of(ep).transmit_buffers > kMaxBuffers;
+  return (many ? post_atomic_of<kMaxAskedBuffers> : post_atomic_of<kMaxBuffers>)(ep, form, msg, compare,
+                                                                                 result, flags);
 }
 
 // The target of a call that has no fi_msg_atomic.
@@ -185,7 +203,8 @@ template <AtomicForm Form>
                                            void* context) noexcept {
   const Elements& counted = where.op == FI_ATOMIC_READ ? result : operands;
   fi_rma_ioc remote{where.address, 0, where.key};
-  for (size_t i = 0; counted.list != nullptr && i < std::min(counted.count, kMaxBuffers); ++i)
+  for (size_t i = 0; counted.list != nullptr && i < std::min(counted.count, endpoint_of(ep).transmit_buffers);
+       ++i)
     remote.count += counted.list[i].count;
   const fi_msg_atomic msg{operands.list,  descriptors, operands.count, where.peer, &remote, 1,
                           where.datatype, where.op,    context,        0};

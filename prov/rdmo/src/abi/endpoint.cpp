@@ -30,6 +30,7 @@ Endpoint::Endpoint(Domain& owner, const fi_info& info)
       transmit_flags(info.tx_attr != nullptr ? info.tx_attr->op_flags : 0),
       receive_flags(info.rx_attr != nullptr ? info.rx_attr->op_flags : 0),
       caps(caps_for(info.caps)),
+      transmit_buffers(transmit_buffers_for(info)),
       name(name_for(owner, info)),
       ordering_(ordering_for(info)),
       auth_key_(auth_key_in(info.ep_attr, owner.default_auth_key)) {}

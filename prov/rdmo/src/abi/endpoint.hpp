@@ -59,6 +59,7 @@ class Endpoint : public fid_ep, public Shared {
   uint64_t transmit_flags = 0;  // For calls without a flags argument.
   uint64_t receive_flags = 0;
   const uint64_t caps;
+  const size_t transmit_buffers;  // The most in one call.
   size_t min_multi_recv = 64;
   Address name;
 

@@ -57,7 +57,7 @@ const char* unmet(const fi_tx_attr& tx) {
                       {tx.comp_order == 0, "tx_attr->comp_order"},
                       {tx.inject_size <= kInjectBytes, "tx_attr->inject_size"},
                       {tx.size <= kMaxOperations, "tx_attr->size"},
-                      {tx.iov_limit <= kMaxBuffers, "tx_attr->iov_limit"},
+                      {tx.iov_limit <= kMaxAskedBuffers, "tx_attr->iov_limit"},
                       {tx.rma_iov_limit <= kMaxPieces, "tx_attr->rma_iov_limit"}});
 }
 
@@ -174,7 +174,7 @@ void describe_endpoint(const fi_info& hints, fi_info& info) {
   info.tx_attr->msg_order = orders;
   info.tx_attr->inject_size = kInjectBytes;
   info.tx_attr->size = kMaxOperations;
-  info.tx_attr->iov_limit = kMaxBuffers;
+  info.tx_attr->iov_limit = transmit_buffers_for(hints);
   info.tx_attr->rma_iov_limit = kMaxPieces;
   info.tx_attr->tclass = tx.tclass;
   info.rx_attr->caps = info.caps & kReceiveCaps;
@@ -248,6 +248,10 @@ uint64_t caps_for(uint64_t caps) noexcept {
   if ((caps & kMessageCaps) != 0 && (caps & (FI_SEND | FI_RECV)) == 0) caps |= FI_SEND | FI_RECV;
   if ((caps & kOneSidedCaps) != 0 && (caps & kOneSidedModifiers) == 0) caps |= kOneSidedModifiers;
   return caps | kDomainCaps;
+}
+
+size_t transmit_buffers_for(const fi_info& info) noexcept {
+  return std::max(or_empty(info.tx_attr).iov_limit, kMaxBuffers);
 }
 
 Ordering ordering_for(const fi_info& info) noexcept {

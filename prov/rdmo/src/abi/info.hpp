@@ -24,6 +24,8 @@ const char* unmet(const fi_info& info) noexcept;
 
 // With the modifiers that `caps` implies. None asked for is all that are harmless.
 uint64_t caps_for(uint64_t caps) noexcept;
+// The local buffers that one transmit may have.
+size_t transmit_buffers_for(const fi_info& info) noexcept;
 Ordering ordering_for(const fi_info& info) noexcept;
 
 }  // namespace rdmo

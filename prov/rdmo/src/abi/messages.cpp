@@ -26,7 +26,8 @@ template <bool Tagged>
 [[gnu::noinline]] ssize_t send_general(fid_ep* handle, const Call& call) noexcept {
   Endpoint& endpoint = endpoint_of(handle);
   Post post;
-  if (const int error = check_buffers(call.list, call.count, post.data)) [[unlikely]]
+  if (const int error = check_buffers(call.list, call.count, endpoint.transmit_buffers, post.data))
+      [[unlikely]]
     return error;
   apply_flags(endpoint, post, call.context, call.flags, FI_SEND | (Tagged ? FI_TAGGED : FI_MSG),
               CounterKind::kSend);
@@ -130,7 +131,7 @@ template <bool Tagged>
                    call.tag, call.data,       Tagged,       endpoint.reports_receive(call.flags)};
   // What a peek or a discard is given for buffers does not matter.
   if (!Tagged || (call.flags & (FI_PEEK | FI_DISCARD)) == 0) {
-    if (const int error = check_buffers(call.list, call.count, post.buffers)) [[unlikely]]
+    if (const int error = check_buffers(call.list, call.count, kMaxBuffers, post.buffers)) [[unlikely]]
       return error;
   }
   return guarded_data([&]() __attribute__((always_inline))->ssize_t {

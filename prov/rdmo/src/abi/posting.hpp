@@ -23,8 +23,8 @@ RDMO_INLINE uint64_t call_flags(fid_ep* ep) noexcept {
 }
 
 // 0, or why the list cannot be used.
-RDMO_INLINE int check_buffers(const iovec* list, size_t count, Buffers& buffers) noexcept {
-  if (count > kMaxBuffers || (list == nullptr && count != 0)) [[unlikely]]
+RDMO_INLINE int check_buffers(const iovec* list, size_t count, size_t most, Buffers& buffers) noexcept {
+  if (count > most || (list == nullptr && count != 0)) [[unlikely]]
     return -FI_EINVAL;
   size_t bytes = 0;
   for (size_t i = 0; i < count; ++i) {

@@ -1,4 +1,4 @@
-// fi_rma(3), with scatter, gather and FI_RDMO_APPEND.
+// fi_rma(3), with scatter, gather, signals and FI_RDMO_APPEND.
 #include "abi/rma.hpp"
 
 #include <rdma/fi_ext_rdmo.h>
@@ -10,6 +10,18 @@ namespace {
 
 static_assert(sizeof(fi_rma_iov) == sizeof(Piece) && offsetof(fi_rma_iov, len) == offsetof(Piece, count) &&
               offsetof(fi_rma_iov, key) == offsetof(Piece, key));
+static_assert(FI_RDMO_MAX_PAGES <= kMaxPieces && FI_RDMO_MAX_PAGES <= kMaxAskedBuffers);
+
+// `data` is that of a message with FI_RDMO_SIGNAL_. False if the signal is malformed.
+bool add_signal(Post& post, uint64_t data) noexcept {
+  if (data == 0) return false;
+  const auto& [signal, cq_data] = *reinterpret_cast<const fi_rdmo_signal_data_*>(pointer_at(data));
+  const auto op = load<unsigned>(&signal.op);
+  post.header.extras = op == FI_SUM ? kSignalAdds : kSignalSets;
+  post.signal = {signal.addr, signal.key, signal.value};
+  post.cq_data = cq_data;
+  return op == FI_SUM || op == FI_ATOMIC_WRITE;
+}
 
 template <Verb Kind>
 [[gnu::noinline]] ssize_t transfer_any(fid_ep* handle, const fi_msg_rma& msg, uint64_t flags) noexcept {
@@ -17,8 +29,8 @@ template <Verb Kind>
   constexpr Stat kOutward = Kind == Verb::kAppend ? Stat::kAppend : Stat::kWrite;
   Endpoint& endpoint = endpoint_of(handle);
   Post post;
-  if (const int error = check_buffers(msg.msg_iov, msg.iov_count, kReads ? post.result : post.data))
-      [[unlikely]]
+  if (const int error = check_buffers(msg.msg_iov, msg.iov_count, endpoint.transmit_buffers,
+                                      kReads ? post.result : post.data)) [[unlikely]]
     return error;
   apply_flags(endpoint, post, msg.context, flags, FI_RMA | (kReads ? FI_READ : FI_WRITE),
               kReads ? CounterKind::kRead : CounterKind::kWrite);
@@ -26,6 +38,8 @@ template <Verb Kind>
   post.cq_data = msg.data;
   post.header.verb = Kind;
   post.header.flags = kReads ? kFetch : 0;
+  if (!kReads && (flags & FI_RDMO_SIGNAL_) != 0 && !add_signal(post, msg.data)) [[unlikely]]
+    return -FI_EINVAL;
   return post_request(endpoint, post, msg.addr, reinterpret_cast<const Piece*>(msg.rma_iov),
                       msg.rma_iov_count, kReads ? flags & ~FI_REMOTE_CQ_DATA : flags,
                       kReads ? Stat::kRead : kOutward);
@@ -96,11 +110,17 @@ template <uint64_t Flags>
   return transfer_one<Verb::kWrite, Flags>(ep, buffer, length, descriptor, to, address, key, context);
 }
 
+[[gnu::noinline]] ssize_t write_with_signal(fid_ep* ep, const fi_msg_rma& msg, uint64_t flags) noexcept {
+  if ((flags & ~(kTransmitFlags | FI_RDMO_APPEND)) != FI_RDMO_SIGNAL_) return -FI_EBADFLAGS;
+  return (flags & FI_RDMO_APPEND) != 0 ? transfer_any<Verb::kAppend>(ep, msg, flags)
+                                       : transfer_any<Verb::kWrite>(ep, msg, flags);
+}
+
 template <Verb Kind>
 ssize_t transfer_vector(fid_ep* ep, const iovec* list, void** descriptors, size_t count, fi_addr_t peer,
                         uint64_t address, uint64_t key, void* context) noexcept {
   Buffers local;
-  if (const int error = check_buffers(list, count, local)) return error;
+  if (const int error = check_buffers(list, count, endpoint_of(ep).transmit_buffers, local)) return error;
   const fi_rma_iov remote{address, local.bytes, key};
   return transfer_any<Kind>(ep, {list, descriptors, count, peer, &remote, 1, context, 0},
                             endpoint_of(ep).transmit_flags);
@@ -123,7 +143,7 @@ fi_ops_rma* rma_table() noexcept {
     ops.writev = transfer_vector<Verb::kWrite>;
     ops.writemsg = [](fid_ep* ep, const fi_msg_rma* msg, uint64_t flags) -> ssize_t {
       if (msg == nullptr) return -FI_EINVAL;
-      if ((flags & ~(kTransmitFlags | FI_RDMO_APPEND)) != 0) return -FI_EBADFLAGS;
+      if ((flags & ~(kTransmitFlags | FI_RDMO_APPEND)) != 0) return write_with_signal(ep, *msg, flags);
       return (flags & FI_RDMO_APPEND) != 0 ? transfer_message<Verb::kAppend>(ep, *msg, flags)
                                            : transfer_message<Verb::kWrite>(ep, *msg, flags);
     };

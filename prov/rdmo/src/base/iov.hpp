@@ -12,6 +12,8 @@ namespace rdmo {
 
 // Local buffers in one call. libfabric's hooks have arrays of this size.
 inline constexpr size_t kMaxBuffers = 4;
+// Those of a transmit, for hints that ask.
+inline constexpr size_t kMaxAskedBuffers = 1024;
 
 // A position in a list of buffers. The caller keeps within their total.
 class Cursor {

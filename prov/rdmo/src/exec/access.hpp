@@ -21,7 +21,11 @@ struct Access {
   const iovec* extents;
   // For each piece: its region, which is null for a bad piece.
   Region* const* regions;
+  // A signal's word stands behind the pieces in both arrays.
+  uint64_t signal_value = 0;
 
+  // The regions of the pieces and of the signal.
+  [[nodiscard]] std::span<Region* const> all_regions() const noexcept { return {regions, header.places()}; }
   [[nodiscard]] size_t data_bytes() const noexcept { return header.data_bytes(total); }
   [[nodiscard]] size_t result_bytes() const noexcept { return header.result_bytes(total); }
   [[nodiscard]] Buffers buffers() const noexcept { return {extents, header.pieces, total}; }
@@ -85,6 +89,8 @@ class AccessChecker : Immovable {
     }
     if (records != header.pieces) [[unlikely]]
       check_window(access, uniform ? Piece{load<uint64_t>(next), piece.count, piece.key} : load<Piece>(next));
+    if (header.signals()) [[unlikely]]
+      check_signal(access, request.signal);
     access.total = total;
     return total <= (header.verb == Verb::kAtomic ? kMaxAtomicBytes : kMaxTransferBytes);
   }
@@ -95,6 +101,21 @@ class AccessChecker : Immovable {
     Region* region = find(window.key);
     record(access, 1, region, window.address, window.count,
            check_piece(region, realm_, window.address, window.count, kMayWrite));
+  }
+
+  void check_signal(Access& access, const Signal& signal) noexcept {
+    Region* region = find(signal.key);
+    Reason reason = check_piece(region, realm_, signal.address, sizeof signal.value, kMayWrite);
+    if (reason == Reason::kNone) {
+      const Bytes word = region->from(signal.address).first(sizeof signal.value);
+      if (address_of(word.data()) % word.size() != 0) {
+        reason = Reason::kMisaligned;
+      } else if (!region->populate(word, true)) {
+        reason = Reason::kNoSpace;
+      }
+    }
+    record(access, access.header.pieces, region, signal.address, sizeof signal.value, reason);
+    access.signal_value = signal.value;
   }
 
   RDMO_INLINE void record(Access& access, size_t index, Region* region, uint64_t address, size_t bytes,
@@ -111,8 +132,8 @@ class AccessChecker : Immovable {
 
   RegionFinder finder_;
   const uint64_t realm_;
-  std::array<iovec, kMaxPieces> extents_;
-  std::array<Region*, kMaxPieces> regions_;
+  std::array<iovec, kMaxPlaces> extents_;
+  std::array<Region*, kMaxPlaces> regions_;
 };
 
 }  // namespace rdmo

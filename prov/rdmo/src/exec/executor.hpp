@@ -5,6 +5,7 @@
 
 #include "exec/access.hpp"
 #include "exec/log.hpp"
+#include "exec/signal.hpp"
 #include "exec/stopped_logs.hpp"
 
 namespace rdmo {
@@ -75,6 +76,7 @@ class Executor : Immovable {
     uint64_t position = 0;
     if (!log_.put(memory_, access.total, fill, position)) return false;
     log_.publish(memory_);
+    signal(access);
     if (result != nullptr) store(result, position);
     return true;
   }
@@ -86,6 +88,12 @@ class Executor : Immovable {
       fill(static_cast<std::byte*>(extent.iov_base), extent.iov_len);
       std::atomic_thread_fence(std::memory_order_release);  // Whoever sees a piece finds the earlier ones.
     }
+  }
+
+  // Follows a write, however its data came. An append does this by itself.
+  RDMO_INLINE void signal(const Access& access) {
+    if (access.header.signals()) [[unlikely]]
+      apply_signal(memory_, access.header, start_of(access, access.header.pieces), access.signal_value);
   }
 
  private:
@@ -164,6 +172,7 @@ class Executor : Immovable {
       if (result != nullptr) store(result + i * sizeof position, position);
     }
     for (const LogState& log : batch_logs_) log.publish(memory_);
+    signal(access);
     return true;
   }
 

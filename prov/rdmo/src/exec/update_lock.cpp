@@ -102,7 +102,7 @@ UpdateLock::~UpdateLock() {
 
 // Locks in the order of addresses, and starts again if a group was merged before we had it.
 UpdateLock::Group* Updating::lock_all(std::span<const Region* const> regions) noexcept {
-  std::array<Group*, kMaxPieces> groups;
+  std::array<Group*, kMaxPlaces> groups;
   for (;;) {
     auto* end = groups.data();
     for (const Region* region : regions) {

@@ -61,7 +61,7 @@ class UpdateLock : Immovable {
 // Holds the update locks of some regions of the gate's domain. A thread has one of these at a time.
 class Updating : Immovable {
  public:
-  // At most kMaxPieces regions, which may repeat or be null.
+  // At most kMaxPlaces regions, which may repeat or be null.
   RDMO_INLINE Updating(UpdateGate& gate, std::span<const Region* const> regions) noexcept {
     if (gate.enter_without_lock()) [[likely]] {
       gate_ = &gate;

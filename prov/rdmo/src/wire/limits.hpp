@@ -23,6 +23,8 @@ inline constexpr size_t kMaxTransferBytes = size_t{1} << 40;
 // An atomic's operands are staged whole.
 inline constexpr size_t kMaxAtomicBytes = size_t{1} << 30;
 inline constexpr size_t kMaxPieces = 1024;
+// A request's pieces and its signal's word.
+inline constexpr size_t kMaxPlaces = kMaxPieces + 1;
 // The regions whose NIC keys one connection carries.
 inline constexpr size_t kMaxNicKeys = 16384;
 // The requests that an endpoint may have outstanding to one peer, and the sends besides.

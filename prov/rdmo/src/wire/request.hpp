@@ -20,6 +20,20 @@ enum RequestFlags : uint8_t {
   kInjected = 64,
 };
 
+// A second byte of flags. No short path takes a request that has one.
+enum RequestExtras : uint8_t {
+  kSignalSets = 1,  // A Signal follows the CQ data, and its word is set.
+  kSignalAdds = 2,  // Likewise, and the value is added.
+  kFenced = 4,      // It and all behind it wait until the connection's earlier requests have ended.
+};
+
+// A word that changes once the request's data has landed.
+struct Signal {
+  uint64_t address;
+  uint64_t key;
+  uint64_t value;
+};
+
 // A range of the target's memory, as in fi_rma_iov and fi_rma_ioc.
 struct Piece {
   uint64_t address;
@@ -34,8 +48,8 @@ RDMO_INLINE void store_piece(std::byte* to, const Piece& piece) noexcept {
   store(to + offsetof(Piece, key), piece.key);
 }
 
-// The CQ data, the pieces and the data follow this header. An atomic's compare operands follow all of its
-// other ones.
+// The CQ data, the signal, the pieces and the data follow this header. An atomic's compare operands follow
+// all of its other ones.
 struct RequestHeader {
   FrameType type;
   Verb verb;
@@ -43,11 +57,13 @@ struct RequestHeader {
   uint8_t op;
   OpId id;
   uint8_t datatype;
-  uint8_t unused;
+  uint8_t extras;
   uint16_t pieces;
   uint32_t reserved;
 
   [[nodiscard]] bool has(RequestFlags flag) const noexcept { return (flags & flag) != 0; }
+  [[nodiscard]] bool has(RequestExtras extra) const noexcept { return (extras & extra) != 0; }
+  [[nodiscard]] bool signals() const noexcept { return (extras & (kSignalSets | kSignalAdds)) != 0; }
   [[nodiscard]] bool is_append() const noexcept {
     return verb == Verb::kAppend || verb == Verb::kAppendPointer;
   }
@@ -61,6 +77,9 @@ struct RequestHeader {
 
   // The pieces that have data: a pointer append's window has none.
   [[nodiscard]] size_t records() const noexcept { return verb == Verb::kAppendPointer ? 1 : pieces; }
+
+  // The pieces, and a signal's word as one more.
+  [[nodiscard]] size_t places() const noexcept { return size_t{pieces} + (signals() ? 1 : 0); }
 
   // What the initiator sends, and gets back, for pieces of `total` bytes.
   [[nodiscard]] size_t data_bytes(size_t total) const noexcept {
@@ -102,6 +121,7 @@ static_assert(Plain<RequestHeader> && sizeof(RequestHeader) == 16);
 struct RequestView {
   RequestHeader header;
   uint64_t cq_data;
+  Signal signal;  // If the header has one.
   const std::byte* pieces;
   Bytes data;
 
@@ -109,10 +129,17 @@ struct RequestView {
     cq_data = 0;
     if (!take(frame, header) || !header.well_formed()) return false;
     if (header.has(kNotify) && !take(frame, cq_data)) return false;
+    if (header.signals() && !(may_signal() && take(frame, signal))) return false;
     if (frame.size() < header.piece_bytes()) return false;
     pieces = frame.data();
     data = frame.subspan(header.piece_bytes());
     return true;
+  }
+
+ private:
+  [[nodiscard]] bool may_signal() const noexcept {
+    return (header.verb == Verb::kWrite || header.verb == Verb::kAppend) &&
+           header.has(kSignalSets) != header.has(kSignalAdds);
   }
 };
 

@@ -32,7 +32,12 @@ struct Post {
   RequestHeader header{};
   const Piece* pieces = nullptr;
   Buffers result;
+  Signal signal{};
 
+  // Then only Op::keep can hold the lists.
+  [[nodiscard]] bool has_many_buffers() const noexcept {
+    return data.count > kMaxBuffers || result.count > kMaxBuffers;
+  }
   [[nodiscard]] Urgency urgency() const noexcept { return urgency_of(inject, more, completion); }
 };
 

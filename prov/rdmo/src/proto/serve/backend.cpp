@@ -14,9 +14,9 @@ void Backend::notify_endpoint(TargetConnection& from, const Access& access) {
   }
   if (!header.writes() || !context_.regions.counted()) return;
   // A request counts once on each counter, however many of its pieces or regions share that.
-  std::array<Counter*, kMaxPieces> counters;
+  std::array<Counter*, kMaxPlaces> counters;
   auto* end = counters.data();
-  for (const Region* region : std::span(access.regions, header.pieces)) {
+  for (const Region* region : access.all_regions()) {
     if (region->counter == nullptr || std::find(counters.data(), end, region->counter) != end) continue;
     *end++ = region->counter;
     region->counter->add(1);

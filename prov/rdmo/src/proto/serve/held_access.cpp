@@ -6,8 +6,8 @@ namespace rdmo {
 HeldAccess::HeldAccess(const Context& context, const Access& access)
     : Access(access),
       reserved_in_(access.header.has(kNotify) ? context.reporter.receive : nullptr),
-      extent_list_(access.extents, access.extents + access.header.pieces),
-      region_list_(access.regions, access.regions + access.header.pieces) {
+      extent_list_(access.extents, access.extents + access.header.places()),
+      region_list_(access.regions, access.regions + access.header.places()) {
   if (reserved_in_ != nullptr) reserved_in_->reserve();
   extents = extent_list_.data();
   regions = region_list_.data();

@@ -22,6 +22,7 @@ RmaServer::Transfer::~Transfer() {
 void RmaServer::Transfer::on_fetched() {
   TargetConnection& initiator = from();
   const OpId request = id();
+  if (access.header.signals()) server.signal(access);
   on_replied();
   initiator.reply(request, {});
 }
@@ -38,6 +39,11 @@ void RmaServer::Transfer::abandon(Fault fault) {
   Fetcher::cancel(*this);
   detach();
   initiator.refuse(id(), fault);
+}
+
+void RmaServer::signal(const Access& access) {
+  const Updating updating(context_.regions.update_gate(), *access.all_regions().back());
+  executor_.signal(access);
 }
 
 void RmaServer::pull(TargetConnection& from, const Access& access, const Sources& sources) {

@@ -17,6 +17,8 @@ class RmaServer : Immovable {
   // A write whose data has come with it.
   RDMO_INLINE void write(TargetConnection& from, const Access& access, Bytes data) {
     executor_.write(access, data);
+    if (access.header.signals()) [[unlikely]]
+      signal(access);
     backend_.notify(from, access);
     from.reply(access.header.id, {});
   }
@@ -41,6 +43,8 @@ class RmaServer : Immovable {
     HeldAccess access;
     ListHook hook;
   };
+
+  void signal(const Access& access);
 
   Context& context_;
   Backend& backend_;

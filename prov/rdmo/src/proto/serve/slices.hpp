@@ -33,10 +33,17 @@ class Slices {
       extents_.push_back({pointer_at(address_of(whole.extents[i].iov_base) + (from - at)), to - from});
       regions_.push_back(whole.regions[i]);
     }
-    Slice slice{kind(), {whole.header, whole.cq_data, bytes(), {}, extents_.data(), regions_.data()}};
-    slice.access.header.pieces = static_cast<uint16_t>(extents_.size());
-    if (slice.kind != Slice::Kind::kLast) slice.access.header.flags &= ~kNotify;
-    return slice;
+    RequestHeader header = whole.header;
+    header.pieces = static_cast<uint16_t>(extents_.size());
+    if (kind() != Slice::Kind::kLast) header.flags &= ~kNotify;
+    // The signal goes with the end of the data, and so is probed with that too.
+    if (begin_ + bytes() != total_) header.extras &= ~(kSignalSets | kSignalAdds);
+    if (header.signals()) {
+      extents_.push_back(whole.extents[whole.header.pieces]);
+      regions_.push_back(whole.all_regions().back());
+    }
+    return {kind(),
+            {header, whole.cq_data, bytes(), {}, extents_.data(), regions_.data(), whole.signal_value}};
   }
 
   // The current slice is not the last.

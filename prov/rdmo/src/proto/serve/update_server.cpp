@@ -245,8 +245,7 @@ std::optional<Verdict> UpdateServer::plan(Update& update) {
 
 // Plans the update, and fails it or carries it on. False if it has to wait.
 bool UpdateServer::attempt(Update& update) {
-  const Updating updating(context_.regions.update_gate(),
-                          {update.access.regions, update.access.header.pieces});
+  const Updating updating(context_.regions.update_gate(), update.access.all_regions());
   if (update.awaits_verdict && (update.access.header.has(kPulled) || is_sliced_read(update.access) ||
                                 is_behind_others(update.from(), update.access))) {
     join_own_lanes(update);

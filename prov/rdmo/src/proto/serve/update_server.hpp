@@ -25,7 +25,7 @@ class UpdateServer : Immovable {
   // Serves a request whose data has come in its frame.
   RDMO_INLINE void serve(TargetConnection& from, const Access& access, Bytes data) {
     const bool simple = all_.empty() && !access.header.has(kFetch);
-    const Updating updating(context_.regions.update_gate(), {access.regions, access.header.pieces});
+    const Updating updating(context_.regions.update_gate(), access.all_regions());
     if (simple && executor_.plan(access, from.stopped_logs()).ok()) [[likely]] {
       executor_.apply(access, data, nullptr);
       backend_.notify(from, access);

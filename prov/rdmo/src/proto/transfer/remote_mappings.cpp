@@ -2,6 +2,7 @@
 #include "proto/transfer/remote_mappings.hpp"
 
 #include "exec/atomics.hpp"
+#include "exec/signal.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
 
@@ -24,6 +25,10 @@ RDMO_INLINE bool RemoteMappings::Mapping::permits(const Post& post) const noexce
   // A wider or misaligned element changes under the target's lock, not by a CPU atomic.
   if ((rights & needed) != needed || element_bytes > sizeof(uint64_t)) return false;
   if (header.verb == Verb::kAtomic && !has_plain_operands(post)) return false;
+  if (header.signals()) {
+    const Piece word{post.signal.address, 1, post.signal.key};
+    if (!holds(word, sizeof(uint64_t)) || address_of(at(word.address)) % sizeof(uint64_t) != 0) return false;
+  }
   return std::all_of(post.pieces, post.pieces + header.pieces, [&](const Piece& piece) {
     return holds(piece, element_bytes) && (address_of(at(piece.address)) & (element_bytes - 1)) == 0;
   });
@@ -92,6 +97,8 @@ bool RemoteMappings::apply(const Post& post) noexcept {
   } else {
     region.accumulate(post);
   }
+  if (header.signals()) [[unlikely]]
+    apply_signal(LocalMemory{}, header, region.at(post.signal.address), post.signal.value);
   end_access();
   return true;
 }

@@ -133,7 +133,8 @@ bool Framer::request_pulled(TxConnection& route, Op& op, const Post& post) {
 // Lets the peer read the data by CMA or RDMA. Empty if it cannot, and so has to ask for a stream.
 Sources Framer::share_data(const Connection& connection, Op& op, const Post& post) {
   Sources sources;
-  if (!connection.traits().cma && !connection.traits().rdma) return sources;
+  if ((!connection.traits().cma && !connection.traits().rdma) || post.data.count > Sources::kMax)
+    return sources;
   for (const iovec& buffer : std::span(post.data.list, post.data.count)) {
     if (buffer.iov_len == 0) continue;
     uint64_t key = 0;

@@ -104,7 +104,8 @@ class Framer : Immovable {
   }
 
   static size_t head_bytes(const RequestHeader& header) noexcept {
-    return sizeof header + (header.has(kNotify) ? sizeof(uint64_t) : 0) + header.piece_bytes();
+    return sizeof header + (header.has(kNotify) ? sizeof(uint64_t) : 0) +
+           (header.signals() ? sizeof(Signal) : 0) + header.piece_bytes();
   }
 
   // Writes all of a request that comes before its data, and returns the place for that.
@@ -113,9 +114,10 @@ class Framer : Immovable {
     const RequestHeader& header = post.header;
     if (op.peer->queue().must_tell_of_failure(route.serial())) flags |= kAfterFailure;
     store(room, RequestHeader{FrameType::kRequest, header.verb, static_cast<uint8_t>(header.flags | flags),
-                              header.op, op.id, header.datatype, 0, header.pieces, 0});
+                              header.op, op.id, header.datatype, header.extras, header.pieces, 0});
     room += sizeof header;
     if (header.has(kNotify)) store(std::exchange(room, room + sizeof post.cq_data), post.cq_data);
+    if (header.signals()) store(std::exchange(room, room + sizeof post.signal), post.signal);
     const size_t whole = header.has(kUniform) ? 1 : header.pieces;
     for (size_t i = 0; i < whole; ++i, room += sizeof(Piece)) store_piece(room, post.pieces[i]);
     for (size_t i = whole; i < header.pieces; ++i, room += sizeof(uint64_t))

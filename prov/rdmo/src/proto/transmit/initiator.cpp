@@ -36,10 +36,7 @@ Wait obstacle_to_message(TxConnection& route, const Post& post) noexcept {
 
 }  // namespace
 
-// The general way of every operation: through its peer's queue.
-int Initiator::submit(TxPeer& peer, const Post& post) {
-  if (!peer.queue().has_room(post)) return refuse_call(peer, Wait::kEarlier);
-  if (post.inject) return inject(peer, post);
+Op& Initiator::begin_kept(TxPeer& peer, const Post& post) {
   Op& op = operations_.begin(peer, post);
   try {
     op.keep(post);
@@ -47,6 +44,14 @@ int Initiator::submit(TxPeer& peer, const Post& post) {
     operations_.retire(op);
     throw;
   }
+  return op;
+}
+
+// The general way of every operation: through its peer's queue.
+int Initiator::submit(TxPeer& peer, const Post& post) {
+  if (!peer.queue().has_room(post)) return refuse_call(peer, Wait::kEarlier);
+  if (post.inject) return inject(peer, post);
+  Op& op = begin_kept(peer, post);
   PeerQueue& queue = peer.queue();
   queue.enqueue(op);
   if (queue.doubt()) {
@@ -73,7 +78,7 @@ int Initiator::inject(TxPeer& peer, const Post& post) {
   queue.on_connected();
   if (!queue.admits_inject(post)) return refuse_call(peer, Wait::kEarlier);
   if (post.fence) on_fence(peer);
-  Op& op = operations_.begin(peer, post);
+  Op& op = post.has_many_buffers() ? begin_kept(peer, post) : operations_.begin(peer, post);
   if (try_start(op, post)) return 0;
   operations_.retire(op);
   return -FI_EAGAIN;

@@ -26,7 +26,7 @@ class Initiator final : PeerQueue::Starter, Immovable {
 
   // Returns 0 or a negative libfabric error. An eager message that can leave at once needs no Op.
   RDMO_INLINE int send(TxPeer& peer, const Post& post) {
-    const bool plain = !post.fence && post.data.bytes <= kEagerBytes &&
+    const bool plain = !post.fence && post.data.bytes <= kEagerBytes && !post.has_many_buffers() &&
                        (post.message_flags & (kAckArrival | kAckMatch)) == 0;
     TxConnection* route = peer.message_route();
     if (!plain || route == nullptr || !peer.queue().is_clear() || !operations_.has_spare() ||
@@ -51,7 +51,7 @@ class Initiator final : PeerQueue::Starter, Immovable {
   // Returns 0 or a negative libfabric error.
   RDMO_INLINE int request(TxPeer& peer, const Post& post) {
     TxConnection* route = peer.request_route();
-    if (post.fence || route == nullptr || !peer.queue().is_clear()) [[unlikely]]
+    if (post.fence || post.has_many_buffers() || route == nullptr || !peer.queue().is_clear()) [[unlikely]]
       return submit(peer, post);
     if (!route->mappings().empty() && operations_.has_spare() && apply_by_mapping(peer, *route, post))
       return complete_at_once(peer, post);
@@ -110,6 +110,7 @@ class Initiator final : PeerQueue::Starter, Immovable {
 
   int submit(TxPeer& peer, const Post& post);
   int inject(TxPeer& peer, const Post& post);
+  Op& begin_kept(TxPeer& peer, const Post& post);
   bool try_start(Op& op, const Post& post) override;
   void on_fence(TxPeer& peer) noexcept override;
   bool start_message(TxConnection& route, Op& op, const Post& post);

@@ -50,13 +50,20 @@ struct Op final : Stream, RdmaJob, Immovable {
   }
   [[nodiscard]] bool is_flush() const noexcept { return post.is_request && post.header.verb == Verb::kFlush; }
 
-  // Copies as much of the caller's post as it takes to end the operation, and to answer a Pull.
+  // Copies as much of the caller's post as it takes to end the operation, and to answer a Pull. A post
+  // that has_many_buffers needs keep as well.
   RDMO_INLINE void keep_buffers(const Post& from) noexcept {
     post.data = from.data.kept_in(data_list);
     post.result = from.result.kept_in(result_list);
   }
   // Copies all of the caller's post, so that the operation can start later.
   void keep(const Post& from);
+
+  // Where the result's next bytes go. Whoever puts them there advances it.
+  Cursor& result_cursor() noexcept {
+    if (result_received == 0) next_result = Cursor(post.result.list);
+    return next_result;
+  }
 
   void on_streamed(bool left) override;
   void on_end(End end) override;
@@ -72,10 +79,12 @@ struct Op final : Stream, RdmaJob, Immovable {
   Aftermath cancelled_next;  // Of the requests that stood right behind it in the queue, and were cancelled.
   Fault outcome;             // An error that it reports even if it succeeds, as a flush does.
   size_t result_received = 0;
+  Cursor next_result;
   OpStatus status;
   Post post;
   std::array<iovec, Sources::kMax> data_list{};
   std::array<iovec, kMaxBuffers> result_list{};
+  std::vector<iovec> long_lists;  // In place of those two: the data's buffers, and then the result's.
   std::vector<Piece> piece_list;
   std::vector<std::shared_ptr<Pin>> pins;
   Operations& owner;

@@ -13,7 +13,11 @@ void Op::keep(const Post& from) {
   if (from.is_request) piece_list.assign(from.pieces, from.pieces + from.header.pieces);
   post = from;
   post.pieces = piece_list.data();
-  keep_buffers(from);
+  if (!from.has_many_buffers()) return keep_buffers(from);
+  long_lists.assign(from.data.list, from.data.list + from.data.count);
+  long_lists.insert(long_lists.end(), from.result.list, from.result.list + from.result.count);
+  post.data.list = long_lists.data();
+  post.result.list = long_lists.data() + from.data.count;
 }
 
 void Op::on_streamed(bool left) { owner.on_streamed(*this, left); }
@@ -196,8 +200,7 @@ void Operations::on_result(TxConnection& connection, const DataHeader& header, B
   }
   Op* op = awaiting_result(connection, header, data.size());
   if (op == nullptr) return;
-  Cursor result(op->post.result.list, op->result_received);
-  connection.connection().copier().write(result, data);
+  connection.connection().copier().write(op->result_cursor(), data);
   op->result_received += data.size();
   if ((header.flags & kLast) == 0) return context_.stats().add(Stat::kStreamBytes, data.size());
   op->result_received == op->post.result.bytes ? succeed(*op)
@@ -210,12 +213,15 @@ void Operations::on_body_header(TxConnection& connection, const DataHeader& head
 }
 
 MutableBytes Operations::body_space(TxConnection& connection, size_t left) noexcept {
-  const Op* op = connection.body_owner_;
-  return op != nullptr ? Cursor(op->post.result.list, op->result_received).run(left) : MutableBytes();
+  Op* op = connection.body_owner_;
+  return op != nullptr ? op->result_cursor().run(left) : MutableBytes();
 }
 
 void Operations::on_body(TxConnection& connection, size_t bytes, bool last) noexcept {
-  if (connection.body_owner_ != nullptr) connection.body_owner_->result_received += bytes;
+  if (Op* op = connection.body_owner_) {
+    op->result_cursor().advance(bytes);
+    op->result_received += bytes;
+  }
   if (last) connection.body_owner_ = nullptr;
 }
 

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // A request that has to follow a message does so, whichever route it takes to the message's buffer.
+#include "delivery/routes.hpp"
 #include "messaging/transfer.hpp"
-#include "worker/daemon.hpp"
-#include "worker/memory.hpp"
 
 namespace rdmo::test::worker {
 namespace {
@@ -13,12 +12,6 @@ constexpr uint64_t kFenced = FI_COMPLETION | FI_FENCE | FI_DELIVERY_COMPLETE;
 const Options kWithFences{.caps = messaging::kUsualCaps | FI_FENCE};
 const Options kWriteAfterSend{
     .hints = [](fi_info& hints) { hints.tx_attr->msg_order = FI_ORDER_SAS | FI_ORDER_WAS; }};
-
-// Lets the initiator map the region, or learn its key for the NIC.
-void open_shortcuts(Initiator& self, const Memory& memory) {
-  const Bytes zero(8);
-  for (int i = 0; i < 3; ++i) ASSERT_EQ(self.run(Verb::kWrite, zero, {{memory->remote(), 8}}), 0);
-}
 
 void check_write_after_send(Node& target, Initiator& self, Kind kind, uint64_t flags) {
   const Memory memory(target, kind, kMiB);

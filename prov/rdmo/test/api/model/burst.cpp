@@ -137,7 +137,8 @@ void Burst::draw_form(Operation& operation, Forms forms) {
                        operation.extents.size() + operation.records.size() <= 1 && dice.one_in(mix_.silent);
     return;
   }
-  if (dice.one_in(3)) operation.parts = dice.between(2, kMostBuffers);
+  if (dice.one_in(3))
+    operation.parts = dice.size(2, plan_.many_buffers && dice.one_in(2) ? kMostAskedBuffers : kMostBuffers);
   if (dice.one_in(5)) operation.flags |= FI_FENCE;
   if (fits_inject && dice.one_in(4)) operation.flags |= FI_INJECT;
   if (forms.cq_data && dice.one_in(3)) operation.flags |= FI_REMOTE_CQ_DATA;

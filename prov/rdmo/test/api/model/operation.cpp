@@ -40,7 +40,8 @@ std::vector<fi_ioc> Operation::split_elements(uint8_t* data, size_t count, size_
   Dice dice(id);
   std::vector<fi_ioc> buffers(parts);
   for (fi_ioc& buffer : buffers) {
-    buffer = {data, &buffer == &buffers.back() ? count : dice.below(count + 1)};
+    const auto left = static_cast<size_t>(&buffers.back() - &buffer) + 1;
+    buffer = {data, left == 1 ? count : dice.below(std::min(count, 2 * count / left + 1) + 1)};
     data += buffer.count * element_bytes;
     count -= buffer.count;
   }

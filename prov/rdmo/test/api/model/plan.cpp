@@ -200,6 +200,7 @@ Plan::Plan(const Route& its_route, uint64_t its_seed)
   target_sleeps = dice.one_in(3);
   cma = !dice.one_in(4) || route.prefers_cma;
   ordering = dice.one_in(4) ? dice.pick({Ordering::kOneSided, Ordering::kAll}) : Ordering::kBasic;
+  many_buffers = !dice.one_in(3);
   arena_bytes = dice.size(128 * kKiB, scaled(6 * kMiB, 400 * kKiB));
   draw_logs(*this, dice);
   RoundDrawer drawer(*this, dice);
@@ -211,7 +212,8 @@ Options Plan::options() const {
   if (ordering != Ordering::kBasic) order |= FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW;
   if (ordering == Ordering::kAll) order |= FI_ORDER_SAR | FI_ORDER_SAW | FI_ORDER_RAS | FI_ORDER_WAS;
   Options result{.caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_FENCE};
-  result.hints = [order, automatic = route.automatic](fi_info& hints) {
+  result.hints = [order, automatic = route.automatic, many = many_buffers](fi_info& hints) {
+    if (many) hints.tx_attr->iov_limit = kMostAskedBuffers;
     hints.tx_attr->msg_order = hints.rx_attr->msg_order = order;
     if (automatic) hints.domain_attr->data_progress = FI_PROGRESS_AUTO;
   };

@@ -44,6 +44,7 @@ inline constexpr size_t kPointerWords = 4;
 inline constexpr size_t kArenaDataOffset = kPointerWords * sizeof(uint64_t);
 // An arena is registered under this many consecutive keys.
 inline constexpr unsigned kArenaKeys = 2;
+inline constexpr size_t kMostAskedBuffers = 1024;
 inline constexpr size_t kLongestPooledMessage = 600 * kKiB;
 // The CQ data of a message that belongs to no operation.
 inline constexpr uint32_t kNoOperation = 0;
@@ -135,6 +136,8 @@ struct Plan {
   bool named = false;
   bool target_sleeps = false;
   bool cma = true;
+  // The endpoints ask for kMostAskedBuffers.
+  bool many_buffers = false;
   Ordering ordering = Ordering::kBasic;
   size_t arena_bytes = 0;
   size_t commons_bytes = 0;

@@ -22,7 +22,8 @@ ssize_t call_rma(fid_ep* ep, fi_addr_t peer, Verb verb, Local local, const Piece
   const ssize_t result =
       verb == Verb::kRead
           ? fi_readmsg(ep, &msg, extra.flags)
-          : fi_writemsg(ep, &msg, extra.flags | (verb == Verb::kAppendByWrite ? FI_RDMO_APPEND : 0));
+          : fi_rdmo_writemsg_signal(ep, &msg, extra.signal,
+                                    extra.flags | (verb == Verb::kAppendByWrite ? FI_RDMO_APPEND : 0));
   // The arrays are free again when the call returns.
   for (fi_rma_iov& piece : remote) piece = {};
   return result;

@@ -41,6 +41,8 @@ struct Extra {
   uint64_t cq_data = 0;
   // Selects the fetching form.
   std::span<uint64_t> fetched{};
+  // Of kWrite or kAppendByWrite.
+  const fi_rdmo_signal* signal = nullptr;
 };
 
 class Caller {
