@@ -109,6 +109,11 @@ class FarExecutor::SubmittedRequest final : PendingRequest {
     if (callbacks_ == nullptr) delete this;
   }
 
+  // An inject stays until it has landed, for the sake of a fence behind it.
+  void wind_down(Fault fault) override {
+    if (!access_.header.has(kInjected) || large_result_bytes_ != 0) abandon(fault);
+  }
+
   FarExecutor& owner_;
   Callbacks* callbacks_;  // Null once the request's batch has ended.
   const Address initiator_;

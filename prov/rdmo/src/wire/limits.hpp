@@ -41,6 +41,9 @@ inline constexpr size_t kResultWindowBytes = kMiB;
 constexpr size_t result_window_cost(size_t result_bytes) noexcept {
   return result_bytes <= kSegmentBytes ? result_bytes : 0;
 }
+// What the requests may cost that an executor holds for one connection's fences. It keeps each one's frame.
+inline constexpr size_t kFenceWindowBytes = 256 * kKiB;
+constexpr size_t fence_window_cost(size_t frame_bytes) noexcept { return frame_bytes + 256; }
 // What a message costs in credit beyond its data: the receiver's bookkeeping, if it is unexpected.
 inline constexpr size_t kMessageOverheadBytes = 640;
 inline constexpr size_t kLargestEagerCost = kEagerBytes + kMessageOverheadBytes;

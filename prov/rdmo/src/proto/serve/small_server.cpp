@@ -166,7 +166,7 @@ RDMO_INLINE bool SmallServer::may_serve(const Batch& batch) const noexcept {
   const RequestHeader& header = batch.header;
   if (check_piece(batch.region, context_.realm, batch.piece.address, 0, rights_needed(header)) !=
           Reason::kNone ||
-      !backend_.is_unwatched(*batch.region, header) || batch.from.is_throttled())
+      !backend_.is_unwatched(*batch.region, header) || batch.from.is_throttled() || batch.from.is_fenced())
     return false;
   if (batch.region->allocated && !header.is_append() && grants_.may_offer(batch.from, *batch.region))
     return false;

@@ -39,6 +39,41 @@ void Target::serve_other(TargetConnection& from, const Access& access, Bytes dat
   }
 }
 
+// ---- Fences
+
+// The initiator counts on the room of all that could be released, so that goes first.
+void Target::hold(TargetConnection& from, Bytes frame) {
+  serve_released(from);
+  if (!from.connection().is_open()) return;
+  Fences::Frame kept(frame.begin(), frame.end());
+  RequestView request;
+  Access access;
+  if (!request.parse(kept) || !checker_.check(request, access))
+    return from.connection().reject("a malformed request");
+  if (!from.admits(access) || !fences_.hold(from, access, std::move(kept)))
+    return from.connection().reject("too many requests behind a fence");
+  serve_released(from);
+}
+
+unsigned Target::serve_released(TargetConnection& from) {
+  unsigned served = 0;
+  try {
+    for (Fences::Frame frame; from.is_served() && !(frame = Fences::release(from)).empty(); ++served) {
+      if (RequestView request; request.parse(frame)) serve(from, request);
+    }
+  } catch (const std::bad_alloc&) {
+    Fences::drop_all(from);
+    from.outbox().give_up();
+  }
+  return served;
+}
+
+unsigned Target::pump() {
+  unsigned work = updates_.pump() + backend_.throttle().pump();
+  while (fences_.busy()) work += serve_released(fences_.take_stirred());
+  return work;
+}
+
 // ---- Connections
 
 void Target::on_open(TargetConnection& connection) {
@@ -59,6 +94,7 @@ bool Target::may_keep_injects(const TargetConnection& connection) const noexcept
 bool Target::on_lost(TargetConnection& connection, Fault fault) {
   connection.hook_.unlink();
   Throttle::release(connection);
+  Fences::on_lost(connection);
   if (!may_keep_injects(connection)) {
     abandon_requests(connection, fault);
     return false;

@@ -2,6 +2,7 @@
 // The serve role: it takes one-sided requests off connections, checks them, and hands them to their server.
 #pragma once
 
+#include "proto/serve/fences.hpp"
 #include "proto/serve/grants.hpp"
 #include "proto/serve/rma_server.hpp"
 #include "proto/serve/small_server.hpp"
@@ -22,22 +23,11 @@ class Target : Immovable {
 
   RDMO_INLINE void on_request(TargetConnection& from, Bytes frame) {
     RequestView request;
-    Access access;
-    if (!request.parse(frame) || !checker_.check(request, access)) [[unlikely]]
+    if (!request.parse(frame)) [[unlikely]]
       return from.connection().reject("a malformed request");
-    // Once the request has been applied it is too late to find no room for its CQ data.
-    if (access.header.has(kNotify) && context_.reporter.receive != nullptr)
-      context_.reporter.receive->make_room();
-    grants_.consider_mapping(from, access);
-    const bool ours = backend_.refusal() == Reason::kNone && !backend_.diverts(from, access);
-    if (ours && !access.header.has(kPulled) && request.data.size() == access.data_bytes() &&
-        from.admits(access)) [[likely]] {
-      const Verb verb = access.header.verb;
-      if (verb == Verb::kWrite && !access.fault) return rma_.write(from, access, request.data);
-      if (verb == Verb::kAtomic || access.header.is_append())
-        return updates_.serve(from, access, request.data);
-    }
-    serve_other(from, access, request.data);
+    if (Fences::holds(from, request.header)) [[unlikely]]
+      return hold(from, frame);
+    serve(from, request);
   }
 
   [[nodiscard]] RunEnd on_requests_small(TargetConnection& from, FrameRun& run) {
@@ -74,14 +64,37 @@ class Target : Immovable {
   // Revokes what initiators were granted of the region. False if there can have been nothing.
   bool revoke(const Region& region) noexcept;
 
-  [[nodiscard]] bool busy() const noexcept { return updates_.busy() || backend_.throttle().busy(); }
-  unsigned pump() { return updates_.pump() + backend_.throttle().pump(); }
+  [[nodiscard]] bool busy() const noexcept {
+    return updates_.busy() || fences_.busy() || backend_.throttle().busy();
+  }
+  unsigned pump();
   // When pump has to run, even if nothing arrives.
   Instant deadline() noexcept { return updates_.next_look(); }
 
  private:
   using ConnectionList = List<TargetConnection, &TargetConnection::hook_>;
 
+  RDMO_INLINE void serve(TargetConnection& from, const RequestView& request) {
+    Access access;
+    if (!checker_.check(request, access)) [[unlikely]]
+      return from.connection().reject("a malformed request");
+    // Once the request has been applied it is too late to find no room for its CQ data.
+    if (access.header.has(kNotify) && context_.reporter.receive != nullptr)
+      context_.reporter.receive->make_room();
+    grants_.consider_mapping(from, access);
+    const bool ours = backend_.refusal() == Reason::kNone && !backend_.diverts(from, access);
+    if (ours && !access.header.has(kPulled) && request.data.size() == access.data_bytes() &&
+        from.admits(access)) [[likely]] {
+      const Verb verb = access.header.verb;
+      if (verb == Verb::kWrite && !access.fault) return rma_.write(from, access, request.data);
+      if (verb == Verb::kAtomic || access.header.is_append())
+        return updates_.serve(from, access, request.data);
+    }
+    serve_other(from, access, request.data);
+  }
+
+  void hold(TargetConnection& from, Bytes frame);
+  unsigned serve_released(TargetConnection& from);
   void serve_other(TargetConnection& from, const Access& access, Bytes data);
   void send_server_frame(TargetConnection& to);
   [[nodiscard]] bool may_keep_injects(const TargetConnection& connection) const noexcept;
@@ -89,6 +102,7 @@ class Target : Immovable {
   Context& context_;
   Backend backend_;
   Grants grants_;
+  Fences fences_{context_};
   std::optional<ServerFrame> server_;
   ConnectionList open_;
   ConnectionList departed_;

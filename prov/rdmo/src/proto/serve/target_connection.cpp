@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "proto/serve/target_connection.hpp"
 
+#include "proto/serve/fences.hpp"
+
 namespace rdmo {
 
 PendingRequest::PendingRequest(TargetConnection& from, const Access& access, status::Wait wait) noexcept
@@ -26,6 +28,7 @@ void PendingRequest::detach() noexcept {
   from->small_result_bytes_ -= small_result_bytes_;
   from->large_result_bytes_ -= large_result_bytes_;
   if (injected_) --from->pending_injects_;
+  if (from->is_fenced()) Fences::on_ended(*from);
 }
 
 void PendingRequest::reply(const Buffers& result) {

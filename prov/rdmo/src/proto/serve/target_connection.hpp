@@ -14,6 +14,7 @@
 namespace rdmo {
 
 class TargetConnection;
+struct FenceQueue;
 
 // A request that is not answered on arrival. Whoever derives from it owns it.
 class PendingRequest : Stream, Immovable {
@@ -87,6 +88,8 @@ class TargetConnection : Immovable {
   }
   [[nodiscard]] size_t large_result_bytes() const noexcept { return large_result_bytes_; }
   [[nodiscard]] bool is_throttled() const noexcept { return throttled_hook_.is_linked(); }
+  // Do requests wait behind a fence? Later ones then do too.
+  [[nodiscard]] bool is_fenced() const noexcept { return fence_queue_ != nullptr; }
   // May its pending requests still run?
   [[nodiscard]] bool is_served() const noexcept { return !connection_.is_closed() || departed_; }
 
@@ -103,6 +106,7 @@ class TargetConnection : Immovable {
   }
 
  private:
+  friend class Fences;
   friend class Grants;
   friend class PendingRequest;
   friend class Staging;
@@ -124,6 +128,8 @@ class TargetConnection : Immovable {
   // Throttle keeps these: the requests that have succeeded, and count as pending until the initiator is told.
   ListHook throttled_hook_;
   std::vector<OpId> withheld_;
+
+  FenceQueue* fence_queue_ = nullptr;  // Fences keeps this.
 
   // Staging keeps these.
   size_t fetching_bytes_ = 0;

@@ -58,6 +58,11 @@ class Framer : Immovable {
     return post.data.bytes <= kSegmentBytes && head_bytes(post.header) + post.data.bytes <= kMaxFrameBytes;
   }
 
+  // Its frame is no longer than this.
+  static size_t most_frame_bytes(const Post& post) noexcept {
+    return head_bytes(post.header) + (carries_data(post) ? post.data.bytes : Sources::kMax * sizeof(Source));
+  }
+
   // Sends the Request, and launches the operation, which is in no list yet.
   [[nodiscard]] RDMO_INLINE bool request(TxConnection& route, Op& op, const Post& post) {
     if (!carries_data(post)) [[unlikely]]

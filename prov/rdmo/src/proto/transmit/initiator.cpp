@@ -77,9 +77,12 @@ int Initiator::inject(TxPeer& peer, const Post& post) {
   }
   queue.on_connected();
   if (!queue.admits_inject(post)) return refuse_call(peer, Wait::kEarlier);
-  if (post.fence) on_fence(peer);
+  const bool leaves_fence = post.fence && queue.has_active();
+  if (leaves_fence && !queue.may_leave_fence(post, peer.request_route()))
+    return refuse_call(peer, Wait::kEarlier);
+  if (post.fence && !leaves_fence) on_fence(peer);
   Op& op = post.has_many_buffers() ? begin_kept(peer, post) : operations_.begin(peer, post);
-  if (try_start(op, post)) return 0;
+  if (leaves_fence ? try_start_fenced(op, post) : try_start(op, post)) return 0;
   operations_.retire(op);
   return -FI_EAGAIN;
 }
@@ -105,6 +108,7 @@ bool Initiator::try_start(Op& op, const Post& post) {
   if (context_.pending().in_round()) op.post.more = true;
   try {
     if (post.is_request) return start_request(*route, op, post);
+    if (op.peer->queue().awaits_fence()) return hold_back(op, post, Wait::kFence);
     return start_message(*route, op, post) || hold_back(op, post, obstacle_to_message(*route, post));
   } catch (const std::bad_alloc&) {
     // Failing this operation alone would leave a gap before those that wait behind it.
@@ -112,6 +116,16 @@ bool Initiator::try_start(Op& op, const Post& post) {
     if (op.connection == nullptr) op.pins.clear();
     return op.connection != nullptr;
   }
+}
+
+bool Initiator::try_start_fenced(Op& op, const Post& post) {
+  on_fence(*op.peer);
+  Post fenced = post;
+  fenced.header.extras |= kFenced;
+  fenced.more = fenced.more || context_.pending().in_round();
+  if (!try_start(op, fenced)) return false;
+  op.peer->queue().on_fence_left(op);
+  return true;
 }
 
 bool Initiator::start_message(TxConnection& route, Op& op, const Post& post) {
@@ -133,6 +147,7 @@ bool Initiator::start_request(TxConnection& route, Op& op, const Post& post) {
     if (peer.message_route()->shm() != nullptr) context_.pending().request_polling();
     return hold_back(op, post, Wait::kConfirmation);
   }
+  const bool behind_fence = queue.awaits_fence() || post.header.has(kFenced);
   if (post.header.verb == Verb::kFlush) {
     // The flush still travels, since it lets strict logs take our appends again.
     if (!queue.may_flush()) return hold_back(op, post, Wait::kEarlier);
@@ -140,6 +155,7 @@ bool Initiator::start_request(TxConnection& route, Op& op, const Post& post) {
     op.outcome = queue.on_flush();
     return true;
   }
+  if (behind_fence) return start_behind_fence(route, op, post);
   if (!route.mappings().empty() && apply_by_mapping(peer, route, post)) {
     operations_.succeed(op);
     return true;
@@ -149,6 +165,27 @@ bool Initiator::start_request(TxConnection& route, Op& op, const Post& post) {
     if (outcome == NicRequests::Outcome::kStarted) return true;
     if (outcome == NicRequests::Outcome::kNotYet) return hold_back(op, post, Wait::kKey);
   }
+  return start_by_frames(route, op, post);
+}
+
+// A request that needs no executor waits here instead, since the target may stop polling once it has served
+// the earlier ones.
+bool Initiator::start_behind_fence(TxConnection& route, Op& op, const Post& post) {
+  PeerQueue& queue = op.peer->queue();
+  const size_t frame_bytes = Framer::most_frame_bytes(post);
+  const bool is_mapped = context_.ordering != Ordering::kAll && needs_no_executor(post.header) &&
+                         post.header.pieces != 0 && route.mappings().has(post.pieces->key);
+  if (is_mapped || !queue.may_follow_fence(route, frame_bytes) ||
+      (route.connection().traits().rdma && nic_.aim(route, op, post) != NicRequests::Outcome::kByFrames))
+    return hold_back(op, post, Wait::kFence);
+  if (!start_by_frames(route, op, post)) return false;
+  queue.on_following_fence(frame_bytes);
+  return true;
+}
+
+bool Initiator::start_by_frames(TxConnection& route, Op& op, const Post& post) {
+  TxPeer& peer = *op.peer;
+  PeerQueue& queue = peer.queue();
   if (!queue.has_room_for_result(post.result.bytes)) return hold_back(op, post, Wait::kEarlier);
   if (!framer_.request(route, op, post)) return hold_back(op, post, Wait::kLinkRoom);
   // A worker answers when the target's memory has, and may begin the next request before that.

@@ -112,9 +112,12 @@ class Initiator final : PeerQueue::Starter, Immovable {
   int inject(TxPeer& peer, const Post& post);
   Op& begin_kept(TxPeer& peer, const Post& post);
   bool try_start(Op& op, const Post& post) override;
+  bool try_start_fenced(Op& op, const Post& post) override;
   void on_fence(TxPeer& peer) noexcept override;
   bool start_message(TxConnection& route, Op& op, const Post& post);
   bool start_request(TxConnection& route, Op& op, const Post& post);
+  bool start_behind_fence(TxConnection& route, Op& op, const Post& post);
+  bool start_by_frames(TxConnection& route, Op& op, const Post& post);
 
   Context& context_;
   Operations operations_;

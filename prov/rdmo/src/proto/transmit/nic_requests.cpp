@@ -24,7 +24,7 @@ unsigned NicRequests::access_needed(const Op& op, const Post& post) const noexce
   return !op.peer->queue().has_requests() && is_nic_atomic(post) ? unsigned{kPinRemoteAtomic} : 0;
 }
 
-NicRequests::Outcome NicRequests::try_start(TxConnection& route, Op& op, const Post& post) {
+NicRequests::Outcome NicRequests::aim(TxConnection& route, Op& op, const Post& post) {
   const unsigned access = access_needed(op, post);
   if (access == 0) return Outcome::kByFrames;
   const Piece& piece = *post.pieces;
@@ -34,7 +34,11 @@ NicRequests::Outcome NicRequests::try_start(TxConnection& route, Op& op, const P
   const RemoteKeys::Answer answer = route.keys().aim(op, piece, bytes, access, route.outbox());
   // A large transfer takes a round trip before its data moves anyway.
   if (answer == RemoteKeys::Answer::kPending && bytes > kSegmentBytes) return Outcome::kNotYet;
-  if (answer != RemoteKeys::Answer::kAllowed) return Outcome::kByFrames;
+  return answer == RemoteKeys::Answer::kAllowed ? Outcome::kStarted : Outcome::kByFrames;
+}
+
+NicRequests::Outcome NicRequests::try_start(TxConnection& route, Op& op, const Post& post) {
+  if (const Outcome outcome = aim(route, op, post); outcome != Outcome::kStarted) return outcome;
   op.keep(post);
   start(route, op);
   return Outcome::kStarted;

@@ -15,6 +15,8 @@ class NicRequests : Immovable {
   enum class Outcome : uint8_t { kByFrames, kStarted, kNotYet };
   // For a connection with RDMA. The operation is in no list.
   Outcome try_start(TxConnection& route, Op& op, const Post& post);
+  // What try_start would give, without starting anything.
+  Outcome aim(TxConnection& route, Op& op, const Post& post);
 
  private:
   [[nodiscard]] unsigned access_needed(const Op& op, const Post& post) const noexcept;

@@ -48,6 +48,10 @@ struct Op final : Stream, RdmaJob, Immovable {
   [[nodiscard]] Aftermath aftermath() const noexcept {
     return {is_append(), post.is_request && post.completion.entry != CompletionSpec::Entry::kAlways};
   }
+  // Of one on a connection: is it a request in frames that brings nothing back?
+  [[nodiscard]] bool is_one_way() const noexcept {
+    return post.is_request && state == State::kAwaited && post.result.bytes == 0;
+  }
   [[nodiscard]] bool is_flush() const noexcept { return post.is_request && post.header.verb == Verb::kFlush; }
 
   // Copies as much of the caller's post as it takes to end the operation, and to answer a Pull. A post
@@ -78,6 +82,7 @@ struct Op final : Stream, RdmaJob, Immovable {
   bool awaits_receive = false;  // It is a send that has left, and that only a receive ends.
   Aftermath cancelled_next;  // Of the requests that stood right behind it in the queue, and were cancelled.
   Fault outcome;             // An error that it reports even if it succeeds, as a flush does.
+  uint64_t fences_sent = 0;  // RemoteFence keeps this.
   size_t result_received = 0;
   Cursor next_result;
   OpStatus status;

@@ -153,6 +153,7 @@ class Operations : Immovable {
     op.connection = &connection;
     op.state = state;
     (state == Op::State::kSending ? connection.sending_ : connection.awaited_).push_back(op);
+    if (op.is_one_way()) ++connection.one_way_requests_;
     op.peer->queue().on_launched(op);
   }
 
@@ -168,6 +169,7 @@ class Operations : Immovable {
     TxConnection& connection = *std::exchange(op.connection, nullptr);
     if (op.is_streaming()) connection.outbox().cancel(op);
     if (connection.body_owner_ == &op) connection.body_owner_ = nullptr;
+    if (op.is_one_way()) --connection.one_way_requests_;
     op.peer->queue().on_left_connection(op);
     if (!op.pins.empty()) op.pins.clear();
   }

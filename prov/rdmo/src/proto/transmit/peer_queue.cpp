@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "proto/transmit/peer_queue.hpp"
 
+#include "proto/transmit/tx_peer.hpp"
+
 namespace rdmo {
 
 void PeerQueue::count_in(const Op& op) noexcept {
@@ -35,18 +37,19 @@ void PeerQueue::requeue(Op& op) noexcept {
 bool PeerQueue::admits_inject(const Post& post) noexcept {
   const OpList& list = list_for(post);
   const bool barred = &list == &requests_ && barrier_ != nullptr;
-  return (holds_ & kPaused) == 0 && !barred && list.empty() && fenced_.empty() &&
-         (!post.fence || !has_active());
+  return (holds_ & kPaused) == 0 && !barred && list.empty() && fenced_.empty();
 }
 
 unsigned PeerQueue::start_waiting(Starter& starter) {
   if ((holds_ & kPaused) != 0) return 0;
   unsigned started = 0;
-  do {
+  for (;;) {
     started += start_from(messages_, starter);
     started += start_from(requests_, starter);
-  } while (release_fenced(starter));
-  return started;
+    if (release_fenced(starter)) continue;
+    if (!leave_fence(starter)) return started;
+    ++started;
+  }
 }
 
 unsigned PeerQueue::start_from(OpList& list, Starter& starter) {
@@ -76,6 +79,47 @@ bool PeerQueue::release_fenced(Starter& starter) noexcept {
     list_for(op.post).push_back(op);
   }
   return released;
+}
+
+// Starts the fenced operation that waits first, if its executor can do the waiting.
+bool PeerQueue::leave_fence(Starter& starter) {
+  if (fenced_.empty()) return false;
+  Op& op = fenced_.front();
+  if (!may_leave_fence(op.post, op.peer->request_route())) return false;
+  op.hook.unlink();
+  op.state = Op::State::kQueued;
+  ++active_;
+  if (starter.try_start_fenced(op, op.post)) {
+    count_out(op);
+    return true;
+  }
+  --active_;
+  op.state = Op::State::kFenced;
+  op.status.wait_for(status::Wait::kFence);
+  fenced_.push_front(op);
+  return false;
+}
+
+bool PeerQueue::may_leave_fence(const Post& post, const TxConnection* route) const noexcept {
+  if (!post.is_request || post.header.verb == Verb::kFlush || route == nullptr || barrier_ != nullptr)
+    return false;
+  return active_ == route->one_way_requests() &&
+         (small_in_flight() == 0 ||
+          (small_ == route->small_requests() && small_->awaited_result_bytes() == 0));
+}
+
+bool PeerQueue::awaits_fence() noexcept {
+  if ((holds_ & kFence) == 0) return false;
+  if (fence_.has_earlier() || small_in_flight() != 0) return true;
+  holds_ &= ~kFence;
+  fence_.on_passed();
+  return false;
+}
+
+void PeerQueue::on_fence_left(Op& fenced) noexcept {
+  fence_.on_sent(fenced, fenced.connection->serial(), requests_in_flight_ - 1);
+  holds_ |= kFence;
+  close_shortcuts();
 }
 
 void PeerQueue::fail_waiting(Fault fault, bool requests_only, const std::function<void(Op&, Fault)>& fail) {
@@ -168,7 +212,7 @@ void PeerQueue::on_connected() noexcept {
 
 void PeerQueue::on_route_lost(Fault doubt) noexcept {
   if (doubt) doubt_ = doubt;
-  holds_ = 0;
+  holds_ &= kFence;  // That may be on a worker's connection.
   close_shortcuts();
 }
 

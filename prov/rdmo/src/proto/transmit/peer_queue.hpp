@@ -7,6 +7,7 @@
 #pragma once
 
 #include "proto/core/context.hpp"
+#include "proto/transmit/remote_fence.hpp"
 #include "proto/transmit/tx_connection.hpp"
 
 namespace rdmo {
@@ -18,6 +19,8 @@ class PeerQueue : Immovable {
    public:
     // False, with nothing done, if the operation has to wait. Otherwise it may have ended already.
     [[nodiscard]] virtual bool try_start(Op& op, const Post& post) = 0;
+    // As try_start, for a fenced operation that may_leave_fence.
+    [[nodiscard]] virtual bool try_start_fenced(Op& op, const Post& post) = 0;
     // All operations before a fence have ended, and the fenced one is next.
     virtual void on_fence(TxPeer& peer) noexcept = 0;
 
@@ -59,7 +62,7 @@ class PeerQueue : Immovable {
   void enqueue(Op& op) noexcept;
   // Puts a request that the NIC has refused before the others.
   void requeue(Op& op) noexcept;
-  // An inject never waits in the queue. Would it be first?
+  // An inject never waits in the queue. Would it be first, if it has no fence?
   [[nodiscard]] bool admits_inject(const Post& post) noexcept;
   // Starts the waiting operations whose turn has come, and counts them.
   unsigned start_waiting(Starter& starter);
@@ -90,6 +93,24 @@ class PeerQueue : Immovable {
   // Is that hold still on? `route` is the connection of those messages.
   [[nodiscard]] bool awaits_confirmation(TxConnection* route);
 
+  // ---- Fences at the executor
+
+  // Are operations under way, which a fence has to wait for?
+  [[nodiscard]] bool has_active() const noexcept { return active_ + small_in_flight() != 0; }
+  // May the executor on `route` do that waiting? It must have all of them. And none may bring a result, which
+  // could be the data of an operation behind the fence.
+  [[nodiscard]] bool may_leave_fence(const Post& post, const TxConnection* route) const noexcept;
+  // Are requests from before a fence that has left still under way? Then what starts needs may_follow_fence.
+  [[nodiscard]] bool awaits_fence() noexcept;
+  // For a request, and for a fenced one that may_leave_fence.
+  [[nodiscard]] bool may_follow_fence(const TxConnection& route, size_t frame_bytes) const noexcept {
+    return ((holds_ & kFence) == 0 || fence_.is_on(route.serial())) && fence_.has_room(frame_bytes);
+  }
+  // Either kind has been launched.
+  void on_following_fence(size_t frame_bytes) noexcept { fence_.spend(frame_bytes); }
+  // A fenced one has, besides.
+  void on_fence_left(Op& fenced) noexcept;
+
   // ---- The short paths
 
   // Each is the shm route of such operations, while the queue is_clear and nothing else is in their way.
@@ -110,11 +131,13 @@ class PeerQueue : Immovable {
   // ---- An operation's life, which Operations reports
 
   RDMO_INLINE void on_begun() noexcept { ++active_; }
-  RDMO_INLINE void on_launched(const Op& op) noexcept {
+  RDMO_INLINE void on_launched(Op& op) noexcept {
+    fence_.on_launched(op);
     ++in_flight_like(op);
     if (op.post.result.bytes != 0) awaited_result_bytes_ += result_window_cost(op.post.result.bytes);
   }
   RDMO_INLINE void on_left_connection(const Op& op) noexcept {
+    fence_.on_left_connection(op);
     --in_flight_like(op);
     if (op.post.result.bytes != 0) awaited_result_bytes_ -= result_window_cost(op.post.result.bytes);
     if (barrier_ == &op) barrier_ = nullptr;
@@ -154,6 +177,7 @@ class PeerQueue : Immovable {
   enum Hold : uint8_t {
     kConfirmation = 1,  // See hold_requests_until.
     kPaused = 2,
+    kFence = 4,  // See awaits_fence. No short path starts a request meanwhile, so all of theirs are earlier.
   };
 
   RDMO_INLINE size_t& in_flight_like(const Op& op) noexcept {
@@ -163,7 +187,6 @@ class PeerQueue : Immovable {
   [[nodiscard]] size_t small_in_flight() const noexcept {
     return small_ != nullptr ? small_->in_flight() : 0;
   }
-  [[nodiscard]] bool has_active() const noexcept { return active_ + small_in_flight() != 0; }
   OpList& list_for(const Post& post) noexcept {
     return post.is_request || ordering_ == Ordering::kAll ? requests_ : messages_;
   }
@@ -173,6 +196,7 @@ class PeerQueue : Immovable {
   [[nodiscard]] Op* request_before(Op& op) noexcept;
   unsigned start_from(OpList& list, Starter& starter);
   bool release_fenced(Starter& starter) noexcept;
+  bool leave_fence(Starter& starter);
 
   TxConnection* message_shortcut_ = nullptr;
   TxConnection* request_shortcut_ = nullptr;
@@ -193,6 +217,7 @@ class PeerQueue : Immovable {
   size_t unmatched_sends_ = 0;
   size_t waiting_requests_ = 0;
   uint64_t position_to_confirm_ = 0;
+  RemoteFence fence_;
   Fault unreported_;    // The first failure since the last flush of a request that asked for no completion.
   Fault inject_fault_;  // Why the dial that an inject began has failed.
   OpList messages_;

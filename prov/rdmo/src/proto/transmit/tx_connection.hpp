@@ -37,6 +37,9 @@ class TxConnection : Immovable {
     return !awaited_.empty() || (small_ && small_->in_flight() != 0);
   }
 
+  // The operations that are Op::is_one_way.
+  [[nodiscard]] size_t one_way_requests() const noexcept { return one_way_requests_; }
+
   // Does an operation still owe its caller an entry, or use a buffer of the caller's?
   [[nodiscard]] bool owes_caller() const noexcept {
     const auto owes = [](const Op& op) {
@@ -72,6 +75,7 @@ class TxConnection : Immovable {
   OpList sending_;
   OpList held_;
   OpList exposed_;
+  size_t one_way_requests_ = 0;
   ListHook exposed_hook_;
   Op* body_owner_ = nullptr;  // The operation whose result the link's current body is.
 
