@@ -83,7 +83,7 @@ void define_options(CLI::App& app, Options& options) {
   add_number("--spin", "MICROSECONDS", options.spin, 0, kLargestCount,
              "poll for this long after the last request, then sleep");
   add_number("--drain", "SECONDS", options.drain, 0, kLongestDrainSeconds,
-             "on SIGTERM, wait this long for initiators to finish");
+             "on SIGTERM, wait this long for requests that are under way");
   app.add_flag("--stats", options.stats, "print counts at exit; SIGUSR1 prints them at any time")
       ->disable_flag_override();
   app.set_help_flag("--help", "print this summary");

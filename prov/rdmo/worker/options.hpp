@@ -18,7 +18,7 @@ struct Options {
   size_t max_endpoints = 1024;  // This limit and the next are for each target.
   size_t max_regions = 1 << 20;
   std::chrono::microseconds spin{200};
-  std::chrono::seconds drain{5};
+  std::chrono::seconds drain{60};
   bool stats = false;
   Settings settings;  // Read from the environment, as in the provider.
 };

@@ -120,18 +120,13 @@ unsigned Server::serve_sessions() {
   sessions_.remove_if([](const TargetSession& session) { return session.gone(); });
   if (stop_asked_ && !std::exchange(context_.draining, true)) {
     stop_at_ = std::min(stop_at_, now() + options_.drain);
-    for (const TargetSession& session : sessions_) {
-      if (session.tenant() != nullptr) session.tenant()->drain();
-    }
     ++work;
   }
   return work;
 }
 
 bool Server::drained() const {
-  const auto busy = [](const TargetSession& session) {
-    return session.tenant() != nullptr && (session.tenant()->has_initiators() || !session.tenant()->empty());
-  };
+  const auto busy = [](const TargetSession& session) { return session.tenant() != nullptr; };
   return context_.draining && (now() >= stop_at_ || std::ranges::none_of(sessions_, busy));
 }
 

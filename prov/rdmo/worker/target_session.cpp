@@ -41,6 +41,8 @@ bool TargetSession::on_control(Bytes frame) {
       return tenant_->memory().on_relayed(frame);
     case Type::kNoticeCredit:
       return parse_whole(frame, credit) && tenant_->add_credit(credit.object, credit.value);
+    case Type::kDrain:
+      return drain_due_ = frame.size() == sizeof(control::Drain);
     case Type::kOpenEndpoint:
       return queue(control::OpenEndpoint{});
     case Type::kRegister:
@@ -53,15 +55,16 @@ bool TargetSession::on_control(Bytes frame) {
 void TargetSession::admit(bool may_admit) {
   welcome_due_ = false;
   cipher_ = handshake_->cipher();
-  if (may_admit) {
+  const int error = context_.draining ? FI_ESHUTDOWN : (may_admit ? 0 : FI_ENOSPC);
+  if (error == 0) {
     tenant_ = std::make_unique<Tenant>(context_, outbox());
     channel()->admit();
     if (neighbour() != nullptr) neighbour()->keep_descriptors();
-  } else {
+  } else if (error == FI_ENOSPC) {
     log_warn("a target was refused: --max-targets is reached");
   }
   outbox().send(handshake_->welcome());
-  outbox().send(control::Answer{.error = may_admit ? 0 : FI_ENOSPC});
+  outbox().send(control::Answer{.error = error});
 }
 
 void TargetSession::run_simple(const control::Command& command) {
@@ -96,6 +99,9 @@ unsigned TargetSession::serve(bool may_admit) {
   try {
     if (welcome_due_ && alive()) admit(may_admit);
     for (; !commands_.empty() && alive(); commands_.pop_front(), ++work) run(commands_.front());
+    if (tenant_ && (drain_due_ || context_.draining)) tenant_->drain();
+    // The target takes this for its leave to execute.
+    if (tenant_ && tenant_->is_drained()) disconnect();
   } catch (const std::bad_alloc&) {
     fail(ENOMEM);
   }

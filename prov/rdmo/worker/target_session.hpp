@@ -36,6 +36,7 @@ class TargetSession final : public ControlChannel {
   WorkerContext& context_;
   std::optional<Handshake> handshake_;  // Begins with the target's first frame.
   bool welcome_due_ = false;
+  bool drain_due_ = false;  // The target has asked for it.
   Cipher cipher_;
   std::deque<Command> commands_;
   std::unique_ptr<Tenant> tenant_;

@@ -1,7 +1,9 @@
 #include "worker/tenant.hpp"
 
+#include <fcntl.h>
 #include <rdma/fi_errno.h>
 
+#include "link/tcp/socket.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
 
@@ -11,6 +13,8 @@ namespace {
 // How long a closed endpoint's last answers get to leave.
 constexpr Instant kClosingGrace = std::chrono::seconds(5);
 constexpr Instant kClosingLook = std::chrono::milliseconds(10);
+// An initiator that has been silent for so long looks for a recall before it posts again.
+constexpr Instant kDrainGrace = std::chrono::seconds(1);
 
 // The proxy of a target on this host listens as the target does, so whoever reaches the one reaches the
 // other.
@@ -23,6 +27,19 @@ Settings settings_like_target(Settings settings, const control::OpenEndpoint& co
   }
   settings.iface.assign(command.iface.data(), strnlen(command.iface.data(), command.iface.size()));
   return settings;
+}
+
+// Empty unless all of them have arrived.
+std::vector<Fd> take_sockets(const control::OpenEndpoint& command, shm::ShmChannel* neighbour) {
+  std::vector<Fd> sockets;
+  for (size_t i = 0; neighbour != nullptr && i < std::min(command.sockets, control::kMaxSockets); ++i)
+    sockets.push_back(neighbour->take_descriptor());
+  // A socket that blocks would hold up every target.
+  const auto is_usable = [](const Fd& socket) {
+    return socket && (fcntl(socket.get(), F_GETFL) & O_NONBLOCK) != 0;
+  };
+  if (!std::ranges::all_of(sockets, is_usable)) sockets.clear();
+  return sockets;
 }
 
 // Expired entries are swept each time that the map has doubled.
@@ -52,16 +69,13 @@ std::shared_ptr<RegionTable> Tenant::table_for(uint64_t domain) {
   return table;
 }
 
-std::unique_ptr<LentRegion> Tenant::board_of(const control::OpenEndpoint& command,
-                                             shm::ShmChannel* neighbour) {
-  const Fd memory = neighbour != nullptr && command.board_method == control::AccessMethod::kMapped
-                        ? neighbour->take_descriptor()
-                        : Fd();
+std::unique_ptr<LentRegion> Tenant::board_of(const control::OpenEndpoint& command, bool is_neighbour,
+                                             const Fd& memory) {
   auto board = std::make_unique<LentRegion>();
   board->id = command.endpoint;
   board->length = sizeof(control::NoticeBoard);
   board->rights = kMayWrite;
-  if (neighbour != nullptr) {
+  if (is_neighbour) {
     if (!memory) throw Error(EMFILE, "an endpoint's notice board has not arrived; raise ulimit -n");
     board->mapping = std::make_shared<const SharedMapping>(memory, board->length);
     board->base = board->mapping->data();
@@ -83,8 +97,25 @@ PortRange Tenant::ports_for(const control::OpenEndpoint& command) const noexcept
                                                                         : options.settings.ports;
 }
 
+// The port that the endpoint's last proxy had, if it is free and allowed. Otherwise 0.
+uint16_t Tenant::port_for(const control::OpenEndpoint& command, NetAddress where) const {
+  const PortRange ports = ports_for(command);
+  where.port = command.where.port;
+  if (where.port == 0 || (!ports.empty() && (where.port < ports.low || where.port > ports.high))) return 0;
+  try {
+    (void)tcp::bind_socket(where);
+  } catch (const Error&) {
+    return 0;
+  }
+  return where.port;
+}
+
 NetAddress Tenant::open_endpoint(const control::OpenEndpoint& command, shm::ShmChannel* neighbour) {
-  std::unique_ptr<LentRegion> board = board_of(command, neighbour);
+  const Fd memory = neighbour != nullptr && command.board_method == control::AccessMethod::kMapped
+                        ? neighbour->take_descriptor()
+                        : Fd();
+  std::vector<Fd> sockets = take_sockets(command, neighbour);
+  std::unique_ptr<LentRegion> board = board_of(command, neighbour != nullptr, memory);
   const Options& options = context_.options;
   if (endpoints_.size() >= options.max_endpoints)
     throw Error(FI_ENOSPC, "a target has reached --max-endpoints");
@@ -96,21 +127,30 @@ NetAddress Tenant::open_endpoint(const control::OpenEndpoint& command, shm::ShmC
   settings.ports = ports_for(command);
   Address self;
   self.target.ip = options.listen_address.local ? command.where.ip : context_.host.ip;
+  self.target.port = port_for(command, self.target);
   self.secret = command.secret;
   Endpoint endpoint{table_for(command.domain), nullptr};
   endpoint.proxy =
       std::make_unique<Proxy>(Proxy::Services{executor_, to_target_, context_.counts}, command,
                               std::move(board), std::move(settings), *endpoint.table, context_.opener, self);
+  if (!sockets.empty() && !draining_) {
+    Referral referral{.who = Executes::kWorker, .worker = self.target, .secret = self.secret};
+    if (command.where.is_wildcard()) referral.worker.ip = command.where.ip;
+    endpoint.listener = std::make_unique<ServiceListener>(endpoint.proxy->engine().context().links().poller(),
+                                                          std::move(sockets), referral);
+    has_services_ = true;
+  }
   Engine& engine = endpoints_.emplace(command.endpoint, std::move(endpoint)).first->second.proxy->engine();
   if (neighbour != nullptr) engine.context().status().set_target_pid(neighbour->peer_pid());
   context_.waiter.add(engine);
-  if (context_.draining) engine.send_initiators_away();
+  if (draining_) engine.recall();
   return self.target;
 }
 
 void Tenant::close_endpoint(uint64_t id, uint64_t serial) {
   auto entry = endpoints_.extract(id);
   if (!entry) return answer(serial);
+  entry.mapped().listener.reset();
   entry.mapped().proxy->engine().stop_serving();
   closing_.push_back({std::move(entry.mapped()), serial, executor_.mark(), now() + kClosingGrace});
 }
@@ -188,12 +228,26 @@ bool Tenant::add_credit(uint64_t endpoint, uint64_t notices) noexcept {
 
 unsigned Tenant::pump() {
   unsigned work = executor_.pump();
-  for (auto& entry : endpoints_) work += entry.second.proxy->pump();
+  for (auto& [id, endpoint] : endpoints_)
+    work += endpoint.proxy->pump() + (endpoint.listener ? endpoint.listener->pump() : 0);
   return work;
 }
 
+unsigned Tenant::close_drained() {
+  unsigned closed = 0;
+  for (auto next = endpoints_.begin(); next != endpoints_.end();) {
+    auto& [id, endpoint] = *next++;
+    Engine& engine = endpoint.proxy->engine();
+    if (!engine.handover().is_recalled(kDrainGrace) || engine.owes_peers()) continue;
+    close_endpoint(id, 0);
+    ++closed;
+  }
+  return closed;
+}
+
 unsigned Tenant::finish_closes() {
-  size_t ended = revoked_.remove_if([&](const Revoked& revoked) {
+  size_t ended = draining_ ? close_drained() : 0;
+  ended += revoked_.remove_if([&](const Revoked& revoked) {
     if (!executor_.passed(revoked.mark) || executor_.reads_from(revoked.region.get())) return false;
     answer(revoked.serial);
     return true;
@@ -209,7 +263,14 @@ unsigned Tenant::finish_closes() {
   return static_cast<unsigned>(ended);
 }
 
-Instant Tenant::deadline() const noexcept { return closing_.empty() ? kNever : now() + kClosingLook; }
+Instant Tenant::deadline() const noexcept {
+  Instant earliest = closing_.empty() && !draining_ ? kNever : now() + kClosingLook;
+  if (!has_services_) return earliest;
+  for (const auto& [id, endpoint] : endpoints_) {
+    if (endpoint.listener) earliest = std::min(earliest, endpoint.listener->deadline());
+  }
+  return earliest;
+}
 
 void Tenant::on_target_lost() {
   memory_.on_lost();
@@ -218,7 +279,12 @@ void Tenant::on_target_lost() {
 }
 
 void Tenant::drain() {
-  for (auto& entry : endpoints_) entry.second.proxy->engine().send_initiators_away();
+  if (std::exchange(draining_, true)) return;
+  for (auto& [id, endpoint] : endpoints_) {
+    endpoint.listener.reset();
+    endpoint.proxy->engine().recall();
+  }
+  to_target_.send(control::Drain{});
 }
 
 size_t Tenant::unanswered_initiators() const noexcept {
@@ -226,11 +292,6 @@ size_t Tenant::unanswered_initiators() const noexcept {
   for (const auto& entry : endpoints_) count += entry.second.proxy->engine().unanswered_peers();
   for (const Closing& closing : closing_) count += closing.endpoint.proxy->engine().unanswered_peers();
   return count;
-}
-
-bool Tenant::has_initiators() const noexcept {
-  return std::ranges::any_of(
-      endpoints_, [](const auto& entry) { return entry.second.proxy->engine().has_connections(); });
 }
 
 }  // namespace rdmo::worker

@@ -5,6 +5,7 @@
 #include "worker/far_transport.hpp"
 #include "worker/options.hpp"
 #include "worker/proxy.hpp"
+#include "worker/service_listener.hpp"
 
 namespace rdmo::worker {
 
@@ -47,10 +48,11 @@ class Tenant : Immovable {
 
   // The target has gone, and its channel is destroyed.
   void on_target_lost();
-  // Asks the initiators to finish and hang up.
+  // Asks the initiators to finish and hang up, and closes each endpoint once they have.
   void drain();
+  // Nothing of ours touches the target's memory any more.
+  [[nodiscard]] bool is_drained() const noexcept { return draining_ && endpoints_.empty() && empty(); }
 
-  [[nodiscard]] bool has_initiators() const noexcept;
   [[nodiscard]] size_t unanswered_initiators() const noexcept;
   [[nodiscard]] bool empty() const noexcept {
     return closing_.empty() && revoked_.empty() && executor_.idle();
@@ -63,6 +65,7 @@ class Tenant : Immovable {
   struct Endpoint {
     std::shared_ptr<RegionTable> table;
     std::unique_ptr<Proxy> proxy;
+    std::unique_ptr<ServiceListener> listener{};  // For a named service.
   };
   // An endpoint that is closed once the batches up to `mark` have ended, and its answers have left.
   struct Closing {
@@ -84,7 +87,10 @@ class Tenant : Immovable {
   };
 
   std::shared_ptr<RegionTable> table_for(uint64_t domain);
-  std::unique_ptr<LentRegion> board_of(const control::OpenEndpoint& command, shm::ShmChannel* neighbour);
+  std::unique_ptr<LentRegion> board_of(const control::OpenEndpoint& command, bool is_neighbour,
+                                       const Fd& memory);
+  [[nodiscard]] uint16_t port_for(const control::OpenEndpoint& command, NetAddress where) const;
+  unsigned close_drained();
   bool map(LentRegion& region, const control::Register& command, const Fd& memory);
   void answer(uint64_t serial) {
     if (serial != 0) to_target_.send(control::Answer{.serial = serial});
@@ -101,6 +107,8 @@ class Tenant : Immovable {
   std::list<Revoked> revoked_;
   std::unordered_map<uint64_t, Endpoint> endpoints_;
   std::list<Closing> closing_;
+  bool draining_ = false;
+  bool has_services_ = false;
 };
 
 }  // namespace rdmo::worker

@@ -7,6 +7,12 @@
 #include "os/random.hpp"
 
 namespace rdmo {
+namespace {
+
+// An initiator that has been silent for so long looks for a recall before it posts again.
+constexpr Instant kRecallGrace = std::chrono::milliseconds(100);
+
+}  // namespace
 
 AttachedDomain::AttachedDomain(const Settings& settings) {
   if (settings.worker.empty()) return;
@@ -20,14 +26,14 @@ AttachedDomain::AttachedDomain(const Settings& settings) {
 }
 
 bool AttachedDomain::check(const Settings& settings) {
-  if (attachment_ && attachment_->alive()) return true;
+  if (attachment_ && attachment_->alive(settings.worker_required)) return true;
   if (settings.worker.empty() && !settings.worker_required) return false;
   Error why = why_not_.value_or(Error(FI_ECONNRESET, "it has gone"));
   if (settings.worker.empty()) why = Error(FI_EINVAL, "that is not set");
   const std::string what = "no worker at FI_RDMO_WORKER=" + settings.worker + " (" + why.what() + ")";
   if (settings.worker_required) throw Error(why.fi_errno(), what + ", and FI_RDMO_WORKER_REQUIRED is set");
   log_warn("%s: one-sided requests are executed in this process", what.c_str());
-  return false;
+  return attachment_ != nullptr;
 }
 
 uint64_t AttachedDomain::lend(const Region& region) {
@@ -72,11 +78,12 @@ AttachedEndpoint::AttachedEndpoint(AttachedDomain& domain, Engine& engine, const
     : domain_(domain),
       attachment_(*domain.attachment_),
       engine_(engine),
-      id_(attachment_.new_id()),
       fd_(Fd::open("dup", [&] { return fcntl(attachment_.fd(), F_DUPFD_CLOEXEC, 0); })) {
   const Context& context = engine.context();
-  control::OpenEndpoint command{
-      .where = {name.is_named() ? bound.ip : name.target.ip, 0}, .domain = domain.id_, .endpoint = id_};
+  control::OpenEndpoint& command = record_.command;
+  command.where = {name.is_named() ? bound.ip : name.target.ip, 0};
+  command.domain = domain.id_;
+  command.endpoint = attachment_.new_id();
   command.counts_reads = context.reporter.counter(CounterKind::kRemoteRead) != nullptr ? 1 : 0;
   command.counts_writes = context.reporter.counter(CounterKind::kRemoteWrite) != nullptr ? 1 : 0;
   for (const LinkKind kind : context.settings.links)
@@ -87,22 +94,21 @@ AttachedEndpoint::AttachedEndpoint(AttachedDomain& domain, Engine& engine, const
   command.secret = name.is_named() ? random_value<Secret>() : worker_secret_for(name.secret);
   command.auth_key = context.auth_key.for_worker(command.secret).digest;
   command.realm = context.realm;
-  std::optional<Attachment::Proxy> proxy = attachment_.open_endpoint(command);
-  if (!proxy) return;
-  try {
-    reader_.emplace(std::move(proxy->board));
-  } catch (...) {
-    attachment_.close_endpoint(id_);
-    throw;
-  }
-  route_ = {.worker = proxy->listens, .secret = command.secret};
+  route_.secret = command.secret;
+  if (name.is_named() && attachment_.is_local())
+    record_.sockets = listeners_.emplace(engine.context().links().poller()).sockets();
+  attachment_.open_endpoint(record_);
 }
 
 void AttachedEndpoint::start(Address& name) {
-  if (!reader_) return;
   domain_.endpoints_.push_back(this);
-  if (!name.is_named()) name.worker = route_.worker;
-  engine_.hand_over(route_, name);
+  NetAddress listens;
+  attachment_.visit([&] { listens = record_.listens; });
+  // An address that names itself as the worker makes its peers ask.
+  if (!name.is_named()) name.worker = listens != NetAddress{} ? listens : name.target;
+  engine_.rename(name);
+  engine_.vacate();
+  progress();
 }
 
 // The queue and the counters outlive the endpoint, and get what it has acknowledged until its end.
@@ -113,26 +119,53 @@ AttachedEndpoint::~AttachedEndpoint() {
 }
 
 unsigned AttachedEndpoint::collect(SharedRound* round) {
+  Handover& handover = engine_.handover();
+  const Attachment::Report report{
+      handover.is_asked(), handover.holds_requests(),
+      handover.state() == Handover::State::kRecalling && handover.is_recalled(kRecallGrace)};
   unsigned work = 0;
-  const Attachment::Collected collected = attachment_.collect(id_, round, [&] {
+  const Attachment::Collected collected = attachment_.collect(record_, report, round, [&] {
     // In this order, whoever sees a count finds the CQ data of the requests that it counts.
     work += deliver_counts();
     const std::optional<uint64_t> notices = deliver_notices();
     work += static_cast<unsigned>(notices.value_or(0));
-    owed_credit_ += notices.value_or(0);
     return notices ? std::optional(take_credit()) : std::nullopt;
   });
-  if (!collected.alive && engine_.has_worker()) {
-    engine_.take_over();
-    ++work;
-  }
-  return collected.work + work;
+  return collected.work + work + follow(collected);
 }
 
+// Returns 1 if the engine's state has changed.
+unsigned AttachedEndpoint::follow(const Attachment::Collected& collected) {
+  using State = Handover::State;
+  const State state = engine_.handover().state();
+  switch (collected.duty) {
+    case Attachment::Duty::kDelegate:
+      if (state == State::kDelegated && route_.worker == collected.listens) return 0;
+      route_.worker = collected.listens;
+      engine_.delegate(route_);
+      break;
+    case Attachment::Duty::kWait:
+      if (state == State::kVacant) return 0;
+      engine_.vacate();
+      break;
+    case Attachment::Duty::kStandIn:
+      if (state == State::kStandIn) return 0;
+      if (state == State::kDelegated) engine_.vacate();
+      engine_.stand_in();
+      break;
+    case Attachment::Duty::kRecall:
+      if (state == State::kRecalling) return 0;
+      engine_.recall();
+      break;
+  }
+  return 1;
+}
+
+// The worker gets no credit while the queue is full.
 uint64_t AttachedEndpoint::take_credit() noexcept {
   const CompletionRing* queue = engine_.context().reporter.receive;
-  if (owed_credit_ == 0 || queue == nullptr || !queue->is_full()) return std::exchange(owed_credit_, 0);
-  return 0;
+  if (record_.boards.empty() || (queue != nullptr && queue->is_full())) return 0;
+  return record_.boards.back().take_credit();
 }
 
 bool AttachedEndpoint::arm(Waiter& waiter) {
@@ -141,13 +174,17 @@ bool AttachedEndpoint::arm(Waiter& waiter) {
 }
 
 void AttachedEndpoint::discard_count(size_t index) noexcept {
-  if (reader_) reader_->take_count(index);
+  attachment_.visit([&] {
+    for (NoticeReader& board : record_.boards) board.take_count(index);
+  });
 }
 
 unsigned AttachedEndpoint::deliver_counts() noexcept {
   unsigned changed = 0;
   const auto add = [&](size_t index, Counter* counter) {
-    const uint64_t count = counter != nullptr && reader_ ? reader_->take_count(index) : 0;
+    if (counter == nullptr) return;
+    uint64_t count = 0;
+    for (NoticeReader& board : record_.boards) count += board.take_count(index);
     if (count == 0) return;
     counter->add(count);
     ++changed;
@@ -160,23 +197,33 @@ unsigned AttachedEndpoint::deliver_counts() noexcept {
   return changed;
 }
 
-// Returns how many notices it has taken, or nothing if the board is unsound.
-std::optional<uint64_t> AttachedEndpoint::deliver_notices() noexcept {
+// False if the queue has no room, so that the notice waits until that has been read.
+bool AttachedEndpoint::deliver(const control::Notice& notice) noexcept {
   const Context& context = engine_.context();
-  const uint64_t waiting = reader_ ? reader_->waiting() : 0;
-  if (waiting > control::kNoticeWindow) return std::nullopt;
+  if (context.reporter.receive == nullptr) return true;
+  const Address alias{.target = notice.target, .worker = {}, .secret = notice.secret};
+  const fi_addr_t source = context.sources ? context.book.find_alias(alias) : FI_ADDR_NOTAVAIL;
+  try {
+    context.reporter.receive->push() = {
+        {nullptr, notice.flags, notice.length, nullptr, notice.data, 0}, source, false};
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+  return true;
+}
+
+// Returns how many notices it has taken, or nothing if a board is unsound. The counts have been delivered.
+std::optional<uint64_t> AttachedEndpoint::deliver_notices() noexcept {
   uint64_t taken = 0;
-  for (; taken != waiting; ++taken, reader_->pop()) {
-    if (context.reporter.receive == nullptr) continue;
-    const control::Notice notice = reader_->front();
-    const Address alias{.target = notice.target, .worker = {}, .secret = notice.secret};
-    const fi_addr_t source = context.sources ? context.book.find_alias(alias) : FI_ADDR_NOTAVAIL;
-    try {
-      context.reporter.receive->push() = {
-          {nullptr, notice.flags, notice.length, nullptr, notice.data, 0}, source, false};
-    } catch (const std::bad_alloc&) {
-      break;  // The rest wait until the queue has been read.
+  for (std::deque<NoticeReader>& boards = record_.boards; !boards.empty(); boards.pop_front()) {
+    NoticeReader& board = boards.front();
+    uint64_t waiting = board.waiting();
+    if (waiting > control::kNoticeWindow) {
+      boards.pop_front();
+      return std::nullopt;
     }
+    for (; waiting != 0 && deliver(board.front()); --waiting, ++taken) board.pop();
+    if (waiting != 0 || boards.size() == 1) break;
   }
   return taken;
 }

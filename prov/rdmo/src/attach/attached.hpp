@@ -2,7 +2,7 @@
 #pragma once
 
 #include "attach/attachment.hpp"
-#include "attach/notice_reader.hpp"
+#include "attach/lent_listeners.hpp"
 #include "os/error.hpp"
 #include "proto/engine.hpp"
 
@@ -16,7 +16,7 @@ class AttachedDomain : Immovable {
   // Attaches if the settings name a worker.
   explicit AttachedDomain(const Settings& settings);
 
-  // Warns, or throws if the settings demand a worker and there is none. True if there is one.
+  // Warns, or throws if the settings demand a worker and there is none. True if there is one, or has been.
   bool check(const Settings& settings);
 
   // ---- These wait for the worker, so the caller holds no lock.
@@ -55,7 +55,7 @@ class AttachedEndpoint final : public Progressor, Immovable {
   AttachedEndpoint(AttachedDomain& domain, Engine& engine, const Address& name, const NetAddress& bound);
   // Begins to send initiators to the worker, and puts the worker's address in `name`.
   void start(Address& name);
-  void close() noexcept { attachment_.close_endpoint(id_); }
+  void close() noexcept { attachment_.close_endpoint(record_); }
   // close must have been called.
   ~AttachedEndpoint();
 
@@ -71,19 +71,20 @@ class AttachedEndpoint final : public Progressor, Immovable {
 
  private:
   unsigned collect(SharedRound* round);
+  unsigned follow(const Attachment::Collected& collected);
   uint64_t take_credit() noexcept;
+  [[nodiscard]] bool deliver(const control::Notice& notice) noexcept;
   unsigned deliver_counts() noexcept;
   std::optional<uint64_t> deliver_notices() noexcept;
 
   AttachedDomain& domain_;
   Attachment& attachment_;
   Engine& engine_;
-  const uint64_t id_;
   // A duplicate of the attachment's descriptor, since one waiter may have several of its endpoints.
   Fd fd_;
-  ServerFrame route_{};
-  uint64_t owed_credit_ = 0;  // For notices that we have taken. The worker gets none while the queue is full.
-  std::optional<NoticeReader> reader_;  // Empty if the worker had gone before we opened.
+  std::optional<LentListeners> listeners_;  // Of a named service.
+  Attachment::Endpoint record_;
+  ServerFrame route_{.who = Executes::kWorker};
 };
 
 }  // namespace rdmo

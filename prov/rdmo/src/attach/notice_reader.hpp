@@ -21,6 +21,8 @@ class NoticeReader {
     return board_->notices[head_ % control::kNoticeWindow];
   }
   void pop() noexcept { ++head_; }
+  // How many notices have been taken since the last call.
+  uint64_t take_credit() noexcept { return head_ - std::exchange(credited_, head_); }
 
   // What has been added to a count since the last call.
   uint64_t take_count(size_t index) noexcept {
@@ -36,6 +38,7 @@ class NoticeReader {
 
   std::shared_ptr<control::NoticeBoard> board_;
   uint64_t head_ = 0;
+  uint64_t credited_ = 0;
   std::vector<uint64_t> taken_ = std::vector<uint64_t>(control::kCounts);
 };
 

@@ -44,6 +44,7 @@ bool WorkerSession::on_control(Bytes frame) {
   if (handshake_) return on_handshake(frame);
   const auto type = load<Type>(frame.data());
   if (type == Type::kLoad || type == Type::kStore) return on_relay(frame);
+  if (type == Type::kDrain) return draining = frame.size() == sizeof(control::Drain);
   if (type != Type::kAnswer) return type == Type::kDoorbell && frame.size() == sizeof(control::Doorbell);
   control::Answer answer;
   if (!parse_whole(frame, answer)) return false;

@@ -41,6 +41,8 @@ class WorkerSession final : public ControlChannel {
 
   // Why the handshake failed, if the worker was there.
   const char* refusal = nullptr;
+  // The worker takes no new requests, and will hang up.
+  bool draining = false;
   // An entry, by serial, for each command that somebody waits for. The handshake has serial 0.
   std::unordered_map<uint64_t, std::optional<control::Answer>> answers;
   std::unordered_map<uint64_t, Lent> lent;

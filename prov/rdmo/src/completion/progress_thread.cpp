@@ -1,30 +1,13 @@
 #include "completion/progress_thread.hpp"
 
-#include <pthread.h>
-
-#include <csignal>
-
 #include "os/log.hpp"
+#include "os/thread.hpp"
 
 namespace rdmo {
 namespace {
 
 constexpr Instant kNap = std::chrono::milliseconds(1);
 constexpr Instant kSpinAfterWork = std::chrono::microseconds(50);
-
-// Signals are the application's, so the thread starts with all of them blocked.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
 
 void step_aside(DataLock& lock, Instant time) {
   lock.unlock();
@@ -39,8 +22,7 @@ void step_aside(DataLock& lock, Instant time) {
 }  // namespace
 
 ProgressThread::ProgressThread() {
-  const SignalsBlocked blocked;
-  thread_ = std::thread([this] { run(); });
+  thread_ = start_thread("rdmo-progress", [this] { run(); });
 }
 
 ProgressThread::~ProgressThread() {
@@ -53,7 +35,6 @@ ProgressThread::~ProgressThread() {
 }
 
 void ProgressThread::run() noexcept {
-  pthread_setname_np(pthread_self(), "rdmo-progress");
   const Locked locked(waiter_.lock());
   while (!stopping_) {
     try {

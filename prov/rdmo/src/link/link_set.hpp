@@ -59,6 +59,9 @@ class LinkSet : Immovable {
     return channels_[static_cast<size_t>(LinkKind::kTcp)] != 0;
   }
 
+  // Has this much time passed since the last progress, by the coarse clock?
+  [[nodiscard]] bool has_paused_for(Instant time) const noexcept { return coarse_now() - last_tick_ >= time; }
+
   Poller& poller() noexcept { return poller_; }
   unsigned dispatch() { return poller_.dispatch(); }
   unsigned tick(Instant now);

@@ -22,10 +22,6 @@ constexpr size_t kExpulsionsPerPoll = 32;
 // Descriptors that strangers have to leave free: two to accept by shared memory, and two to dial by it.
 constexpr size_t kFreeDescriptors = 4;
 
-Fd accept_from(const Fd& socket) {
-  return Fd::adopt([&] { return accept4(socket.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
-}
-
 bool has_free_descriptors(const Fd& socket) {
   std::array<Fd, kFreeDescriptors> probes;
   return std::ranges::all_of(probes, [&](Fd& probe) {
@@ -45,6 +41,10 @@ bool are_strangers_too_many(int newest) noexcept {
 }
 
 }  // namespace
+
+Fd accept_from(const Fd& listener) {
+  return Fd::adopt([&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+}
 
 // A descriptor that the process's listeners share. It is given up for a moment when descriptors run out, so
 // that a caller gets an error instead of waiting for ever.
@@ -78,10 +78,21 @@ class Listener::Spare {
 };
 
 Listener::Listener(Poller& poller, Fd socket, std::function<void(Fd)> accepted)
-    : socket_(std::move(socket)), accepted_(std::move(accepted)), spare_(Spare::of_process()) {
+    : poller_(poller),
+      socket_(std::move(socket)),
+      accepted_(std::move(accepted)),
+      spare_(Spare::of_process()) {
   // The kernel cuts the queue's length to net.core.somaxconn.
   if (listen(socket_.get(), INT_MAX) != 0) throw_errno("listen");
   watch_.start(poller, socket_.get(), EPOLLIN, *this);
+  poller.listeners_.push_back(this);
+}
+
+void Listener::adopt(Fd socket) {
+  const int number = socket.get();
+  socket.mark_stranger();
+  accepted_(std::move(socket));
+  if (are_strangers_too_many(number)) expel(1);
 }
 
 // Only a share of the strangers is expelled in one poll, so that a real peer among them has several to prove

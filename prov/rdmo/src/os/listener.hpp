@@ -12,11 +12,16 @@ namespace rdmo {
 // files.
 inline constexpr size_t kMaxStrangers = 16384;
 
-class Listener final : Poller::Handler {
+class Listener final : Poller::Handler, Immovable {
  public:
   // `socket` is bound and non-blocking. `accepted` gets non-blocking sockets, marked as strangers; if it
   // throws, that one is dropped.
   Listener(Poller& poller, Fd socket, std::function<void(Fd)> accepted);
+  ~Listener() { std::erase(poller_.listeners_, this); }
+
+  [[nodiscard]] const Fd& socket() const noexcept { return socket_; }
+  // Takes a caller that another process has accepted for us. Throws.
+  void adopt(Fd socket);
 
  private:
   class Spare;
@@ -24,11 +29,15 @@ class Listener final : Poller::Handler {
   void on_ready(uint32_t epoll_events) override;
   size_t expel(size_t count) noexcept;
 
+  Poller& poller_;
   Fd socket_;
   Poller::Watch watch_;
   std::function<void(Fd)> accepted_;
   std::shared_ptr<Spare> spare_;
   bool warned_ = false;
 };
+
+// The next caller, as a non-blocking socket. Empty, with errno set, if there is none.
+Fd accept_from(const Fd& listener);
 
 }  // namespace rdmo

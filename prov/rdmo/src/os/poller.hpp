@@ -5,12 +5,15 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include "base/list.hpp"
 #include "os/clock.hpp"
 #include "os/fd.hpp"
 
 namespace rdmo {
+
+class Listener;
 
 class Poller : Immovable {
  public:
@@ -56,6 +59,9 @@ class Poller : Immovable {
   // Makes fd() readable at `when`, unless the alarm is set to ring earlier or has not been opened.
   void ring_by(Instant when) noexcept { alarm_.ring_by(when); }
 
+  // The listeners that wait in this set.
+  [[nodiscard]] const std::vector<Listener*>& listeners() const noexcept { return listeners_; }
+
   // While somebody else watches fd(), and calls dispatch once it is readable, idle links need not poll.
   [[nodiscard]] bool is_watched() const noexcept { return watched_; }
   class Watched : Immovable {
@@ -68,6 +74,8 @@ class Poller : Immovable {
   };
 
  private:
+  friend class Listener;
+
   class Alarm final : Handler {
    public:
     void open(Poller& poller);
@@ -86,6 +94,7 @@ class Poller : Immovable {
   std::array<epoll_event, kEventsPerDispatch> ready_{};
   size_t ready_count_ = 0;
   Alarm alarm_;
+  std::vector<Listener*> listeners_;
 };
 
 // Has the other end of a socket closed, or shut down its sending?

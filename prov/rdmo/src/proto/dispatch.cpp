@@ -102,10 +102,7 @@ void Dispatcher::on_control(FrameType type, Bytes frame) {
 
     // For the transmit role.
     case FrameType::kCredit:
-      return with(CreditFrame{}, [&](const CreditFrame& grant) {
-        if (!transmit.window().has_first_credit()) Router::on_first_credit(transmit);
-        transmit.window().on_credit(grant);
-      });
+      return with(CreditFrame{}, [&](const CreditFrame& grant) { transmit.window().on_credit(grant); });
     case FrameType::kResults:
       return operations.on_results(transmit, frame);
     case FrameType::kPull:

@@ -45,7 +45,7 @@ Engine::Engine(const EndpointOptions& options, const LinkOpener& opener, Address
   context().links().open(opener, self_);
   self = self_;
   context().status().show(self_, offload != nullptr);
-  if (self_.is_named()) roles_.serve.announce_server({});
+  if (self_.is_named()) handover().set_named();
   context().book.watch(*this);
   try {
     context().regions.watch(*this);
@@ -61,19 +61,27 @@ Engine::~Engine() {
   (void)close(context().settings.timeout);
 }
 
-void Engine::hand_over(const ServerFrame& server, const Address& name) {
-  self_ = name;
+void Engine::delegate(const ServerFrame& worker) {
   context().status().on_worker(
-      shown_address({.target = server.worker, .worker = {}, .secret = server.secret}));
-  roles_.serve.refuse_all(Reason::kServedByWorker);
-  roles_.serve.announce_server(server);
+      shown_address({.target = worker.worker, .worker = {}, .secret = worker.secret}));
+  handover().delegate(worker);
+  send_owed();
 }
 
-void Engine::take_over() {
+void Engine::vacate() noexcept {
   context().status().on_no_worker();
-  roles_.serve.refuse_all(Reason::kNone);
-  roles_.serve.announce_server({});
+  handover().vacate();
+}
+
+void Engine::stand_in() {
+  roles_.serve.stand_in();
+  send_owed();
   wake_sleepers();
+}
+
+void Engine::recall() {
+  handover().recall();
+  send_owed();
 }
 
 [[gnu::flatten]] bool Engine::request_small(fi_addr_t to, const SmallPost& post, Stat stat) noexcept {
@@ -190,6 +198,12 @@ void Engine::wake_sleepers() noexcept {
 
 // ---- Connections
 
+// A worker that drains hangs up on callers, who then ask the target.
+void Engine::on_accepted(std::unique_ptr<Channel> channel) {
+  if (!context().takes_messages && handover().state() == Handover::State::kRecalling) return;
+  roles_.connect.on_accepted(std::move(channel));
+}
+
 Connection& Engine::create(Connection::ClosedList& closed, std::unique_ptr<Channel> channel) {
   auto& record = *new Dispatcher(roles_, closed, std::move(channel));
   connections_.push_back(record);
@@ -258,6 +272,14 @@ bool Engine::end_dead_routes(PeerRecord& peer) {
   }
   peer.connect.on_checked();
   return true;
+}
+
+// The executor may have recalled us while we made no progress, and have stopped waiting for our answer.
+void Engine::catch_up(const TxPeer& peer) {
+  const TxConnection* route = peer.request_route();
+  if (route == nullptr || !route->may_be_recalled(context().links())) return;
+  context().links().dispatch();
+  for (unsigned round = 0; round != kRoundsForDeadRoute && progress() != 0; ++round) wake_sleepers();
 }
 
 void Engine::look_for(Peer& peer) {

@@ -78,6 +78,8 @@ class Engine final : public Progressor,
   // any progress, and its old connection would swallow this one. False while that connection has yet to end.
   [[nodiscard]] RDMO_INLINE bool before_post(const TxPeer& peer) {
     PeerRecord& record = PeerRecord::of(peer.identity());
+    if (peer.uses_worker()) [[unlikely]]
+      catch_up(peer);
     return !record.connect.may_have_restarted() || end_dead_routes(record);
   }
   // Ends a call that posted an operation. A sleeper is woken if the call has left something to do that no
@@ -103,18 +105,19 @@ class Engine final : public Progressor,
 
   // ---- A target and its worker
 
-  // In a target: a worker serves our requests from now on, and we are known by `name`. No peer has connected
-  // yet.
-  void hand_over(const ServerFrame& server, const Address& name);
-  // In a target: the worker has gone, and we serve our requests again.
-  void take_over();
-  [[nodiscard]] bool has_worker() const noexcept { return roles_.serve.refusal() == Reason::kServedByWorker; }
+  // In a target: we are known by `name`, which tells of a worker. No peer has connected yet.
+  void rename(const Address& name) noexcept { self_ = name; }
+  // These four change Handover's state.
+  void delegate(const ServerFrame& worker);
+  void vacate() noexcept;
+  void stand_in();
+  // Asks the initiators to finish, and to send no more requests. A worker's then hang up.
+  void recall();
+  Handover& handover() noexcept { return roles_.serve.handover(); }
+  [[nodiscard]] bool has_worker() noexcept { return handover().state() == Handover::State::kDelegated; }
 
-  // In a worker: asks the initiators to finish and hang up.
-  void send_initiators_away() { take_over(); }
   // In a worker: fails the requests that wait, and all later ones.
   void stop_serving() { roles_.serve.refuse_all(Reason::kConnectionLost); }
-  [[nodiscard]] bool has_connections() const noexcept { return !connections_.empty() || !departed_.empty(); }
   // Would closing now lose something that a peer is owed?
   [[nodiscard]] bool owes_peers() noexcept;
   // The peers that wait for the answer to a request.
@@ -147,14 +150,13 @@ class Engine final : public Progressor,
   void send_owed();
   void wake_sleepers() noexcept;
   [[nodiscard]] bool end_dead_routes(PeerRecord& peer);
+  void catch_up(const TxPeer& peer);
   void look_for(Peer& peer);
   [[nodiscard]] bool linger(Instant limit, const Pause& pause);
   void end_connections(int error);
   void drop_departed(auto select) noexcept;
 
-  void on_accepted(std::unique_ptr<Channel> channel) override {
-    roles_.connect.on_accepted(std::move(channel));
-  }
+  void on_accepted(std::unique_ptr<Channel> channel) override;
   void on_tick() noexcept override {
     (void)sampler_.sample();
     trimmer_.on_tick();

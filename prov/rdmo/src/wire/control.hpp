@@ -10,6 +10,9 @@ namespace rdmo::control {
 // How many commands and relayed accesses may be unanswered.
 inline constexpr size_t kMaxUnanswered = 4096;
 
+// The most that OpenEndpoint::sockets may be.
+inline constexpr uint8_t kMaxSockets = 32;
+
 enum class Type : uint8_t {
   kAnswer = 67,
   kOpenEndpoint,
@@ -22,6 +25,7 @@ enum class Type : uint8_t {
   kLoad,
   kStore,
   kRelayed,
+  kDrain,
 };
 
 // How the worker reaches a region.
@@ -49,7 +53,7 @@ struct OpenEndpoint {
   // A worker on the same host listens as the target does.
   std::array<uint8_t, 8> links{};
   std::array<char, 18> iface{};
-  NetAddress where{};
+  NetAddress where{};  // With the port that the last worker had, if any, since addresses name that one.
   Secret secret{};
   uint64_t serial = 0;
   uint64_t domain = 0;
@@ -61,7 +65,10 @@ struct OpenEndpoint {
   uint64_t board_remote_key = 0;
   AccessMethod board_method =
       AccessMethod::kRelay;  // With kMapped, its descriptor was passed before this frame.
-  std::array<uint8_t, 3> unused{};
+  // The sockets of a named service that were passed after the board: one on which callers are passed
+  // back, and then those that it listens on.
+  uint8_t sockets = 0;
+  std::array<uint8_t, 2> unused{};
   PortRange ports{};
 
   auto secrets() noexcept { return std::tie(secret, auth_key, realm); }
@@ -105,6 +112,12 @@ struct Command {
 // A notice board has changed. This frame only wakes the target.
 struct Doorbell {
   Type type = Type::kDoorbell;
+};
+
+// From a worker: it has sent the target's initiators away, and hangs up once it touches no memory. From a
+// target: the worker is to do that.
+struct Drain {
+  Type type = Type::kDrain;
 };
 
 // kLoad, or kStore and the data: the target touches its memory for a worker that cannot. Answers come in

@@ -198,11 +198,18 @@ struct MapFrame {
   uint64_t allocation_bytes = 0;
 };
 
-// Who serves the sender's one-sided requests: this worker, or with zeros the sender itself. From a worker: it
-// is draining.
+// Who executes the sender's one-sided requests.
+enum class Executes : uint8_t {
+  kTarget,   // The sender does, and never has a worker.
+  kWorker,   // The worker that the frame names does.
+  kStandIn,  // The sender does, until it sends kRecall.
+  kNobody,   // The sender is between executors, and answers a ServerQuery once it has one.
+  kRecall,   // The sender, a stand-in or a worker, is to get no more requests.
+};
+
 struct ServerFrame {
   FrameType type = FrameType::kServer;
-  uint8_t unused = 0;
+  Executes who = Executes::kTarget;
   NetAddress worker{};
   Secret secret{};
 

@@ -89,6 +89,9 @@ class ShmChannel final : public Channel, Poller::Handler, FrameRun::Source {
 
   // Tells the peer, ahead of any frame, to leave our memory alone until it has read one more revocation.
   void publish_revocation() noexcept { self_.revocations.fetch_add(1, std::memory_order_seq_cst); }
+  [[nodiscard]] RDMO_INLINE uint64_t peers_revocations() const noexcept {
+    return peer_.revocations.load(std::memory_order_relaxed);
+  }
   // The object that tells whether the peer is accessing memory that we let it map. Throws.
   std::shared_ptr<const Neighbour> neighbour();
   // Zero for another user's process, and once CMA has failed.

@@ -9,6 +9,7 @@
 #include "link/shm/layout.hpp"
 #include "os/cancellation.hpp"
 #include "os/error.hpp"
+#include "wire/referral.hpp"
 #include "wire/sodium.hpp"
 
 namespace rdmo::shm {
@@ -161,6 +162,7 @@ Fd receive_memory(const Fd& socket) {
   const ssize_t received = receive_message(socket, message, memory);
   if (received < 0 && (errno == EAGAIN || errno == EINTR)) return {};
   if (received <= 0) throw Error(ECONNRESET, "the peer has gone");
+  if (message.version == ReferralQuery{}.magic.front()) throw Error(ECONNRESET, "it asks for our worker");
   if (message.version == kNamed) {
     if (!memory) ring_bell(socket);
     return memory;

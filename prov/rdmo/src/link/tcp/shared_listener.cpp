@@ -4,6 +4,7 @@
 
 #include "link/tcp/socket.hpp"
 #include "os/log.hpp"
+#include "wire/referral.hpp"
 
 namespace rdmo::tcp {
 
@@ -32,7 +33,7 @@ class SharedListener::PendingSocket final : Poller::Handler {
     if (result < 0) return result == -EAGAIN;
     received_ += static_cast<size_t>(result);
     if (received_ < preamble_.size()) return true;
-    hand_over(load<Preamble>(preamble_.data()));
+    if (load<ReferralQuery>(preamble_.data()) != ReferralQuery{}) hand_over(load<Preamble>(preamble_.data()));
     return false;
   }
 

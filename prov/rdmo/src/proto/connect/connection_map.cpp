@@ -50,6 +50,7 @@ Lifecycle& ConnectionMap::adopt(std::unique_ptr<Channel> channel, Stage stage, L
 Fault ConnectionMap::dial(PeerConnections& peer, size_t first_link, int error) {
   const Address& address = peer.peer_.address();
   const LinkList& links = context_.links().links();
+  peer.was_refused_ = error == ECONNABORTED || (error != 0 && peer.was_refused_);
   for (size_t i = first_link; i < links.size(); ++i) {
     if (!address.offers(links[i]->kind())) continue;
     try {

@@ -67,6 +67,9 @@ class PeerConnections : Immovable {
   // The peer was connected, went without a Bye, and has not come back.
   [[nodiscard]] bool is_lost() const noexcept { return lost_; }
 
+  // The last dial has reached somebody whose secret or auth key is not ours.
+  [[nodiscard]] bool was_refused() const noexcept { return was_refused_; }
+
   [[nodiscard]] bool is_named() const noexcept { return is_named_; }
   // An operation is about to be posted. Could a new process have taken the peer's place since the last one?
   [[nodiscard]] RDMO_INLINE bool may_have_restarted() noexcept { return is_named_ && has_paused(); }
@@ -118,6 +121,7 @@ class PeerConnections : Immovable {
   Lifecycle* dial_ = nullptr;
   bool lost_ = false;
   bool is_worker_ = false;
+  bool was_refused_ = false;
   bool warned_of_busy_ = false;
   std::vector<Lifecycle*> all_;
   FailedDials failed_dials_;

@@ -24,8 +24,8 @@ void Backend::notify_endpoint(TargetConnection& from, const Access& access) {
 }
 
 uint8_t Backend::direct_rights(const Region& region) const noexcept {
-  // A worker's regions have one executor, the worker.
-  if (offload_ != nullptr || refusal_ != Reason::kNone) return 0;
+  // Regions that are lent to a worker have one executor, which is that or its stand-in.
+  if (!has_direct_access_) return 0;
   const Reporter& reporter = context_.reporter;
   uint8_t rights = region.rights;
   if (reporter.counter(CounterKind::kRemoteRead) != nullptr) rights &= ~kMayRead;

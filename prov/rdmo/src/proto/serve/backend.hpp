@@ -23,6 +23,9 @@ class Backend : Immovable {
   // The answer to every request while we serve none, and otherwise Reason::kNone.
   [[nodiscard]] Reason refusal() const noexcept { return refusal_; }
   void set_refusal(Reason reason) noexcept { refusal_ = reason; }
+  [[nodiscard]] bool is_worker() const noexcept { return offload_ != nullptr; }
+  // No initiator has a mapping or a NIC's key yet, and none is to get one.
+  void end_direct_access() noexcept { has_direct_access_ = false; }
 
   // Is the request for the worker to execute, through `offload`?
   [[nodiscard]] RDMO_INLINE bool diverts(const TargetConnection& from, const Access& access) const noexcept {
@@ -87,6 +90,7 @@ class Backend : Immovable {
   Context& context_;
   Offload* const offload_;
   Reason refusal_ = Reason::kNone;
+  bool has_direct_access_ = offload_ == nullptr;
   Throttle throttle_{context_};
 };
 

@@ -78,7 +78,7 @@ unsigned Target::pump() {
 
 void Target::on_open(TargetConnection& connection) {
   open_.push_back(connection);
-  if (server_) send_server_frame(connection);
+  handover_.on_open(connection);
 }
 
 bool Target::may_keep_injects(const TargetConnection& connection) const noexcept {
@@ -112,30 +112,19 @@ void Target::abandon_requests(TargetConnection& connection, Fault fault) {
 
 // ---- Who serves
 
-void Target::announce_server(const ServerFrame& server) {
-  server_ = server;
-  for (TargetConnection& each : open_) {
-    // On a link that resets, a frame that was not asked for could destroy messages of a peer that has exited.
-    if (!each.connection().traits().resets || !context_.takes_messages || each.owes_server_frame_)
-      send_server_frame(each);
-  }
-}
-
-void Target::on_server_query(TargetConnection& from) {
-  from.owes_server_frame_ = true;
-  if (server_ && server_->worker == NetAddress{}) send_server_frame(from);
-}
-
-void Target::send_server_frame(TargetConnection& to) {
-  to.owes_server_frame_ = false;
-  ServerFrame frame = *server_;
-  to.connection().cipher().encrypt(frame);
-  to.outbox().send(frame);
+void Target::stand_in() {
+  handover_.stand_in([this](TargetConnection& from, Bytes frame) {
+    try {
+      on_request(from, frame);
+    } catch (const std::bad_alloc&) {
+      from.outbox().give_up();
+    }
+  });
 }
 
 void Target::refuse_all(Reason reason) {
   backend_.set_refusal(reason);
-  if (reason != Reason::kNone) updates_.fail_all({reason});
+  updates_.fail_all({reason});
 }
 
 // ---- Regions

@@ -4,6 +4,7 @@
 
 #include "proto/serve/fences.hpp"
 #include "proto/serve/grants.hpp"
+#include "proto/serve/handover.hpp"
 #include "proto/serve/rma_server.hpp"
 #include "proto/serve/small_server.hpp"
 
@@ -25,6 +26,8 @@ class Target : Immovable {
     RequestView request;
     if (!request.parse(frame)) [[unlikely]]
       return from.connection().reject("a malformed request");
+    if (refusal() != Reason::kNone && handover_.hold(from, frame)) [[unlikely]]
+      return;
     if (Fences::holds(from, request.header)) [[unlikely]]
       return hold(from, frame);
     serve(from, request);
@@ -35,7 +38,7 @@ class Target : Immovable {
   }
 
   void on_key_query(TargetConnection& from, uint64_t key) { grants_.on_key_query(from, key); }
-  void on_server_query(TargetConnection& from);
+  void on_server_query(TargetConnection& from) { handover_.on_query(from); }
 
   // ---- Connections
 
@@ -50,10 +53,10 @@ class Target : Immovable {
 
   // ---- Who serves
 
-  // Tells initiators, now and when they connect, who serves their requests. From a worker, a frame without a
-  // worker means: go elsewhere.
-  void announce_server(const ServerFrame& server);
-  // Fails the requests that wait, and all later ones. With Reason::kNone, requests are served again.
+  Handover& handover() noexcept { return handover_; }
+  // Executes requests in a worker's place, beginning with those that were held.
+  void stand_in();
+  // Fails the requests that wait, and all later ones.
   void refuse_all(Reason reason);
   [[nodiscard]] Reason refusal() const noexcept { return backend_.refusal(); }
 
@@ -96,14 +99,13 @@ class Target : Immovable {
   void hold(TargetConnection& from, Bytes frame);
   unsigned serve_released(TargetConnection& from);
   void serve_other(TargetConnection& from, const Access& access, Bytes data);
-  void send_server_frame(TargetConnection& to);
   [[nodiscard]] bool may_keep_injects(const TargetConnection& connection) const noexcept;
 
   Context& context_;
   Backend backend_;
   Grants grants_;
   Fences fences_{context_};
-  std::optional<ServerFrame> server_;
+  Handover handover_{context_, backend_};
   ConnectionList open_;
   ConnectionList departed_;
   Executor<LocalMemory> executor_;

@@ -108,6 +108,7 @@ class TargetConnection : Immovable {
  private:
   friend class Fences;
   friend class Grants;
+  friend class Handover;
   friend class PendingRequest;
   friend class Staging;
   friend class Target;
@@ -138,7 +139,13 @@ class TargetConnection : Immovable {
   // Target keeps these.
   ListHook hook_;
   bool departed_ = false;  // The initiator has gone, and has left injects that are still to be applied.
+
+  // Handover keeps these. The lease is the initiator's leave to send requests to a stand-in.
+  enum class Lease : uint8_t { kNone, kHeld, kRecalled, kReturned };
+  Lease lease_ = Lease::kNone;
   bool owes_server_frame_ = false;  // A ServerQuery waits for its answer.
+  ListHook handover_hook_;
+  std::vector<std::vector<std::byte>> held_requests_;
 
   // Grants keeps these: the keys of the regions that the initiator reaches without us.
   std::unordered_set<uint64_t> nic_keys_;

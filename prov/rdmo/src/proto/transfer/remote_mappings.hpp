@@ -33,6 +33,10 @@ class RemoteMappings : Immovable {
 
   void on_offer(const MapFrame& offer);
   void on_revoke(uint64_t key) noexcept;
+  // A recall counts among the neighbour's revocations.
+  void on_recall() noexcept { ++revocations_; }
+  // The revocations whose frames have come.
+  [[nodiscard]] uint64_t revocations() const noexcept { return revocations_; }
   void clear() noexcept;
 
   // Applies a request if all of it lies in one mapped region. Any other, a bad one too, is for the executor.
@@ -80,7 +84,7 @@ class RemoteMappings : Immovable {
 
   std::unordered_map<uint64_t, Mapping> regions_;
   const Mapping* last_ = nullptr;
-  uint64_t revocations_ = 0;  // The KeyRevoke frames that have come.
+  uint64_t revocations_ = 0;
   Connection& connection_;
   MappingQuota& quota_;
 };

@@ -142,6 +142,8 @@ bool Initiator::start_message(TxConnection& route, Op& op, const Post& post) {
 bool Initiator::start_request(TxConnection& route, Op& op, const Post& post) {
   TxPeer& peer = *op.peer;
   PeerQueue& queue = peer.queue();
+  if (peer.uses_worker() && route.shm() != nullptr && route.has_unread_revocation())
+    return hold_back(op, post, Wait::kWorker);
   if (queue.awaits_confirmation(peer.message_route())) {
     // On shm the peer may read the messages, and stop before it reads our query.
     if (peer.message_route()->shm() != nullptr) context_.pending().request_polling();

@@ -116,6 +116,9 @@ class Operations : Immovable {
   // Frees the spare operations that have not been used since the last call.
   void trim() noexcept;
 
+  // The connection has no request in flight, and the peer's next ones may take another.
+  void release_small_requests(TxConnection& connection) noexcept { (void)end_small_requests(connection, {}); }
+
  private:
   struct ContextOf {
     using type = const void*;  // NOLINT(readability-identifier-naming)

@@ -3,10 +3,11 @@
 // worker's. It follows when that changes.
 //
 // A word of memory has one executor. So we turn from a worker that we cannot reach to its target only once
-// the target has said that it has taken over.
+// the target has said that it stands in. We leave either only when it has answered all our requests.
 #pragma once
 
 #include "proto/connect/connection_map.hpp"
+#include "proto/connect/referrals.hpp"
 #include "proto/transmit/operations.hpp"
 
 namespace rdmo {
@@ -34,8 +35,6 @@ class Router : Immovable {
     peer.queue().close_shortcuts();
   }
   void on_open(TxPeer& peer, TxConnection& connection) noexcept;
-  // The peer has sent all that it sends unasked: its Server frame if it has one, and its first Credit.
-  static void on_first_credit(TxConnection& connection);
   void on_server_frame(TxConnection& connection, ServerFrame frame);
   void on_no_route(TxPeer& peer, Fault fault);
   // The route is ending by agreement. So at on_no_route the operations that wait dial again.
@@ -43,12 +42,10 @@ class Router : Immovable {
   // Hangs up on the peer's worker: at once, or else when that has answered our requests.
   void release_worker(TxPeer& peer, bool at_once) noexcept;
 
-  [[nodiscard]] bool busy() const noexcept { return !orphans_.empty() || !draining_.empty(); }
-  // Hangs up on draining workers, and gives up on orphans.
+  [[nodiscard]] bool busy() const noexcept { return !searches_.empty() || !draining_.empty(); }
+  // Hangs up on draining workers, and searches for executors.
   unsigned pump();
-  [[nodiscard]] Instant deadline() const noexcept {
-    return orphans_.empty() ? kNever : orphans_.front().orphaned_until_;
-  }
+  [[nodiscard]] Instant deadline() const noexcept { return searches_.empty() ? kNever : next_search_; }
 
  private:
   using Server = TxPeer::Server;
@@ -58,7 +55,16 @@ class Router : Immovable {
   void dial_again(TxPeer& peer);
   void set_server(TxPeer& peer, Server server);
   void orphan(TxPeer& peer);
-  static void query_server_if_orphaned(TxConnection& connection);
+  Fault dial_worker(TxPeer& peer);
+  static bool name_worker(TxPeer& peer, const ServerFrame& frame) noexcept;
+  void query_server(TxConnection& connection);
+  void on_stand_in(TxPeer& peer);
+  void on_recall(TxConnection& connection);
+  void on_worker_named(TxPeer& peer, const ServerFrame& frame);
+  void begin_search(TxPeer& peer) noexcept;
+  void end_search(TxPeer& peer) noexcept;
+  void search(TxPeer& peer);
+  unsigned pump_searches();
   void on_worker_gone(TxPeer& peer, TxPeer& worker, Fault fault);
 
   Context& context_;
@@ -66,7 +72,9 @@ class Router : Immovable {
   Operations& operations_;
   const PartOf part_of_;
   uint64_t serials_ = 0;
-  List<TxPeer, &TxPeer::orphan_hook_> orphans_;
+  List<TxPeer, &TxPeer::search_hook_> searches_;  // The peers whose executor we search for.
+  Instant next_search_ = kNever;
+  Referrals referrals_{context_};
   List<TxConnection, &TxConnection::draining_hook_> draining_;  // To workers that we hang up on.
 };
 

@@ -84,7 +84,7 @@ RDMO_INLINE shm::ShmChannel* request_shortcut(Context& context, TxPeer& peer, co
   shm::RingWriter& ring = channel->writer();
   const size_t frame_bytes = Framer::frame_bytes(post);
   if ((needs_no_executor(post.header) && !route->mappings().empty()) || !small.has_room() ||
-      !ring.has_room(frame_bytes)) [[unlikely]]
+      !ring.has_room(frame_bytes) || route->has_unread_revocation()) [[unlikely]]
     return nullptr;
   context.stats().add(Stat::kShm);
   context.stats().add(stat);
@@ -125,7 +125,8 @@ RDMO_INLINE bool may_bypass_executor(TxPeer& peer, TxConnection& route, const Sm
   PeerQueue& queue = peer.queue();
   TxConnection* route = peer.request_route();
   if (!kShortPaths || route == nullptr || !queue.is_clear() || queue.has_failed_append() ||
-      (peer.uses_worker() && context.ordering != Ordering::kBasic) ||
+      (peer.uses_worker() &&
+       (context.ordering != Ordering::kBasic || route->may_be_recalled(context.links()))) ||
       may_bypass_executor(peer, *route, post) ||
       (!post.result.empty() && !queue.has_room_for_result(post.result.size()))) [[unlikely]]
     return false;

@@ -2,6 +2,7 @@
 // The transmit role's part of a connection: our operations on it, and what they may use.
 #pragma once
 
+#include "link/link_set.hpp"
 #include "proto/transfer/remote_keys.hpp"
 #include "proto/transfer/remote_mappings.hpp"
 #include "proto/transmit/op.hpp"
@@ -32,6 +33,16 @@ class TxConnection : Immovable {
 
   // Could a request reach the peer's memory by the NIC or by a mapping, and so pass our frames?
   [[nodiscard]] bool has_direct_access() const noexcept { return !keys_.empty() || !mappings_.empty(); }
+  // On shm: has the peer recalled us, revoked a mapping or closed, by a frame that we have yet to read?
+  [[nodiscard]] RDMO_INLINE bool has_unread_revocation() const noexcept {
+    return shm_->peers_revocations() != mappings_.revocations();
+  }
+  // Could a recall have come that we have yet to read? Elsewhere than on shm, a fresh one is overlooked,
+  // since its sender waits for longer than this.
+  [[nodiscard]] RDMO_INLINE bool may_be_recalled(const LinkSet& links) const noexcept {
+    constexpr Instant kFresh = std::chrono::milliseconds(20);
+    return shm_ != nullptr ? has_unread_revocation() : links.has_paused_for(kFresh);
+  }
   // Does an operation wait for the peer or the NIC?
   [[nodiscard]] bool has_awaited() const noexcept {
     return !awaited_.empty() || (small_ && small_->in_flight() != 0);
@@ -55,7 +66,7 @@ class TxConnection : Immovable {
   // If we sent `bytes` more and exited, could an answer that we have asked for destroy some of what we sent?
   [[nodiscard]] RDMO_INLINE bool is_exposed(size_t bytes) const noexcept {
     return connection_.traits().resets &&
-           (has_awaited() || window_.awaits_frames() || awaits_server_frame_) &&
+           (has_awaited() || window_.awaits_frames() || has_queried_ || has_lease_) &&
            !connection_.channel().leaves_host_at_once(bytes);
   }
 
@@ -82,7 +93,8 @@ class TxConnection : Immovable {
   // Router keeps these.
   TxPeer* peer_ = nullptr;
   uint64_t serial_ = 0;
-  bool awaits_server_frame_ = false;  // We have sent a ServerQuery.
+  bool has_queried_ = false;  // Our ServerQuery has had no answer.
+  bool has_lease_ = false;    // The peer is a stand-in, and we have not confirmed a recall.
   ListHook draining_hook_;
 };
 

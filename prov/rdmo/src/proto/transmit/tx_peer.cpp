@@ -8,7 +8,7 @@ namespace rdmo {
 TxPeer::TxPeer(Peer& peer, PeerConnections& connections, Ordering ordering)
     : queue_(ordering), peer_(peer), connections_(connections) {
   const Address& address = peer.address();
-  if (address.is_named()) {
+  if (address.is_named() || (address.worker == address.target && address.worker.port != 0)) {
     server_ = Server::kUnknown;
   } else if (address.worker != NetAddress{}) {
     server_ = Server::kWorker;

@@ -21,6 +21,7 @@ class TxPeer : Immovable {
   [[nodiscard]] TxConnection* request_route() const noexcept {
     if (server_ == Server::kTarget) [[likely]]
       return route_;
+    if (server_ == Server::kStandIn) return route_;
     return server_ == Server::kWorker && worker_ != nullptr ? worker_->route_ : nullptr;
   }
   [[nodiscard]] TxConnection* route_for(const Post& post) const noexcept {
@@ -46,8 +47,9 @@ class TxPeer : Immovable {
   enum class Server : uint8_t {
     kTarget,
     kWorker,
-    kUnknown,   // The peer is a named service, which says when we connect.
-    kOrphaned,  // We cannot use the peer's worker, and wait to hear that the peer has taken over.
+    kStandIn,   // The peer itself, until it has a worker again.
+    kUnknown,   // The peer's address does not tell, and the peer says when we connect.
+    kOrphaned,  // We can use no executor, and wait for a worker to answer or for the peer to stand in.
   };
 
   void forget_worker() noexcept;
@@ -63,10 +65,15 @@ class TxPeer : Immovable {
   Address worker_address_;
   TxPeer* worker_ = nullptr;
   PeerRef worker_ref_;
-  bool disconnected_ = false;           // Its route is ending by agreement.
-  bool target_has_taken_over_ = false;  // It has said so while our connection to its worker was still open.
-  ListHook orphan_hook_;
-  Instant orphaned_until_{};
+  bool disconnected_ = false;      // Its route is ending by agreement.
+  bool target_stands_in_ = false;  // It has said so while our connection to its worker was still open.
+  bool was_referred_ = false;      // We have the worker's address from a Referral, and have not tried it.
+  // While we search for an executor.
+  ListHook search_hook_;
+  Instant search_began_{};
+  Instant search_again_at_{};
+  Instant vouched_at_{};   // When the peer last said that it has its worker.
+  Instant vouched_for_{};  // For how long it has kept saying so.
   // If this peer is a worker.
   TxPeer* works_for_ = nullptr;
   bool was_reached_ = false;  // A connection has opened since the last one was lost.

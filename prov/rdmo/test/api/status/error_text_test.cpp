@@ -137,14 +137,15 @@ TEST_IF(dials_by_tcp(), ErrorTexts, TellAMissingRoute) {
 }
 
 TEST_IF(dials_by_tcp(), WorkerErrorTexts, TellAnUnreachableWorker) {
-  const worker::Daemon daemon;
-  const Node target(daemon.attaching());
-  const ClosedPort port;
-  const Address peer = altered(target.address(), [&](rdmo::Address& to) { to.worker.port = port.number; });
-  expect_refusal(peer,
-                 "the peer answers, but its worker is unreachable (peer " + host_and_port(peer) +
-                     ", fi_addr 0, worker 127.0.0.1:" + std::to_string(port.number) + ")",
-                 {.settings = {{"FI_RDMO_TIMEOUT", "1"}}});
+  const worker::MemoryFile secret("a secret of an unreachable worker");
+  const worker::Daemon daemon(
+      {.settings = {{"FI_RDMO_LINKS", "shm"}}, .listen = "127.0.0.1:0", .secret_file = secret.path()});
+  const Node target(daemon.attaching({.settings = {{"FI_RDMO_LINKS", "tcp"}}}));
+  Initiator self(target.address(), {.settings = {{"FI_RDMO_TIMEOUT", "1"}}});
+  EXPECT_EQ(self.append({}, 8, 1), FI_ECONNREFUSED);
+  EXPECT_TRUE(self.last.text.starts_with("the peer answers, but its worker is unreachable (peer " +
+                                         host_and_port(target.address()) + ", fi_addr 0, worker 127.0.0.1#"))
+      << self.last.text;
 }
 
 }  // namespace

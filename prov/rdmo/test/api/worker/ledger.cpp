@@ -51,8 +51,8 @@ bool Writer::collect() {
   return std::ranges::none_of(slots_, &Slot::busy);
 }
 
-Ledger::Ledger(void* memory) : log_(static_cast<fi_rdmo_log*>(memory)) {
-  check(fi_rdmo_log_init(log_, kLedgerBytes, kWaitingRing));
+Ledger::Ledger(void* memory, uint32_t flags) : log_(static_cast<fi_rdmo_log*>(memory)) {
+  check(fi_rdmo_log_init(log_, kLedgerBytes, flags));
 }
 
 void Ledger::drain() {

@@ -41,7 +41,7 @@ class Writer {
 // Makes a waiting ring in kLedgerBytes of memory, and consumes it.
 class Ledger {
  public:
-  explicit Ledger(void* memory);
+  explicit Ledger(void* memory, uint32_t flags = kWaitingRing);
 
   // Fails on a record that is torn, repeated or late.
   void drain();

@@ -280,17 +280,18 @@ void add_other_seeds(Seeds& seeds) {
   send_all(seeds.emplace_back(choice(2)).then(FrameAction::kReceive, choice(4)), {large, large})
       .then(FrameAction::kPeek);
   // A request goes to the peer's worker, which drains or dies.
-  const Blob route =
-      frame_of(ServerFrame{.worker = peer_address(PeerKind::kPlain).target, .secret = kRoutedSecret});
+  const Blob route = frame_of(ServerFrame{
+      .who = Executes::kWorker, .worker = peer_address(PeerKind::kPlain).target, .secret = kRoutedSecret});
   for (const PeerKind kind : {PeerKind::kNamed, PeerKind::kWithWorker}) {
     Script seed(choice(0), false, kind);
     send_all(seed, {route}).then(FrameAction::kPost, choice(13)).then(FrameAction::kSwitchWire, choice(1));
     seed.then(FrameAction::kAccept, true).then(FrameAction::kPost, choice(7));
-    send_all(seeds.emplace_back(seed), {frame_of(ServerFrame{}), frame_of(DoneHeader{}, IdRun{0, 2})});
+    send_all(seeds.emplace_back(seed),
+             {frame_of(ServerFrame{.who = Executes::kRecall}), frame_of(DoneHeader{}, IdRun{0, 2})});
     seed.then(FrameAction::kHangUp)
         .then(FrameAction::kPost, choice(5))
         .then(FrameAction::kSwitchWire, choice(0));
-    seeds.push_back(send_all(seed, {frame_of(ServerFrame{})}));
+    seeds.push_back(send_all(seed, {frame_of(ServerFrame{.who = Executes::kStandIn})}));
   }
 }
 
