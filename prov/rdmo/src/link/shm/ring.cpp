@@ -12,8 +12,9 @@ constexpr size_t kLongestMessage = 9 * kKiB;
 // frame, and would take the next one's lines.
 constexpr size_t kGapBytes = 2 * kKiB;
 static_assert(kBulkReportBytes + 2 * (kMaxFrameBytes + kGapBytes) <= kShortestLap);
-// New pages cost a fault each, so an exchange has to last before its lap grows.
-constexpr unsigned kLapsBeforeGrowth = 4;
+// A new page's faults take as long as 10 to 20 laps' use of it, and an exchange waits for each. So its lap
+// grows only once that adds a few percent to the time that it has lasted.
+constexpr unsigned kLapsBeforeGrowth = 256;
 
 // What all of the process's writers use beyond their shortest laps, so that many peers do not take 2 MiB
 // each.

@@ -6,6 +6,7 @@
 
 #include "proto/core/connection.hpp"
 #include "proto/transfer/copy_choice.hpp"
+#include "wire/sources.hpp"
 
 namespace rdmo {
 
@@ -21,7 +22,7 @@ class CopyMeter : Immovable {
   explicit CopyMeter(Connection& connection) noexcept : connection_(connection) {}
 
   // For a transfer of that size, on a link with CMA. FI_RDMO_STREAM_ABOVE overrules the choice.
-  [[nodiscard]] Plan plan(const Settings& settings, size_t bytes) noexcept;
+  [[nodiscard]] Plan plan(const Settings& settings, size_t bytes, const Sources& sources) noexcept;
 
   // Calls `copy`, which moves `bytes` of that transfer and says whether it could.
   bool measure(const Plan& plan, size_t bytes, auto copy) {
@@ -36,6 +37,7 @@ class CopyMeter : Immovable {
   // No cache holds a larger transfer until it comes again.
   static constexpr size_t kLargestBytes = 8 * kMiB;
 
+  [[nodiscard]] float probe(uint64_t address, size_t bytes) noexcept;
   void on_copied(const Plan& plan, size_t bytes, Instant start) noexcept;
 
   using Choices = std::array<CopyChoice, size_class(kLargestBytes) + 1>;

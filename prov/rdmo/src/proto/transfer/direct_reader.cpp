@@ -20,7 +20,7 @@ bool DirectReader::wants_more(const FetchTable& table) const noexcept {
 bool DirectReader::ask_ahead(Fetch& fetch, size_t bytes) {
   FetchTable& table = fetch.table_;
   if (fetch.asked_hook_.is_linked()) return true;
-  fetch.plan_ = table.meter_.plan(context_.settings, bytes);
+  fetch.plan_ = table.meter_.plan(context_.settings, bytes, fetch.sources_);
   if (fetch.plan_.method == CopyMethod::kCma) return false;
   if (!table.asked_hook_.is_linked()) {
     tables_.push_back(table);
@@ -54,7 +54,7 @@ DirectReader::Runs::Runs(DirectReader& reader, Fetch& fetch, size_t bytes) noexc
     fetch.asked_hook_.unlink();
     table_.asked_bytes_ -= fetch.asked_bytes_;
   } else {
-    plan_ = {table_.meter_.plan(reader.context_.settings, bytes).choice, CopyMethod::kCma};
+    plan_ = {table_.meter_.plan(reader.context_.settings, bytes, fetch.sources_).choice, CopyMethod::kCma};
     if (plan_.choice != nullptr) plan_.choice->on_source(fetch.sources_.at(0).address);
   }
 }

@@ -17,7 +17,7 @@ bool Fetcher::begin(Fetch& fetch, const Fetch::Sink& sink, size_t arrived) {
   fetch.sink_ = sink;
   fetch.plan_ = {};
   if (table.connection_.traits().cma && sink.any_order)
-    fetch.plan_ = table.meter_.plan(context_.settings, sink.buffers.bytes - sink.skipped);
+    fetch.plan_ = table.meter_.plan(context_.settings, sink.buffers.bytes - sink.skipped, fetch.sources_);
   fetch.front_ = std::min(sink.skipped + arrived, sink.buffers.bytes);
   fetch.back_ = sink.buffers.bytes;
   fetch.cursor_ = Cursor(sink.buffers.list, sink.skipped);
@@ -70,7 +70,9 @@ bool Fetcher::pull(Fetch& fetch, const Fetch::Sink& sink) {
     return false;
   }
   if (readable && traits.cma && sink.any_order) {
-    if (fetch.plan_.method == CopyMethod::kStream && fetch.missing_bytes() > StreamWatch::kFirstBytes) {
+    const bool worth_a_pull =
+        fetch.plan_.choice != nullptr || fetch.missing_bytes() > StreamWatch::kFirstBytes;
+    if (fetch.plan_.method == CopyMethod::kStream && worth_a_pull) {
       start_copying(fetch);
     } else if (copy_whole(fetch)) {
       cancel(fetch);

@@ -14,13 +14,14 @@ struct CopyCosts {
   int warm_cma;  // Of a buffer that was last read by CMA too.
 };
 
-// Sends 1 GiB from 32 buffers in turn, and returns the share that went by CMA.
+// Sends 1 GiB from 32 buffers in turn that cannot be probed, and returns the share that went by CMA.
 double share_of_cma(CopyChoice& choice, CopyCosts costs, bool preempted = true) {
   constexpr size_t kTransferKiB = 128;
   constexpr size_t kTransfers = 8192;
   std::array<bool, 32> cached{};
   size_t by_cma = 0;
   for (size_t i = 0; i < kTransfers; ++i) {
+    EXPECT_FALSE(choice.wants_probe(0));
     const CopyMethod method = choice.method();
     const bool cma = method == CopyMethod::kCma;
     const bool warm = std::exchange(cached[i % cached.size()], cma);
@@ -45,6 +46,34 @@ TEST(CopyChoice, SpendsLittleOnTheSlowerMethod) {
   EXPECT_LT(share_of_cma(near, kNearCpus), 0.03);
   EXPECT_GT(share_of_cma(far, kFarCpus), 0.95);
   EXPECT_LT(share_of_cma(fresh, kFarCpusAndFreshData), 0.03);
+}
+
+// Sends 256 MiB from one buffer, in transfers that can be probed, and returns how many went by CMA.
+size_t large_transfers_by_cma(CopyCosts costs) {
+  constexpr size_t kTransferKiB = 8192;
+  constexpr size_t kSegmentKiB = 32;
+  CopyChoice choice;
+  size_t reads = 0;
+  size_t by_cma = 0;
+  const auto read_cost = [&] { return reads++ == 0 ? costs.cold_cma : costs.warm_cma; };
+  for (int i = 0; i < 32; ++i) {
+    if (choice.wants_probe(1)) choice.on_probed(static_cast<float>(read_cost()) / kKiB);
+    if (choice.method() == CopyMethod::kCma) {
+      if (by_cma++ == 0) reads = 0;  // The probes have brought in only a little.
+      choice.on_source(1);
+      choice.on_copied(CopyMethod::kCma, kTransferKiB * kKiB, Instant(kTransferKiB * read_cost()));
+      continue;
+    }
+    for (size_t at = 0; at < kTransferKiB; at += kSegmentKiB)
+      choice.on_copied(CopyMethod::kStream, kSegmentKiB * kKiB, Instant(kSegmentKiB * costs.stream));
+  }
+  return by_cma;
+}
+
+TEST(CopyChoice, TriesCmaOnWholeTransfersOnlyIfAProbeShowsThatItCouldWin) {
+  EXPECT_EQ(large_transfers_by_cma(kNearCpus), 0U);
+  EXPECT_EQ(large_transfers_by_cma(kFarCpusAndFreshData), 0U);
+  EXPECT_GE(large_transfers_by_cma(kFarCpus), 24U);
 }
 
 TEST(CopyChoice, SettlesATieByWhetherTheDataChanges) {

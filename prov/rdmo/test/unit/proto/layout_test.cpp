@@ -111,10 +111,10 @@ TEST(ShmRing, OnlyAnExchangeThatLastsUsesMoreThanTheShortestLap) {
     }
     return reach;
   };
-  EXPECT_LE(reach_of(60), shm::kShortestLap);
-  EXPECT_GT(reach_of(2000), shm::kBulkBytes / 2);
+  EXPECT_LE(reach_of(2000), shm::kShortestLap);
+  EXPECT_GT(reach_of(200000), shm::kBulkBytes / 2);
   ends.writer.shrink_bulk();
-  EXPECT_LE(reach_of(60), shm::kShortestLap);
+  EXPECT_LE(reach_of(2000), shm::kShortestLap);
 }
 
 TEST(ShmRing, OldDataThatImitatesAStampIsNoFrame) {
