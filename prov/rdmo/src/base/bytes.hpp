@@ -1,6 +1,7 @@
 // Views of bytes, and the loads, stores and copies that the data path makes through them.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -52,6 +53,26 @@ template <Plain T>
   return true;
 }
 
+// glibc copies up to this much by vectors, and more by x86's string instruction. On a frame's lines, which
+// another CPU holds, that can take three times as long.
+inline constexpr size_t kVectorCopyBytes = 2 * kKiB;
+
+[[gnu::noinline]] inline void copy_by_vectors(void* to, const void* from, size_t length) noexcept {
+  for (size_t at = 0; at < length; at += kVectorCopyBytes) {
+    size_t part = std::min(kVectorCopyBytes, length - at);
+    asm("" : "+r"(part));  // A compiler that knows a bound makes a slow copy of its own.
+    std::memcpy(static_cast<std::byte*>(to) + at, static_cast<const std::byte*>(from) + at, part);
+  }
+}
+
+// memcpy, but by vectors up to the size of a frame's data.
+RDMO_INLINE void copy_long(void* to, const void* from, size_t length) noexcept {
+  constexpr size_t kMostBytes = 32 * kKiB;
+  if (length - (kVectorCopyBytes + 1) < kMostBytes - kVectorCopyBytes)
+    return copy_by_vectors(to, from, length);
+  std::memcpy(to, from, length);
+}
+
 // memcpy without the call for the smallest sizes; null is allowed where `length` is 0.
 RDMO_INLINE void copy_bytes(void* to, const void* from, size_t length) noexcept {
   auto* out = static_cast<std::byte*>(to);
@@ -60,7 +81,7 @@ RDMO_INLINE void copy_bytes(void* to, const void* from, size_t length) noexcept 
     store(out, load<uint64_t>(in));
     store(out + length - 8, load<uint64_t>(in + length - 8));
   } else if (length != 0) {
-    std::memcpy(out, in, length);
+    copy_long(out, in, length);
   }
 }
 
@@ -131,7 +152,7 @@ RDMO_INLINE void copy_mostly_small(void* to, Bytes from) noexcept {
     return Fresh ? copy_fresh(to, from) : copy_small(to, from);
   size_t length = from.size();
   asm("" : "+r"(length));  // A compiler that knows a bound makes a slow copy of its own.
-  std::memcpy(to, from.data(), length);
+  copy_long(to, from.data(), length);
 }
 
 // Takes a line from other caches. Compilers use x86's instruction only when told that the CPU has it, but one

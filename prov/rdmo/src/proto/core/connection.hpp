@@ -92,7 +92,7 @@ class Connection : Immovable {
   int error_ = 0;
   PeerRef peer_;
   Outbox outbox_;
-  Copier copier_;
+  Copier copier_{*outbox_.channel()};
   Cipher cipher_;
   PendingWork& pending_;
   ClosedList& closed_;

@@ -91,8 +91,8 @@ class Outbox : Immovable {
              size_t segment_bytes = kSegmentBytes);
   // Copies a segment of large data into its frame.
   void copy_segment(Cursor& from, std::byte* room, size_t bytes) noexcept {
-    copier_.read(from, room, bytes);
-    channel_->tell_copy_cost(copier_.cost());
+    timer_.read(from, room, bytes);
+    channel_->tell_copy_cost(timer_.cost());
   }
   // Should a message of that size be offered to the peer, rather than streamed?
   [[nodiscard]] bool should_offer(size_t bytes) noexcept;
@@ -153,7 +153,7 @@ class Outbox : Immovable {
   size_t allowance_ = 0;  // Since the outbox was last idle.
   List<Stream, &Stream::hook_> streams_;
   List<Stream, &Stream::hook_> offered_;
-  Copier copier_;
+  CopyTimer timer_;
   uint64_t offers_ = 0;
   Instant offer_deadline_{};
   unsigned offers_to_skip_ = 0;

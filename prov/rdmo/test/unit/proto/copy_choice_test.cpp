@@ -1,8 +1,13 @@
 // SPDX-License-Identifier: BSD-2-Clause
-// The choice between the stream and CMA, on made-up times.
+// The choices between the stream and CMA, and between ways to copy a segment, on made-up times.
 #include "proto/transfer/copy_choice.hpp"
 
 #include <gtest/gtest.h>
+
+#include <numeric>
+#include <vector>
+
+#include "proto/core/copier.hpp"
 
 namespace rdmo::test {
 namespace {
@@ -95,6 +100,39 @@ TEST(CopyChoice, FindsInTheEndThatTheOtherMethodHasImproved) {
   (void)share_of_cma(choice, kFarCpus);
   for (int i = 0; i < 3; ++i) (void)share_of_cma(choice, kNearCpus);
   EXPECT_LT(share_of_cma(choice, kNearCpus), 0.03);
+}
+
+// Of 200 periods, how many go by the string instruction.
+int periods_by_string(InstructionChoice& choice, uint32_t vectors_cost, uint32_t string_cost) {
+  int count = 0;
+  for (int i = 0; i < 200; ++i) {
+    const bool by_string = choice.instructions() == CopyInstructions::kString;
+    count += by_string ? 1 : 0;
+    choice.on_period(by_string ? string_cost : vectors_cost);
+  }
+  return count;
+}
+
+TEST(InstructionChoice, SpendsLittleOnTheSlowerWayAndFollowsAChange) {
+  InstructionChoice choice;
+  EXPECT_LE(periods_by_string(choice, 50, 100), 3);
+  EXPECT_GE(periods_by_string(choice, 200, 120), 195);
+  (void)periods_by_string(choice, 50, 100);
+  EXPECT_LE(periods_by_string(choice, 50, 100), 3);
+}
+
+TEST(CopyBytes, CopiesExactlyItsLengthAroundEachChangeOfMethod) {
+  std::vector<uint16_t> from(17 * kKiB);
+  std::iota(from.begin(), from.end(), 1);
+  for (const size_t around : {kVectorCopyBytes, 2 * kVectorCopyBytes, 32 * kKiB}) {
+    for (const size_t length : {around - 1, around, around + 1}) {
+      std::vector<std::byte> to(length + 2, std::byte{0xee});
+      copy_bytes(&to[1], from.data(), length);
+      EXPECT_EQ(std::memcmp(&to[1], from.data(), length), 0) << length;
+      EXPECT_EQ(to.front(), std::byte{0xee}) << length;
+      EXPECT_EQ(to.back(), std::byte{0xee}) << length;
+    }
+  }
 }
 
 }  // namespace
