@@ -27,6 +27,18 @@ class Cursor {
     return {static_cast<std::byte*>(buffer_->iov_base) + skip_, std::min(limit, buffer_->iov_len - skip_)};
   }
 
+  // Lists the runs of up to `limit` bytes from here in `room`, as far as that goes, and returns what it filled.
+  [[nodiscard]] std::span<const iovec> runs(size_t limit, std::span<iovec> room) const noexcept {
+    size_t count = 0;
+    for (Cursor next = *this; limit != 0 && count != room.size(); ++count) {
+      const MutableBytes part = next.run(limit);
+      room[count] = {part.data(), part.size()};
+      next.advance(part.size());
+      limit -= part.size();
+    }
+    return room.first(count);
+  }
+
   void advance(size_t bytes) noexcept { skip_ += bytes; }
 
   void read(std::byte* to, size_t bytes) noexcept {
@@ -86,6 +98,12 @@ struct Buffers {
     return {storage.data(), count, bytes};
   }
 };
+
+inline size_t bytes_in(std::span<const iovec> list) noexcept {
+  size_t bytes = 0;
+  for (const iovec& buffer : list) bytes += buffer.iov_len;
+  return bytes;
+}
 
 inline MutableBytes span_of(const iovec& buffer) noexcept {
   return {static_cast<std::byte*>(buffer.iov_base), buffer.iov_len};

@@ -2,6 +2,8 @@
 // A link knows nothing of tags, keys or completions.
 #pragma once
 
+#include <sys/uio.h>
+
 #include <memory>
 
 #include "base/bytes.hpp"
@@ -16,6 +18,9 @@ namespace rdmo {
 
 // Every link carries frames of 1 byte up to this: 32 KiB of data or of pieces, and the headers.
 inline constexpr size_t kMaxFrameBytes = 33 * kKiB;
+
+// The buffers that one write_runs takes.
+inline constexpr size_t kMaxBodyRuns = 256;
 
 class Link;
 
@@ -68,7 +73,7 @@ class Channel : Immovable {
 
   // What a channel can do beyond frames. Each flag names the calls that it enables, or a property.
   struct Traits {
-    bool bodies = false;        // begin_body, write_body
+    bool bodies = false;        // begin_body, write_body, write_runs
     bool cma = false;           // copy_from_peer, offers, reading ahead
     bool rdma = false;          // start, cancel, Link::pin
     bool high_latency = false;  // A round trip costs as much as 64 KiB of a body. Implies `bodies`.
@@ -94,6 +99,16 @@ class Channel : Immovable {
   // Sends as much of the body as the channel takes now, and returns that size. It keeps no pointer. A sleeper
   // is woken when it can take more.
   [[nodiscard]] virtual size_t write_body(Bytes /*data*/) { return 0; }
+  // As write_body, for several parts of the body, none of which is empty.
+  [[nodiscard]] virtual size_t write_runs(std::span<const iovec> runs) {
+    size_t all = 0;
+    for (const iovec& run : runs) {
+      const size_t taken = write_body({static_cast<const std::byte*>(run.iov_base), run.iov_len});
+      all += taken;
+      if (taken != run.iov_len) break;
+    }
+    return all;
+  }
 
   // Reads the peer's memory at once. False if that is not allowed or failed, or the peer had closed the
   // channel by the end of it; `to` may then have changed.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/iov.hpp"
 #include "link/tcp/link.hpp"
 #include "link/tcp/socket.hpp"
 
@@ -92,8 +93,13 @@ void TcpChannel::begin_body(size_t frame_bytes, size_t length) {
 }
 
 size_t TcpChannel::write_body(Bytes data) {
-  if (state_ != State::kOpen || body_left_ == 0 || data.empty()) return 0;
-  const size_t taken = transmit(data.first(std::min(data.size(), body_left_)));
+  const iovec run{const_cast<std::byte*>(data.data()), std::min(data.size(), body_left_)};
+  return run.iov_len != 0 ? write_runs({&run, 1}) : 0;
+}
+
+size_t TcpChannel::write_runs(std::span<const iovec> runs) {
+  if (state_ != State::kOpen || body_left_ == 0) return 0;
+  const size_t taken = transmit(runs);
   body_left_ -= taken;
   return taken;
 }
@@ -207,7 +213,7 @@ void TcpChannel::append_record(size_t frame_bytes, size_t body_bytes) {
 }
 
 // Sends the outbox with `body` behind it, and returns how much of `body` went.
-size_t TcpChannel::transmit(Bytes body, bool corks) noexcept {
+size_t TcpChannel::transmit(std::span<const iovec> body, bool corks) noexcept {
   const Bytes held = outbox_.data();
   const ssize_t result = send_some(socket_, held, body, corks);
   corked_ = corks;
@@ -227,7 +233,7 @@ size_t TcpChannel::transmit(Bytes body, bool corks) noexcept {
   }
   in_flight_ = true;
   link_.note_traffic();
-  if (sent < held.size() + body.size()) set_state(State::kBlocked);
+  if (sent < held.size() + bytes_in(body)) set_state(State::kBlocked);
   return sent - of_held;
 }
 

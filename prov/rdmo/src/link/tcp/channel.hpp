@@ -18,6 +18,7 @@ class TcpChannel final : public Channel, Poller::Handler {
   bool commit(size_t bytes, Urgency urgency) override;
   void begin_body(size_t frame_bytes, size_t length) override;
   size_t write_body(Bytes data) override;
+  size_t write_runs(std::span<const iovec> runs) override;
   void admit() noexcept override { socket_.trust(); }
   [[nodiscard]] bool peer_has_left() const noexcept override {
     return !is_connected() || has_hung_up(socket_);
@@ -63,7 +64,7 @@ class TcpChannel final : public Channel, Poller::Handler {
   void on_ready(uint32_t epoll_events) override;
   void send_preamble() noexcept;
   void append_record(size_t frame_bytes, size_t body_bytes);
-  size_t transmit(Bytes body, bool corks = false) noexcept;
+  size_t transmit(std::span<const iovec> body, bool corks = false) noexcept;
   void set_state(State state) noexcept;
   void break_connection(int error) noexcept;
   [[nodiscard]] bool probe_host() noexcept;

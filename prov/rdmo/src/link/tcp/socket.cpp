@@ -118,16 +118,17 @@ void tune_socket(const Fd& socket, std::chrono::seconds timeout) noexcept {
   set_option(socket, IPPROTO_TCP, kTcpRtoMaxMs, 1000 * std::min<int64_t>(idle, 120));
 }
 
-ssize_t send_some(const Fd& socket, Bytes first, Bytes second, bool corks) noexcept {
+ssize_t send_some(const Fd& socket, Bytes first, std::span<const iovec> rest, bool corks) noexcept {
   const int flags = MSG_NOSIGNAL | (corks ? MSG_MORE : 0);
-  if (second.empty()) {
+  if (rest.empty()) {
     return without_interruption([&] { return send(socket.get(), first.data(), first.size(), flags); });
   }
-  std::array<iovec, 2> pieces{{{const_cast<std::byte*>(first.data()), first.size()},
-                               {const_cast<std::byte*>(second.data()), second.size()}}};
+  std::array<iovec, 1 + kMaxBodyRuns> pieces;
+  pieces[0] = {const_cast<std::byte*>(first.data()), first.size()};
+  std::ranges::copy(rest, &pieces[1]);
   msghdr message{};
   message.msg_iov = pieces.data();
-  message.msg_iovlen = pieces.size();
+  message.msg_iovlen = 1 + rest.size();
   return without_interruption([&] { return sendmsg(socket.get(), &message, flags); });
 }
 

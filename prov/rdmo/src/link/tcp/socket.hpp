@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/bytes.hpp"
+#include "link/link.hpp"
 #include "os/fd.hpp"
 #include "os/net.hpp"
 
@@ -21,8 +22,9 @@ Fd connect_socket(const NetAddress& peer, std::chrono::seconds timeout);
 // For a socket that has been connected or accepted: no delay, and keepalive that gives up after `timeout`.
 void tune_socket(const Fd& socket, std::chrono::seconds timeout) noexcept;
 
-// These return a count or a negative errno. The end of the stream is -ECONNRESET.
-ssize_t send_some(const Fd& socket, Bytes first, Bytes second = {}, bool corks = false) noexcept;
+// These return a count or a negative errno. The end of the stream is -ECONNRESET. `rest` has at most
+// kMaxBodyRuns buffers.
+ssize_t send_some(const Fd& socket, Bytes first, std::span<const iovec> rest = {}, bool corks = false) noexcept;
 // Sends what the kernel holds because of `corks`.
 void send_corked(const Fd& socket) noexcept;
 ssize_t receive_some(const Fd& socket, MutableBytes to) noexcept;

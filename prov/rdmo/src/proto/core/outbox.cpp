@@ -12,6 +12,16 @@ constexpr size_t kKeptRuns = 2 * kMaxOperations;
 constexpr Instant kOfferPatience = std::chrono::microseconds(40);
 constexpr unsigned kOffersSkipped = 256;
 
+// How much of the `left` bytes at the cursor goes as one body, or 0 if a copy into frames costs less.
+size_t body_bytes_at(Cursor& cursor, size_t left) noexcept {
+  constexpr size_t kLeastMeanRunBytes = kKiB;
+  (void)cursor.run(left);  // Passes the buffers that have been sent, once and for all.
+  std::array<iovec, kMaxBodyRuns> room;
+  const std::span runs = cursor.runs(std::min(left, kBodyBytes), room);
+  const size_t bytes = bytes_in(runs);
+  return bytes > kSegmentBytes / 2 && bytes / runs.size() >= kLeastMeanRunBytes ? bytes : 0;
+}
+
 size_t result_bytes_in(Bytes frame) noexcept {
   DataHeader header{};
   return take(frame, header) && header.type == FrameType::kData ? frame.size() : 0;
@@ -184,9 +194,9 @@ unsigned Outbox::send_what_fits() {
 size_t Outbox::advance(Stream& stream) {
   DataHeader header = stream.next_;
   const size_t left = stream.end_ - header.offset;
-  const Bytes run = stream.cursor_.run(std::min(left, kBodyBytes));
-  const bool as_body = channel_->traits().bodies && run.size() > kSegmentBytes / 2;
-  const size_t bytes = as_body ? run.size() : std::min(left, stream.segment_bytes_);
+  const size_t body_bytes = channel_->traits().bodies ? body_bytes_at(stream.cursor_, left) : 0;
+  const bool as_body = body_bytes != 0;
+  const size_t bytes = as_body ? body_bytes : std::min(left, stream.segment_bytes_);
   const size_t frame_bytes = sizeof header + (as_body ? sizeof(uint64_t) : bytes);
   std::byte* room = channel_->reserve(frame_bytes);
   if (room == nullptr) return 0;
@@ -196,9 +206,9 @@ size_t Outbox::advance(Stream& stream) {
     store(room, header);
     store(room + sizeof header, uint64_t{bytes});
     channel_->begin_body(frame_bytes, bytes);
-    stream.cursor_.advance(bytes);
     body_stream_ = &stream;
-    body_ = run.data();
+    body_ = stream.cursor_;
+    stream.cursor_.advance(bytes);
     body_left_ = bytes;
     continue_body();
     return bytes;
@@ -216,10 +226,11 @@ size_t Outbox::advance(Stream& stream) {
 size_t Outbox::continue_body() {
   static constexpr std::array<std::byte, 4 * kKiB> kZeros{};
   Stream* stream = body_stream_;
-  const size_t taken =
-      channel_->write_body(stream != nullptr ? Bytes(body_, body_left_)
-                                             : Bytes(kZeros).first(std::min(body_left_, kZeros.size())));
-  body_ += taken;
+  std::array<iovec, kMaxBodyRuns> room;
+  const size_t taken = stream != nullptr
+                           ? channel_->write_runs(body_.runs(body_left_, room))
+                           : channel_->write_body(Bytes(kZeros).first(std::min(body_left_, kZeros.size())));
+  body_.advance(taken);
   body_left_ -= taken;
   if (body_left_ != 0) return taken;
   body_stream_ = nullptr;

@@ -159,7 +159,7 @@ class Outbox : Immovable {
   unsigned offers_to_skip_ = 0;
   // The body that the link is waiting for. If its stream is cancelled, zeros take the place of the rest.
   Stream* body_stream_ = nullptr;
-  const std::byte* body_ = nullptr;
+  Cursor body_;
   size_t body_left_ = 0;
 };
 

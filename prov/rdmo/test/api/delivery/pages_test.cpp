@@ -52,7 +52,7 @@ TEST(Pages, MoveByIndexInBothDirections) {
         for (const Kind kind : kMemoryKinds) {
           check_pages(target, self, kind, 5, 13);
           check_pages(target, self, kind, 100, 1);
-          check_pages(target, self, kind, scaled(1100, 300), 13);
+          check_pages(target, self, kind, 1100, 13);
         }
       },
       kWithPages);

@@ -255,6 +255,26 @@ void add_edge_seeds(Seeds& seeds) {
   }
 }
 
+// Signals, and fences behind appends that wait for room, with and without a peer that hangs up.
+void add_fence_seeds(Seeds& seeds) {
+  const auto request = [](Verb verb, int flags, int extras, Key key, size_t bytes) {
+    const RequestHeader header{FrameType::kRequest, verb, static_cast<uint8_t>(flags), 0, 0, 0, static_cast<uint8_t>(extras), 1, 0};
+    const Blob signal = header.signals() ? frame_of(Signal{8, kPlainKey, 1}) : Blob();
+    return frame_of(header, signal, Piece{0, bytes, key}, filler(bytes));
+  };
+  for (const int flags : {0, int{kInjected}}) {
+    for (const FrameAction action : {FrameAction::kHangUp, FrameAction::kToggleRegion, FrameAction::kWait}) {
+      Script& seed = seeds.emplace_back(choice(0));
+      send_all(seed, std::vector(9, request(Verb::kAppend, flags, kSignalAdds, kWaitingKey, 240)));
+      send_all(seed, {request(Verb::kWrite, flags, kFenced | kSignalSets, kWriteOnlyKey, 8),
+                      request(Verb::kAppend, flags, 0, kWaitingKey, 240),
+                      request(Verb::kWrite, kInjected, kFenced, kPlainKey, 8)});
+      seed.then(action);
+      for (int i = 0; i < 4; ++i) seed.then(FrameAction::kConsume, kWaitingKey);
+    }
+  }
+}
+
 // The peer stops reading until the ring is full, and it then wraps.
 void add_full_ring_seeds(Seeds& seeds) {
   for (const size_t which : {1, 13}) {
@@ -307,6 +327,7 @@ Seeds frames_seeds() {
   Seeds seeds;
   add_sample_seeds(seeds);
   add_edge_seeds(seeds);
+  add_fence_seeds(seeds);
   add_full_ring_seeds(seeds);
   add_other_seeds(seeds);
   return seeds;

@@ -369,6 +369,32 @@ TEST_F(BrokenPeer, AMalformedRequestCostsItsConnectionAlone) {
   EXPECT_TRUE(equal(area.bytes().first(64), Blob(64)));
 }
 
+TEST_F(BrokenPeer, AMalformedSignalCostsItsConnectionAlone) {
+  const auto with_signal = [](RequestHeader header, uint8_t extras) {
+    header.extras = extras;
+    return frame_of(header, Signal{8, kKey, 1}, Piece{0, 8, kKey}, noise(header.data_bytes(8), 0));
+  };
+  expect_dropped("of a read", with_signal(request(Verb::kRead, 1, kFetch), kSignalAdds));
+  expect_dropped("of an atomic", with_signal(request(Verb::kAtomic, 1, 0, FI_SUM, FI_UINT8), kSignalSets));
+  expect_dropped("of both kinds", with_signal(request(Verb::kWrite, 1), kSignalSets | kSignalAdds));
+  const Blob whole = with_signal(request(Verb::kWrite, 1), kSignalAdds);
+  expect_dropped("cut short", Blob(whole.begin(), whole.begin() + sizeof(RequestHeader) + 8));
+  EXPECT_TRUE(equal(area.bytes().first(64), Blob(64)));
+}
+
+TEST_F(BrokenPeer, TooMuchBehindAFenceCostsItsConnectionAlone) {
+  RequestHeader fenced = request(Verb::kWrite, 1);
+  fenced.extras = kFenced;
+  const Blob write = frame_of(fenced, Piece{0, kKiB, kKey}, noise(kKiB, 0));
+  expect_dropped("one more than the window", [&](RawPeer& raw) {
+    raw.send(frame_of(request(Verb::kWrite, 1, kPulled), Piece{0, kSarBytes, kKey}));
+    for (size_t i = 0; i < kFenceWindowBytes / fence_window_cost(write.size()); ++i) raw.send(write);
+    EXPECT_FALSE(raw.dropped);
+    raw.send(write);
+  });
+  EXPECT_TRUE(equal(area.bytes().first(kKiB), Blob(kKiB)));
+}
+
 TEST_F(BrokenPeer, AnAtomicPastTheLimitIsNotStaged) {
   static_assert(kMaxPieces * kAreaBytes > kMaxAtomicBytes);
   expect_dropped("one region 1024 times over",
