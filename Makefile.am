@@ -4,7 +4,10 @@ AM_CFLAGS = $(WARNINGS)
 AM_CXXFLAGS = -std=c++20 $(WARNINGS)
 
 rdmaincludedir = $(includedir)/rdma
-rdmainclude_HEADERS = include/rdma/fi_ext_rdmo.h
+rdmainclude_HEADERS = \
+  include/rdma/fi_ext_rdmo.h \
+  include/rdma/fi_ext_rdmo_log.h \
+  include/rdma/fi_ext_rdmo_remote_log.h
 
 # Each directory's Makefile.include adds to these.
 bin_PROGRAMS =
@@ -30,7 +33,7 @@ EXTRA_DIST += $(UNIT_FILES)
 # The subdirectories of one in WHOLE_UNITS are part of its unit.
 WHOLE_UNITS = prov/rdmo/src/proto
 unit_patterns = $(if $(filter $(1),$(WHOLE_UNITS)),$(1)/%,$(addprefix $(1)/,$(notdir $(UNIT_FILES))))
-unit_files = $(filter $(call unit_patterns,$(1)),$(filter %.cpp,$(UNIT_FILES)))
+unit_files = $(filter $(call unit_patterns,$(1)),$(filter %.c %.cpp,$(UNIT_FILES)))
 units/%.cpp: Makefile
 	@$(MKDIR_P) $(@D) && printf '#include "%s"\n' $(call unit_files,$*) >$@.$$$$ && \
 	  if cmp -s $@.$$$$ $@; then rm $@.$$$$; else mv $@.$$$$ $@; fi
@@ -59,6 +62,7 @@ endif
 include man/Makefile.include
 include examples/Makefile.include
 include prov/rdmo/Makefile.include
+include prov/rdmo/lib/Makefile.include
 include prov/rdmo/worker/Makefile.include
 include prov/rdmo/tools/Makefile.include
 include prov/rdmo/test/abi/Makefile.include

@@ -68,6 +68,7 @@ fabric_version=$((fabric_version / 100)).$((fabric_version % 100))
 AC_MSG_RESULT([$fabric_version])
 
 PKG_CHECK_MODULES([SODIUM], [libsodium], [], [RDMO_MISSING([libsodium], [libsodium-dev])])
+PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8], [], [RDMO_MISSING([xxHash 0.8 or newer], [libxxhash-dev])])
 AC_CHECK_HEADER([boost/intrusive/list.hpp], [], [RDMO_MISSING([Boost], [libboost-dev])])
 PKG_CHECK_MODULES([JANSSON], [jansson >= 2.13], [], [RDMO_MISSING([Jansson 2.13 or newer], [libjansson-dev])])
 PKG_CHECK_MODULES([CLI11], [CLI11 >= 2.0], [], [RDMO_MISSING([CLI11 2.0 or newer], [libcli11-dev])])

@@ -4,7 +4,8 @@
  * Remote direct memory operations of the rdmo provider, for C99 and C++. See fi_rdmo(7), which names the
  * page for each function.
  *
- * Everything here is inline, so a program links with libfabric alone.
+ * Only checked logs and their files need librdmo. The rest is inline, so a program links with libfabric
+ * alone.
  */
 #ifndef FI_EXT_RDMO_H
 #define FI_EXT_RDMO_H
@@ -18,6 +19,7 @@
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
+#include <rdma/fi_ext_rdmo_log.h>
 #include <rdma/fi_rma.h>
 
 #ifdef __cplusplus
@@ -26,7 +28,7 @@ extern "C" {
 
 /* fi_getopt at level FI_OPT_ENDPOINT: a uint32_t, the version of these extensions. */
 #define FI_OPT_RDMO_VERSION (-(0xd30 << 16))
-#define FI_RDMO_VERSION 1
+#define FI_RDMO_VERSION 2
 /* Likewise, of an enabled endpoint: 1 while a worker executes the requests that are aimed at it, else 0. */
 #define FI_OPT_RDMO_WORKER (FI_OPT_RDMO_VERSION + 1)
 
@@ -35,7 +37,8 @@ extern "C" {
 #define FI_RDMO_OP_APPEND_PTR ((enum fi_op)481) /* it is a word: the next RMA address to fill */
 #define FI_RDMO_OP_FLUSH ((enum fi_op)482)      /* no data, address or key */
 
-/* A flag of fi_writemsg: as FI_RDMO_OP_APPEND. */
+/* A flag of fi_writemsg: as FI_RDMO_OP_APPEND. As a right of fi_mr_reg: appends to the log that starts the
+ * region. */
 #define FI_RDMO_APPEND (1ULL << 63)
 
 /*
@@ -137,6 +140,12 @@ static inline ssize_t fi_rdmo_accumulate(struct fid_ep* ep, const void* buf, siz
  */
 static inline ssize_t fi_rdmo_flush(struct fid_ep* ep, fi_addr_t dest, void* context) {
   return fi_atomic(ep, NULL, 0, NULL, dest, 0, 0, FI_UINT8, FI_RDMO_OP_FLUSH, context);
+}
+
+/* As fi_rdmo_flush, and completes once all of the peer's durable regions are on stable storage. */
+static inline ssize_t fi_rdmo_commit(struct fid_ep* ep, fi_addr_t dest, void* context) {
+  const struct fi_msg_atomic msg = {NULL, NULL, 0, dest, NULL, 0, FI_UINT8, FI_RDMO_OP_FLUSH, context, 0};
+  return fi_atomicmsg(ep, &msg, FI_COMMIT_COMPLETE | FI_COMPLETION);
 }
 
 /* ---- Signals and paged transfers ---- */
@@ -258,183 +267,10 @@ static inline ssize_t fi_rdmo_read_pages(struct fid_ep* ep, const struct fi_rdmo
   return error != 0 ? error : fi_readmsg(ep, &lists.msg, FI_COMPLETION);
 }
 
-/* ---- The log and its consumer ---- */
-
-enum {
-  FI_RDMO_LOG_RING = 1,   /* released space is reused */
-  FI_RDMO_LOG_FRAMED = 2, /* record boundaries are kept */
-  FI_RDMO_LOG_WAIT = 4,   /* appends to a full ring wait for a release */
-  FI_RDMO_LOG_STRICT = 8  /* a failed append cancels that initiator's later ones until it flushes */
-};
-
-#define FI_RDMO_LOG_MAGIC 0x474f4c2d4f4d4452ULL /* "RDMO-LOG" */
-#define FI_RDMO_LOG_FORMAT 1
-#define FI_RDMO_LOG_ALIGN 64
-/* In a framed log each record follows a uint64_t: its length, or this mark, which skips to the wrap. */
-#define FI_RDMO_LOG_SKIP UINT64_MAX
-
-/* A stored format: little-endian and free of pointers. The data follows it. Use the functions below. */
-struct fi_rdmo_log {
-  uint64_t magic;
-  uint32_t format;
-  uint32_t flags;
-  uint64_t capacity;
-  uint64_t seal; /* of the flags and the capacity */
-  uint64_t reserved0[4];
-  uint64_t tail; /* written by the executor alone */
-  uint64_t reserved1[7];
-  uint64_t head; /* written by the consumer alone */
-  uint64_t reserved2[15];
-} __attribute__((aligned(FI_RDMO_LOG_ALIGN)));
-
-/* Names that end in an underscore are shared with the provider, and are not for programs. */
-static inline uint64_t fi_rdmo_log_seal_(uint32_t flags, uint64_t capacity) {
-  return ((capacity << 4) ^ flags ^ FI_RDMO_LOG_MAGIC) * 0x9e3779b97f4a7c15ULL;
-}
-
-static inline bool fi_rdmo_log_shape_ok_(uint32_t flags, uint64_t capacity) {
-  if (flags > 15 || capacity == 0 || capacity >= 1ULL << 60) return false;
-  if ((flags & FI_RDMO_LOG_WAIT) && !(flags & FI_RDMO_LOG_RING)) return false;
-  if (!(flags & FI_RDMO_LOG_FRAMED)) return true;
-  return capacity % 8 == 0 && capacity >= ((flags & FI_RDMO_LOG_RING) ? 16U : 8U);
-}
-
-static inline bool fi_rdmo_log_ends_ok_(uint32_t flags, uint64_t capacity, uint64_t head, uint64_t tail) {
-  if (head > tail || tail >= 1ULL << 63) return false;
-  if ((flags & FI_RDMO_LOG_FRAMED) && (head | tail) % 8 != 0) return false;
-  return ((flags & FI_RDMO_LOG_RING) ? tail - head : tail) <= capacity;
-}
-
-static inline uint64_t fi_rdmo_log_max_record_(uint32_t flags, uint64_t capacity) {
-  if (!(flags & FI_RDMO_LOG_FRAMED)) return capacity;
-  /* Half of a ring is contiguous wherever the tail stands. */
-  return ((flags & FI_RDMO_LOG_RING) ? (capacity / 2) & ~7ULL : capacity) - 8;
-}
-
-static inline uint64_t fi_rdmo_log_offset_(uint64_t capacity, uint64_t position) {
-  return (capacity & (capacity - 1)) == 0 ? position & (capacity - 1) : position % capacity;
-}
-
-static inline uint64_t fi_rdmo_log_frame_(uint64_t len) { return 8 + ((len + 7) & ~7ULL); }
-
-/* The bytes that a log of this capacity takes, or 0 if that is more than a size_t holds. */
-static inline size_t fi_rdmo_log_size(size_t capacity) {
-  return capacity > SIZE_MAX - sizeof(struct fi_rdmo_log) ? 0 : sizeof(struct fi_rdmo_log) + capacity;
-}
-
-/*
- * Makes an empty log of `bytes`, header included; no append may be under way. A framed log's capacity is
- * rounded down to a multiple of 8. Returns 0, or -FI_EINVAL and changes nothing.
- */
-static inline int fi_rdmo_log_init(struct fi_rdmo_log* log, size_t bytes, uint32_t flags) {
-  /* Through a volatile, or the compiler would take the type's word for the alignment. */
-  const volatile uintptr_t address = (uintptr_t)log;
-  uint64_t capacity = 0;
-  if (log == NULL || address % FI_RDMO_LOG_ALIGN != 0 || bytes < sizeof *log) return -FI_EINVAL;
-  capacity = bytes - sizeof *log;
-  if (flags & FI_RDMO_LOG_FRAMED) capacity &= ~7ULL;
-  if (!fi_rdmo_log_shape_ok_(flags, capacity)) return -FI_EINVAL;
-  memset(log, 0, sizeof *log);
-  log->format = FI_RDMO_LOG_FORMAT;
-  log->flags = flags;
-  log->capacity = capacity;
-  log->seal = fi_rdmo_log_seal_(flags, capacity);
-  __atomic_store_n(&log->magic, FI_RDMO_LOG_MAGIC, __ATOMIC_RELEASE);
-  return 0;
-}
-
-static inline size_t fi_rdmo_log_max_record(const struct fi_rdmo_log* log) {
-  return (size_t)fi_rdmo_log_max_record_(log->flags, log->capacity);
-}
-
-static inline uint64_t fi_rdmo_log_head(const struct fi_rdmo_log* log) {
-  return __atomic_load_n(&log->head, __ATOMIC_ACQUIRE);
-}
-
-/* Pairs with the executor's release, so all data before the tail is visible. */
-static inline uint64_t fi_rdmo_log_tail(const struct fi_rdmo_log* log) {
-  return __atomic_load_n(&log->tail, __ATOMIC_ACQUIRE);
-}
-
-/*
- * The record at `*position` (unframed: the bytes from there to the tail or the wrap), and moves `*position`
- * past it. Frees nothing. Returns NULL at the tail, and for a position that a ring has released.
- */
-static inline const void* fi_rdmo_log_read(const struct fi_rdmo_log* log, uint64_t* position, size_t* len) {
-  const unsigned char* data = (const unsigned char*)(log + 1);
-  const uint64_t capacity = log->capacity;
-  const uint64_t tail = fi_rdmo_log_tail(log);
-  uint64_t at = *position;
-  uint64_t offset = 0;
-  uint64_t length = 0;
-  *len = 0;
-  if (at >= tail || ((log->flags & FI_RDMO_LOG_RING) && at < fi_rdmo_log_head(log))) return NULL;
-  offset = fi_rdmo_log_offset_(capacity, at);
-  if (!(log->flags & FI_RDMO_LOG_FRAMED)) {
-    length = tail - at < capacity - offset ? tail - at : capacity - offset;
-    *len = (size_t)length;
-    *position = at + length;
-    return data + offset;
-  }
-  if (at % 8 != 0) return NULL;
-  memcpy(&length, data + offset, sizeof length);
-  if (length == FI_RDMO_LOG_SKIP) {
-    at += capacity - offset;
-    offset = 0;
-    if (at >= tail) return NULL;
-    memcpy(&length, data, sizeof length);
-  }
-  if (length > capacity - offset - 8 || fi_rdmo_log_frame_(length) > tail - at) return NULL;
-  *len = (size_t)length;
-  *position = at + fi_rdmo_log_frame_(length);
-  return data + offset + 8;
-}
-
-/* The oldest record that is not released (unframed: the bytes up to the tail or the wrap), or NULL. */
-static inline const void* fi_rdmo_log_peek(struct fi_rdmo_log* log, size_t* len) {
-  uint64_t position = fi_rdmo_log_head(log);
-  return fi_rdmo_log_read(log, &position, len);
-}
-
-/* Releases the oldest record (unframed: `len` bytes), but never more than the log holds. */
-static inline void fi_rdmo_log_release(struct fi_rdmo_log* log, size_t len) {
-  uint64_t head = fi_rdmo_log_head(log);
-  if (log->flags & FI_RDMO_LOG_FRAMED) {
-    if (!fi_rdmo_log_read(log, &head, &len)) return;
-  } else {
-    const uint64_t held = fi_rdmo_log_tail(log) - head;
-    head += len < held ? len : held;
-  }
-  /* Pairs with the executor's acquire, so our reads are over before it reuses the space. */
-  __atomic_store_n(&log->head, head, __ATOMIC_RELEASE);
-}
-
-/*
- * Are these `bytes`, of a reopened file say, a sound log? Walks the unreleased records of a framed log.
- * Returns 0, -FI_ENOSYS for a format newer than this header, or -FI_EINVAL.
- */
-static inline int fi_rdmo_log_check(const struct fi_rdmo_log* log, size_t bytes) {
-  const volatile uintptr_t address = (uintptr_t)log;
-  uint64_t position = 0;
-  uint64_t tail = 0;
-  size_t len = 0;
-  if (log == NULL || address % FI_RDMO_LOG_ALIGN != 0 || bytes < sizeof *log) return -FI_EINVAL;
-  if (log->magic != FI_RDMO_LOG_MAGIC || log->format == 0) return -FI_EINVAL;
-  if (log->format != FI_RDMO_LOG_FORMAT) return -FI_ENOSYS;
-  if (log->seal != fi_rdmo_log_seal_(log->flags, log->capacity)) return -FI_EINVAL;
-  if (!fi_rdmo_log_shape_ok_(log->flags, log->capacity) || log->capacity > bytes - sizeof *log)
-    return -FI_EINVAL;
-  position = fi_rdmo_log_head(log);
-  tail = fi_rdmo_log_tail(log);
-  if (!fi_rdmo_log_ends_ok_(log->flags, log->capacity, position, tail)) return -FI_EINVAL;
-  while (position < tail) {
-    if (!fi_rdmo_log_read(log, &position, &len)) return -FI_EINVAL;
-  }
-  return 0;
-}
-
 #ifdef __cplusplus
 }
 #endif
+
+#include <rdma/fi_ext_rdmo_remote_log.h>
 
 #endif /* FI_EXT_RDMO_H */

@@ -7,7 +7,7 @@ arm_sysroot() {
     local cache=${XDG_CACHE_HOME:-$HOME/.cache}/rdmo package link
     local sysroot=$cache/arm64 state=$cache/arm64/apt
     local packages=(libc6-dev libstdc++6 libfabric-dev libibverbs-dev libsodium-dev libboost-dev libcli11-dev
-        libjansson-dev)
+        libjansson-dev libxxhash-dev)
     local apt=(apt-get -qq -o Acquire::Retries=3 -o APT::Architecture=arm64 -o APT::Architectures=arm64
         -o Dir::Cache="$state" -o Dir::State::Lists="$state/lists" -o Dir::State::status="$state/status"
         -o Debug::NoLocking=1 -o APT::Sandbox::User="$(id -un)")

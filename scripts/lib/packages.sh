@@ -5,7 +5,7 @@ PATH=$PATH:/usr/sbin:/sbin
 
 # shellcheck disable=SC2034
 readonly BUILD_PACKAGES=(g++ make autoconf automake libtool pkg-config libfabric-dev libibverbs-dev
-    libsodium-dev libboost-dev libcli11-dev libjansson-dev libfmt-dev)
+    libsodium-dev libboost-dev libcli11-dev libjansson-dev libfmt-dev libxxhash-dev)
 # shellcheck disable=SC2034
 readonly TEST_PACKAGES=("${BUILD_PACKAGES[@]}" libgtest-dev libcmocka-dev jq iproute2)
 # shellcheck disable=SC2034
@@ -23,6 +23,7 @@ have_package() {
         libsodium-dev) pkg-config --exists libsodium ;;
         libcli11-dev) pkg-config --exists CLI11 ;;
         libjansson-dev) pkg-config --exists jansson ;;
+        libxxhash-dev) pkg-config --exists libxxhash ;;
         libfmt-dev) pkg-config --exists fmt ;;
         libgtest-dev) pkg-config --exists gtest ;;
         libcmocka-dev) pkg-config --exists cmocka ;;

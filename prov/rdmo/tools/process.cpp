@@ -24,11 +24,12 @@ using status::Time;
 using status::Wait;
 
 constexpr std::array kKinds{
-    Term{"none", "nothing"},  Term{"send", "send"},   Term{"tagged_send", "tagged send"},
-    Term{"write", "write"},   Term{"read", "read"},   Term{"atomic", "atomic"},
-    Term{"append", "append"}, Term{"flush", "flush"}, Term{"message", "message"},
-    Term{"write", "write"},   Term{"read", "read"},   Term{"atomic", "atomic"},
-    Term{"append", "append"}, Term{"flush", "flush"},
+    Term{"none", "nothing"},    Term{"send", "send"},     Term{"tagged_send", "tagged send"},
+    Term{"write", "write"},     Term{"read", "read"},     Term{"atomic", "atomic"},
+    Term{"append", "append"},   Term{"flush", "flush"},   Term{"call", "call"},
+    Term{"message", "message"}, Term{"write", "write"},   Term{"read", "read"},
+    Term{"atomic", "atomic"},   Term{"append", "append"}, Term{"flush", "flush"},
+    Term{"call", "call"},
 };
 static_assert(kKinds.size() == static_cast<size_t>(OpKind::kCount));
 
@@ -51,6 +52,8 @@ constexpr std::array kWaits{
     Term{"staging", "room within FI_RDMO_STAGING_LIMIT"},
     Term{"target", "the target's memory"},
     Term{"queue", "the target to read its completion queue"},
+    Term{"records", "records to be appended"},
+    Term{"storage", "a sync of the file"},
 };
 static_assert(kWaits.size() == static_cast<size_t>(Wait::kCount));
 

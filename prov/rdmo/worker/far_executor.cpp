@@ -49,7 +49,8 @@ class FarExecutor::SubmittedRequest final : PendingRequest {
     if (access.header.verb == Verb::kAppend) logs_.assign(access.extents, access.extents + regions_.size());
     access_.extents = logs_.data();
     access_.regions = regions_.data();
-    if (result_bytes > kSegmentBytes) large_result_bytes_ = result_bytes;
+    if (access.result_bytes() > kSegmentBytes && (result_bytes > kSegmentBytes || access.header.is_call()))
+      large_result_bytes_ = result_bytes;
     hold_large_result(large_result_bytes_);
     owner_.large_result_bytes_ += large_result_bytes_;
   }
@@ -134,17 +135,24 @@ uint64_t FarExecutor::Recorder::load_word(std::byte* at) const noexcept {
 
 void FarExecutor::Recorder::publish_word(std::byte* at, uint64_t value) const {
   if (owner->recording_ == nullptr) return LocalMemory::publish_word(at, value);
+  // A later record may pass a tail in the batch, and must not pass a call's words.
+  if (owner->recording_->header.is_call() && is_far(at)) return write(at, bytes_of(value));
   owner->open_->batch.publish(owner->location_of(at, sizeof value), value);
   if (is_far(at)) owner->headers_.store(address_of(at), value, owner->open_->number);
 }
 
 void FarExecutor::Recorder::write(std::byte* at, Bytes bytes) const {
   if (owner->recording_ == nullptr) return LocalMemory::write(at, bytes);
+  owner->last_source_ = bytes.data();
   if (bytes.empty()) return;
   const Location location = owner->location_of(at, bytes.size());
   Batch& batch = owner->open_->batch;
   owner->recording_->header.is_append() ? batch.write_record(location, bytes) : batch.write(location, bytes);
   owner->headers_.spoil(location.at, bytes.size(), owner->open_->number);
+}
+
+void FarExecutor::Recorder::remember_words(const std::byte* at, uint64_t first, uint64_t second) const {
+  if (is_far(at)) owner->headers_.keep(address_of(at), std::array{first, second}, owner->open_->number);
 }
 
 void FarExecutor::Recorder::atomic(unsigned datatype, unsigned op, std::byte* at, const std::byte* operand,
@@ -182,6 +190,7 @@ bool FarExecutor::has_room(const TargetConnection& connection, const Access& acc
 }
 
 bool FarExecutor::holds_back(const TargetConnection& connection) const noexcept {
+  if (calls_.holds_mapped()) return true;
   if (connection.pending_requests() == 0) return !passed(mixed_batch_);
   return !passed(mixed_batch_) || open_->initiators.contains(&connection) ||
          (in_flight_ != nullptr && in_flight_->initiators.contains(&connection));
@@ -190,6 +199,7 @@ bool FarExecutor::holds_back(const TargetConnection& connection) const noexcept 
 bool FarExecutor::may_take(const TargetConnection& connection, const Access& access) noexcept {
   if (!has_room(connection, access)) return false;
   if (!has_piece(access, true)) return !holds_back(connection);
+  if (calls_.keeps_waiting()) return false;
   if (open_->batch.sealed() || (in_flight_ != nullptr && in_flight_->batch.sealed())) return false;
   if (!passed(mixed_batch_) && has_piece(access, false)) return false;
   return access.header.is_append() || !access.header.writes() ||
@@ -212,8 +222,30 @@ bool FarExecutor::gather_headers(const Access& access) {
       planned_.push_back(&headers_.get(lent(access.regions[i]), at, bytes, last_write_to(at, bytes)));
     }
   }
+  return has_gathered() && gather_trailers(access);
+}
+
+bool FarExecutor::has_gathered() const noexcept {
   return std::ranges::all_of(planned_,
                              [](const HeaderCache::Entry* entry) { return HeaderCache::ready(*entry); });
+}
+
+// A checked log's next record depends on its last one, which the header leads to.
+bool FarExecutor::gather_trailers(const Access& access) {
+  Recorder memory{this};
+  for (size_t i = 0; access.header.verb == Verb::kAppend && i < access.header.pieces; ++i) {
+    auto* header = static_cast<std::byte*>(access.extents[i].iov_base);
+    LogState log;
+    if (header_bytes(access, i) == 0 || (i != 0 && header == access.extents[i - 1].iov_base) ||
+        (memory.load_word(header + offsetof(fi_rdmo_log, format)) >> 32 & FI_RDMO_LOG_CHECKED) == 0 ||
+        log.open(memory, header, access.regions[i]->room_from(header)) != Reason::kNone ||
+        log.trailer() == nullptr)
+      continue;
+    const uint64_t at = address_of(log.trailer());
+    constexpr size_t kBytes = sizeof(rdmo_trailer);
+    planned_.push_back(&headers_.get(lent(access.regions[i]), at, kBytes, last_write_to(at, kBytes)));
+  }
+  return has_gathered();
 }
 
 void FarExecutor::prefetch(const Access& access) {
@@ -224,7 +256,10 @@ void FarExecutor::prefetch(const Access& access) {
 std::optional<Verdict> FarExecutor::plan(TargetConnection& connection, const Access& access,
                                          uint64_t& asked) {
   if (asked == 0) asked = headers_.next_read_number();
-  if (!access.fault && !may_take(connection, access)) return std::nullopt;
+  if (!access.fault && !may_take(connection, access)) {
+    if (calls_.keeps_waiting()) prefetch(access);
+    return std::nullopt;
+  }
   StoppedLogs& stopped = connection.stopped_logs();
   std::optional<Verdict> verdict;
   if (gather_headers(access)) {
@@ -263,6 +298,11 @@ std::optional<Verdict> FarExecutor::judge(const Access& access, Verdict verdict,
 }
 
 void FarExecutor::execute(const Access& access, Bytes data, MutableBytes result) {
+  if (access.header.is_call()) {
+    const Recorder memory{this};
+    calls_.runner().commit(memory);
+    return copy_bytes(result.data(), calls_.runner().result().data(), result.size());
+  }
   if (access.header.verb == Verb::kWrite) {
     executor_.write(access, data);
     return executor_.signal(access);
@@ -310,6 +350,24 @@ void FarExecutor::submit_slice(Callbacks& callbacks, TargetConnection& connectio
   record(std::move(made), connection, slice.access, taken);
 }
 
+CallEnd FarExecutor::call(Callbacks& callbacks, TargetConnection& connection, const Access& access,
+                          Payload& data, CallTurn& turn, bool may_wait) {
+  if (!turn.has_begun && !has_room(connection, access)) turn.leave();
+  if (!turn.has_begun && (!has_room(connection, access) || !calls_.await_turn(turn) || has_batches()))
+    return {CallEnd::Kind::kLoading};
+  const CallEnd end = calls_.run(turn, access, data.span(), has_piece(access, false), may_wait);
+  if (end.kind == CallEnd::Kind::kLoading) return end;
+  if (end.is_done()) {
+    auto made = std::make_unique<SubmittedRequest>(*this, callbacks, connection, access,
+                                                   calls_.runner().result().size());
+    made->data().take(data);
+    record(std::move(made), connection, access, {});
+  }
+  call_batch_ = mark();
+  calls_.end(turn);
+  return end;
+}
+
 void FarExecutor::record(std::unique_ptr<SubmittedRequest> made, TargetConnection& connection,
                          const Access& access, Bytes data) {
   // A request without pieces touches no memory but the notice board.
@@ -354,7 +412,7 @@ unsigned FarExecutor::pump() noexcept {
     end(*std::exchange(in_flight_, nullptr));
   }
   headers_.sweep(ended_);
-  return work;
+  return work + calls_.pump(passed(call_batch_));
 }
 
 void FarExecutor::write_notices(Run& run) noexcept {

@@ -10,6 +10,7 @@
 #include "proto/serve/offload.hpp"
 #include "proto/serve/target_connection.hpp"
 #include "worker/batch.hpp"
+#include "worker/far_calls.hpp"
 #include "worker/header_cache.hpp"
 #include "worker/notice_writer.hpp"
 
@@ -40,6 +41,8 @@ class FarExecutor : Immovable {
   void submit_staged(Callbacks& callbacks, TargetConnection& connection, const Access& access, Payload& data);
   void submit_slice(Callbacks& callbacks, TargetConnection& connection, const Access& whole,
                     const Slice& slice, Payload& data, Slice::Owner& owner);
+  CallEnd call(Callbacks& callbacks, TargetConnection& connection, const Access& access, Payload& data,
+               CallTurn& turn, bool may_wait);
 
   // Must a request to mapped memory wait, because earlier ones are still in a batch?
   [[nodiscard]] bool holds_back(const TargetConnection& connection) const noexcept;
@@ -53,9 +56,10 @@ class FarExecutor : Immovable {
   }
   [[nodiscard]] bool passed(uint64_t mark) const noexcept { return ended_ >= mark; }
   [[nodiscard]] bool reads_from(const LentRegion* region) const noexcept {
-    return headers_.reads_from(region);
+    return headers_.reads_from(region) || calls_.reads_from(region);
   }
   [[nodiscard]] bool has_batches() const noexcept { return !passed(mark()); }
+  [[nodiscard]] bool may_hold_back() const noexcept { return has_batches() || calls_.holds_mapped(); }
   [[nodiscard]] bool idle() const noexcept { return !has_batches() && !reads_from(nullptr); }
 
  private:
@@ -78,6 +82,10 @@ class FarExecutor : Immovable {
     uint64_t load_word(std::byte* at) const noexcept;
     void publish_word(std::byte* at, uint64_t value) const;
     void write(std::byte* at, Bytes bytes) const;
+    const std::byte* last_written(const std::byte* at) const noexcept {
+      return owner->recording_ != nullptr ? owner->last_source_ : at;
+    }
+    void remember_words(const std::byte* at, uint64_t first, uint64_t second) const;
     void atomic(unsigned datatype, unsigned op, std::byte* at, const std::byte* operand,
                 const std::byte* compare, std::byte* old, size_t count) const;
 
@@ -88,6 +96,8 @@ class FarExecutor : Immovable {
   [[nodiscard]] bool may_take(const TargetConnection& connection, const Access& access) noexcept;
   [[nodiscard]] uint64_t last_write_to(uint64_t at, size_t bytes) const noexcept;
   [[nodiscard]] bool gather_headers(const Access& access);
+  [[nodiscard]] bool gather_trailers(const Access& access);
+  [[nodiscard]] bool has_gathered() const noexcept;
   std::optional<Verdict> judge(const Access& access, Verdict verdict, uint64_t& asked);
   void record(std::unique_ptr<SubmittedRequest> made, TargetConnection& connection, const Access& access,
               Bytes data);
@@ -103,6 +113,9 @@ class FarExecutor : Immovable {
   Counts& counts_;
   HeaderCache headers_;
   std::vector<HeaderCache::Entry*> planned_;  // The headers that the current request reads.
+  FarCalls calls_{memory_};
+  uint64_t call_batch_ = 0;  // Of the last call.
+  const std::byte* last_source_ = nullptr;
   Executor<Recorder> executor_{Recorder{this}};
   const Access* recording_ = nullptr;  // The current request, unless it is done on the spot.
   size_t piece_ = 0;                   // The piece of that request that was touched last.

@@ -16,6 +16,8 @@ inline constexpr uint64_t kFarBit = 1ULL << 55;
 
 inline bool is_far(const void* pointer) noexcept { return (address_of(pointer) & kFarBit) != 0; }
 
+class FileMapping;
+
 // A region that a target has lent to the worker. Every region in a worker's tables is one of these.
 struct LentRegion : Region {
   // The memory is the allocator's, or not in this process at all.
@@ -26,6 +28,7 @@ struct LentRegion : Region {
   uint64_t remote_key = 0;
   size_t count_index = 0;  // The index of its counter on a notice board, or 0 for none.
   std::shared_ptr<const SharedMapping> mapping;
+  std::shared_ptr<const FileMapping> mapped_file;
   mutable FilePages file;
 };
 

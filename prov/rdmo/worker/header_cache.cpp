@@ -52,6 +52,16 @@ void HeaderCache::store(uint64_t at, uint64_t value, uint64_t batch) noexcept {
   });
 }
 
+void HeaderCache::keep(uint64_t at, std::span<const uint64_t> words, uint64_t batch) {
+  Entry& entry = entries_[{at, words.size_bytes()}];
+  entry.last_batch = batch;
+  entry.stale = !entry.read.done();
+  if (entry.stale) return;
+  std::ranges::copy(words, entry.words.begin());
+  entry.read.reset(false);
+  entry.read_number = next_read_number();
+}
+
 void HeaderCache::spoil(uint64_t at, size_t bytes, uint64_t batch) noexcept {
   for_overlapping(at, bytes, [&](uint64_t /*start*/, Entry& entry) {
     entry.stale = true;

@@ -42,6 +42,8 @@ class HeaderCache : Immovable {
   // The cached word at this address, or 0 if no entry holds it.
   [[nodiscard]] uint64_t load(uint64_t at) noexcept;
   void store(uint64_t at, uint64_t value, uint64_t batch) noexcept;
+  // As store, for words that get an entry of their own.
+  void keep(uint64_t at, std::span<const uint64_t> words, uint64_t batch);
   // Marks the entries of these bytes stale, since `batch` changes them by something other than `store`.
   void spoil(uint64_t at, size_t bytes, uint64_t batch) noexcept;
   // Does an append wait for a read of these bytes? Writes there would put that off again and again.

@@ -25,16 +25,27 @@ Proxy::Proxy(Services services, const control::OpenEndpoint& command, std::uniqu
               opener, self, this) {}
 
 bool Proxy::diverts(const TargetConnection& connection, const Access& access) const noexcept {
-  const auto far = [](const Region* region) { return region != nullptr && is_far(region->base); };
   if (access.header.pieces == 0 && notices_.far()) return true;
   if (access.header.has(kNotify) && streaming_notices_ >= kMostStreamingNotices) return true;
-  return std::ranges::any_of(access.all_regions(), far) || must_wait(access) ||
-         services_.executor.holds_back(connection);
+  return is_far(access) || !may_call(connection, access);
+}
+
+bool Proxy::is_far(const Access& access) const noexcept {
+  return std::ranges::any_of(access.all_regions(), [](const Region* region) {
+    return region != nullptr && worker::is_far(region->base);
+  });
+}
+
+CallEnd Proxy::call(TargetConnection& connection, const Access& access, Payload& data, CallTurn& turn,
+                    bool may_wait) {
+  if (!must_wait(access)) return services_.executor.call(*this, connection, access, data, turn, may_wait);
+  turn.leave();
+  return {CallEnd::Kind::kLoading};
 }
 
 bool Proxy::watches(const Region& region) const noexcept {
-  return counts_writes_ || is_far(region.base) || lent(&region).count_index != 0 || delayed_ != 0 ||
-         services_.executor.has_batches();
+  return counts_writes_ || worker::is_far(region.base) || lent(&region).count_index != 0 || delayed_ != 0 ||
+         services_.executor.may_hold_back();
 }
 
 std::optional<Verdict> Proxy::plan(TargetConnection& connection, const Access& access, uint64_t& asked) {
@@ -48,7 +59,7 @@ void Proxy::submit(TargetConnection& connection, const Access& access, Bytes dat
 
 bool Proxy::copies_at_once(const Access& access) const noexcept {
   return std::ranges::all_of(access.all_regions(), [](const Region* region) {
-    return !is_far(region->base) || lent(region).method == control::AccessMethod::kCma;
+    return !worker::is_far(region->base) || lent(region).method == control::AccessMethod::kCma;
   });
 }
 

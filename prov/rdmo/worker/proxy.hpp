@@ -45,6 +45,12 @@ class Proxy final : Offload, FarExecutor::Callbacks, Immovable {
                     Slice::Owner& owner) override {
     services_.executor.submit_slice(*this, connection, whole, slice, data, owner);
   }
+  bool is_far(const Access& access) const noexcept override;
+  bool may_call(const TargetConnection& connection, const Access& access) const noexcept override {
+    return !must_wait(access) && !services_.executor.holds_back(connection);
+  }
+  CallEnd call(TargetConnection& connection, const Access& access, Payload& data, CallTurn& turn,
+               bool may_wait) override;
   bool copies_at_once(const Access& access) const noexcept override;
   bool may_meet_holes(const Access& access) const noexcept override;
   void notify(const Address& initiator, const Access& access) noexcept override;

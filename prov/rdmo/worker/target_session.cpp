@@ -99,6 +99,10 @@ unsigned TargetSession::serve(bool may_admit) {
   try {
     if (welcome_due_ && alive()) admit(may_admit);
     for (; !commands_.empty() && alive(); commands_.pop_front(), ++work) run(commands_.front());
+    if (tenant_ && tenant_->has_lost_file() && alive()) {
+      log_warn("a target was dropped: one of its files has shrunk, or cannot be read");
+      fail(EIO);
+    }
     if (tenant_ && (drain_due_ || context_.draining)) tenant_->drain();
     // The target takes this for its leave to execute.
     if (tenant_ && tenant_->is_drained()) disconnect();

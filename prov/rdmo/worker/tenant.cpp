@@ -172,12 +172,32 @@ bool Tenant::map(LentRegion& region, const control::Register& command, const Fd&
   return true;
 }
 
+void Tenant::map_file(LentRegion& region, const control::Register& command, const Fd& file) {
+  const uint64_t offset = command.address - command.allocation_address;
+  struct stat status {};
+  if (!file) throw Error(EMFILE, "a region's file has not arrived; raise ulimit -n");
+  if (fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) || !within(offset, command.length, kFarBit))
+    throw Error(FI_EINVAL, "a malformed file");
+  forget_expired(files_, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<const FileMapping>& known = files_[{status.st_dev, status.st_ino}];
+  region.mapped_file = known.lock();
+  if (!region.mapped_file || region.mapped_file->memory().size() < offset + command.length)
+    known = region.mapped_file = std::make_shared<const FileMapping>(file, status, offset + command.length);
+  region.base = region.mapped_file->memory().data() + offset;
+  region.length = command.length;
+  region.backing = {};
+  region.durable_file = region.mapped_file->file();
+  region.starts_file = offset == 0;
+  if (command.sync_failed != 0) region.durable_file->fail();
+}
+
 control::AccessMethod Tenant::add_region(const control::Register& command, shm::ShmChannel* neighbour) {
-  const Fd memory = neighbour != nullptr && command.allocation != 0 ? neighbour->take_descriptor() : Fd();
+  const Fd memory = neighbour != nullptr && (command.allocation != 0 || command.durable != 0)
+                        ? neighbour->take_descriptor()
+                        : Fd();
   if (regions_.size() >= context_.options.max_regions)
     throw Error(FI_ENOSPC, "a target has reached --max-regions");
-  const bool sound =
-      command.rights != 0 && command.rights <= (kMayRead | kMayWrite) && command.address < kFarBit;
+  const bool sound = command.rights != 0 && command.rights <= kAllRights && command.address < kFarBit;
   if (!sound || regions_.contains(command.region)) throw Error(FI_EINVAL, "a malformed region");
   Held held{table_for(command.domain), std::make_unique<LentRegion>()};
   LentRegion& region = *held.region;
@@ -187,7 +207,8 @@ control::AccessMethod Tenant::add_region(const control::Register& command, shm::
   region.rights = command.rights;
   region.realm = command.realm;
   region.remote_key = command.remote_key;
-  if (map(region, command, memory)) {
+  if (command.durable != 0) map_file(region, command, memory);
+  if (command.durable != 0 || map(region, command, memory)) {
     region.method = control::AccessMethod::kMapped;
   } else {
     // Some programs register the whole address space, most of which no process can have.
@@ -201,7 +222,10 @@ control::AccessMethod Tenant::add_region(const control::Register& command, shm::
     if (region.method != control::AccessMethod::kRdma) region.file = {command.files_start, command.files_end};
   }
   RegionTable& table = *regions_.emplace(command.region, std::move(held)).first->second.table;
-  if (table.add(region)) return region.method;
+  if (table.add(region)) {
+    if (region.durable_file) durable_.push_back(&region);
+    return region.method;
+  }
   regions_.erase(command.region);
   throw Error(FI_ENOKEY, "a key is in use");
 }
@@ -218,6 +242,7 @@ void Tenant::revoke(uint64_t id, uint64_t serial) {
   if (!entry) return answer(serial);
   Held& held = entry.mapped();
   held.table->remove(*held.region);
+  std::erase(durable_, held.region.get());
   revoked_.push_back({std::move(held.region), serial, executor_.mark()});
 }
 
@@ -226,8 +251,17 @@ bool Tenant::add_credit(uint64_t endpoint, uint64_t notices) noexcept {
   return found == endpoints_.end() || found->second.proxy->notices().add_credit(notices);
 }
 
+unsigned Tenant::report_failed_syncs() {
+  return static_cast<unsigned>(std::erase_if(durable_, [&](const LentRegion* region) {
+    if (!region->durable_file->has_failed()) return false;
+    has_lost_file_ = has_lost_file_ || region->mapped_file->is_lost();
+    to_target_.send(control::Command{.type = control::Type::kSyncFailed, .object = region->id});
+    return true;
+  }));
+}
+
 unsigned Tenant::pump() {
-  unsigned work = executor_.pump();
+  unsigned work = executor_.pump() + report_failed_syncs();
   for (auto& [id, endpoint] : endpoints_)
     work += endpoint.proxy->pump() + (endpoint.listener ? endpoint.listener->pump() : 0);
   return work;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "worker/far_transport.hpp"
+#include "worker/file_mapping.hpp"
 #include "worker/options.hpp"
 #include "worker/proxy.hpp"
 #include "worker/service_listener.hpp"
@@ -57,6 +58,8 @@ class Tenant : Immovable {
   [[nodiscard]] bool empty() const noexcept {
     return closing_.empty() && revoked_.empty() && executor_.idle();
   }
+  // A mapped file has shrunk or become unreadable.
+  [[nodiscard]] bool has_lost_file() const noexcept { return has_lost_file_; }
   [[nodiscard]] size_t endpoints() const noexcept { return endpoints_.size(); }
   [[nodiscard]] size_t regions() const noexcept { return regions_.size(); }
 
@@ -92,6 +95,8 @@ class Tenant : Immovable {
   [[nodiscard]] uint16_t port_for(const control::OpenEndpoint& command, NetAddress where) const;
   unsigned close_drained();
   bool map(LentRegion& region, const control::Register& command, const Fd& memory);
+  void map_file(LentRegion& region, const control::Register& command, const Fd& file);
+  unsigned report_failed_syncs();
   void answer(uint64_t serial) {
     if (serial != 0) to_target_.send(control::Answer{.serial = serial});
   }
@@ -103,10 +108,13 @@ class Tenant : Immovable {
   std::unordered_map<uint64_t, std::weak_ptr<RegionTable>> tables_;
   // An allocation is mapped once, so that a log has one address under all of its keys.
   std::unordered_map<uint64_t, std::pair<std::weak_ptr<const SharedMapping>, size_t>> mappings_;
+  std::map<std::pair<dev_t, ino_t>, std::weak_ptr<const FileMapping>> files_;  // Likewise.
   std::unordered_map<uint64_t, Held> regions_;
+  std::vector<const LentRegion*> durable_;  // Those whose file has not failed, as far as the target knows.
   std::list<Revoked> revoked_;
   std::unordered_map<uint64_t, Endpoint> endpoints_;
   std::list<Closing> closing_;
+  bool has_lost_file_ = false;
   bool draining_ = false;
   bool has_services_ = false;
 };

@@ -3,6 +3,7 @@
 
 #include <rdma/fi_ext_rdmo.h>
 
+#include "abi/calls.hpp"
 #include "abi/posting.hpp"
 
 namespace rdmo {
@@ -17,11 +18,6 @@ constexpr unsigned kOpAppendPointer = 481;
 constexpr unsigned kOpFlush = 482;
 static_assert(kOpAppend == FI_RDMO_OP_APPEND && kOpAppendPointer == FI_RDMO_OP_APPEND_PTR &&
               kOpFlush == FI_RDMO_OP_FLUSH);
-
-struct Elements {
-  const fi_ioc* list = nullptr;
-  size_t count = 0;
-};
 
 bool appends(unsigned op) { return op == kOpAppend || op == kOpAppendPointer; }
 
@@ -58,7 +54,7 @@ ssize_t post_flush(Endpoint& endpoint, const fi_msg_atomic& msg, uint64_t flags)
   apply_flags(endpoint, post, msg.context, (flags & FI_FENCE) | FI_COMPLETION, FI_ATOMIC | FI_WRITE,
               CounterKind::kNothing);
   post.header.verb = Verb::kFlush;
-  return post_request(endpoint, post, msg.addr, nullptr, 0, 0, Stat::kFlush);
+  return post_request(endpoint, post, msg.addr, nullptr, 0, flags & FI_COMMIT_COMPLETE, Stat::kFlush);
 }
 
 // `lists` has room for three of the endpoint's longest lists of buffers.
@@ -67,14 +63,22 @@ ssize_t post_flush(Endpoint& endpoint, const fi_msg_atomic& msg, uint64_t flags)
                                          uint64_t flags) noexcept {
   const auto datatype = load<unsigned>(&msg.datatype);
   const auto op = load<unsigned>(&msg.op);
+  const bool conditional = form == AtomicForm::kCompare && op == kOpAppend;
+  if (conditional) form = result.count != 0 ? AtomicForm::kFetch : AtomicForm::kPlain;
   if (!offered(form, datatype, op)) [[unlikely]]
-    return -FI_EOPNOTSUPP;
+    return form == AtomicForm::kCompare ? post_call(endpoint_of(handle), msg, compare, result, flags)
+                                        : -FI_EOPNOTSUPP;
   Endpoint& endpoint = endpoint_of(handle);
   if (op == kOpFlush) [[unlikely]]
     return post_flush(endpoint, msg, flags);
   const size_t element_bytes = datatype_size(datatype);
   const size_t most = endpoint.transmit_buffers;
   Post post;
+  if (conditional) [[unlikely]] {
+    if (!compare.is_one(Operands::kConditionBytes)) return -FI_EINVAL;
+    std::memcpy(static_cast<void*>(&post.operands), compare.list->addr, Operands::kConditionBytes);
+    post.header.extras = kConditional;
+  }
   int error = op != FI_ATOMIC_READ
                   ? add_elements({msg.msg_iov, msg.iov_count}, most, element_bytes, lists, post.data)
                   : 0;
@@ -147,7 +151,7 @@ RDMO_INLINE bool atomic_small(const Endpoint& endpoint, const OneBuffer& call, c
   constexpr uint8_t kForm = kAsAtomic | (kFetches ? kFetch : 0);
   const auto datatype = load<unsigned>(&where.datatype);
   const auto op = load<unsigned>(&where.op);
-  if (op == kOpFlush || !offered(Form, datatype, op) || (flags & FI_FENCE) != 0 ||
+  if (op == kOpFlush || !offered(Form, datatype, op) || (flags & kUnusualFlags) != 0 ||
       call.count - 1 >= kSegmentBytes) [[unlikely]]
     return false;
   SmallPost post = small_post(endpoint, Verb::kAtomic, kForm, {where.address, call.count, where.key}, context,
@@ -171,15 +175,12 @@ RDMO_INLINE bool atomic_small(const Endpoint& endpoint, const OneBuffer& call, c
 template <AtomicForm Form>
 RDMO_INLINE bool atomic_small(fid_ep* ep, const fi_msg_atomic& msg, Elements compare, Elements result,
                               uint64_t flags) noexcept {
-  const auto is_one = [](Elements elements, size_t count) {
-    return elements.count == 1 && elements.list != nullptr && elements.list->count == count;
-  };
   if (msg.rma_iov_count != 1 || msg.rma_iov == nullptr) return false;
   const fi_rma_ioc& piece = *msg.rma_iov;
-  if (!is_one({msg.msg_iov, msg.iov_count}, piece.count) ||
-      (Form == AtomicForm::kCompare && !is_one(compare, piece.count)) ||
+  if (!Elements{msg.msg_iov, msg.iov_count}.is_one(piece.count) ||
+      (Form == AtomicForm::kCompare && !compare.is_one(piece.count)) ||
       (Form != AtomicForm::kPlain &&
-       !is_one(result, appends(load<unsigned>(&msg.op)) ? sizeof(uint64_t) : piece.count)))
+       !result.is_one(appends(load<unsigned>(&msg.op)) ? sizeof(uint64_t) : piece.count)))
     return false;
   return atomic_small<Form>(
       endpoint_of(ep),
@@ -188,11 +189,29 @@ RDMO_INLINE bool atomic_small(fid_ep* ep, const fi_msg_atomic& msg, Elements com
       {msg.addr, piece.addr, piece.key, msg.datatype, msg.op}, msg.context, msg.data, flags);
 }
 
+// The short path of an append with a condition.
+RDMO_INLINE bool append_if_small(fid_ep* ep, const fi_msg_atomic& msg, Elements compare, Elements result,
+                                 uint64_t flags) noexcept {
+  if (load<unsigned>(&msg.op) != kOpAppend || load<unsigned>(&msg.datatype) != FI_UINT8 ||
+      result.count != 0 || (flags & kUnusualFlags) != 0 || msg.rma_iov_count != 1 || msg.rma_iov == nullptr ||
+      !compare.is_one(Operands::kConditionBytes) ||
+      !Elements{msg.msg_iov, msg.iov_count}.is_one(msg.rma_iov->count))
+    return false;
+  SmallPost post =
+      small_post(endpoint_of(ep), Verb::kAppend, kAsAtomic, load<Piece>(msg.rma_iov), msg.context, flags);
+  post.header.extras = kConditional;
+  post.condition = compare.list->addr;
+  post.data = bytes_at(msg.msg_iov->addr, msg.msg_iov->count);
+  post.cq_data = msg.data;
+  return request_small(endpoint_of(ep), msg.addr, post, Stat::kAppend);
+}
+
 template <AtomicForm Form>
 [[gnu::flatten]] ssize_t atomic_by_msg(fid_ep* ep, const fi_msg_atomic* msg, Elements compare,
                                        Elements result, uint64_t flags) noexcept {
   if (msg == nullptr) return -FI_EINVAL;
   if ((flags & ~kTransmitFlags) != 0) return -FI_EBADFLAGS;
+  if (Form == AtomicForm::kCompare && append_if_small(ep, *msg, compare, result, flags)) return 0;
   return atomic_small<Form>(ep, *msg, compare, result, flags)
              ? 0
              : post_atomic(ep, Form, *msg, compare, result, flags);

@@ -55,6 +55,7 @@ Domain::Domain(Fabric& owner, const fi_info& info)
       format(info.addr_format),
       mr_mode(info.domain_attr->mr_mode == kMrBasic ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY
                                                     : info.domain_attr->mr_mode),
+      has_durable_regions((info.caps & FI_RMA_PMEM) != 0),
       auth_key(auth_key_in(info.domain_attr, {})),
       default_auth_key(auth_key_in(info.domain_attr, auth_key_from_file(settings))) {
   if (!wants_thread(info)) return;

@@ -237,7 +237,7 @@ void Endpoint::choose_shortcuts() noexcept {
   if (lock.is_needed()) return;
   const bool plain =
       completion(nullptr, transmit_flags, 0, CounterKind::kNothing).entry == CompletionSpec::Entry::kAlways &&
-      (transmit_flags & FI_INJECT) == 0;
+      (transmit_flags & (FI_INJECT | FI_COMMIT_COMPLETE)) == 0;
   any_shortcut = short_transmit;
   request_shortcut = plain ? short_transmit : nullptr;
   send_shortcut = (transmit_flags & kAcknowledged) == 0 ? request_shortcut : nullptr;
@@ -250,6 +250,7 @@ int Endpoint::set_op_flags(uint64_t flags) noexcept {
   if (transmit == ((flags & FI_RECV) != 0)) return -FI_EINVAL;
   flags &= ~(FI_TRANSMIT | FI_RECV);
   if ((flags & ~(transmit ? kTransmitOpFlags : kReceiveOpFlags)) != 0) return -FI_EBADFLAGS;
+  if ((flags & FI_COMMIT_COMPLETE) != 0 && (caps & FI_RMA_PMEM) == 0) return -FI_EBADFLAGS;
   (transmit ? transmit_flags : receive_flags) = flags;
   choose_shortcuts();
   return 0;

@@ -10,7 +10,8 @@ namespace rdmo {
 inline constexpr const char* kName = "rdmo";
 inline constexpr uint64_t kCompletionLevels =
     FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
-inline constexpr uint64_t kTransmitOpFlags = FI_COMPLETION | FI_INJECT | kCompletionLevels;
+inline constexpr uint64_t kTransmitOpFlags =
+    FI_COMPLETION | FI_INJECT | kCompletionLevels | FI_COMMIT_COMPLETE;
 inline constexpr uint64_t kReceiveOpFlags = FI_COMPLETION | FI_MULTI_RECV;
 // FI_MR_BASIC and FI_MR_SCALABLE, whose macros newer headers deprecate.
 inline constexpr int kMrBasic = 1;

@@ -6,7 +6,7 @@
 namespace rdmo {
 namespace {
 
-constexpr uint64_t kSendFlags = kTransmitFlags | FI_TAGGED;
+constexpr uint64_t kSendFlags = (kTransmitFlags & ~FI_COMMIT_COMPLETE) | FI_TAGGED;
 // MPICH passes FI_REMOTE_CQ_DATA, which means nothing here.
 constexpr uint64_t kReceiveFlags = FI_COMPLETION | FI_MORE | FI_RECV | FI_MSG | FI_TAGGED | FI_REMOTE_CQ_DATA;
 

@@ -1,7 +1,10 @@
 #include "abi/mr.hpp"
 
+#include <rdma/fi_ext_rdmo.h>
+
 #include "abi/cntr.hpp"
 #include "os/allocator.hpp"
+#include "os/durable_file.hpp"
 #include "os/log.hpp"
 #include "os/random.hpp"
 
@@ -65,6 +68,27 @@ struct Mr : fid_mr, Shared {
   bool added = false;
 };
 
+// The file behind a region with FI_RMA_PMEM.
+struct Durability {
+  static Durability of(const Region& region) {
+    const MappedFile mapped = MappedFile::behind({region.base, region.length});
+    return {DurableFile::of(mapped.status), mapped.offset == 0};
+  }
+  void give_to(Region& region) const noexcept {
+    region.durable_file = file;
+    region.starts_file = starts_file;
+  }
+
+  std::shared_ptr<DurableFile> file;
+  bool starts_file = false;
+};
+
+uint8_t rights_of(uint64_t access) noexcept {
+  return ((access & FI_REMOTE_READ) != 0 ? kMayRead : 0) |
+         ((access & FI_REMOTE_WRITE) != 0 ? kMayWrite | kMayAppend : 0) |
+         ((access & FI_RDMO_APPEND) != 0 ? kMayAppend : 0);
+}
+
 int mr_bind(fid* handle, fid* bound, uint64_t flags) noexcept {
   auto& mr = object_of<Mr>(handle);
   // A region is its domain's, and every endpoint there serves it.
@@ -95,7 +119,9 @@ int mr_control(fid* handle, int command, void* /*argument*/) noexcept {
   return guarded([&] {
     const std::lock_guard one_call(mr.calls);
     {
+      const Durability durability = mr.region.durable_file ? Durability::of(mr.region) : Durability{};
       const AllLocked locked(mr.domain->control);
+      durability.give_to(mr.region);
       mr.region.backing = {};
       mr.domain->regions.changed(mr.region);
     }
@@ -121,11 +147,12 @@ bool add_to_domain(Domain& domain, Region& region) {
 int register_region(fid* handle, const iovec* buffers, size_t count, uint64_t access, uint64_t offset,
                     uint64_t key, uint64_t flags, fid_mr** mr, void* context,
                     const fi_mr_attr* keyed) noexcept {
-  constexpr uint64_t kAccess = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+  constexpr uint64_t kAccess =
+      FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RDMO_APPEND;
   // Programs often pass their capabilities here.
   constexpr uint64_t kTolerated = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
   auto& domain = object_of<Domain>(handle);
-  if ((flags & ~FI_RMA_EVENT) != 0) return -FI_EBADFLAGS;
+  if ((flags & ~(FI_RMA_EVENT | (domain.has_durable_regions ? FI_RMA_PMEM : 0))) != 0) return -FI_EBADFLAGS;
   if (buffers == nullptr || count != 1 || mr == nullptr || offset != 0 ||
       (access & ~(kAccess | kTolerated)) != 0)
     return -FI_EINVAL;
@@ -137,8 +164,8 @@ int register_region(fid* handle, const iovec* buffers, size_t count, uint64_t ac
     region.base = static_cast<std::byte*>(buffers->iov_base);
     region.length = buffers->iov_len;
     region.origin = (domain.mr_mode & FI_MR_VIRT_ADDR) != 0 ? address_of(region.base) : 0;
-    region.rights =
-        ((access & FI_REMOTE_READ) != 0 ? kMayRead : 0) | ((access & FI_REMOTE_WRITE) != 0 ? kMayWrite : 0);
+    region.rights = rights_of(access);
+    if ((flags & FI_RMA_PMEM) != 0) Durability::of(region).give_to(region);
     region.allocated = region.rights != 0 && allocation_holding({region.base, region.length}) != nullptr;
     region.realm = auth_key_in(keyed, domain.auth_key).realm();
     region.key = key;

@@ -13,6 +13,9 @@ inline constexpr uint64_t kTransmitFlags = kTransmitOpFlags | FI_MORE | FI_FENCE
 inline constexpr uint64_t kSilent = 1ULL << 62;
 inline constexpr uint64_t kInjectCall = FI_INJECT | kSilent;
 
+// A request with one of these takes the general path.
+inline constexpr uint64_t kUnusualFlags = FI_FENCE | FI_COMMIT_COMPLETE;
+
 inline Endpoint& endpoint_of(fid_ep* handle) noexcept { return *static_cast<Endpoint*>(handle); }
 
 // The flags of a call that has no argument for them. `Flags` are kInjectCall, FI_REMOTE_CQ_DATA, both or
@@ -150,6 +153,23 @@ RDMO_INLINE ssize_t post_to(Endpoint& endpoint, fi_addr_t destination, Stat stat
   });
 }
 
+// Starts a request whose post is complete but for what its flags bring.
+RDMO_INLINE ssize_t start_request(Endpoint& endpoint, Post& post, fi_addr_t destination, uint64_t flags,
+                                  Stat stat) noexcept {
+  RequestHeader& header = post.header;
+  if ((flags & FI_COMMIT_COMPLETE) != 0) [[unlikely]] {
+    if ((endpoint.caps & FI_RMA_PMEM) == 0) return -FI_EBADFLAGS;
+    if (header.writes()) header.extras |= kCommit;
+  }
+  post.inject = post.inject && header.writes();
+  header.flags |= request_flags(post.inject ? flags : flags & ~FI_INJECT);
+  post.is_request = true;
+  return post_to(
+      endpoint, destination, stat, [&](Initiator & initiator, TxPeer & peer) __attribute__((always_inline)) {
+        return initiator.request(peer, post);
+      });
+}
+
 // Checks the pieces against the local buffers in `post`, whose header has its verb, and starts the request.
 // For kFetch, `post.result` may be longer than what comes back.
 RDMO_INLINE ssize_t post_request(Endpoint& endpoint, Post& post, fi_addr_t destination, const Piece* pieces,
@@ -178,15 +198,9 @@ RDMO_INLINE ssize_t post_request(Endpoint& endpoint, Post& post, fi_addr_t desti
   if (post.data.bytes != header.data_bytes(total) || !result_fits) [[unlikely]]
     return -FI_EINVAL;
   if (uniform) header.flags |= kUniform;
-  post.inject = post.inject && header.writes();
-  header.flags |= request_flags(post.inject ? flags : flags & ~FI_INJECT);
-  post.is_request = true;
   post.pieces = pieces;
   post.result.bytes = result_bytes;
-  return post_to(
-      endpoint, destination, stat, [&](Initiator & initiator, TxPeer & peer) __attribute__((always_inline)) {
-        return initiator.request(peer, post);
-      });
+  return start_request(endpoint, post, destination, flags, stat);
 }
 
 }  // namespace rdmo

@@ -61,7 +61,7 @@ RDMO_INLINE bool write_mapped(const Endpoint& endpoint, const void* buffer, fi_a
 template <Verb Kind>
 RDMO_INLINE bool transfer_small(const Endpoint& endpoint, const void* buffer, fi_addr_t peer,
                                 const Piece& piece, uint64_t data, void* context, uint64_t flags) noexcept {
-  if ((flags & FI_FENCE) != 0 || (Kind == Verb::kRead && piece.count == 0)) [[unlikely]]
+  if ((flags & kUnusualFlags) != 0 || (Kind == Verb::kRead && piece.count == 0)) [[unlikely]]
     return false;
   if constexpr (Kind == Verb::kRead) {
     SmallPost post =

@@ -104,7 +104,7 @@ void Attachment::lend_all() {
   const std::lock_guard alone(commands_);
   Lock lock(mutex_);
   for (const auto& [id, loan] : loans_) {
-    send_region(lock, loan.command);
+    send_region(lock, loan);
     if (loan.count_index != 0)
       command(lock, control::Command{.type = control::Type::kCount, .object = id, .value = loan.count_index});
   }
@@ -324,11 +324,29 @@ bool Attachment::name_as_tracer() {
   return is_tracer_;
 }
 
-void Attachment::send_region(Lock& lock, control::Register frame) {
+// Returns the descriptor, which stays open until the worker has answered.
+Fd Attachment::offer_file(control::Register& frame, const WorkerSession::Lent& lent) {
+  shm::ShmChannel* neighbour = session_->neighbour();
+  if (neighbour == nullptr) throw Error(FI_EOPNOTSUPP, "FI_RMA_PMEM needs a worker on this host, or none");
+  const MappedFile file = MappedFile::behind(lent.memory);
+  Fd descriptor = file.descriptor();
+  if (!neighbour->pass_descriptor(descriptor) && session_->alive())
+    throw Error(FI_EMFILE, "a region's file could not be passed to the worker");
+  frame.durable = 1;
+  frame.sync_failed = lent.durable_file->has_failed() ? 1 : 0;
+  frame.allocation_address = frame.address - file.offset;
+  return descriptor;
+}
+
+void Attachment::send_region(Lock& lock, const Loan& loan) {
   if (session_->channel() == nullptr) return;
+  control::Register frame = loan.command;
   WorkerSession::Lent& lent = session_->lent[frame.region];
-  lent = {.memory = {pointer_at(frame.address), frame.length}, .writable = (frame.rights & kMayWrite) != 0};
-  offer(frame, lent);
+  lent = {.memory = {pointer_at(frame.address), frame.length},
+          .writable = (frame.rights & kMayAppend) != 0,
+          .durable_file = loan.durable_file};
+  const Fd file = lent.durable_file ? offer_file(frame, lent) : Fd();
+  if (!file) offer(frame, lent);
   if (frame.allocation == 0)
     std::tie(frame.files_start, frame.files_end) = lent.backing.files_in(lent.memory);
   const bool was_tracer = is_tracer_;
@@ -359,10 +377,11 @@ void Attachment::lend(uint64_t domain, uint64_t id, const Region& region) {
                                 .address = address_of(region.base),
                                 .length = region.length,
                                 .realm = region.realm};
-  loans_.emplace(id, Loan{frame});
+  const Loan loan{frame, region.durable_file};
+  loans_.emplace(id, loan);
   if (phase_ == Phase::kGone) return;
   try {
-    send_region(lock, frame);
+    send_region(lock, loan);
   } catch (...) {
     // Nobody has been given the key, and a worker that wakes up reads this right after the registration.
     loans_.erase(id);

@@ -100,6 +100,7 @@ class Attachment final : ChannelSink, Immovable {
   };
   struct Loan {
     control::Register command;
+    std::shared_ptr<DurableFile> durable_file;
     size_t count_index = 0;
   };
 
@@ -110,7 +111,8 @@ class Attachment final : ChannelSink, Immovable {
   void open_proxies();
   void drain();
   void open_proxy(Lock& lock, Endpoint& endpoint);
-  void send_region(Lock& lock, control::Register frame);
+  void send_region(Lock& lock, const Loan& loan);
+  [[nodiscard]] Fd offer_file(control::Register& frame, const WorkerSession::Lent& lent);
   Duty duty_of(Endpoint& endpoint, Report report);
   void wake_sleepers() noexcept;
   unsigned progress(bool urgent);

@@ -44,6 +44,7 @@ bool WorkerSession::on_control(Bytes frame) {
   if (handshake_) return on_handshake(frame);
   const auto type = load<Type>(frame.data());
   if (type == Type::kLoad || type == Type::kStore) return on_relay(frame);
+  if (type == Type::kSyncFailed) return on_sync_failed(frame);
   if (type == Type::kDrain) return draining = frame.size() == sizeof(control::Drain);
   if (type != Type::kAnswer) return type == Type::kDoorbell && frame.size() == sizeof(control::Doorbell);
   control::Answer answer;
@@ -66,6 +67,15 @@ bool WorkerSession::on_handshake(Bytes frame) {
     channel()->admit();
   }
   return refusal == nullptr;
+}
+
+// The kernel has told the worker, and will not tell us or the next one.
+bool WorkerSession::on_sync_failed(Bytes frame) {
+  control::Command news{};
+  if (!parse_whole(frame, news)) return false;
+  if (const auto found = lent.find(news.object); found != lent.end() && found->second.durable_file)
+    found->second.durable_file->fail();
+  return true;
 }
 
 bool WorkerSession::on_relay(Bytes frame) {

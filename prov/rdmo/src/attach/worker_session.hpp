@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "os/backing.hpp"
+#include "os/durable_file.hpp"
 #include "proto/core/control_channel.hpp"
 #include "wire/control.hpp"
 #include "wire/handshake.hpp"
@@ -19,6 +20,7 @@ class WorkerSession final : public ControlChannel {
     std::shared_ptr<void> owner{};  // Keeps a notice board alive for as long as the worker may write to it.
     std::unique_ptr<Pin> pin{};
     Backing backing{};
+    std::shared_ptr<DurableFile> durable_file{};
   };
 
   WorkerSession(LinkSet& links, PendingWork& pending, std::unique_ptr<Channel> channel,
@@ -51,6 +53,7 @@ class WorkerSession final : public ControlChannel {
   bool on_control(Bytes frame) override;
   bool on_handshake(Bytes frame);
   bool on_relay(Bytes frame);
+  bool on_sync_failed(Bytes frame);
 
   const bool has_secret_;
   std::optional<Handshake> handshake_;  // Empty once the worker has proved itself.

@@ -65,9 +65,10 @@ struct Reporter {
     count(completion.counter_kind, true);
   }
 
-  void fail(const CompletionSpec& completion, Fault fault, std::optional<PeerName> peer = {}) const {
+  void fail(const CompletionSpec& completion, Fault fault, uint64_t data = 0,
+            std::optional<PeerName> peer = {}) const {
     if (completion.entry != CompletionSpec::Entry::kNone) {
-      transmit->push_failure({completion.context, completion.flags, 0, nullptr, 0, 0}, FI_ADDR_NOTAVAIL,
+      transmit->push_failure({completion.context, completion.flags, 0, nullptr, data, 0}, FI_ADDR_NOTAVAIL,
                              {.fault = fault, .peer = peer});
     }
     count(completion.counter_kind, false);

@@ -23,17 +23,34 @@ struct Access {
   Region* const* regions;
   // A signal's word stands behind the pieces in both arrays.
   uint64_t signal_value = 0;
+  Operands operands{};
 
   // The regions of the pieces and of the signal.
   [[nodiscard]] std::span<Region* const> all_regions() const noexcept { return {regions, header.places()}; }
   [[nodiscard]] size_t data_bytes() const noexcept { return header.data_bytes(total); }
-  [[nodiscard]] size_t result_bytes() const noexcept { return header.result_bytes(total); }
+  [[nodiscard]] size_t result_bytes() const noexcept {
+    return header.is_call() ? operands.result_bytes : header.result_bytes(total);
+  }
   [[nodiscard]] Buffers buffers() const noexcept { return {extents, header.pieces, total}; }
 };
 
 // The Rights that a request needs of its regions.
 inline uint8_t rights_needed(const RequestHeader& header) noexcept {
-  return (header.writes() ? kMayWrite : 0) | (header.has(kFetch) ? kMayRead : 0);
+  return (header.writes() ? kMayWrite : 0) | (header.has(kFetch) ? kMayRead : 0) |
+         (header.verb == Verb::kAppend ? kMayAppend : 0);
+}
+
+// Likewise, for a call.
+inline uint8_t rights_for_call(const RequestHeader& header) noexcept {
+  if (header.verb != Verb::kLogCommand) return header.verb == Verb::kLogFetch ? kMayRead : 0;
+  const auto command = static_cast<LogCommand>(header.op);
+  return command == LogCommand::kClaim || command == LogCommand::kCopy ? kMayWrite | kMayAppend : kMayWrite;
+}
+
+// Anywhere but at the region's start, an appender could aim at a header that it has forged inside a record.
+inline bool may_only_append(const Region& region, uint64_t address, uint8_t rights) noexcept {
+  return (rights & kMayAppend) != 0 && (region.rights & (kMayAppend | kMayWrite)) == kMayAppend &&
+         address == region.origin;
 }
 
 // May an initiator of this realm use these bytes of the region, with these Rights? The region is null if its
@@ -41,7 +58,8 @@ inline uint8_t rights_needed(const RequestHeader& header) noexcept {
 RDMO_INLINE Reason check_piece(const Region* region, uint64_t realm, uint64_t address, size_t bytes,
                                uint8_t rights) noexcept {
   if (region == nullptr || !region->open_to(realm)) return Reason::kUnknownKey;
-  if ((region->rights & rights) != rights) return Reason::kNoRight;
+  if ((region->rights & rights) != rights && !may_only_append(*region, address, rights)) [[unlikely]]
+    return Reason::kNoRight;
   return in_bounds(*region, address, bytes) ? Reason::kNone : Reason::kOutOfBounds;
 }
 
@@ -56,6 +74,11 @@ class AccessChecker : Immovable {
   [[nodiscard]] RDMO_INLINE bool check(const RequestView& request, Access& access) noexcept {
     const RequestHeader& header = request.header;
     access = {header, request.cq_data, 0, {}, extents_.data(), regions_.data()};
+    if (header.operand_bytes() != 0) [[unlikely]] {
+      std::memcpy(static_cast<void*>(&access.operands), request.pieces + header.piece_bytes(),
+                  header.operand_bytes());
+      if (header.is_call()) return check_call(request, access);
+    }
     // Stores to the arrays could change the header, as far as the compiler knows, so the loop reads copies.
     const size_t records = header.records();
     const size_t element_bytes = header.element_bytes();
@@ -96,6 +119,23 @@ class AccessChecker : Immovable {
   }
 
  private:
+  // A call's piece names its log, and its count is the call's data.
+  [[gnu::noinline]] bool check_call(const RequestView& request, Access& access) noexcept {
+    const RequestHeader& header = access.header;
+    const auto piece = load<Piece>(request.pieces);
+    Region* region = find(piece.key);
+    record(access, 0, region, piece.address, 0,
+           check_piece(region, realm_, piece.address, 0, rights_for_call(header)));
+    access.total = piece.count;
+    const bool copies =
+        header.verb == Verb::kLogCommand && header.op == static_cast<uint8_t>(LogCommand::kCopy);
+    const size_t result = access.result_bytes();
+    if (piece.count > (copies ? kMaxTransferBytes : 0)) return false;
+    if (header.verb == Verb::kLogFetch)
+      return result >= sizeof(fi_rdmo_records) && result <= kMaxTransferBytes;
+    return result == 0 || result == sizeof(fi_rdmo_log_state);
+  }
+
   // A pointer append's second piece, which has no data.
   void check_window(Access& access, const Piece& window) noexcept {
     Region* region = find(window.key);

@@ -10,13 +10,6 @@
 
 namespace rdmo {
 
-struct Verdict {
-  Fault fault;
-  const void* full_log = nullptr;  // Unless null, the request has to wait for a release from this log.
-
-  [[nodiscard]] bool ok() const noexcept { return !fault && full_log == nullptr; }
-};
-
 template <TargetMemory Memory>
 class Executor : Immovable {
  public:
@@ -105,27 +98,23 @@ class Executor : Immovable {
     return access.regions[piece]->room_from(start_of(access, piece));
   }
 
-  RDMO_INLINE Reason open(LogState& log, const Access& access, size_t piece, const StoppedLogs& stopped) {
+  RDMO_INLINE Verdict open(LogState& log, const Access& access, uint16_t piece, const StoppedLogs& stopped) {
     const Reason reason = log.open(memory_, start_of(access, piece), room_of(access, piece));
-    if (reason != Reason::kNone || !log.has(FI_RDMO_LOG_STRICT)) return reason;
-    return access.header.has(kAfterFailure) || stopped.contains(log.address()) ? Reason::kAfterFailure
-                                                                               : Reason::kNone;
-  }
-
-  RDMO_INLINE static Reason populate(const LogState& log, Region& region) noexcept {
-    if (region.backing.is_memory({region.base, region.length})) [[likely]]
-      return Reason::kNone;
-    const auto [before_wrap, after_wrap] = log.planned();
-    return region.populate(before_wrap, true) && region.populate(after_wrap, true) ? Reason::kNone
-                                                                                   : Reason::kNoSpace;
+    if (reason != Reason::kNone) return {{reason, piece}};
+    if (log.has(FI_RDMO_LOG_STRICT) && (access.header.has(kAfterFailure) || stopped.contains(log.address())))
+      return {{Reason::kAfterFailure, piece}};
+    if (!log.has(FI_RDMO_LOG_CHECKED) && !access.header.has(kConditional)) [[likely]]
+      return {};
+    Verdict verdict = log.admit(memory_, *access.regions[piece], access.operands);
+    verdict.fault.piece = piece;
+    return verdict;
   }
 
   RDMO_INLINE Verdict plan_record(const Access& access, const StoppedLogs& stopped) {
-    Reason reason = open(log_, access, 0, stopped);
-    if (reason == Reason::kNone) reason = log_.plan(access.total);
-    if (reason == Reason::kNone) reason = populate(log_, *access.regions[0]);
-    if (reason == Reason::kLogFull && log_.has(FI_RDMO_LOG_WAIT)) return {{}, log_.address()};
-    return {{reason, 0}};
+    if (const Verdict verdict = open(log_, access, 0, stopped); !verdict.ok()) return verdict;
+    Reason reason = log_.plan(access.total);
+    if (reason == Reason::kNone) reason = log_.populate(*access.regions[0]);
+    return reason == Reason::kLogFull ? log_.when_full(0) : Verdict{{reason, 0}};
   }
 
   Verdict plan_batch(const Access& access, const StoppedLogs& stopped) {
@@ -135,30 +124,22 @@ class Executor : Immovable {
     Verdict verdict;
     for (uint16_t i = 0; i < access.header.pieces; ++i) {
       LogState* log = batch_index_.find(start_of(access, i));
-      Reason reason = Reason::kNone;
       if (log == nullptr) {
         log = &batch_logs_.emplace_back();
         batch_index_.set(start_of(access, i), log);
-        reason = open(*log, access, i, stopped);
+        if (const Verdict opened = open(*log, access, i, stopped); !opened.ok()) return opened;
       } else if (!log->within(room_of(access, i))) {
-        reason = Reason::kOutOfBounds;
+        return {{Reason::kOutOfBounds, i}};
       }
-      if (reason == Reason::kNone) reason = log->plan(access.extents[i].iov_len);
+      const Reason reason = log->plan(access.extents[i].iov_len);
+      if (reason != Reason::kNone && reason != Reason::kLogFull) return {{reason, i}};
       // A full log is not the last word: a later piece may show that the batch could never succeed.
-      if (reason == Reason::kLogFull) {
-        if (log->has(FI_RDMO_LOG_WAIT)) {
-          verdict.full_log = log->address();
-        } else if (!verdict.fault) {
-          verdict.fault = {reason, i};
-        }
-      } else if (reason != Reason::kNone) {
-        return {{reason, i}};
-      }
+      if (reason == Reason::kLogFull && !verdict.fault) verdict = log->when_full(i);
     }
     // A log is populated at its first piece, which is where it joined batch_logs_.
     auto log = batch_logs_.begin();
     for (uint16_t i = 0; verdict.ok() && log != batch_logs_.end(); ++i) {
-      if (start_of(access, i) == log->address()) verdict.fault = {populate(*log++, *access.regions[i]), i};
+      if (start_of(access, i) == log->address()) verdict.fault = {log++->populate(*access.regions[i]), i};
     }
     return verdict;
   }

@@ -1,13 +1,12 @@
-// The producer's side of the log in fi_ext_rdmo.h.
+// The producer's side of the log in fi_ext_rdmo_log.h.
 #pragma once
-
-#include <rdma/fi_ext_rdmo.h>
 
 #include <algorithm>
 #include <utility>
 
-#include "exec/memory.hpp"
-#include "wire/fault.hpp"
+#include "exec/checked_log.hpp"
+#include "exec/log_records.h"
+#include "wire/request.hpp"
 
 namespace rdmo {
 
@@ -16,7 +15,7 @@ namespace rdmo {
 class LogState {
  public:
   // Copies and checks the header. `room` is the part of the region from `log` on.
-  template <TargetMemory Memory>
+  template <LogMemory Memory>
   RDMO_INLINE Reason open(Memory& memory, std::byte* log, size_t room) noexcept {
     log_ = log;
     if (room < sizeof(fi_rdmo_log)) return room == 0 ? Reason::kOutOfBounds : Reason::kNoLog;
@@ -28,15 +27,56 @@ class LogState {
     head_ = memory.load_word(log + offsetof(fi_rdmo_log, head));
     tail_ = memory.load_word(log + offsetof(fi_rdmo_log, tail));
     end_ = tail_;
+    floor_ = has(FI_RDMO_LOG_RING) ? head_ : 0;
     const bool sound =
-        static_cast<uint32_t>(format_and_flags) == FI_RDMO_LOG_FORMAT &&
+        static_cast<uint32_t>(format_and_flags) == fi_rdmo_log_format_(flags_) &&
         memory.load_word(log + offsetof(fi_rdmo_log, seal)) == fi_rdmo_log_seal_(flags_, capacity_) &&
         fi_rdmo_log_shape_ok_(flags_, capacity_) && fi_rdmo_log_ends_ok_(flags_, capacity_, head_, tail_);
     if (!sound) return Reason::kLogDamaged;
     return capacity_ <= room - sizeof(fi_rdmo_log) ? Reason::kNone : Reason::kOutOfBounds;
   }
 
-  [[nodiscard]] const std::byte* address() const noexcept { return log_; }
+  // Follows open, for a checked log or a condition, and before the first plan. The trailer has to be
+  // readable.
+  template <LogMemory Memory>
+  Verdict admit(Memory& memory, Region& region, const Operands& condition) {
+    const LogWords words(memory, log_);
+    if (!has(FI_RDMO_LOG_CHECKED) && condition.epoch != 0) return Verdict::refusal(Reason::kNotChecked);
+    if (has(FI_RDMO_LOG_CHECKED)) {
+      if (const Verdict verdict = words.check_holder(region, condition.epoch); !verdict.ok()) return verdict;
+      if (const Verdict verdict = words.check_open(); !verdict.ok()) return verdict;
+    }
+    if (condition.position != Operands::kAnyTail && condition.position != tail_)
+      return Verdict::refusal(Reason::kWrongTail, tail_);
+    if (!has(FI_RDMO_LOG_CHECKED)) return {};
+    if (words.is_in_file() && words[words.kCutEnd] != 0) return Verdict::after_sync(log_);
+    if (has(FI_RDMO_LOG_RING))
+      floor_ = (words.is_in_file() ? std::min(head_, words[words.kReusable]) : head_) - FI_RDMO_LOG_TRAILER_;
+    last_ = {condition.epoch, 0};
+    if (tail_ == 0) return {};
+    std::byte* before = trailer();
+    if (before == nullptr || !region.populate({before, sizeof last_}, false))
+      return Verdict::refusal(Reason::kLogDamaged);
+    last_.checksum = memory.load_word(before + offsetof(rdmo_trailer, checksum));
+    return {};
+  }
+
+  // That of a checked log's last record, or null.
+  [[nodiscard]] std::byte* trailer() const noexcept {
+    if (!has(FI_RDMO_LOG_CHECKED) || tail_ < sizeof last_) return nullptr;
+    const uint64_t at = rdmo_trailer_offset(capacity_, tail_);
+    return capacity_ - at >= sizeof last_ ? data() + at : nullptr;
+  }
+  // Once a checked log has admitted us: the checksum at its tail, and the epoch of the records that are put.
+  [[nodiscard]] uint64_t checksum() const noexcept { return last_.checksum; }
+  void set_epoch(uint64_t epoch) noexcept { last_.epoch = epoch; }
+
+  [[nodiscard]] std::byte* address() const noexcept { return log_; }
+  [[nodiscard]] std::byte* data() const noexcept { return log_ + sizeof(fi_rdmo_log); }
+  [[nodiscard]] uint64_t tail() const noexcept { return tail_; }
+  [[nodiscard]] rdmo_log_view view() const noexcept {
+    return {flags_, capacity_, head_, tail_, nullptr, nullptr};
+  }
   [[nodiscard]] bool has(uint32_t flag) const noexcept { return (flags_ & flag) != 0; }
   [[nodiscard]] bool within(size_t room) const noexcept {
     return room >= sizeof(fi_rdmo_log) && capacity_ <= room - sizeof(fi_rdmo_log);
@@ -45,9 +85,27 @@ class LogState {
   // Counts one more record of the request in, and says whether all so far fit. Nothing is written.
   RDMO_INLINE Reason plan(size_t length) noexcept {
     if (length > fi_rdmo_log_max_record_(flags_, capacity_)) return Reason::kNeverFits;
-    end_ += has(FI_RDMO_LOG_FRAMED) ? skip_before(end_, length) + fi_rdmo_log_frame_(length) : length;
-    if (end_ - tail_ > capacity_) return Reason::kNeverFits;
-    return end_ - (has(FI_RDMO_LOG_RING) ? head_ : 0) <= capacity_ ? Reason::kNone : Reason::kLogFull;
+    end_ += fi_rdmo_log_step_(flags_, capacity_, end_, length);
+    if (end_ - floor_ <= capacity_) [[likely]]
+      return Reason::kNone;
+    return end_ - tail_ + kept_behind_head() > capacity_ ? Reason::kNeverFits : Reason::kLogFull;
+  }
+
+  // What becomes of a request for which plan has found the log full. A file's ring reuses space only once
+  // its release is on storage.
+  [[nodiscard]] Verdict when_full(uint16_t piece) const noexcept {
+    if (has(FI_RDMO_LOG_RING) && end_ - head_ + kept_behind_head() <= capacity_)
+      return Verdict::after_sync(log_);
+    return has(FI_RDMO_LOG_WAIT) ? Verdict{{}, log_} : Verdict{{Reason::kLogFull, piece}};
+  }
+
+  // Gives the planned records their pages.
+  RDMO_INLINE Reason populate(Region& region) const noexcept {
+    if (region.backing.is_memory({region.base, region.length})) [[likely]]
+      return Reason::kNone;
+    const auto [before_wrap, after_wrap] = planned();
+    return region.populate(before_wrap, true) && region.populate(after_wrap, true) ? Reason::kNone
+                                                                                   : Reason::kNoSpace;
   }
 
   // The memory that the planned records take, up to the wrap and after it.
@@ -58,7 +116,7 @@ class LogState {
 
   // Writes the next planned record past the tail, where no consumer looks. `fill(at, bytes)` supplies its
   // data.
-  template <TargetMemory Memory, class Fill>
+  template <LogMemory Memory, class Fill>
   [[nodiscard]] RDMO_INLINE bool put(Memory& memory, size_t length, Fill& fill, uint64_t& position) {
     if (!has(FI_RDMO_LOG_FRAMED)) {
       const size_t first = std::min<size_t>(length, capacity_ - offset(tail_));
@@ -66,22 +124,33 @@ class LogState {
       tail_ += length;
       return fill(data() + offset(position), first) && (first == length || fill(data(), length - first));
     }
-    if (const uint64_t skip = skip_before(tail_, length)) {
+    const uint64_t last_end = tail_;
+    const uint64_t bytes = fi_rdmo_log_frame_(length) + fi_rdmo_log_trailer_(flags_);
+    if (const uint64_t skip = fi_rdmo_log_skip_(flags_, capacity_, tail_, bytes)) {
       memory.write(data() + offset(tail_), bytes_of(uint64_t{FI_RDMO_LOG_SKIP}));
       tail_ += skip;
     }
     position = tail_;
-    tail_ += fi_rdmo_log_frame_(length);
+    tail_ += bytes;
     std::byte* frame = data() + offset(position);
     memory.write(frame, bytes_of(uint64_t{length}));
     if (!fill(frame + sizeof(uint64_t), length)) return false;
+    if (has(FI_RDMO_LOG_CHECKED)) {
+      position = last_end;
+      last_.checksum = rdmo_record_checksum(last_.checksum, position, last_.epoch,
+                                            memory.last_written(frame + sizeof(uint64_t)), length);
+    }
     // Zeros up to the next record, so that a run of records is one run of bytes to write.
     constexpr uint64_t kZeros = 0;
     memory.write(frame + sizeof(uint64_t) + length, bytes_of(kZeros).first(-length % sizeof kZeros));
+    if (has(FI_RDMO_LOG_CHECKED)) {
+      memory.write(frame + bytes - sizeof last_, bytes_of(last_));
+      memory.remember_words(frame + bytes - sizeof last_, last_.epoch, last_.checksum);
+    }
     return true;
   }
 
-  template <TargetMemory Memory>
+  template <LogMemory Memory>
   void publish(Memory& memory) const {
     memory.publish_word(log_ + offsetof(fi_rdmo_log, tail), tail_);
   }
@@ -108,6 +177,20 @@ class LogState {
       return true;
     }
 
+    // As put, in a checked log whose last record ends in `last`.
+    [[nodiscard]] RDMO_INLINE bool put_checked(Bytes record, rdmo_trailer& last) noexcept {
+      const std::byte* data = next_ + sizeof(uint64_t);
+      const uint64_t at = position();
+      if (fi_rdmo_log_frame_(record.size()) + sizeof last > static_cast<size_t>(end_ - next_) ||
+          !put<true>(record))
+        return false;
+      last.checksum = rdmo_record_checksum(last.checksum, at, last.epoch, data, record.size());
+      store(next_, last.epoch);
+      store(next_ + sizeof last.epoch, last.checksum);
+      next_ += sizeof last;
+      return true;
+    }
+
    private:
     friend class LogState;
     Stretch(std::byte* start, size_t bytes, uint64_t position) noexcept
@@ -119,7 +202,7 @@ class LogState {
   };
   [[nodiscard]] RDMO_INLINE Stretch stretch() const noexcept {
     const uint64_t start = offset(tail_);
-    const uint64_t free = capacity_ - (tail_ - (has(FI_RDMO_LOG_RING) ? head_ : 0));
+    const uint64_t free = capacity_ - std::min(tail_ - floor_, capacity_);
     return {data() + start, std::min({free, capacity_ - start, fi_rdmo_log_max_record_(flags_, capacity_)}),
             tail_};
   }
@@ -129,16 +212,12 @@ class LogState {
   }
 
  private:
-  [[nodiscard]] std::byte* data() const noexcept { return log_ + sizeof(fi_rdmo_log); }
   [[nodiscard]] uint64_t offset(uint64_t position) const noexcept {
     return fi_rdmo_log_offset_(capacity_, position);
   }
 
-  // The bytes to the wrap, if a framed record at `position` would cross it.
-  [[nodiscard]] uint64_t skip_before(uint64_t position, size_t length) const noexcept {
-    if (!has(FI_RDMO_LOG_RING)) return 0;
-    const uint64_t to_wrap = capacity_ - offset(position);
-    return fi_rdmo_log_frame_(length) > to_wrap ? to_wrap : 0;
+  [[nodiscard]] uint64_t kept_behind_head() const noexcept {
+    return has(FI_RDMO_LOG_RING) ? fi_rdmo_log_trailer_(flags_) : 0;
   }
 
   std::byte* log_ = nullptr;
@@ -146,7 +225,9 @@ class LogState {
   uint64_t capacity_ = 0;
   uint64_t head_ = 0;
   uint64_t tail_ = 0;
-  uint64_t end_ = 0;  // The position after the planned records.
+  uint64_t floor_ = 0;  // The first position that must not be overwritten. It may be below 0.
+  uint64_t end_ = 0;    // The position after the planned records.
+  rdmo_trailer last_{};
 };
 
 }  // namespace rdmo

@@ -11,15 +11,21 @@ namespace rdmo {
 
 // The pointers that these calls take are the target's, and have been checked.
 template <class M>
-concept TargetMemory =
-    requires(M memory, std::byte* at, Bytes bytes, uint64_t word, unsigned code, size_t count) {
-      // Loads an aligned word that the target may be changing, with acquire order.
-      { memory.load_word(at) } -> std::same_as<uint64_t>;
-      // Stores an aligned word. Whoever sees it sees every write before it.
-      memory.publish_word(at, word);
-      memory.write(at, bytes);
-      memory.atomic(code, code, at, bytes.data(), bytes.data(), at, count);
-    };
+concept LogMemory = requires(M memory, std::byte* at, Bytes bytes, uint64_t word) {
+  // Loads an aligned word that the target may be changing, with acquire order.
+  { memory.load_word(at) } -> std::same_as<uint64_t>;
+  // Stores an aligned word. Whoever sees it sees every write before it.
+  memory.publish_word(at, word);
+  memory.write(at, bytes);
+  // Where the bytes of the last write, which went to `at`, can be read.
+  { memory.last_written(at) } -> std::same_as<const std::byte*>;
+  // A checked log's next append will load the two words that have just been written there.
+  memory.remember_words(at, word, word);
+};
+template <class M>
+concept TargetMemory = LogMemory<M> && requires(M memory, std::byte* at, unsigned code, size_t count) {
+  memory.atomic(code, code, at, at, at, at, count);
+};
 
 // The target is this process.
 struct LocalMemory {
@@ -31,6 +37,8 @@ struct LocalMemory {
   }
 
   static void write(std::byte* at, Bytes bytes) noexcept { copy_bytes(at, bytes.data(), bytes.size()); }
+  static const std::byte* last_written(const std::byte* at) noexcept { return at; }
+  static void remember_words(const std::byte* /*at*/, uint64_t /*first*/, uint64_t /*second*/) noexcept {}
 
   static void atomic(unsigned datatype, unsigned op, std::byte* at, const std::byte* operand,
                      const std::byte* compare, std::byte* old, size_t count) noexcept {

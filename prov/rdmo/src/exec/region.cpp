@@ -7,8 +7,10 @@ bool RegionTable::add(Region& region) {
   region.serial = ++serials_;
   by_serial_.set(region.serial, &region);
   try {
+    if (region.durable_file && (region.rights & kMayAppend) != 0) durable_.insert(&region);
     if (region.rights != 0) by_key_.set(region.key, &region);
   } catch (...) {
+    durable_.erase(&region);
     by_serial_.erase(region.serial);
     throw;
   }
@@ -19,6 +21,7 @@ bool RegionTable::add(Region& region) {
 void RegionTable::remove(Region& region) noexcept {
   if (region.rights != 0) by_key_.erase(region.key);
   by_serial_.erase(region.serial);
+  durable_.erase(&region);
   if (region.counter != nullptr) --counted_;
   if (region.allocated) --allocated_;
   for (RegionWatcher* watcher : watchers_) watcher->on_closing(region);

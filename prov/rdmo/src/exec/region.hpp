@@ -1,6 +1,7 @@
 // Registered memory and its keys.
 #pragma once
 
+#include <unordered_set>
 #include <vector>
 
 #include "base/flat_map.hpp"
@@ -13,8 +14,14 @@
 namespace rdmo {
 
 class Counter;
+class DurableFile;
 
-enum Rights : uint8_t { kMayRead = 1, kMayWrite = 2 };
+enum Rights : uint8_t {
+  kMayRead = 1,
+  kMayWrite = 2,
+  kMayAppend = 4,  // kMayWrite brings it. Alone, it is for the log that starts the region.
+  kAllRights = 7,
+};
 
 struct Region {
   uint64_t key = 0;
@@ -26,8 +33,10 @@ struct Region {
   bool allocated = false;  // The region lies in the allocator's memory.
   uint64_t realm = 0;      // Unless 0, only endpoints with this AuthKey::realm serve it.
   Counter* counter = nullptr;
-  UpdateLock* update_lock = nullptr;  // Null where one thread serves all, as in a worker.
-  bool closing = false;               // The region is no longer offered for mapping.
+  UpdateLock* update_lock = nullptr;            // Null where one thread serves all, as in a worker.
+  std::shared_ptr<DurableFile> durable_file{};  // With FI_RMA_PMEM.
+  bool starts_file = false;
+  bool closing = false;  // The region is no longer offered for mapping.
   // Endpoints change only these two, each under its own lock.
   size_t users = 0;  // Pieces of requests under way.
   Backing backing{};
@@ -39,6 +48,8 @@ struct Region {
   [[nodiscard]] RDMO_INLINE bool populate(Bytes part, bool writes) noexcept {
     return backing.populate({base, length}, part, writes);
   }
+  // Is this where a log that librdmo keeps in the file would be?
+  [[nodiscard]] bool keeps_log_at(const void* at) const noexcept { return starts_file && at == base; }
   [[nodiscard]] bool open_to(uint64_t its_realm) const noexcept { return realm == 0 || realm == its_realm; }
   // The memory from an RMA address, which is in bounds, to the end.
   [[nodiscard]] MutableBytes from(uint64_t address) const noexcept {
@@ -74,6 +85,7 @@ class RegionTable : Immovable {
   void bind(Region& region, Counter& counter) noexcept;
   [[nodiscard]] bool counted() const noexcept { return counted_ != 0; }
   [[nodiscard]] bool has_allocated() const noexcept { return allocated_ != 0; }
+  [[nodiscard]] const std::unordered_set<Region*>& durable() const noexcept { return durable_; }
   UpdateGate& update_gate() noexcept { return update_gate_; }
   Mappers& mappers() noexcept { return mappers_; }
 
@@ -89,6 +101,7 @@ class RegionTable : Immovable {
   UpdateGate update_gate_;
   FlatMap<uint64_t, Region> by_key_;
   FlatMap<uint64_t, Region> by_serial_;
+  std::unordered_set<Region*> durable_;  // Those with a file that peers can change.
   uint64_t serials_ = 0;
   size_t counted_ = 0;
   size_t allocated_ = 0;

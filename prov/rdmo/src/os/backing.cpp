@@ -6,24 +6,20 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <climits>
-#include <cstdio>
-#include <cstdlib>
 #include <new>
-#include <string_view>
+
+#include "os/mappings.hpp"
 
 namespace rdmo {
 namespace {
 
 constexpr size_t kPagesBeforeSearch = 128;
 
-// A line of /proc/self/maps. Shared memory without a name has a file too, but on no file system that can
-// fill.
-bool maps_shared_file(std::string_view line) noexcept {
-  const size_t path = line.find('/');
-  if (path == std::string_view::npos || line[line.find(' ') + 4] != 's') return false;
+// Shared memory without a name has a file too, but on no file system that can fill.
+bool maps_shared_file(const MappedRange& range) noexcept {
+  if (range.path.empty() || !range.shared) return false;
   return std::ranges::none_of(std::array{"/memfd:", "/dev/zero ", "/SYSV"},
-                              [&](const char* nameless) { return line.substr(path).starts_with(nameless); });
+                              [&](const char* nameless) { return range.path.starts_with(nameless); });
 }
 
 }  // namespace
@@ -37,21 +33,14 @@ void Backing::find_files(Bytes whole) noexcept {
 }
 
 bool Backing::read_maps(Bytes whole) noexcept {
-  // With "c", no call on the stream is a cancellation point.
-  const std::unique_ptr<FILE, int (*)(FILE*)> maps(std::fopen("/proc/self/maps", "rce"), std::fclose);
-  if (!maps) return false;
   uint64_t first = UINT64_MAX;
   uint64_t last = 0;
-  for (std::array<char, 5 * PATH_MAX> line; std::fgets(line.data(), line.size(), maps.get()) != nullptr;) {
-    char* dash = nullptr;
-    const uint64_t start = std::strtoull(line.data(), &dash, 16);
-    const uint64_t end = std::strtoull(dash + 1, nullptr, 16);
-    if (start >= address_of(whole.data()) + whole.size()) break;
-    if (end <= address_of(whole.data()) || !maps_shared_file(line.data())) continue;
-    first = std::min(first, start);
-    last = end;
-  }
-  if (std::ferror(maps.get()) != 0) return false;
+  const bool complete = for_each_mapping(whole, [&](const MappedRange& range) {
+    if (!maps_shared_file(range)) return;
+    first = std::min(first, range.start);
+    last = range.end;
+  });
+  if (!complete) return false;
   std::atomic_ref(files_start_).store(first);
   std::atomic_ref(files_end_).store(last);
   if (last != 0) recent_.reset(new (std::nothrow) RecentPages());

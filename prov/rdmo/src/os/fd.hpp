@@ -19,6 +19,13 @@ class Fd {
   static Fd adopt(const std::function<int()>& create);
   // As adopt, but throws on failure.
   static Fd open(const char* call, const std::function<int()>& create);
+  // Refers to a descriptor of the program's, and never closes it.
+  static Fd borrow(int fd) noexcept {
+    Fd borrowed;
+    borrowed.fd_ = fd;
+    borrowed.forks_ = ~0U;
+    return borrowed;
+  }
 
   [[nodiscard]] int get() const noexcept { return fd_; }
   explicit operator bool() const noexcept { return fd_ >= 0; }

@@ -216,6 +216,7 @@ void Engine::on_open(Connection& connection) {
   // A peer that comes back has been told that its injects failed, and they must not land behind later ones.
   drop_departed(
       [&](const ConnectionRecord& old) { return old.connect.incarnation() == record.connect.incarnation(); });
+  peer.transmit.queue().restarts().on_handshake(record.connect.incarnation());
   update_route(peer);
   roles_.transmit.router().on_open(peer.transmit, record.transmit);
   // The peer takes our first Credit for the end of what we send unasked, so the Server frame goes before it.

@@ -26,6 +26,7 @@ enum class Type : uint8_t {
   kStore,
   kRelayed,
   kDrain,
+  kSyncFailed,
 };
 
 // How the worker reaches a region.
@@ -78,7 +79,11 @@ struct Register {
   Type type = Type::kRegister;
   uint8_t rights = 0;
   uint8_t pinned = 0;
-  std::array<uint8_t, 5> unused{};
+  // The region has FI_RMA_PMEM. Its file's descriptor was passed before this frame, and `allocation_address`
+  // is where the file would begin.
+  uint8_t durable = 0;
+  uint8_t sync_failed = 0;
+  std::array<uint8_t, 3> unused{};
   uint64_t serial = 0;
   uint64_t domain = 0;
   uint64_t region = 0;
@@ -100,7 +105,7 @@ struct Register {
 };
 
 // kCloseEndpoint, kRevoke, kCount (`value` is the index of the region's count, or 0) and kNoticeCredit, which
-// has no answer.
+// has no answer. From a worker, kSyncFailed: a region's file has lost data.
 struct Command {
   Type type;
   std::array<uint8_t, 7> unused{};

@@ -1,6 +1,6 @@
 #include "wire/fault.hpp"
 
-#include <rdma/fi_errno.h>
+#include <rdma/fi_ext_rdmo_log.h>
 
 #include <array>
 
@@ -52,6 +52,19 @@ constexpr std::array kMeanings{
             "no route reaches the peer's host: it is down, or a router or a firewall has rejected us"},
     Meaning{FI_ECONNREFUSED, false, "the peer answers, but its worker is unreachable"},
     Meaning{FI_ECANCELED, false, "the peer was removed from the address vector"},
+    Meaning{FI_RDMO_EEPOCH, true, "the epoch is stale: the log has been claimed since"},
+    Meaning{FI_RDMO_EEPOCH, true, "the log has not been claimed with that epoch"},
+    Meaning{FI_RDMO_ETAIL, true, "the log's tail is not where it was expected"},
+    Meaning{FI_RDMO_ECLOSED, true, "the log is closed"},
+    Meaning{FI_RDMO_ENORECORD, true, "no intact record starts at that position"},
+    Meaning{FI_RDMO_ERELEASED, true, "that position has been released"},
+    Meaning{FI_RDMO_EDIVERGED, true, "the log has other records before that mark, or has been truncated"},
+    Meaning{FI_RDMO_EDAMAGED, true, "a record is damaged"},
+    Meaning{FI_EOPNOTSUPP, true, "that needs a checked log"},
+    Meaning{FI_EOPNOTSUPP, true, "that needs a file which the target has registered with FI_RMA_PMEM"},
+    Meaning{FI_EIO, false, "a sync of the target's file has failed"},
+    Meaning{FI_ETOOSMALL, false, "the buffer is too small for the result"},
+    Meaning{FI_ECONNRESET, false, "the peer has restarted, and may have lost what was not committed"},
 };
 static_assert(kMeanings.size() == static_cast<size_t>(Reason::kCount));
 

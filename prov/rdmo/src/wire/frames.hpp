@@ -165,7 +165,8 @@ struct FailFrame {
   uint16_t piece = 0;
   OpId id = 0;
   Stopped stopped = Stopped::kUnknown;
-  std::array<uint8_t, 3> unused{};
+  std::array<uint8_t, 7> unused{};
+  uint64_t value = 0;  // For the error entry's data, such as where a log's tail is.
 };
 
 // kKeyQuery: may my NIC use this region? kKeyRevoke: your NIC and your mapping must stop using it.

@@ -7,7 +7,24 @@
 
 namespace rdmo {
 
-enum class Verb : uint8_t { kWrite, kRead, kAtomic, kAppend, kAppendPointer, kFlush };
+// Those behind kFlush are calls: what they touch depends on what they read.
+enum class Verb : uint8_t {
+  kWrite,
+  kRead,
+  kAtomic,
+  kAppend,
+  kAppendPointer,
+  kFlush,
+  kLogCommand,
+  kLogQuery,
+  kLogFetch
+};
+
+// The `op` of a kLogCommand.
+enum class LogCommand : uint8_t { kClaim, kTruncate, kClose, kRelease, kCopy };
+
+// Does the result begin with its own length, which may be less than was asked for?
+constexpr bool has_sized_result(Verb verb) noexcept { return verb >= Verb::kLogFetch; }
 
 enum RequestFlags : uint8_t {
   kFetch = 1,          // The initiator wants old values or positions.
@@ -20,11 +37,24 @@ enum RequestFlags : uint8_t {
   kInjected = 64,
 };
 
-// A second byte of flags. No short path takes a request that has one.
+// A second byte of flags. The short paths take only kConditional.
 enum RequestExtras : uint8_t {
-  kSignalSets = 1,  // A Signal follows the CQ data, and its word is set.
-  kSignalAdds = 2,  // Likewise, and the value is added.
-  kFenced = 4,      // It and all behind it wait until the connection's earlier requests have ended.
+  kSignalSets = 1,    // A Signal follows the CQ data, and its word is set.
+  kSignalAdds = 2,    // Likewise, and the value is added.
+  kFenced = 4,        // It and all behind it wait until the connection's earlier requests have ended.
+  kCommit = 8,        // It is answered once its regions have been synced.
+  kConditional = 16,  // It is an append, and the first two Operands follow its pieces.
+};
+
+// They follow a call's pieces.
+struct Operands {
+  static constexpr uint64_t kAnyTail = UINT64_MAX;
+  static constexpr size_t kConditionBytes = 2 * sizeof(uint64_t);
+
+  uint64_t epoch = 0;  // Or a fetch's flags, and in the low half its wait in milliseconds.
+  uint64_t position = kAnyTail;
+  uint64_t checksum = 0;
+  uint64_t result_bytes = 0;
 };
 
 // A word that changes once the request's data has landed.
@@ -67,9 +97,11 @@ struct RequestHeader {
   [[nodiscard]] bool is_append() const noexcept {
     return verb == Verb::kAppend || verb == Verb::kAppendPointer;
   }
+  [[nodiscard]] bool is_call() const noexcept { return verb > Verb::kFlush; }
   [[nodiscard]] bool compares() const noexcept { return verb == Verb::kAtomic && op >= FI_CSWAP; }
   [[nodiscard]] bool writes() const noexcept {
-    return verb != Verb::kRead && (verb != Verb::kAtomic || op != FI_ATOMIC_READ);
+    return verb != Verb::kRead && verb != Verb::kLogQuery && verb != Verb::kLogFetch &&
+           (verb != Verb::kAtomic || op != FI_ATOMIC_READ);
   }
   [[nodiscard]] size_t element_bytes() const noexcept {
     return verb == Verb::kAtomic ? datatype_size(datatype) : 1;
@@ -95,8 +127,14 @@ struct RequestHeader {
     return has(kUniform) ? sizeof(Piece) + (pieces - 1) * sizeof(uint64_t) : pieces * sizeof(Piece);
   }
 
+  [[nodiscard]] size_t operand_bytes() const noexcept {
+    if (is_call()) return sizeof(Operands);
+    return has(kConditional) ? Operands::kConditionBytes : 0;
+  }
+
   [[nodiscard]] RDMO_INLINE bool well_formed() const noexcept {
     if (pieces > kMaxPieces || (has(kUniform) && pieces == 0)) return false;
+    if (has(kConditional) && verb != Verb::kAppend) return false;
     switch (verb) {
       case Verb::kWrite:
         return !has(kFetch);
@@ -111,6 +149,10 @@ struct RequestHeader {
         return pieces == 1 || pieces == 2;
       case Verb::kFlush:
         return pieces == 0;
+      case Verb::kLogCommand:
+      case Verb::kLogQuery:
+      case Verb::kLogFetch:
+        return pieces == 1 && has(kFetch) && op <= static_cast<uint8_t>(LogCommand::kCopy);
     }
     return false;
   }
@@ -121,8 +163,8 @@ static_assert(Plain<RequestHeader> && sizeof(RequestHeader) == 16);
 struct RequestView {
   RequestHeader header;
   uint64_t cq_data;
-  Signal signal;  // If the header has one.
-  const std::byte* pieces;
+  Signal signal;            // If the header has one.
+  const std::byte* pieces;  // The operands follow them.
   Bytes data;
 
   [[nodiscard]] RDMO_INLINE bool parse(Bytes frame) noexcept {
@@ -130,9 +172,10 @@ struct RequestView {
     if (!take(frame, header) || !header.well_formed()) return false;
     if (header.has(kNotify) && !take(frame, cq_data)) return false;
     if (header.signals() && !(may_signal() && take(frame, signal))) return false;
-    if (frame.size() < header.piece_bytes()) return false;
+    const size_t before_data = header.piece_bytes() + header.operand_bytes();
+    if (frame.size() < before_data) return false;
     pieces = frame.data();
-    data = frame.subspan(header.piece_bytes());
+    data = frame.subspan(before_data);
     return true;
   }
 
@@ -150,7 +193,8 @@ struct HeaderWords {
                   offsetof(RequestHeader, datatype) == 8 && offsetof(RequestHeader, pieces) == 10);
     return {static_cast<uint64_t>(FrameType::kRequest) | static_cast<uint64_t>(header.verb) << 8 |
                 uint64_t{header.flags} << 16 | uint64_t{header.op} << 24 | uint64_t{id} << 32,
-            header.datatype | uint64_t{1} << 16};
+            header.datatype | uint64_t{header.has(kConditional) ? uint8_t{kConditional} : 0U} << 8 |
+                uint64_t{1} << 16};
   }
   [[nodiscard]] OpId id() const noexcept { return static_cast<OpId>(first >> 32); }
   void next_id() noexcept { first += uint64_t{1} << 32; }

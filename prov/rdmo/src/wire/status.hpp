@@ -17,7 +17,7 @@ namespace rdmo::status {
 
 inline constexpr const char* kFileName = "rdmo-status";
 inline constexpr uint64_t kMagic = 0x74617473'6f6d6472;  // "rdmostat"
-inline constexpr uint32_t kVersion = 1;
+inline constexpr uint32_t kVersion = 2;
 inline constexpr size_t kPageBytes = 4096;
 
 // Stores a field after all earlier ones. The reader's system call orders its loads.
@@ -66,6 +66,7 @@ enum class OpKind : uint8_t {
   kAtomic,
   kAppend,
   kFlush,
+  kCall,
   // The peer's.
   kIncomingMessage,
   kIncomingWrite,
@@ -73,6 +74,7 @@ enum class OpKind : uint8_t {
   kIncomingAtomic,
   kIncomingAppend,
   kIncomingFlush,
+  kIncomingCall,
   kCount,
 };
 
@@ -99,6 +101,8 @@ enum class Wait : uint8_t {
   kStagingRoom,
   kTargetMemory,
   kTargetQueue,
+  kRecords,
+  kStorage,
   kCount,
 };
 

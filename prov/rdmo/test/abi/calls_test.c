@@ -17,7 +17,7 @@ void constants_keep_their_values(void** state) {
   assert_int_equal(FI_RDMO_APPEND, 0x8000000000000000ULL);
   assert_int_equal(FI_OPT_RDMO_VERSION, -0x0d300000);
   assert_int_equal(FI_OPT_RDMO_WORKER, -0x0d2fffff);
-  assert_int_equal(FI_RDMO_VERSION, 1);
+  assert_int_equal(FI_RDMO_VERSION, 2);
   assert_string_equal(FI_RDMO_MEM_OPS, "rdmo mem ops v1");
   assert_int_equal(FI_RDMO_LOG_RING, 1);
   assert_int_equal(FI_RDMO_LOG_FRAMED, 2);

@@ -80,7 +80,8 @@ static void init_refuses_bad_arguments_and_changes_nothing(void** state) {
   assert_int_equal(fi_rdmo_log_init(log, kHeader + 7, kFramed), -FI_EINVAL);
   assert_int_equal(fi_rdmo_log_init(log, kHeader + 15, kRing | kFramed), -FI_EINVAL);
   assert_int_equal(fi_rdmo_log_init(log, kHeader + 64, FI_RDMO_LOG_WAIT), -FI_EINVAL);
-  assert_int_equal(fi_rdmo_log_init(log, kHeader + 64, 16), -FI_EINVAL);
+  assert_int_equal(fi_rdmo_log_init(log, kHeader + 64, 32), -FI_EINVAL);
+  assert_int_equal(fi_rdmo_log_init(log, kHeader + 64, FI_RDMO_LOG_CHECKED), -FI_ENOSYS); /* No librdmo. */
   assert_memory_equal(log, &before, kHeader);
 }
 

@@ -70,8 +70,9 @@ class Outbox : Immovable {
     store(room + sizeof(DoneHeader), ids);
     channel.commit(kBytes, Urgency::kNow);
   }
-  void fail(OpId id, Fault fault, Stopped stopped = Stopped::kUnknown) {
-    send(FailFrame{.reason = fault.reason, .piece = fault.piece, .id = id, .stopped = stopped});
+  void fail(OpId id, Fault fault, Stopped stopped = Stopped::kUnknown, uint64_t value = 0) {
+    send(FailFrame{
+        .reason = fault.reason, .piece = fault.piece, .id = id, .stopped = stopped, .value = value});
   }
 
   // These go now or later, in order, and after every earlier `done`.

@@ -33,6 +33,7 @@ struct Post {
   const Piece* pieces = nullptr;
   Buffers result;
   Signal signal{};
+  Operands operands{};
 
   // Then only Op::keep can hold the lists.
   [[nodiscard]] bool has_many_buffers() const noexcept {
@@ -53,6 +54,7 @@ struct SmallPost {
   MutableBytes result{};
   uint64_t cq_data = 0;
   bool more = false;
+  const void* condition = nullptr;  // With kConditional.
 
   [[nodiscard]] Urgency urgency() const noexcept {
     return urgency_of(header.has(kInjected), more, completion);

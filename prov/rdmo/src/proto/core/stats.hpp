@@ -23,6 +23,7 @@ enum class Stat : uint8_t {
   kCompareAtomic,
   kAppend,
   kFlush,
+  kCall,
   kEager,
   kSar,
   kOffered,
@@ -31,6 +32,7 @@ enum class Stat : uint8_t {
   kReceived,
   kUnexpected,
   kExecuted,
+  kSyncs,
   kCmaBytes,
   kRdmaBytes,
   kStreamBytes,
@@ -39,11 +41,11 @@ enum class Stat : uint8_t {
 };
 
 inline constexpr std::array kStatNames{
-    "shm",        "verbs",      "tcp",      "ucx",          "send",           "tsend",
-    "write",      "read",       "atomic",   "fetch_atomic", "compare_atomic", "append",
-    "flush",      "eager",      "sar",      "offered",      "rendezvous",     "direct",
-    "received",   "unexpected", "executed", "cma_bytes",    "rdma_bytes",     "stream_bytes",
-    "connections"};
+    "shm",        "verbs",        "tcp",        "ucx",          "send",           "tsend",
+    "write",      "read",         "atomic",     "fetch_atomic", "compare_atomic", "append",
+    "flush",      "call",         "eager",      "sar",          "offered",        "rendezvous",
+    "direct",     "received",     "unexpected", "executed",     "syncs",          "cma_bytes",
+    "rdma_bytes", "stream_bytes", "connections"};
 static_assert(kStatNames.size() == static_cast<size_t>(Stat::kCount));
 
 class Stats {

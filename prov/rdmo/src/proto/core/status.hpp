@@ -147,6 +147,7 @@ class OpStatus : Immovable {
       case Verb::kFlush:
         return incoming ? kIncomingFlush : kFlush;
       default:
+        if (header.is_call()) return incoming ? kIncomingCall : kCall;
         return incoming ? kIncomingAtomic : kAtomic;
     }
   }

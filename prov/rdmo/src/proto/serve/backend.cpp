@@ -27,7 +27,8 @@ uint8_t Backend::direct_rights(const Region& region) const noexcept {
   // Regions that are lent to a worker have one executor, which is that or its stand-in.
   if (!has_direct_access_) return 0;
   const Reporter& reporter = context_.reporter;
-  uint8_t rights = region.rights;
+  uint8_t rights = region.rights & (kMayRead | kMayWrite);
+  if (region.durable_file) rights &= ~kMayWrite;  // A sync would miss a NIC's writes.
   if (reporter.counter(CounterKind::kRemoteRead) != nullptr) rights &= ~kMayRead;
   if (reporter.counter(CounterKind::kRemoteWrite) != nullptr || region.counter != nullptr)
     rights &= ~kMayWrite;

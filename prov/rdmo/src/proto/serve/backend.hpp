@@ -36,6 +36,12 @@ class Backend : Immovable {
   [[nodiscard]] bool diverts_alone(const TargetConnection& from, const Access& access) const noexcept {
     return offload_ != nullptr && offload_->diverts(from, access);
   }
+  [[nodiscard]] bool is_far(const Access& access) const noexcept {
+    return offload_ != nullptr && offload_->is_far(access);
+  }
+  [[nodiscard]] bool may_call(const TargetConnection& from, const Access& access) const noexcept {
+    return offload_ == nullptr || offload_->may_call(from, access);
+  }
   [[nodiscard]] Offload& offload() const noexcept { return *offload_; }
   // A worker may be unable to plan a request yet that the target would have run on arrival. So that nothing
   // overtakes such a request, it and the connection's later ones stand in this lane until it has a verdict.

@@ -63,7 +63,8 @@ bool Grants::may_offer(const TargetConnection& from, const Region& region) const
 }
 
 void Grants::offer_mapping(TargetConnection& from, const Access& access) {
-  if (access.header.pieces == 0 || access.header.is_append() || !from.connection().has_channel()) return;
+  if (access.header.pieces == 0 || access.header.verb > Verb::kAtomic || !from.connection().has_channel())
+    return;
   const Region* region = access.regions[0];
   if (region == nullptr || !region->allocated || !may_offer(from, *region)) return;
   const uint8_t rights = backend_.direct_rights(*region);

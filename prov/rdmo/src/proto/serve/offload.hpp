@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "exec/executor.hpp"
+#include "exec/log_commands.hpp"
 #include "proto/serve/target_connection.hpp"
 
 namespace rdmo {
@@ -32,6 +33,17 @@ struct Slice {
   Access access;
 };
 
+// A call's place among those that wait for far memory. Leaving it makes the call start afresh.
+struct CallTurn {
+  void leave() noexcept {
+    hook.unlink();
+    has_begun = false;
+  }
+
+  ListHook hook;
+  bool has_begun = false;
+};
+
 class Offload {
  public:
   // Must this request go through plan and submit? It must if its memory is not mapped here, or if it has to
@@ -53,6 +65,15 @@ class Offload {
   // within this call.
   virtual void submit_slice(TargetConnection& from, const Access& whole, const Slice& slice, Payload& data,
                             Slice::Owner& owner) = 0;
+  // Is any of the request's memory not mapped here?
+  [[nodiscard]] virtual bool is_far(const Access& access) const noexcept = 0;
+  // May a call to mapped memory run now?
+  [[nodiscard]] virtual bool may_call(const TargetConnection& from, const Access& access) const noexcept = 0;
+  // Runs a call to far memory as far as it can. Once that is done, it takes the data, and answers the
+  // initiator.
+  virtual CallEnd call(TargetConnection& from, const Access& access, Payload& data, CallTurn& turn,
+                       bool may_wait) = 0;
+
   // Does the worker's own CPU reach all of the request's memory?
   [[nodiscard]] virtual bool copies_at_once(const Access& access) const noexcept = 0;
   // Could the request find that a mapped file has no room?

@@ -35,7 +35,7 @@ void RmaServer::Transfer::on_replied() {
 
 void RmaServer::Transfer::abandon(Fault fault) {
   const std::unique_ptr<Transfer> self(this);
-  const TargetConnection& initiator = from();
+  TargetConnection& initiator = from();
   Fetcher::cancel(*this);
   detach();
   initiator.refuse(id(), fault);
@@ -48,7 +48,11 @@ void RmaServer::signal(const Access& access) {
 
 void RmaServer::pull(TargetConnection& from, const Access& access, const Sources& sources) {
   auto& transfer = *new Transfer(*this, from, access);
-  transfer.set_sources(sources);
+  // The kernel would not know that a NIC has written to a file's page, and a sync would leave that out.
+  const bool by_stream =
+      from.connection().traits().rdma &&
+      std::ranges::any_of(access.all_regions(), [](const Region* region) { return !!region->durable_file; });
+  transfer.set_sources(by_stream ? Sources{} : sources);
   const Fetch::Sink sink{
       .buffers = transfer.access.buffers(),
       .descriptor = access.header.pieces != 0 ? pointer_at(access.regions[0]->serial) : nullptr,

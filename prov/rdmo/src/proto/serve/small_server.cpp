@@ -106,6 +106,8 @@ template <bool Notifies, bool Fetches>
   if (!batch.region->backing.is_memory(memory) || batch.from.stopped_logs().any() ||
       log.open(local, memory.data(), memory.size()) != Reason::kNone) [[unlikely]]
     return;
+  if (log.has(FI_RDMO_LOG_CHECKED) || batch.header.has(kConditional))
+    return append_admitted<Notifies, Fetches>(batch);
   LogState::Stretch stretch = log.stretch();
   const auto append_all = [&]<bool Framed>() __attribute__((always_inline)) {
     serve_while<Notifies, Fetches>(
@@ -121,6 +123,38 @@ template <bool Notifies, bool Fetches>
   log.has(FI_RDMO_LOG_FRAMED) ? append_all.template operator()<true>()
                               : append_all.template operator()<false>();
   // The entries of CQ data cannot be read before this, since we hold the endpoint's lock.
+  if (batch.served != 0) log.publish(local, stretch);
+}
+
+// As append, for a checked log. It declines a condition on any other.
+template <bool Notifies, bool Fetches>
+[[gnu::noinline]] void SmallServer::append_admitted(Batch& batch) noexcept {
+  const uint64_t log_address = batch.piece.address;
+  const MutableBytes memory = batch.region->from(log_address);
+  const size_t condition_bytes = batch.header.has(kConditional) ? Operands::kConditionBytes : 0;
+  LocalMemory local;
+  LogState log;
+  if (log.open(local, memory.data(), memory.size()) != Reason::kNone || !log.has(FI_RDMO_LOG_CHECKED)) return;
+  const uint64_t epoch =
+      condition_bytes != 0 ? LocalMemory::load_word(memory.data() + offsetof(fi_rdmo_log, epoch)) : 0;
+  if (!log.admit(local, *batch.region, {.epoch = epoch}).ok()) return;
+  LogState::Stretch stretch = log.stretch();
+  rdmo_trailer last{epoch, log.checksum()};
+  serve_while<Notifies, Fetches>(
+      batch, [&](uint64_t address, uint64_t count, Bytes data,
+                 std::byte * result) __attribute__((always_inline)) {
+        const uint64_t position = stretch.position();
+        if (address != log_address || data.size() < condition_bytes || count != data.size() - condition_bytes)
+          return false;
+        if (condition_bytes != 0) {
+          const auto tail = load<uint64_t>(&data[offsetof(Operands, position)]);
+          if (load<uint64_t>(data.data()) != epoch || (tail != position && tail != Operands::kAnyTail))
+            return false;
+        }
+        if (!stretch.put_checked(data.subspan(condition_bytes), last)) return false;
+        if (Fetches) store(result, position);
+        return true;
+      });
   if (batch.served != 0) log.publish(local, stretch);
 }
 
@@ -154,7 +188,7 @@ RDMO_INLINE void SmallServer::serve_as(Batch& batch) noexcept {
     if constexpr (!Fetches) write<Notifies>(batch);
   } else if (verb == Verb::kRead) {
     if constexpr (Fetches && !Notifies) read(batch);
-  } else if (updates_.is_idle()) {
+  } else if (updates_.is_idle() && !batch.header.is_call()) {
     const Updating updating(context_.regions.update_gate(), *batch.region);
     if (verb == Verb::kAppend) return append<Notifies, Fetches>(batch);
     verb == Verb::kAtomic ? update<Notifies, Fetches, Verb::kAtomic>(batch)

@@ -53,6 +53,8 @@ class SmallServer : Immovable {
   void read(Batch& batch) noexcept;
   template <bool Notifies, bool Fetches>
   void append(Batch& batch) noexcept;
+  template <bool Notifies, bool Fetches>
+  void append_admitted(Batch& batch) noexcept;
   template <bool Notifies, bool Fetches, Verb Kind>
   void update(Batch& batch) noexcept;
 

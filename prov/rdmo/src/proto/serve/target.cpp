@@ -22,10 +22,13 @@ void Target::serve_other(TargetConnection& from, const Access& access, Bytes dat
   const bool diverted = backend_.diverts(from, access);
   if (refusal() != Reason::kNone) {
     if (header.is_append()) from.stopped_logs().add_all();
-    from.outbox().fail(header.id, {refusal()});
+    from.refuse_unseen(header.id, {refusal()});
   } else if (header.verb == Verb::kFlush) {
     from.stopped_logs().clear();
-    from.reply(header.id, {});
+    access.fault ? from.refuse(header.id, access.fault) : from.reply(header.id, {});
+  } else if (header.is_call()) {
+    header.has(kPulled) ? updates_.serve_pulled(from, access, sources, false)
+                        : updates_.serve_call(from, access, data);
   } else if (diverted && !header.has(kPulled)) {
     updates_.divert(from, access, data);
   } else if (diverted || header.verb == Verb::kAtomic || header.is_append()) {
@@ -69,7 +72,10 @@ unsigned Target::serve_released(TargetConnection& from) {
 }
 
 unsigned Target::pump() {
-  unsigned work = updates_.pump() + backend_.throttle().pump();
+  updates_.set_may_wait(handover_.state() != Handover::State::kRecalling);
+  unsigned work = updates_.pump();
+  if (commits_.busy()) work += commits_.pump(refusal() == Reason::kNone);
+  work += backend_.throttle().pump();
   while (fences_.busy()) work += serve_released(fences_.take_stirred());
   return work;
 }
@@ -130,6 +136,7 @@ void Target::refuse_all(Reason reason) {
 // ---- Regions
 
 void Target::on_closing(const Region& region) {
+  commits_.on_closing(region);
   rma_.on_closing(region);
   updates_.on_closing(region);
   updates_.pump();

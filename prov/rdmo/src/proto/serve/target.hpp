@@ -17,7 +17,7 @@ class Target : Immovable {
         backend_(context, offload),
         grants_(context, backend_, pins),
         rma_(context, backend_, fetcher, executor_),
-        updates_(context, backend_, fetcher, executor_),
+        updates_(context, backend_, commits_, fetcher, executor_),
         checker_(context.regions, context.realm) {}
 
   // ---- The initiators' frames
@@ -68,7 +68,7 @@ class Target : Immovable {
   bool revoke(const Region& region) noexcept;
 
   [[nodiscard]] bool busy() const noexcept {
-    return updates_.busy() || fences_.busy() || backend_.throttle().busy();
+    return updates_.busy() || commits_.busy() || fences_.busy() || backend_.throttle().busy();
   }
   unsigned pump();
   // When pump has to run, even if nothing arrives.
@@ -85,6 +85,8 @@ class Target : Immovable {
     if (access.header.has(kNotify) && context_.reporter.receive != nullptr)
       context_.reporter.receive->make_room();
     grants_.consider_mapping(from, access);
+    if (Commits::may_commit(access.header) && backend_.refusal() == Reason::kNone) [[unlikely]]
+      commits_.expect(from, access);
     const bool ours = backend_.refusal() == Reason::kNone && !backend_.diverts(from, access);
     if (ours && !access.header.has(kPulled) && request.data.size() == access.data_bytes() &&
         from.admits(access)) [[likely]] {
@@ -106,6 +108,7 @@ class Target : Immovable {
   Grants grants_;
   Fences fences_{context_};
   Handover handover_{context_, backend_};
+  Commits commits_{context_};
   ConnectionList open_;
   ConnectionList departed_;
   Executor<LocalMemory> executor_;

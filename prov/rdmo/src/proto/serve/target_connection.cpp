@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "proto/serve/target_connection.hpp"
 
+#include "proto/serve/commits.hpp"
 #include "proto/serve/fences.hpp"
 
 namespace rdmo {
@@ -32,7 +33,8 @@ void PendingRequest::detach() noexcept {
 }
 
 void PendingRequest::reply(const Buffers& result) {
-  if (result.bytes > kSegmentBytes) return reply_part(result, 0, true);
+  // A call may give less than was asked for. Only what the initiator took for small may wait in the outbox.
+  if (result.bytes > small_result_bytes_) return reply_part(result, 0, true);
   from_->reply(id_, result);
   on_replied();
 }
@@ -57,8 +59,20 @@ void PendingRequest::on_streamed(bool /*left*/) {
   initiator.reply(id, {});
 }
 
-void TargetConnection::withhold_done(OpId id, const Buffers& result) {
+void TargetConnection::send_result_ahead(OpId id, const Buffers& result) {
   if (result.bytes != 0) outbox().send(bytes_of(DataHeader{FrameType::kData, kReply, 0, id, 0}), result);
+}
+
+bool TargetConnection::await_commit(OpId id, const Buffers& result) {
+  const auto expected = expected_commits_.extract(id);
+  if (!expected) return false;
+  send_result_ahead(id, result);
+  expected.mapped().owner->on_applied(*this, expected.mapped());
+  return true;
+}
+
+void TargetConnection::withhold_done(OpId id, const Buffers& result) {
+  send_result_ahead(id, result);
   try {
     withheld_.push_back(id);
     ++pending_count_;

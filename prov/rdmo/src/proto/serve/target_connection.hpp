@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "exec/access.hpp"
@@ -13,8 +14,17 @@
 
 namespace rdmo {
 
+class Commits;
 class TargetConnection;
 struct FenceQueue;
+
+// A request that is under way, and whose success has to wait for syncs of these regions.
+struct ExpectedCommit {
+  Commits* owner;
+  RequestHeader header;
+  size_t total;
+  std::vector<uint64_t> region_serials;
+};
 
 // A request that is not answered on arrival. Whoever derives from it owns it.
 class PendingRequest : Stream, Immovable {
@@ -95,17 +105,26 @@ class TargetConnection : Immovable {
 
   // Tells the initiator of success, with a result of up to kSegmentBytes, which may be empty.
   RDMO_INLINE void reply(OpId id, const Buffers& result) {
+    if (!expected_commits_.empty() && await_commit(id, result)) [[unlikely]]
+      return;
     if (is_throttled()) [[unlikely]]
       return withhold_done(id, result);
     if (result.bytes == 0) return outbox().done(id);
     outbox().send(bytes_of(DataHeader{FrameType::kData, kReply | kLast, 0, id, 0}), result);
   }
   // Tells the initiator of a failure. If that was an append's, its strict logs have been stopped.
-  void refuse(OpId id, Fault fault) const {
-    outbox().fail(id, fault, stopped_logs_.any() ? Stopped::kSome : Stopped::kNone);
+  void refuse(OpId id, Fault fault, uint64_t value = 0) {
+    expected_commits_.erase(id);
+    outbox().fail(id, fault, stopped_logs_.any() ? Stopped::kSome : Stopped::kNone, value);
+  }
+  // As refuse, where nobody has looked at the request's logs.
+  void refuse_unseen(OpId id, Fault fault) {
+    expected_commits_.erase(id);
+    outbox().fail(id, fault);
   }
 
  private:
+  friend class Commits;
   friend class Fences;
   friend class Grants;
   friend class Handover;
@@ -114,7 +133,9 @@ class TargetConnection : Immovable {
   friend class Target;
   friend class Throttle;
 
+  void send_result_ahead(OpId id, const Buffers& result);
   void withhold_done(OpId id, const Buffers& result);
+  [[nodiscard]] bool await_commit(OpId id, const Buffers& result);
 
   StoppedLogs stopped_logs_;
   Connection& connection_;
@@ -130,7 +151,8 @@ class TargetConnection : Immovable {
   ListHook throttled_hook_;
   std::vector<OpId> withheld_;
 
-  FenceQueue* fence_queue_ = nullptr;  // Fences keeps this.
+  FenceQueue* fence_queue_ = nullptr;                          // Fences keeps this.
+  std::unordered_map<OpId, ExpectedCommit> expected_commits_;  // Commits keeps these.
 
   // Staging keeps these.
   size_t fetching_bytes_ = 0;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
-// An append or an atomic that could not be applied on arrival. In a worker, any request may be one.
+// An append, an atomic or a call that could not be applied on arrival. In a worker, any request may be one.
 #pragma once
+
+#include <boost/intrusive/set.hpp>
 
 #include "proto/serve/held_access.hpp"
 #include "proto/serve/slices.hpp"
@@ -18,6 +20,7 @@ struct Update final : PendingRequest, Fetch, Lanes::Member, Slice::Owner {
   // The data or the result, at its place in the whole.
   Buffers placed(Payload& bytes) noexcept;
 
+  using PendingRequest::hold_large_result;
   using PendingRequest::reply;
   using PendingRequest::reply_part;
   void abandon(Fault fault) override;
@@ -41,6 +44,15 @@ struct Update final : PendingRequest, Fetch, Lanes::Member, Slice::Owner {
   std::optional<Slices> slices;
   // Of the slice that Offload has. A write's `slices` are at the next one by then.
   std::optional<Slice::Kind> submitted;
+
+  CallTurn call_turn;
+
+  // Of a fetch. Followers keeps the last two.
+  using DeadlineHook =
+      boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+  Instant wait_until{};
+  Instant pause{};
+  DeadlineHook deadline_hook;
 
   // The initiator keeps the data until we say Done, so our copy can be dropped and fetched again.
   Payload data;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "proto/serve/update_server.hpp"
 
+#include "proto/serve/update_lanes.hpp"
+
 namespace rdmo {
 namespace {
 
@@ -10,39 +12,11 @@ constexpr Instant kLongestLook = std::chrono::milliseconds(10);
 constexpr size_t kPrefetchedRequests = 64;
 // How far the search goes for updates whose data can move while an earlier one's does.
 constexpr size_t kUpdatesAhead = 128;
-constexpr Lanes::Key kAtomicsLane = nullptr;
 
-// In a worker. A read's slice is held until the initiator takes it, so a connection has one at a time. A
-// write stands in its lane until it has room, so that a round asks for one of each connection's.
-constexpr size_t kReadSliceBytes = kMiB;
-constexpr char kSlicedReadsLane{};
-constexpr char kPulledWritesLane{};
 constexpr size_t kWriteSlicesInLimit = 16;
 constexpr size_t kLeastWriteSliceBytes = 64 * kKiB;
 // Where a slice costs no round trip over a network, it is best small enough to stay in the cache.
 constexpr size_t kCachedSliceBytes = 256 * kKiB;
-
-bool is_sliced_read(const Access& access) noexcept {
-  return access.header.verb == Verb::kRead && access.total > kReadSliceBytes;
-}
-
-// Calls `visit` with each lane of a request, some perhaps more than once, until it returns true.
-bool any_lane(const Access& access, auto visit) {
-  const Verb verb = access.header.verb;
-  if (is_sliced_read(access)) return visit(&kSlicedReadsLane);
-  if (verb == Verb::kWrite) return access.header.has(kPulled) && visit(&kPulledWritesLane);
-  // A pointer append is an atomic on its word, and never waits for room.
-  if (verb != Verb::kAppend)
-    return (verb == Verb::kAtomic || verb == Verb::kAppendPointer) && visit(kAtomicsLane);
-  for (size_t i = 0; i < access.header.records(); ++i) {
-    if (access.regions[i] != nullptr && visit(access.extents[i].iov_base)) return true;
-  }
-  return false;
-}
-
-bool is_behind_others(const TargetConnection& from, const Access& access) noexcept {
-  return any_lane(access, [&](Lanes::Key lane) { return from.lanes().is_occupied(lane); });
-}
 
 bool is_read_directly(const Update& update) noexcept {
   constexpr size_t kWorthACall = 4 * kKiB;
@@ -104,7 +78,7 @@ void UpdateServer::serve_in_turn(TargetConnection& from, const Access& access, B
     const Verdict verdict = executor_.plan(access, from.stopped_logs());
     if (verdict.fault) {
       executor_.stop_strict_logs(access, from.stopped_logs());
-      return from.refuse(access.header.id, verdict.fault);
+      return from.refuse(access.header.id, verdict.fault, verdict.value);
     }
     if (verdict.ok()) {
       executor_.apply(access, data, access.header.has(kFetch) ? result_.data() : nullptr);
@@ -122,7 +96,7 @@ void UpdateServer::divert(TargetConnection& from, const Access& access, Bytes da
   if (!awaits_verdict && !is_sliced_read(access) && !is_behind_others(from, access) && !on_full_log(access)) {
     const std::optional<Verdict> verdict = backend_.offload().plan(from, access, asked);
     awaits_verdict = !verdict;
-    if (verdict && verdict->fault) return from.refuse(access.header.id, verdict->fault);
+    if (verdict && verdict->fault) return from.refuse(access.header.id, verdict->fault, verdict->value);
     if (verdict && verdict->ok()) return backend_.offload().submit(from, access, data);
   }
   Update& update = enqueue(from, access, awaits_verdict);
@@ -144,6 +118,7 @@ Update& UpdateServer::enqueue(TargetConnection& from, const Access& access, bool
   auto& update = *new Update(*this, from, access);
   all_.push_back(update);
   context_.heap().add(sizeof update);
+  update.wait_until = end_of_wait(access);
   update.awaits_verdict = awaits_verdict;
   // An append that names no region fails in its turn. Later ones to other strict logs must not land
   // meanwhile.
@@ -202,6 +177,7 @@ void UpdateServer::make_ready(Update& update) noexcept {
 unsigned UpdateServer::pump() {
   full_logs_.clear();
   staging_.begin_round();
+  if (!followers_.empty()) may_wait_ ? followers_.wake_due(wake_) : followers_.wake_all(wake_);
   unsigned work = 0;
   // An update's successor joins the end of ready_, so initiators take turns.
   ReadyList waiting;
@@ -218,6 +194,8 @@ unsigned UpdateServer::pump() {
   }
   ready_.swap(waiting);
   reader_.end_round();
+  // Nothing announces the records that this round has appended.
+  if (work != 0 && !followers_.empty()) followers_.wake_due(wake_);
   if (work != 0) look_period_ = {};
   return work;
 }
@@ -251,6 +229,7 @@ bool UpdateServer::attempt(Update& update) {
     join_own_lanes(update);
     return true;
   }
+  if (update.access.header.is_call()) return attempt_call(update);
   const std::optional<Verdict> verdict = plan(update);
   if (!verdict) {
     update.wait_for(backend_.offload().cause_of_delay(update.access));
@@ -258,13 +237,14 @@ bool UpdateServer::attempt(Update& update) {
     return false;
   }
   if (verdict->fault) {
-    update.from().refuse(update.id(), verdict->fault);
+    update.from().refuse(update.id(), verdict->fault, verdict->value);
     end(update);
     return true;
   }
   if (verdict->full_log != nullptr) full_logs_.set(verdict->full_log, &update);
+  if (verdict->needs_sync) commits_.sync_for(update.access);
   if (!on_full_log(update.access)) return execute(update);
-  update.wait_for(status::Wait::kLogRoom);
+  update.wait_for(verdict->needs_sync ? status::Wait::kStorage : status::Wait::kLogRoom);
   if (update.awaits_verdict) join_own_lanes(update);
   return false;
 }
@@ -326,6 +306,7 @@ bool UpdateServer::append_directly(Update& update) {
 
 bool UpdateServer::fetch(Update& update) {
   const Staging::Room room = staging_.make_room(update, [this](Update& evicted) {
+    evicted.call_turn.leave();
     if (evicted.is_first()) make_ready(evicted);
   });
   if (room == Staging::Room::kLater) {
@@ -435,14 +416,16 @@ void UpdateServer::acknowledge(Update& update) {
 // The update is answered in its turn, like any request with a fault.
 void UpdateServer::fail(Update& update, Fault fault) noexcept {
   update.access.fault = fault;
+  update.call_turn.leave();
   staging_.drop(update);
   if (update.is_first()) make_ready(update);
 }
 
 void UpdateServer::fail_all(Fault fault) {
+  followers_.wake_all(wake_);
   while (!all_.empty()) {
     Update& update = all_.back();
-    update.from().outbox().fail(update.id(), fault);
+    update.from().refuse_unseen(update.id(), fault);
     end(update);
   }
 }
@@ -456,6 +439,7 @@ void UpdateServer::end(Update& update) noexcept {
 
 // Failing each in its turn lets a batch cancel only the later appends to its other logs.
 void UpdateServer::on_closing(const Region& region) {
+  followers_.wake_all(wake_);
   for (auto next = all_.begin(); next != all_.end() && region.users != 0; ++next) {
     Update& update = *next;
     const bool waited = update.access.header.is_append() && !update.is_fetching();

@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: BSD-2-Clause
-// Serves appends and atomics, which are applied whole and in order.
+// Serves appends, atomics and calls, which are applied whole and in order.
 //
 // An update that waits for its data holds up only its connection's later ones in the same lane: that log, or
 // the atomics. One that waits for room holds up every connection's appends to that log. Nothing is reserved
 // in a log until the record can be written to its end.
 #pragma once
 
+#include "exec/call_runner.hpp"
 #include "proto/serve/backend.hpp"
+#include "proto/serve/commits.hpp"
+#include "proto/serve/followers.hpp"
 #include "proto/serve/staging.hpp"
 #include "proto/transfer/direct_reader.hpp"
 
@@ -14,9 +17,11 @@ namespace rdmo {
 
 class UpdateServer : Immovable {
  public:
-  UpdateServer(Context& context, Backend& backend, Fetcher& fetcher, Executor<LocalMemory>& executor)
+  UpdateServer(Context& context, Backend& backend, Commits& commits, Fetcher& fetcher,
+               Executor<LocalMemory>& executor)
       : context_(context),
         backend_(backend),
+        commits_(commits),
         fetcher_(fetcher),
         executor_(executor),
         reader_(context, fetcher),
@@ -34,6 +39,11 @@ class UpdateServer : Immovable {
     serve_in_turn(from, access, data);
   }
 
+  // Likewise, for a call.
+  void serve_call(TargetConnection& from, const Access& access, Bytes data);
+  // An executor that is about to hand over answers fetches at once.
+  void set_may_wait(bool may_wait) noexcept { may_wait_ = may_wait; }
+
   // No update waits, so a new one has none to keep its place behind.
   [[nodiscard]] bool is_idle() const noexcept { return all_.empty(); }
 
@@ -46,7 +56,7 @@ class UpdateServer : Immovable {
   // Each request that uses the region fails in its turn.
   void on_closing(const Region& region);
 
-  [[nodiscard]] bool busy() const noexcept { return !ready_.empty(); }
+  [[nodiscard]] bool busy() const noexcept { return !ready_.empty() || !followers_.empty(); }
   // Tries the updates that are first in their lanes, and counts those that got somewhere.
   unsigned pump();
   // A consumer's release wakes nobody, so a sleeper has to come back by this time and look.
@@ -79,12 +89,17 @@ class UpdateServer : Immovable {
   void fetch_ahead(Update& update);
   void for_each_behind(Update& update, auto visit);
   [[nodiscard]] bool append_directly(Update& update);
+  static Instant end_of_wait(const Access& access) noexcept;
+  [[nodiscard]] bool call_at_once(TargetConnection& from, const Access& access, Bytes data);
+  [[nodiscard]] bool attempt_call(Update& update);
+  CallEnd run_call(Update& update);
   void acknowledge(Update& update);
   void fail(Update& update, Fault fault) noexcept;
   void end(Update& update) noexcept;
 
   Context& context_;
   Backend& backend_;
+  Commits& commits_;
   Fetcher& fetcher_;
   Executor<LocalMemory>& executor_;
   List<Update, &Update::all_hook> all_;
@@ -94,6 +109,13 @@ class UpdateServer : Immovable {
   Instant look_period_{};
   DirectReader reader_;
   Staging staging_;
+  CallRunner runner_;
+  Followers followers_;  // They are in neither list.
+  bool may_wait_ = true;
+  const Followers::Wake wake_ = [this](Update& fetch) {
+    all_.push_back(fetch);
+    make_ready(fetch);
+  };
   alignas(kCacheLine) std::array<std::byte, kSegmentBytes> result_;
 };
 

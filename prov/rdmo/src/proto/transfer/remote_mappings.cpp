@@ -82,7 +82,8 @@ void RemoteMappings::clear() noexcept {
 
 bool RemoteMappings::apply(const Post& post) noexcept {
   const RequestHeader& header = post.header;
-  if (header.verb > Verb::kAtomic || header.pieces == 0 || header.has(kNotify)) return false;
+  if (header.verb > Verb::kAtomic || header.pieces == 0 || header.has(kNotify) || header.has(kCommit))
+    return false;
   if (last_ == nullptr || last_->key != post.pieces->key) [[unlikely]] {
     const auto found = regions_.find(post.pieces->key);
     if (found == regions_.end()) return false;

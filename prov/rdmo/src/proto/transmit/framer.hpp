@@ -82,7 +82,8 @@ class Framer : Immovable {
   // The short paths of request write its frame into `room`. With `Small`, its data is up to kSmallBytes.
   RDMO_INLINE static size_t frame_bytes(const SmallPost& post) noexcept {
     return sizeof(RequestHeader) + (post.header.has(kNotify) ? sizeof post.cq_data : 0) + sizeof(Piece) +
-           post.data.size() + post.compare.size();
+           (post.condition != nullptr ? Operands::kConditionBytes : 0) + post.data.size() +
+           post.compare.size();
   }
   template <bool Small>
   RDMO_INLINE static void write_request(std::byte* room, const SmallPost& post, OpId id) noexcept {
@@ -93,6 +94,9 @@ class Framer : Immovable {
     if (post.header.has(kNotify)) store(std::exchange(room, room + sizeof post.cq_data), post.cq_data);
     store_piece(room, post.piece);
     room += sizeof(Piece);
+    if (post.condition != nullptr)
+      copy_bytes(std::exchange(room, room + Operands::kConditionBytes), post.condition,
+                 Operands::kConditionBytes);
     Small ? copy_fresh(room, post.data) : copy_mostly_small<true>(room, post.data);
     if (!post.compare.empty()) copy_bytes(room + post.data.size(), post.compare.data(), post.compare.size());
   }
@@ -110,7 +114,7 @@ class Framer : Immovable {
 
   static size_t head_bytes(const RequestHeader& header) noexcept {
     return sizeof header + (header.has(kNotify) ? sizeof(uint64_t) : 0) +
-           (header.signals() ? sizeof(Signal) : 0) + header.piece_bytes();
+           (header.signals() ? sizeof(Signal) : 0) + header.piece_bytes() + header.operand_bytes();
   }
 
   // Writes all of a request that comes before its data, and returns the place for that.
@@ -127,7 +131,8 @@ class Framer : Immovable {
     for (size_t i = 0; i < whole; ++i, room += sizeof(Piece)) store_piece(room, post.pieces[i]);
     for (size_t i = whole; i < header.pieces; ++i, room += sizeof(uint64_t))
       store(room, post.pieces[i].address);
-    return room;
+    copy_bytes(room, &post.operands, header.operand_bytes());
+    return room + header.operand_bytes();
   }
 
   bool sar(TxConnection& route, Op& op, const Post& post);

@@ -6,7 +6,7 @@ namespace {
 
 // Could the target still be working on the request when the next one arrives?
 bool takes_a_while(const Post& post) {
-  return !Framer::carries_data(post) || post.result.bytes > kSegmentBytes;
+  return !Framer::carries_data(post) || post.result.bytes > kSegmentBytes || post.header.is_call();
 }
 
 using status::Wait;
@@ -155,6 +155,7 @@ bool Initiator::start_request(TxConnection& route, Op& op, const Post& post) {
     if (!queue.may_flush()) return hold_back(op, post, Wait::kEarlier);
     if (!framer_.request(route, op, post)) return hold_back(op, post, Wait::kLinkRoom);
     op.outcome = queue.on_flush();
+    if (post.header.has(kCommit) && queue.restarts().take() && !op.outcome) op.outcome = {Reason::kRestarted};
     return true;
   }
   if (behind_fence) return start_behind_fence(route, op, post);

@@ -16,7 +16,9 @@ bool is_nic_atomic(const Post& post) {
 unsigned NicRequests::access_needed(const Op& op, const Post& post) const noexcept {
   const RequestHeader& header = post.header;
   if (context_.ordering != Ordering::kBasic || op.by_frames_only || post.inject) return 0;
-  if (header.pieces != 1 || header.has(kNotify) || header.signals() || post.pieces->count == 0) return 0;
+  if (header.pieces != 1 || header.has(kNotify) || header.signals() || header.has(kCommit) ||
+      post.pieces->count == 0)
+    return 0;
   if (header.verb == Verb::kWrite) return post.data.count == 1 ? unsigned{kPinRemoteWrite} : 0;
   if (header.verb == Verb::kRead) return post.result.count == 1 ? unsigned{kPinRemoteRead} : 0;
   // Atomics keep their order, so one goes to the NIC only when it is alone. A run of them is faster in

@@ -54,6 +54,13 @@ struct Op final : Stream, RdmaJob, Immovable {
   }
   [[nodiscard]] bool is_flush() const noexcept { return post.is_request && post.header.verb == Verb::kFlush; }
 
+  [[nodiscard]] bool has_whole_result() const noexcept {
+    if (!has_sized_result(post.header.verb)) [[likely]]
+      return result_received == post.result.bytes;
+    return result_received >= sizeof(uint64_t) &&
+           load<uint64_t>(post.result.list->iov_base) == result_received;
+  }
+
   // Copies as much of the caller's post as it takes to end the operation, and to answer a Pull. A post
   // that has_many_buffers needs keep as well.
   RDMO_INLINE void keep_buffers(const Post& from) noexcept {
@@ -83,6 +90,7 @@ struct Op final : Stream, RdmaJob, Immovable {
   Aftermath cancelled_next;  // Of the requests that stood right behind it in the queue, and were cancelled.
   Fault outcome;             // An error that it reports even if it succeeds, as a flush does.
   uint64_t fences_sent = 0;  // RemoteFence keeps this.
+  uint64_t error_data = 0;
   size_t result_received = 0;
   Cursor next_result;
   OpStatus status;

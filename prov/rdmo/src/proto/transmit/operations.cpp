@@ -139,8 +139,7 @@ void Operations::on_done(TxConnection& connection, Bytes frame) {
     for (; ids.count != 0; --ids.count) {
       Op* op = awaited(connection, ids.first++);
       if (op == nullptr) return;
-      if (op->result_received != op->post.result.bytes)
-        return connection.connection().reject("a result is incomplete");
+      if (!op->has_whole_result()) return connection.connection().reject("a result is incomplete");
       succeed(*op);
     }
   }
@@ -165,7 +164,10 @@ void Operations::on_fail(TxConnection& connection, const FailFrame& frame) {
   if (SmallRequests::owns(frame.id))
     return to_small(connection,
                     [&](SmallRequests& small) { return small.on_fail(frame, connection.serial()); });
-  if (Op* op = awaited(connection, frame.id)) fail(*op, {frame.reason, frame.piece}, frame.stopped);
+  Op* op = awaited(connection, frame.id);
+  if (op == nullptr) return;
+  op->error_data = frame.value;
+  fail(*op, {frame.reason, frame.piece}, frame.stopped);
 }
 
 void Operations::on_pull(TxConnection& connection, const PullFrame& frame) {
@@ -203,8 +205,7 @@ void Operations::on_result(TxConnection& connection, const DataHeader& header, B
   connection.connection().copier().write(op->result_cursor(), data);
   op->result_received += data.size();
   if ((header.flags & kLast) == 0) return context_.stats().add(Stat::kStreamBytes, data.size());
-  op->result_received == op->post.result.bytes ? succeed(*op)
-                                               : connection.connection().reject("a result is incomplete");
+  op->has_whole_result() ? succeed(*op) : connection.connection().reject("a result is incomplete");
 }
 
 void Operations::on_body_header(TxConnection& connection, const DataHeader& header, size_t length) {
@@ -311,7 +312,7 @@ void Operations::report_failure(Op& op, Fault fault) noexcept {
   const PeerName peer =
       context_.name_of(op.peer->identity(), op.post.is_request ? op.peer->shown_worker() : ShownAddress{});
   try {
-    if (!context_.is_closing()) context_.reporter.fail(op.post.completion, fault, peer);
+    if (!context_.is_closing()) context_.reporter.fail(op.post.completion, fault, op.error_data, peer);
   } catch (const std::bad_alloc&) {
     return postpone(op, fault);
   }
@@ -326,8 +327,10 @@ void Operations::fail_waiting(TxPeer& peer, Fault fault, bool requests_only) {
 // The completion queue has no room. The operation leaves its peer and its connection, but keeps its id until
 // report_overdue has written its completion.
 void Operations::postpone(Op& op, Fault fault) noexcept {
+  const uint64_t error_data = op.error_data;
   retire(op);
   free_.pop_back();
+  op.error_data = error_data;
   op.outcome = fault;
   overdue_.push_back(op);
   context_.pending().schedule();
@@ -338,13 +341,14 @@ unsigned Operations::report_overdue() noexcept {
   for (; !overdue_.empty(); ++work) {
     Op& op = overdue_.front();
     try {
-      op.outcome ? context_.reporter.fail(op.post.completion, op.outcome)
+      op.outcome ? context_.reporter.fail(op.post.completion, op.outcome, op.error_data)
                  : context_.reporter.succeed(op.post.completion);
     } catch (const std::bad_alloc&) {
       break;
     }
     op.hook.unlink();
     op.outcome = {};
+    op.error_data = 0;
     free_.push_back(&op);
   }
   return work;

@@ -101,6 +101,7 @@ class Operations : Immovable {
     op.status.end();
     op.by_frames_only = false;
     op.outcome = {};
+    op.error_data = 0;
     op.peer_ref = nullptr;
     free_.push_back(&op);
   }

@@ -8,6 +8,7 @@
 
 #include "proto/core/context.hpp"
 #include "proto/transmit/remote_fence.hpp"
+#include "proto/transmit/restart_watch.hpp"
 #include "proto/transmit/tx_connection.hpp"
 
 namespace rdmo {
@@ -153,6 +154,7 @@ class PeerQueue : Immovable {
   [[nodiscard]] bool may_flush() const noexcept { return !has_requests_in_flight(); }
   // A flush has started. Strict logs take our appends again, and the flush reports the returned failure.
   [[nodiscard]] Fault on_flush() noexcept;
+  RestartWatch& restarts() noexcept { return restarts_; }
   [[nodiscard]] bool has_failed_append() const noexcept { return logs_stopped_on_ != kNoFailure; }
   // Must an append tell this connection's executor of a failure? It knows those that it reported itself.
   [[nodiscard]] bool must_tell_of_failure(uint64_t serial) const noexcept {
@@ -223,6 +225,7 @@ class PeerQueue : Immovable {
   OpList messages_;
   OpList requests_;
   OpList fenced_;
+  RestartWatch restarts_;
 };
 
 }  // namespace rdmo

@@ -87,6 +87,7 @@ void Router::on_server_frame(TxConnection& connection, ServerFrame frame) {
   connection.has_lease_ = frame.who == Executes::kStandIn;
   // A connection to ourselves has two ends, and each hears the same.
   if (peer.works_for_ != nullptr || (peer.route_ != &connection && peer.server_ != Server::kUnknown)) return;
+  if (frame.who == Executes::kWorker) peer.queue().restarts().on_worker(frame.secret, true);
   if (frame.who == Executes::kWorker) return on_worker_named(peer, frame);
   if (frame.who == Executes::kStandIn) return on_stand_in(peer);
   if (peer.server_ == Server::kUnknown && frame.who == Executes::kNobody) return orphan(peer);
@@ -207,6 +208,7 @@ unsigned Router::pump_searches() {
   for (; const std::optional<Referrals::Answer> answer = referrals_.take_answer(); ++work) {
     TxPeer& peer = part_of_(*answer->service);
     if (peer.worker_ != nullptr && peer.worker_->route_ != nullptr) continue;
+    peer.queue().restarts().on_worker(answer->referral.secret, false);
     name_worker(peer, answer->referral);
     peer.server_ = Server::kOrphaned;
     peer.was_referred_ = true;

@@ -117,7 +117,7 @@ bool SmallRequests::on_results(IdRun ids, Bytes results) noexcept {
 
 bool SmallRequests::on_fail(const FailFrame& frame, uint64_t serial) noexcept {
   Place* place = awaited(frame.id);
-  if (place != nullptr) fail(*place, {frame.reason, frame.piece}, frame.stopped, serial);
+  if (place != nullptr) fail(*place, frame, serial);
   return place != nullptr;
 }
 
@@ -126,35 +126,37 @@ void SmallRequests::on_lost(Fault fault, uint64_t serial) noexcept {
   const auto next = static_cast<size_t>(next_ - page_.records());
   for (size_t i = 0; i < kPlaces; ++i) {
     if (Place* place = awaited(static_cast<OpId>(kFirstId + (next + i) % kPlaces)))
-      fail(*place, fault, Stopped::kUnknown, serial);
+      fail(*place, {.reason = fault.reason, .piece = fault.piece}, serial);
   }
 }
 
-void SmallRequests::fail(Place& place, Fault fault, Stopped stopped, uint64_t serial) noexcept {
+void SmallRequests::fail(Place& place, const FailFrame& failure, uint64_t serial) noexcept {
+  const Fault fault{failure.reason, failure.piece};
   if (pulled_) stop_streams({&place, 1});
   if (awaits_result(place))
     awaited_result_bytes_ -= results_[static_cast<size_t>(&place - page_.records())].size();
   peer_.queue().on_failed({.stops_logs = place.state.kind == status::OpKind::kAppend,
                            .fails_flush = completion_of(place).entry != CompletionSpec::Entry::kAlways},
-                          fault, stopped, serial);
-  end(place, fault);
+                          fault, failure.stopped, serial);
+  end(place, fault, failure.value);
 }
 
-void SmallRequests::end(Place& place, Fault fault) noexcept {
+void SmallRequests::end(Place& place, Fault fault, uint64_t error_data) noexcept {
   --in_flight_;
-  if (report(place, fault)) return;
+  if (report(place, fault, error_data)) return;
   place.state.wait = status::Wait::kNothing;
   place.bytes = static_cast<uint64_t>(fault.code());
+  place.began = error_data;
   ++overdue_;
 }
 
 // False if the completion queue has no room.
-bool SmallRequests::report(Place& place, Fault fault) noexcept {
+bool SmallRequests::report(Place& place, Fault fault, uint64_t error_data) noexcept {
   try {
     if (!fault) {
       context_.reporter.succeed(completion_of(place));
     } else if (!context_.is_closing()) {
-      context_.reporter.fail(completion_of(place), fault,
+      context_.reporter.fail(completion_of(place), fault, error_data,
                              context_.name_of(peer_.identity(), peer_.shown_worker()));
     }
   } catch (const std::bad_alloc&) {
@@ -168,7 +170,7 @@ unsigned SmallRequests::report_overdue() noexcept {
   const size_t before = overdue_;
   for (Place& place : places()) {
     if (word_of(place) == 0 || is_awaited(place)) continue;
-    if (!report(place, Fault::from_code(static_cast<int>(place.bytes)))) break;
+    if (!report(place, Fault::from_code(static_cast<int>(place.bytes)), place.began)) break;
     --overdue_;
   }
   return static_cast<unsigned>(before - overdue_);

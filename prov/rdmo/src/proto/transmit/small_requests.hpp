@@ -106,9 +106,9 @@ class SmallRequests : Immovable {
   }
   void stop_streams(std::span<const Place> run) noexcept;
   size_t succeed_alike(std::span<Place> run) noexcept;
-  void fail(Place& place, Fault fault, Stopped stopped, uint64_t serial) noexcept;
-  void end(Place& place, Fault fault) noexcept;
-  [[nodiscard]] bool report(Place& place, Fault fault) noexcept;
+  void fail(Place& place, const FailFrame& failure, uint64_t serial) noexcept;
+  void end(Place& place, Fault fault, uint64_t error_data = 0) noexcept;
+  [[nodiscard]] bool report(Place& place, Fault fault, uint64_t error_data) noexcept;
 
   Place* next_ = nullptr;
   size_t in_flight_ = 0;

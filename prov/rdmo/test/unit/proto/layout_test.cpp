@@ -206,7 +206,9 @@ TEST(Wire, FramesKeepTheirLayout) {
   EXPECT_EQ(hex_of(DataHeader{FrameType::kBody, kReply | kLast, 0, 1, 2}),
             "0b030000010000000200000000000000");
   EXPECT_EQ(hex_of(DoneHeader{}), "0c000000");
-  EXPECT_EQ(hex_of(FailFrame{.reason = Reason::kLogFull, .piece = 1, .id = 2}), "0d0901000200000002000000");
+  EXPECT_EQ(hex_of(FailFrame{.reason = Reason::kLogFull, .piece = 1, .id = 2, .value = 7}),
+            "0d090100020000000200000000000000"
+            "0700000000000000");
   EXPECT_EQ(hex_of(KeyFrame{.type = FrameType::kKeyRevoke, .key = 1}), "10000000000000000100000000000000");
   EXPECT_EQ(
       hex_of(KeyReplyFrame{.access = 6, .key = 1, .origin = 2, .address = 3, .length = 4, .remote_key = 5}),
