@@ -141,6 +141,8 @@ class ShmChannel final : public Channel, Poller::Handler, FrameRun::Source {
     writer_.end_burst();
     const Bytes frame = reader_.take(length);
     if (frame.empty() || reader_.has_record()) return deliver_run(frame, length, budget);
+    // A lone frame's further lines travel while its header is handled.
+    if (length > kCacheLine - sizeof(uint64_t)) prefetch_lines(frame);
     receiver().on_frame(frame);
     reader_.confirm();
     if (reader_.report()) [[unlikely]]
@@ -182,6 +184,13 @@ class ShmChannel final : public Channel, Poller::Handler, FrameRun::Source {
     Instant deadline = kNever;
   };
 
+  RDMO_INLINE static void prefetch_lines(Bytes frame) noexcept {
+    constexpr size_t kMostBytes = 10 * kCacheLine;
+    const uint64_t start = address_of(frame.data());
+    const uint64_t end = start + std::min(frame.size(), kMostBytes);
+    for (uint64_t line = round_up(start + 1, kCacheLine); line < end; line += kCacheLine)
+      __builtin_prefetch(pointer_at(line));
+  }
   void offer_memory(Instant now);
   void on_bell() noexcept;
   void deliver_run(Bytes first, uint64_t length, size_t budget);
