@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "link/network.hpp"
+#include "link/shm/socket.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
 
@@ -43,6 +44,14 @@ std::unique_ptr<Link> open_shm(const LinkContext& context, Address& self, const 
   return link;
 }
 
+// A service takes its shm names first even if it does not listen on them, so they decide between two
+// processes that want one address, whatever their links.
+void reserve_shm_names(Binding& binding) {
+  std::vector<NetAddress> names = binding.aliases();
+  names.insert(names.begin(), binding.published());
+  for (const NetAddress& name : names) binding.reserve(shm::bind_name(Address::named(name)));
+}
+
 }  // namespace
 
 LinkList open_links(const LinkContext& context, Address& self) {
@@ -53,6 +62,7 @@ LinkList open_links(const LinkContext& context, Address& self) {
   self.target = binding.published();
   // A service's clients may be dialling already, and a neighbour that found only the port would stay on TCP.
   std::unique_ptr<Link> shm = has_shm && self.target.port != 0 ? open_shm(context, self, binding) : nullptr;
+  if (!has_shm && self.is_named() && self.target.port != 0) reserve_shm_names(binding);
   LinkList links;
   if (!has_shm || wanted.size() > 1) links = open_network(context, self, binding, has_shm);
   self.target = binding.published();

@@ -27,9 +27,10 @@ std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context
   std::vector<std::unique_ptr<Link>> links;
   std::shared_ptr<tcp::SharedListener> listener;
   const auto shared_listener = [&] {
-    if (!listener)
-      listener = std::make_shared<tcp::SharedListener>(context.poller, binding.bind_sockets(),
-                                                       context.settings.timeout);
+    if (listener) return listener;
+    listener = std::make_shared<tcp::SharedListener>(context.poller, binding.bind_sockets(),
+                                                     context.settings.timeout);
+    listener->keep(binding.take_reserved());
     return listener;
   };
   for (const LinkKind kind : context.settings.links) {

@@ -25,13 +25,8 @@ ShmLink::ShmLink(const LinkContext& context, const Address& self, const std::vec
 }
 
 void ShmLink::listen_as(const Address& address) {
-  try {
-    listeners_.emplace_back(context_.poller, SocketName(address).bind(),
-                            [this](Fd socket) { accept(std::move(socket)); });
-  } catch (const Error& error) {
-    if (error.fi_errno() != EADDRINUSE) throw;
-    throw Error(EADDRINUSE, "another endpoint of this host has the address " + address.target.to_string());
-  }
+  listeners_.emplace_back(context_.poller, bind_name(address),
+                          [this](Fd socket) { accept(std::move(socket)); });
 }
 
 std::unique_ptr<Channel> ShmLink::dial(const Address& peer) {

@@ -74,6 +74,15 @@ Fd open_socket() {
   return Fd::open("socket", [] { return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
 }
 
+Fd bind_name(const Address& address) {
+  try {
+    return SocketName(address).bind();
+  } catch (const Error& error) {
+    if (error.fi_errno() != EADDRINUSE) throw;
+    throw Error(EADDRINUSE, "another endpoint of this host has the address " + address.target.to_string());
+  }
+}
+
 int pass_memory(const Fd& socket, const Fd& memory) noexcept {
   const NoCancel no_cancel;
   MemoryMessage message;

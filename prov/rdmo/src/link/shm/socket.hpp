@@ -28,6 +28,8 @@ class SocketName {
 };
 
 Fd open_socket();
+// A socket that is bound to the address's name. Throws an Error that names the address if that is taken.
+Fd bind_name(const Address& address);
 
 // Passes a descriptor of shared memory, and returns 0 or an errno. That is ETOOMANYREFS while the user's
 // processes have more descriptors in flight, on all their sockets together, than our limit on open files.

@@ -25,6 +25,8 @@ class SharedListener : Immovable {
   void set_handler(LinkKind link, AcceptHandler handler) noexcept {
     handlers_[static_cast<size_t>(link)] = std::move(handler);
   }
+  // Keeps the sockets until the port has been given up.
+  void keep(std::vector<Fd> sockets) noexcept { kept_ = std::move(sockets); }
   // Closes a socket, once the peer has what was sent on it.
   void retire(Fd socket) noexcept;
 
@@ -38,6 +40,7 @@ class SharedListener : Immovable {
   const size_t pending_limit_;
   std::array<AcceptHandler, kLinkKinds> handlers_;
   std::list<PendingSocket> pending_;  // Oldest first.
+  std::vector<Fd> kept_;
   std::list<Listener> listeners_;
 };
 

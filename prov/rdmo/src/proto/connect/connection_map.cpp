@@ -47,16 +47,47 @@ Lifecycle& ConnectionMap::adopt(std::unique_ptr<Channel> channel, Stage stage, L
 
 // ---- Dialling
 
+// False if nobody listens by that link. Throws.
+bool ConnectionMap::try_dial(PeerConnections& peer, size_t link) {
+  Link& chosen = *context_.links().links()[link];
+  peer.all_.reserve(peer.all_.size() + 1);
+  std::unique_ptr<Channel> channel = chosen.dial(peer.peer_.address());
+  if (!channel) return false;
+  Lifecycle& lifecycle = adopt(std::move(channel), Stage::kDialled, dialled_);
+  peer.cancel_dial();
+  peer.dial_ = &lifecycle;
+  lifecycle.next_link_ = link + 1;
+  lifecycle.peer_ = &peer;
+  lifecycle.connection_.identify(&peer.peer_);
+  peer.all_.push_back(&lifecycle);
+  peer.peer_.status().on_connecting(chosen.kind());
+  say_hello(lifecycle, peer);
+  return true;
+}
+
+// A service, or a worker's proxy, may have started since we found nobody by shm. It listens there before it
+// takes its port, so a second look, once the port has answered, is final.
+bool ConnectionMap::redial_by_shm(PeerConnections& peer) noexcept {
+  if (!std::exchange(peer.missed_by_shm_, false)) return false;
+  const LinkList& links = context_.links().links();
+  const auto shm = std::ranges::find(links, LinkKind::kShm, [](const auto& link) { return link->kind(); });
+  try {
+    return try_dial(peer, static_cast<size_t>(shm - links.begin()));
+  } catch (const std::exception&) {
+    return false;  // The dial that has been answered goes on.
+  }
+}
+
 Fault ConnectionMap::dial(PeerConnections& peer, size_t first_link, int error) {
   const Address& address = peer.peer_.address();
   const LinkList& links = context_.links().links();
   peer.was_refused_ = error == ECONNABORTED || (error != 0 && peer.was_refused_);
+  if (first_link == 0) peer.missed_by_shm_ = false;
   for (size_t i = first_link; i < links.size(); ++i) {
     if (!address.offers(links[i]->kind())) continue;
     try {
-      peer.all_.reserve(peer.all_.size() + 1);
-      if (auto channel = links[i]->dial(address))
-        peer.dial_ = &adopt(std::move(channel), Stage::kDialled, dialled_);
+      if (try_dial(peer, i)) return {};
+      if (links[i]->kind() == LinkKind::kShm) peer.missed_by_shm_ = peer.is_named_ || peer.is_worker_;
     } catch (const std::bad_alloc&) {
       error = ENOMEM;
       peer.failed_dials_.add(links[i]->kind(), address, error);
@@ -64,15 +95,6 @@ Fault ConnectionMap::dial(PeerConnections& peer, size_t first_link, int error) {
       peer.failed_dials_.add(links[i]->kind(), lack);
       error = lack.fi_errno();
     }
-    if (peer.dial_ == nullptr) continue;
-    Lifecycle& lifecycle = *peer.dial_;
-    lifecycle.next_link_ = i + 1;
-    lifecycle.peer_ = &peer;
-    lifecycle.connection_.identify(&peer.peer_);
-    peer.all_.push_back(&lifecycle);
-    peer.peer_.status().on_connecting(links[i]->kind());
-    say_hello(lifecycle, peer);
-    return {};
   }
   peer.failed_dials_.on_unreached(address);
   const Fault fault = Fault::of_dial(error);
@@ -122,6 +144,7 @@ void ConnectionMap::on_accepted(std::unique_ptr<Channel> channel) {
 
 void ConnectionMap::on_handshake(Lifecycle& lifecycle, Bytes frame) {
   Connection& connection = lifecycle.connection_;
+  if (lifecycle.stage_ == Stage::kDialled && redial_by_shm(*lifecycle.peer_)) return;
   if (!lifecycle.handshake_) {
     lifecycle.handshake_ = std::make_unique<Handshake>(
         Party::kAcceptor, Handshake::Credentials{.secret = self_.secret, .auth_key = context_.auth_key},

@@ -61,6 +61,8 @@ class ConnectionMap : Immovable {
   using Stage = Lifecycle::Stage;
 
   Lifecycle& adopt(std::unique_ptr<Channel> channel, Stage stage, Lifecycle::StageList& list);
+  [[nodiscard]] bool try_dial(PeerConnections& peer, size_t link);
+  [[nodiscard]] bool redial_by_shm(PeerConnections& peer) noexcept;
   Fault dial(PeerConnections& peer, size_t first_link, int error);
   Fault dial_after(const Lifecycle& failed, PeerConnections& peer);
   void say_hello(Lifecycle& lifecycle, const PeerConnections& peer);

@@ -122,6 +122,7 @@ class PeerConnections : Immovable {
   bool lost_ = false;
   bool is_worker_ = false;
   bool was_refused_ = false;
+  bool missed_by_shm_ = false;  // The dial under way found nobody there, and has yet to look again.
   bool warned_of_busy_ = false;
   std::vector<Lifecycle*> all_;
   FailedDials failed_dials_;

@@ -84,6 +84,7 @@ void Director::start_members(const Round& round) {
   board_.orders.initiators_idle = round.idle.count() != 0;
   if (round.target_ending_before != Ending::kNone) end_target(round.target_ending_before);
   if (round.new_target && plan_.route.allocator) await_clock_tick();
+  if (round.replaces_worker) start_worker();
   if (!target_) start_target();
   for (unsigned i = 0; i < plan_.initiators; ++i) {
     if (!initiators_[i])
@@ -91,17 +92,21 @@ void Director::start_members(const Round& round) {
   }
 }
 
-void Director::start_target() {
+void Director::start_worker() {
   using Worker = Route::Worker;
-  if (plan_.route.worker != Worker::kNone && !worker_) {
-    worker::Launch launch{.flags = {"--drain", std::to_string(2 * patience_.count())}};
-    if (plan_.route.worker == Worker::kRelaying) launch.settings = {{"FI_RDMO_CMA", "no"}};
-    if (plan_.route.worker == Worker::kOnAnotherDevice) {
-      launch.listen = std::string(messaging::Service().node()) + ":0";
-      launch.secret_file = secret_.path();
-    }
-    worker_.emplace(launch);
+  if (plan_.route.worker == Worker::kNone || worker_) return;
+  worker::Launch launch{.flags = {"--drain", std::to_string(2 * patience_.count())},
+                        .listen = worker_address_};
+  if (plan_.route.worker == Worker::kRelaying) launch.settings = {{"FI_RDMO_CMA", "no"}};
+  if (plan_.route.worker == Worker::kOnAnotherDevice) {
+    launch.listen = std::string(worker_port_.node()) + ":" + worker_port_.port();
+    launch.secret_file = secret_.path();
   }
+  worker_.emplace(launch);
+}
+
+void Director::start_target() {
+  start_worker();
   Options options = plan_.options();
   options.settings.insert(options.settings.end(), iface_.begin(), iface_.end());
   if (worker_) options = worker_->attaching(options);

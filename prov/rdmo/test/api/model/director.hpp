@@ -22,6 +22,7 @@ class Director {
  private:
   void play(const Round& round);
   void start_members(const Round& round);
+  void start_worker();
   void start_target();
   void strike(const Round& round);
   [[nodiscard]] bool is_due(const Event& event) const;
@@ -43,6 +44,9 @@ class Director {
   Judge judge_;
   size_t round_ = 0;
   const worker::MemoryFile secret_{"a secret of the model test"};
+  // Where each worker listens: on this host, or on another device.
+  const std::string worker_address_ = worker::unused_address();
+  const messaging::Service worker_port_;
   // The target's network interface.
   Settings iface_;
   Services services_;

@@ -49,9 +49,7 @@ class RoundDrawer {
   void draw_start(const Round* previous) {
     if (previous != nullptr) {
       const bool has_ended = previous->target_ending != Ending::kNone;
-      // A worker comes back only with a new target.
-      if (!has_ended && dice_.one_in(has_worker_ == wants_worker() ? 8 : 2))
-        round_.target_ending_before = any_ending();
+      if (!has_ended && dice_.one_in(8)) round_.target_ending_before = any_ending();
       round_.new_target = has_ended || round_.target_ending_before != Ending::kNone;
     }
     if (round_.new_target) {
@@ -71,7 +69,8 @@ class RoundDrawer {
 
   void draw_endings() {
     if (dice_.one_in(16)) round_.target_ending = any_ending();
-    if (has_worker_ && dice_.one_in(5)) {
+    if (has_worker_ != wants_worker() && !dice_.one_in(3)) has_worker_ = round_.replaces_worker = true;
+    if (has_worker_ && dice_.one_in(4)) {
       has_worker_ = false;
       round_.kills_worker = dice_.one_in(2);
       drains_worker_ = !round_.kills_worker;

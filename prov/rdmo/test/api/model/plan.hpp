@@ -112,6 +112,7 @@ struct Round {
   std::vector<StreamRound> streams;
   std::vector<Event> events;
   Ending target_ending = Ending::kNone;
+  bool replaces_worker = false;  // As it begins, so the target hands over under its streams.
   bool kills_worker = false;
   // An initiator closes or exits as soon as it has its last completion. The next round has a new one.
   std::vector<Ending> initiator_endings;
