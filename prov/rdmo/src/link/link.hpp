@@ -222,6 +222,8 @@ class Link : Immovable {
   // Starts to connect. Returns null if it is plain at once that this link does not reach the peer, and throws
   // if something is lacking here. A failure that shows later is on_closed.
   [[nodiscard]] virtual std::unique_ptr<Channel> dial(const Address& peer) = 0;
+  // Starts to connect a bare socket to the one that a named service listens on. Otherwise as dial.
+  [[nodiscard]] virtual Fd connect_to_listener(const Address& /*service*/) { return {}; }
 
   // Delivers a bounded amount of what has arrived, and returns how much happened. It is called only while the
   // link has channels. With `others_busy`, another link has traffic, and an idle one should cost it next to

@@ -38,6 +38,16 @@ std::unique_ptr<Channel> ShmLink::dial(const Address& peer) {
   return channel;
 }
 
+Fd ShmLink::connect_to_listener(const Address& service) {
+  std::vector<NetAddress> names = wildcards_covering(service.target);
+  names.insert(names.begin(), service.target);
+  for (const NetAddress& name : names) {
+    Fd socket = open_socket();
+    if (SocketName(Address::named(name)).connect(socket) == SocketName::Attempt::kConnected) return socket;
+  }
+  return {};
+}
+
 std::unique_ptr<Channel> ShmLink::dial_name(const SocketName& name) {
   Fd socket = open_socket();
   const SocketName::Attempt attempt = name.connect(socket);

@@ -19,6 +19,7 @@ class ShmLink final : public Link {
 
   [[nodiscard]] LinkKind kind() const noexcept override { return LinkKind::kShm; }
   std::unique_ptr<Channel> dial(const Address& peer) override;
+  Fd connect_to_listener(const Address& service) override;
 
   RDMO_INLINE unsigned progress(bool /*others_busy*/) override {
     if (!cold_.empty()) look_at_next_cold();

@@ -81,6 +81,7 @@ class BootstrappedConnection : Channel::Receiver {
 class BootstrappedLink : public Link, ChannelSink {
  public:
   [[nodiscard]] LinkKind kind() const noexcept final { return sockets_.purpose(); }
+  Fd connect_to_listener(const Address& service) final { return sockets_.connect_to_listener(service); }
   unsigned progress(bool others_busy) final;
 
   // The rest is for the link's connections.

@@ -30,6 +30,8 @@ TcpLink::TcpLink(const LinkContext& context, std::shared_ptr<SharedListener> lis
 
 TcpLink::~TcpLink() { listener_->set_handler(purpose_, nullptr); }
 
+Fd TcpLink::connect_to_listener(const Address& service) { return connect_socket(service.target, timeout_); }
+
 std::unique_ptr<Channel> TcpLink::dial(const Address& peer) {
   Fd socket = connect_socket(peer.target, timeout_);
   if (!socket) return nullptr;

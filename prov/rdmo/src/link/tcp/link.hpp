@@ -16,6 +16,7 @@ class TcpLink final : public Link {
 
   [[nodiscard]] LinkKind kind() const noexcept override { return LinkKind::kTcp; }
   std::unique_ptr<Channel> dial(const Address& peer) override;
+  Fd connect_to_listener(const Address& service) override;
   unsigned progress(bool others_busy) override;
   void flush() override;
   unsigned tick(Instant now) override;

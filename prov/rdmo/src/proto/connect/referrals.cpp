@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "proto/connect/referrals.hpp"
 
-#include "link/shm/socket.hpp"
 #include "link/tcp/socket.hpp"
-#include "os/interfaces.hpp"
 #include "os/log.hpp"
 
 namespace rdmo {
@@ -17,25 +15,13 @@ constexpr Instant kTurnOfQuery = std::chrono::seconds(1);
 constexpr Instant kFirstPatience = std::chrono::milliseconds(250);
 constexpr Instant kLongestPatience = std::chrono::hours(1);
 
-Fd connect_to_neighbour(const Address& service) {
-  std::vector<NetAddress> names = wildcards_covering(service.target);
-  names.insert(names.begin(), service.target);
-  for (const NetAddress& name : names) {
-    Fd socket = shm::open_socket();
-    if (shm::SocketName(Address::named(name)).connect(socket) == shm::SocketName::Attempt::kConnected)
-      return socket;
-  }
-  return {};
-}
-
 }  // namespace
 
 Fd Referrals::connect(const Address& service) const {
-  const std::vector<LinkKind>& links = context_.settings.links;
-  const auto local = static_cast<size_t>(std::ranges::count(links, LinkKind::kShm));
-  Fd socket = local != 0 ? connect_to_neighbour(service) : Fd();
-  if (socket || local == links.size()) return socket;
-  return tcp::connect_socket(service.target, context_.settings.timeout);
+  for (const auto& link : context_.links().links()) {
+    if (Fd socket = link->connect_to_listener(service)) return socket;
+  }
+  return {};
 }
 
 void Referrals::ask(Peer& service) noexcept {

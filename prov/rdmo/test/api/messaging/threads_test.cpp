@@ -199,13 +199,13 @@ uint64_t blocked_signals(int thread) {
   return mask;
 }
 
-// UCX starts a thread of its own.
+// UCX starts a thread of its own, and a worker takes one.
 TEST_IF(!on_link("ucx"), AutoProgress, NoThreadRunsUnlessItIsAskedFor) {
   const std::set<int> before = present_threads();
   Duo duo({.wait = FI_WAIT_FD});
   duo.deliver();
   EXPECT_EQ(duo.sender.info->domain_attr->data_progress, FI_PROGRESS_MANUAL);
-  EXPECT_EQ(threads_beyond(before).size(), 0U);
+  EXPECT_EQ(threads_beyond(before).size(), with_worker() ? 1U : 0U);
 }
 
 TEST_IF(!on_link("ucx"), AutoProgress, ItsThreadTakesNoSignalsAndEndsWithTheDomain) {
@@ -214,11 +214,13 @@ TEST_IF(!on_link("ucx"), AutoProgress, ItsThreadTakesNoSignalsAndEndsWithTheDoma
     Node node(automatic());
     const Node second(node, automatic());
     const std::set<int> started = threads_beyond(before);
-    ASSERT_EQ(started.size(), 1U);
-    await_sleep(*started.begin());
-    const uint64_t blocked = blocked_signals(*started.begin());
-    for (const int signal : {SIGINT, SIGTERM, SIGALRM, SIGCHLD, SIGUSR1})
-      EXPECT_NE(blocked & 1ULL << (signal - 1), 0U) << "signal " << signal;
+    ASSERT_EQ(started.size(), with_worker() ? 2U : 1U);
+    for (const int thread : started) {
+      await_sleep(thread);
+      const uint64_t blocked = blocked_signals(thread);
+      for (const int signal : {SIGINT, SIGTERM, SIGALRM, SIGCHLD, SIGUSR1})
+        EXPECT_NE(blocked & 1ULL << (signal - 1), 0U) << "signal " << signal;
+    }
   }
   wait_until([&] { return threads_beyond(before).empty(); });
 }
