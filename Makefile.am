@@ -65,9 +65,11 @@ include prov/rdmo/Makefile.include
 include prov/rdmo/lib/Makefile.include
 include prov/rdmo/worker/Makefile.include
 include prov/rdmo/tools/Makefile.include
+include prov/rdmo/tools/log/Makefile.include
 include prov/rdmo/test/abi/Makefile.include
 include prov/rdmo/test/api/Makefile.include
 include prov/rdmo/test/unit/Makefile.include
+include prov/rdmo/test/failover/Makefile.include
 include prov/rdmo/test/fuzz/Makefile.include
 include fabtests/Makefile.include
 include fabtests/bench/Makefile.include

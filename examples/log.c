@@ -1,160 +1,86 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 
 /*
- * A replicated log. Two writers commit each record to two replicas, whose logs are mapped files. A replica
- * sleeps until it is notified. Then all restart: the replicas read their files again, and the writers go on.
- *
- * Each writer's records keep their order, but two replicas may interleave the writers differently.
+ * A replicated log, with the protocol of quorum.h. Its entries are the numbers from 0 on. Replicas crash and
+ * stop, a second primary takes over, and the first tries to go on. A follower sees each number once, in
+ * order.
  */
-#include "team.h"
+#include "replicas.h"
 
-enum { kReplicas = 2, kWriters = kRanks - kReplicas, kRuns = 2, kKey = 1 };
+static size_t entries;
+static uint64_t applied; /* The state machine: how many entries this process has seen. */
 
-struct record {
-  uint64_t writer;
-  uint64_t sequence;
-  uint64_t checksum;
-};
-
-static size_t records; /* from each writer in each run */
-static int run;
-static int files[kReplicas];
-
-static struct record make_record(uint64_t writer, uint64_t sequence) {
-  return (struct record){writer, sequence, mix(sequence * kWriters + writer)};
+static void apply(const struct fi_rdmo_record* record) {
+  if (record->len == 0) return;
+  EXPECT(record->len == sizeof applied && memcmp(record->data, &applied, sizeof applied) == 0);
+  ++applied;
 }
 
-/* Plays a record into the replica's state, which is the next sequence number of each writer. */
-static void apply(uint64_t* state, const struct record* record) {
-  EXPECT(record->writer < kWriters);
-  EXPECT(record->sequence == state[record->writer]);
-  EXPECT(record->checksum == make_record(record->writer, record->sequence).checksum);
-  ++state[record->writer];
+static void run_replica(int replica) {
+  struct node node;
+  open_replica(&node, replica, (1 << 20) + 32 * entries);
+  for (;;) progress(&node, -1);
 }
 
-static void expect_records(const uint64_t* state, size_t count) {
-  for (int writer = 0; writer < kWriters; ++writer) EXPECT(state[writer] == count);
+static void run_follower(int unused) {
+  struct follower follower = {0};
+  (void)unused;
+  open_client(&follower.node, services);
+  while (applied < entries) follow(&follower, apply);
 }
 
-static void* map_file(int file, size_t bytes) {
-  if (ftruncate(file, (off_t)bytes) != 0) err(1, "ftruncate");
-  void* memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  if (memory == MAP_FAILED) err(1, "mmap");
-  return memory;
+/* Returns the next entry, which a new primary learns from the log. */
+static uint64_t become_primary(struct primary* primary) {
+  static struct follower reader;
+  if (reader.node.ep == NULL) open_client(&reader.node, services);
+  open_client(&primary->node, services);
+  while (!take_over(primary)) continue;
+  while (reader.delivered.position < primary->tail) follow(&reader, apply);
+  return applied;
 }
 
-/* ---- With appends: one round trip for each commit ---- */
-
-static void catch_up(uint64_t* state, const struct fi_rdmo_log* log, uint64_t* position) {
-  const struct record* record = NULL;
-  size_t length = 0;
-  while ((record = fi_rdmo_log_read(log, position, &length))) {
-    EXPECT(length == sizeof *record);
-    apply(state, record);
-  }
-}
-
-static void keep_log(struct node* node, int replica) {
-  /* A framed record takes 8 bytes more. */
-  const size_t bytes = fi_rdmo_log_size(kRuns * kWriters * records * (8 + sizeof(struct record)));
-  struct fi_rdmo_log* log = map_file(files[replica], bytes);
-  uint64_t state[kWriters] = {0};
-  uint64_t position = 0;
-  if (run == 0) CHECK(fi_rdmo_log_init(log, bytes, FI_RDMO_LOG_FRAMED));
-  CHECK(fi_rdmo_log_check(log, bytes));
-  catch_up(state, log, &position);
-  expect_records(state, run * records);
-
-  struct fid_mr* region = expose(node, log, bytes, kKey);
-  barrier(node);
-  while (node->notices < kWriters * records) {
-    progress(node, -1);
-    catch_up(state, log, &position);
-  }
-  barrier(node);
-  catch_up(state, log, &position);
-  expect_records(state, (run + 1) * records);
-  CHECK(fi_close(&region->fid));
-  /* An append is visible when it completes, and durable only after this. */
-  if (msync(log, bytes, MS_SYNC) != 0) err(1, "msync");
-}
-
-static void append_records(struct node* node, int writer) {
-  barrier(node);
+static void write_entries(struct primary* primary, uint64_t* next, uint64_t end, const char* what) {
   const double began = now();
-  for (size_t i = 0; i < records; ++i) {
-    const struct record record = make_record(writer, run * records + i);
-    for (fi_addr_t replica = 0; replica < kReplicas; ++replica) {
-      POST(node, fi_rdmo_appenddata(node->ep, &record, sizeof record, NULL, 0, replica, 0, kKey, NULL));
-    }
-    complete_all(node);
-  }
-  barrier(node);
-  if (writer == 0) print_time(run == 0 ? "append" : "append, after a restart", began);
+  for (; *next < end; ++*next) EXPECT(append(primary, next, sizeof *next));
+  print_time(what, began);
 }
 
-static void with_appends(struct node* node, int rank) {
-  if (rank < kReplicas) keep_log(node, rank);
-  if (rank >= kReplicas) append_records(node, rank - kReplicas);
-}
-
-/* ---- Without: reserve a slot, then fill it. A writer that dies in between leaves a hole. ---- */
-
-struct slots {
-  uint64_t reserved;
-  struct record slot[];
-};
-
-static void keep_slots(struct node* node, int replica) {
-  const size_t bytes = sizeof(struct slots) + kWriters * records * sizeof(struct record);
-  struct slots* slots = map_file(files[replica], bytes);
-  uint64_t state[kWriters] = {0};
-  slots->reserved = 0;
-  struct fid_mr* region = expose(node, slots, bytes, kKey);
-  barrier(node);
-  while (node->notices < kWriters * records) progress(node, -1);
-  barrier(node);
-  for (size_t i = 0; i < slots->reserved; ++i) apply(state, &slots->slot[i]);
-  expect_records(state, records);
-  CHECK(fi_close(&region->fid));
-}
-
-static void write_records(struct node* node, int writer) {
-  const uint64_t one = 1;
-  barrier(node);
-  const double began = now();
-  for (size_t i = 0; i < records; ++i) {
-    const struct record record = make_record(writer, i);
-    uint64_t slot[kReplicas];
-    for (fi_addr_t replica = 0; replica < kReplicas; ++replica) {
-      POST(node, fi_fetch_atomic(node->ep, &one, 1, NULL, &slot[replica], NULL, replica, 0, kKey, FI_UINT64,
-                                 FI_SUM, NULL));
-    }
-    complete_all(node);
-    for (fi_addr_t replica = 0; replica < kReplicas; ++replica) {
-      const uint64_t offset = sizeof(struct slots) + slot[replica] * sizeof record;
-      POST(node, fi_writedata(node->ep, &record, sizeof record, NULL, 0, replica, offset, kKey, NULL));
-    }
-    complete_all(node);
-  }
-  barrier(node);
-  if (writer == 0) print_time("without RDMOs: fetch-and-add, then write", began);
-}
-
-static void without_appends(struct node* node, int rank) {
-  if (rank < kReplicas) keep_slots(node, rank);
-  if (rank >= kReplicas) write_records(node, rank - kReplicas);
+/* A child has ended before its time, and has said why. */
+static void on_child(int number, siginfo_t* child, void* context) {
+  (void)number, (void)context;
+  if (child->si_code == CLD_EXITED && child->si_status != 0) _exit(1);
 }
 
 int main(int argc, char** argv) {
-  records = count_argument(argc, argv, "records from each writer", 20000);
-  for (int replica = 0; replica < kReplicas; ++replica) {
-    FILE* file = tmpfile(); /* A service would open its file by name. */
-    if (file == NULL) err(1, "tmpfile");
-    files[replica] = fileno(file);
-  }
-  for (run = 0; run < kRuns; ++run) run_team(with_appends);
-  run_team(without_appends);
-  printf("ok: each replica has all %zu records\n", kRuns * kWriters * records);
+  static struct primary first, second;
+  pid_t replicas[kReplicas];
+  int status = 0;
+  entries = count_argument(argc, argv, "entries", 3000);
+  sigaction(SIGCHLD, &(struct sigaction){.sa_sigaction = on_child, .sa_flags = SA_SIGINFO | SA_RESTART},
+            NULL);
+  place_replicas();
+  for (int i = 0; i < kReplicas; ++i) replicas[i] = spawn(run_replica, i);
+  const pid_t follower = spawn(run_follower, 0);
+
+  uint64_t next = become_primary(&first);
+  write_entries(&first, &next, entries / 3, "three replicas");
+
+  crash(replicas[0]);
+  next = become_primary(&second);
+  EXPECT(next == entries / 3);
+  write_entries(&second, &next, 2 * entries / 3, "a new primary, and a replica has crashed");
+
+  /* The old primary is fenced. At worst it reaches the replica that has missed the election. */
+  replicas[0] = spawn(run_replica, 0);
+  EXPECT(!append(&first, "too late", 8));
+
+  /* From here on, the quorum needs that replica to be repaired. */
+  EXPECT(kill(replicas[1], SIGSTOP) == 0);
+  write_entries(&second, &next, entries, "that one is back, and another is stopped");
+
+  EXPECT(waitpid(follower, &status, 0) == follower && status == 0);
+  for (int i = 0; i < kReplicas; ++i) crash(replicas[i]);
+  remove_replicas();
+  printf("ok: the follower has all %zu entries, once and in order\n", entries);
   return 0;
 }

@@ -43,9 +43,9 @@ static inline void check_code(ssize_t code, const char* call) {
   if (code < 0) errx(1, "%.*s: %s", (int)strcspn(call, "("), call, fi_strerror((int)-code));
 }
 
-/* With a port, the endpoint is a named service. */
-static inline void open_node_at(struct node* node, enum fi_progress data_progress, const char* host,
-                                const char* port) {
+/* `caps` are those beyond messages, RMA and atomics. With a port, the endpoint is a named service. */
+static inline void open_node_with(struct node* node, uint64_t caps, enum fi_progress data_progress,
+                                  const char* host, const char* port) {
   struct fi_info* hints = fi_allocinfo();
   struct fi_info* info = NULL;
   struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
@@ -53,7 +53,7 @@ static inline void open_node_at(struct node* node, enum fi_progress data_progres
   size_t name_bytes = sizeof node->name;
   EXPECT(hints != NULL);
   /* With no mr_mode, remote addresses are offsets and we choose the keys. */
-  hints->caps = FI_MSG | FI_DIRECTED_RECV | FI_RMA | FI_ATOMIC;
+  hints->caps = FI_MSG | FI_DIRECTED_RECV | FI_RMA | FI_ATOMIC | caps;
   hints->ep_attr->type = FI_EP_RDM;
   hints->tx_attr->iov_limit = FI_RDMO_MAX_PAGES;
   hints->domain_attr->threading = FI_THREAD_DOMAIN;
@@ -78,6 +78,11 @@ static inline void open_node_at(struct node* node, enum fi_progress data_progres
   CHECK(fi_getname(&node->ep->fid, &node->name, &name_bytes));
   fi_freeinfo(info);
   fi_freeinfo(hints);
+}
+
+static inline void open_node_at(struct node* node, enum fi_progress data_progress, const char* host,
+                                const char* port) {
+  open_node_with(node, 0, data_progress, host, port);
 }
 
 static inline void open_node(struct node* node, enum fi_progress data_progress) {
