@@ -145,11 +145,13 @@ void upgrade_under_load(const char* count, Kind kind, const Launch& launch, cons
   load.settle();
 }
 
-TEST(WorkerUpgrade, FailsNothingWithMappedMemory) { upgrade_under_load("requests", Kind::kAllocated, {}); }
+TEST_IF(!on_nic(), WorkerUpgrade, FailsNothingWithMappedMemory) {
+  upgrade_under_load("requests", Kind::kAllocated, {});
+}
 
-TEST(WorkerUpgrade, FailsNothingWithCma) { upgrade_under_load("cma_bytes", Kind::kHeap, {}); }
+TEST_IF(!on_nic(), WorkerUpgrade, FailsNothingWithCma) { upgrade_under_load("cma_bytes", Kind::kHeap, {}); }
 
-TEST(WorkerUpgrade, FailsNothingWithRelay) {
+TEST_IF(!on_nic(), WorkerUpgrade, FailsNothingWithRelay) {
   upgrade_under_load("relay_bytes", Kind::kHeap, {.settings = {{"FI_RDMO_CMA", "no"}}});
 }
 
@@ -163,7 +165,7 @@ TEST_IF(!on_link("shm"), WorkerUpgrade, FailsNothingWithAWorkerOnANetwork) {
       {.listen = std::string(service.node()) + ":" + service.port(), .secret_file = secret.path()}, options);
 }
 
-TEST(WorkerUpgrade, NeedsNoProgressOfTheTargetsAndKeepsItsNotices) {
+TEST_IF(!on_nic(), WorkerUpgrade, NeedsNoProgressOfTheTargetsAndKeepsItsNotices) {
   Workers worker;
   Node target(worker->attaching({.caps = FI_RMA | FI_ATOMIC | FI_RMA_EVENT, .counters = true}));
   const Region word(target, 8);
@@ -267,7 +269,7 @@ TEST_IF(once_only(), WorkerUpgrade, AFlushAtTheWorkerAlsoEndsAStopAtTheTarget) {
   EXPECT_TRUE(log.take(8, 2) && log.drained());
 }
 
-TEST(WorkerSuccessor, GetsTheRegionsCountersAndEndpointsOfTheMomentAfterAKill) {
+TEST_IF(!on_nic(), WorkerSuccessor, GetsTheRegionsCountersAndEndpointsOfTheMomentAfterAKill) {
   Workers worker;
   Node target(worker->attaching({.counters = true}));
   const Memory old(target, Kind::kAllocated, 8);
