@@ -137,20 +137,35 @@ static int wipe_free_space(const struct fi_rdmo_log_file* file) {
   return errno == ENXIO ? sync_log(file) : last_error();
 }
 
-/* Each step is on storage before the next begins. */
+/* Each step is on storage before the next begins. The wiping reaches records that recovery would start at. */
+static int recover_open_log(const struct fi_rdmo_log_file* file) {
+  int error = sync_log(file);
+  if (error == 0) file->log->durable = file->log->tail;
+  if (error == 0) error = sync_log(file);
+  if (error == 0) error = wipe_free_space(file);
+  /* The next attempt must not trust the pages that this one has left in memory. */
+  if (error != 0) file->log->storage = FI_RDMO_LOG_SYNC_FAILED_;
+  return error;
+}
+
 static int recover(const struct fi_rdmo_log_file* file, const struct rdmo_survey* survey) {
   struct fi_rdmo_log* log = file->log;
+  const bool is_durable = file->mr_flags != 0;
   int error = 0;
-  if (log->storage != FI_RDMO_LOG_IN_MEMORY_) rdmo_repair_log(log, survey);
-  if ((error = sync_log(file)) != 0) return error;
-  log->durable = file->mr_flags != 0 ? log->tail : 0;
-  if (log->storage != FI_RDMO_LOG_IN_MEMORY_ &&
-      ((error = sync_log(file)) != 0 || (error = wipe_free_space(file)) != 0))
-    return error;
+  rdmo_repair_log(log, survey);
+  if (log->storage != FI_RDMO_LOG_IN_MEMORY_) {
+    error = recover_open_log(file);
+  } else {
+    /* A log without a durable position may come from memory, where truncated records stay. */
+    error = is_durable && log->durable == 0 ? wipe_free_space(file) : sync_log(file);
+  }
+  if (error != 0) return error;
   log->cut_end = 0;
   log->reusable = log->head;
-  __atomic_store_n(&log->storage, file->mr_flags != 0 ? FI_RDMO_LOG_IN_FILE_ : FI_RDMO_LOG_IN_MEMORY_,
+  log->durable = log->tail;
+  __atomic_store_n(&log->storage, is_durable ? FI_RDMO_LOG_IN_FILE_ : FI_RDMO_LOG_IN_MEMORY_,
                    __ATOMIC_RELEASE);
+  if (!is_durable) __atomic_store_n(&log->durable, 0, __ATOMIC_RELEASE);
   return sync_log(file);
 }
 

@@ -32,8 +32,10 @@ int rdmo_survey_log(const struct fi_rdmo_log* log, size_t bytes, struct rdmo_sur
   struct fi_rdmo_record record;
   if (rdmo_log_trailer(&view, mark.position, &trailer) != 0) return -FI_EINVAL;
   mark.checksum = trailer.checksum;
-  survey->last_epoch = trailer.epoch;
-  while ((found = rdmo_log_step(&view, &mark, UINT64_MAX, &record)) == 1) survey->last_epoch = record.epoch;
+  while ((found = rdmo_log_step(&view, &mark, UINT64_MAX, &record)) == 1) {
+    if (record.position < head && head < mark.position) return -FI_EINVAL;
+    survey->last_epoch = record.epoch;
+  }
   survey->end = mark.position;
   if (survey->end < survey->durable) return found;
   survey->torn = tail - survey->end;

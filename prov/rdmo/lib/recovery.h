@@ -10,7 +10,7 @@ struct rdmo_survey {
   uint64_t end;        /* of the intact records */
   uint64_t torn;       /* from there to the tail */
   uint64_t durable;    /* the header's word for what was synced */
-  uint64_t last_epoch; /* of the record before `end` */
+  uint64_t last_epoch; /* of the last record that was verified, or 0 */
 };
 
 /* Reads only. Returns 0, or an error of fi_rdmo_log_check. */

@@ -223,7 +223,7 @@ control::AccessMethod Tenant::add_region(const control::Register& command, shm::
   }
   RegionTable& table = *regions_.emplace(command.region, std::move(held)).first->second.table;
   if (table.add(region)) {
-    if (region.durable_file) durable_.push_back(&region);
+    if (region.durable_file) durable_.push_back({&region});
     return region.method;
   }
   regions_.erase(command.region);
@@ -242,7 +242,7 @@ void Tenant::revoke(uint64_t id, uint64_t serial) {
   if (!entry) return answer(serial);
   Held& held = entry.mapped();
   held.table->remove(*held.region);
-  std::erase(durable_, held.region.get());
+  std::erase_if(durable_, [&](const Durable& each) { return each.region == held.region.get(); });
   revoked_.push_back({std::move(held.region), serial, executor_.mark()});
 }
 
@@ -251,13 +251,17 @@ bool Tenant::add_credit(uint64_t endpoint, uint64_t notices) noexcept {
   return found == endpoints_.end() || found->second.proxy->notices().add_credit(notices);
 }
 
+// A file that has failed a sync can still be lost.
 unsigned Tenant::report_failed_syncs() {
-  return static_cast<unsigned>(std::erase_if(durable_, [&](const LentRegion* region) {
-    if (!region->durable_file->has_failed()) return false;
-    has_lost_file_ = has_lost_file_ || region->mapped_file->is_lost();
-    to_target_.send(control::Command{.type = control::Type::kSyncFailed, .object = region->id});
-    return true;
-  }));
+  unsigned work = 0;
+  for (Durable& each : durable_) {
+    if (!each.region->durable_file->has_failed()) continue;
+    if (each.region->mapped_file->is_lost() && !std::exchange(has_lost_file_, true)) ++work;
+    if (std::exchange(each.is_reported, true)) continue;
+    to_target_.send(control::Command{.type = control::Type::kSyncFailed, .object = each.region->id});
+    ++work;
+  }
+  return work;
 }
 
 unsigned Tenant::pump() {

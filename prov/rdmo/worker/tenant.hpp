@@ -110,7 +110,11 @@ class Tenant : Immovable {
   std::unordered_map<uint64_t, std::pair<std::weak_ptr<const SharedMapping>, size_t>> mappings_;
   std::map<std::pair<dev_t, ino_t>, std::weak_ptr<const FileMapping>> files_;  // Likewise.
   std::unordered_map<uint64_t, Held> regions_;
-  std::vector<const LentRegion*> durable_;  // Those whose file has not failed, as far as the target knows.
+  struct Durable {
+    const LentRegion* region;
+    bool is_reported = false;  // The target knows that its file has failed.
+  };
+  std::vector<Durable> durable_;
   std::list<Revoked> revoked_;
   std::unordered_map<uint64_t, Endpoint> endpoints_;
   std::list<Closing> closing_;

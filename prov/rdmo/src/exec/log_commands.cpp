@@ -213,7 +213,8 @@ CallEnd LogCommands::truncate(const Operands& operands) {
   if (const int error = rdmo_log_trailer(&view_, position, &last)) return end_with(error);
   if (position != view_.tail) {
     const uint64_t cut_end = std::max(words[Words::kCutEnd], view_.tail);
-    const uint64_t durable = std::min(words[Words::kDurable], position);
+    // Outside a file nothing wipes the records. The 0 has fi_rdmo_log_open do that.
+    const uint64_t durable = is_in_file_ ? std::min(words[Words::kDurable], position) : 0;
     words.set(Words::kTruncations, words[Words::kTruncations] + 1);
     words.set(Words::kDurable, durable);
     if (is_in_file_) words.set(Words::kCutEnd, cut_end);

@@ -1,33 +1,16 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // One model for every route: random operations and events, from a seed, against the general path's meaning.
-//   RDMO_TEST_SEED   the first seed, and by itself the only one
-//   RDMO_TEST_SEEDS  how many seeds each route runs
+#include "harness/seeds.hpp"
 #include "model/director.hpp"
 
 namespace rdmo::test::model {
 namespace {
 
-std::optional<uint64_t> number_in(const char* variable) {
-  const char* text = std::getenv(variable);
-  if (text == nullptr) return std::nullopt;
-  char* rest = nullptr;
-  const uint64_t number = std::strtoull(text, &rest, 10);
-  if (rest == text || *rest != '\0') fail(std::string(variable) + " must be a number");
-  return number;
-}
-
-// Each seed has the deadline of a whole test.
 uint64_t run_seed(const Route& route, uint64_t seed) {
-  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
-  static std::string name;
-  name = std::string(test.test_suite_name()) + "." + test.name() +
-         " with RDMO_TEST_SEED=" + std::to_string(seed);
-  const auto deadline = static_cast<unsigned>(number_in("RDMO_TEST_DEADLINE").value_or(60));
-  arm_watchdog(name.c_str(), deadline);
-  SCOPED_TRACE(name);
+  SCOPED_TRACE(begin_seed(seed));
   try {
     const Plan plan(route, seed);
-    return Director(plan, std::chrono::seconds(deadline / 3 + 1)).run();
+    return Director(plan, std::chrono::seconds(deadline_seconds() / 3 + 1)).run();
   } catch (const std::exception& error) {
     ADD_FAILURE() << error.what();
     return 0;
