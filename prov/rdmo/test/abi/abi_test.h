@@ -16,6 +16,8 @@
 
 void constants_keep_their_values(void** state);
 void layouts_keep_their_fields(void** state);
+void checked_logs_keep_their_fields(void** state);
 void inline_functions_keep_their_calls(void** state);
+void log_functions_keep_their_calls(void** state);
 
 #endif /* RDMO_ABI_TEST_H */

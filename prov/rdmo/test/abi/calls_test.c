@@ -27,6 +27,23 @@ void constants_keep_their_values(void** state) {
   assert_int_equal(FI_RDMO_LOG_FORMAT, 1);
   assert_int_equal(FI_RDMO_LOG_ALIGN, 64);
   assert_int_equal(FI_RDMO_LOG_SKIP, 0xffffffffffffffffULL);
+  assert_int_equal(FI_RDMO_LOG_CHECKED, 16);
+  assert_int_equal(FI_RDMO_LOG_FORMAT_CHECKED, 2);
+  assert_int_equal(FI_RDMO_LOG_READ_ONLY, 0x80000000U);
+  assert_int_equal(FI_RDMO_LOG_AT_HEAD, 0xffffffffffffffffULL);
+  assert_int_equal(FI_RDMO_LOG_IN_MEMORY_, 0);
+  assert_int_equal(FI_RDMO_LOG_IN_FILE_, 1);
+  assert_int_equal(FI_RDMO_LOG_SYNC_FAILED_, 2);
+  assert_int_equal(FI_RDMO_NEXT_EPOCH, 0xffffffffffffffffULL);
+  assert_int_equal(FI_RDMO_ANY_TAIL, 0xffffffffffffffffULL);
+  assert_int_equal(FI_RDMO_FETCH_DURABLE, 1);
+  assert_int_equal(FI_RDMO_EEPOCH, 1);
+  assert_int_equal(FI_RDMO_ETAIL, 29);
+  assert_int_equal(FI_RDMO_ECLOSED, 108);
+  assert_int_equal(FI_RDMO_ENORECORD, 14);
+  assert_int_equal(FI_RDMO_ERELEASED, 61);
+  assert_int_equal(FI_RDMO_EDIVERGED, 116);
+  assert_int_equal(FI_RDMO_EDAMAGED, 264);
 }
 
 void layouts_keep_their_fields(void** state) {
@@ -46,6 +63,51 @@ void layouts_keep_their_fields(void** state) {
   PIN_FIELD(struct fi_rdmo_mem_ops, free, 16, 8);
   assert_true(_Generic(ops.alloc, int (*)(size_t, void**): true, default: false));
   assert_true(_Generic(ops.free, int (*)(void*): true, default: false));
+}
+
+void checked_logs_keep_their_fields(void** state) {
+  (void)state;
+  PIN_FIELD(struct fi_rdmo_log, epoch, 32, 8);
+  PIN_FIELD(struct fi_rdmo_log, closed, 40, 8);
+  PIN_FIELD(struct fi_rdmo_log, storage, 48, 8);
+  PIN_FIELD(struct fi_rdmo_log, cut_end, 56, 8);
+  PIN_FIELD(struct fi_rdmo_log, durable, 72, 8);
+  PIN_FIELD(struct fi_rdmo_log, reusable, 80, 8);
+  PIN_FIELD(struct fi_rdmo_log, truncations, 88, 8);
+  assert_int_equal(sizeof(struct fi_rdmo_log_mark), 16);
+  PIN_FIELD(struct fi_rdmo_log_mark, position, 0, 8);
+  PIN_FIELD(struct fi_rdmo_log_mark, checksum, 8, 8);
+  assert_int_equal(sizeof(struct fi_rdmo_record), 48);
+  PIN_FIELD(struct fi_rdmo_record, len, 0, 8);
+  PIN_FIELD(struct fi_rdmo_record, position, 8, 8);
+  PIN_FIELD(struct fi_rdmo_record, epoch, 16, 8);
+  PIN_FIELD(struct fi_rdmo_record, end, 24, 16);
+  PIN_FIELD(struct fi_rdmo_record, data, 40, 8);
+  assert_int_equal(sizeof(struct fi_rdmo_log_state), 64);
+  PIN_FIELD(struct fi_rdmo_log_state, epoch, 0, 8);
+  PIN_FIELD(struct fi_rdmo_log_state, head, 8, 8);
+  PIN_FIELD(struct fi_rdmo_log_state, tail, 16, 8);
+  PIN_FIELD(struct fi_rdmo_log_state, durable, 24, 8);
+  PIN_FIELD(struct fi_rdmo_log_state, last_epoch, 32, 8);
+  PIN_FIELD(struct fi_rdmo_log_state, checksum, 40, 8);
+  PIN_FIELD(struct fi_rdmo_log_state, capacity, 48, 8);
+  PIN_FIELD(struct fi_rdmo_log_state, flags, 56, 4);
+  PIN_FIELD(struct fi_rdmo_log_state, closed, 60, 4);
+  assert_int_equal(sizeof(struct fi_rdmo_condition), 16);
+  PIN_FIELD(struct fi_rdmo_condition, epoch, 0, 8);
+  PIN_FIELD(struct fi_rdmo_condition, tail, 8, 8);
+  assert_int_equal(sizeof(struct fi_rdmo_records), 112);
+  PIN_FIELD(struct fi_rdmo_records, bytes, 0, 8);
+  PIN_FIELD(struct fi_rdmo_records, count, 8, 8);
+  PIN_FIELD(struct fi_rdmo_records, start, 16, 16);
+  PIN_FIELD(struct fi_rdmo_records, end, 32, 16);
+  PIN_FIELD(struct fi_rdmo_records, log, 48, 64);
+  assert_int_equal(sizeof(struct fi_rdmo_log_file), 48);
+  PIN_FIELD(struct fi_rdmo_log_file, bytes, 8, 8);
+  PIN_FIELD(struct fi_rdmo_log_file, mr_flags, 16, 8);
+  PIN_FIELD(struct fi_rdmo_log_file, end, 24, 8);
+  PIN_FIELD(struct fi_rdmo_log_file, torn, 32, 8);
+  assert_int_equal(offsetof(struct fi_rdmo_log_file, log), 0);
 }
 
 /* An endpoint that writes each call down. Pointers are small numbers, and nothing follows them. */
@@ -77,6 +139,17 @@ static ssize_t note_fetch(struct fid_ep* ep, const struct fi_msg_atomic* msg, st
                           void** result_desc, size_t result_count, uint64_t flags) {
   assert_int_equal(result_count, 1);
   (void)NOTE("into %zu+%zu desc %zu by ", (size_t)result->addr, result->count, (size_t)*result_desc);
+  return note_atomicmsg(ep, msg, flags);
+}
+
+static ssize_t note_compare(struct fid_ep* ep, const struct fi_msg_atomic* msg, const struct fi_ioc* compare,
+                            void** compare_desc, size_t compare_count, struct fi_ioc* result,
+                            void** result_desc, size_t result_count, uint64_t flags) {
+  (void)compare_desc;
+  (void)result_desc;
+  assert_int_equal(compare_count, 1);
+  for (size_t i = 0; i < compare->count / 8; ++i) (void)NOTE("%lx ", ((const uint64_t*)compare->addr)[i]);
+  if (result_count != 0) (void)NOTE("into %zu+%zu ", (size_t)result->addr, result->count);
   return note_atomicmsg(ep, msg, flags);
 }
 
@@ -128,4 +201,32 @@ void inline_functions_keep_their_calls(void** state) {
               "readmsg 0x1000000: 1+2 desc 3, peer 4, 2 to 5+1 key 6, context 7");
   expect_call(fi_rdmo_accumulate(&ep, AT(1), 2, AT(3), 4, elements, 2, FI_UINT64, FI_SUM, AT(7)),
               "atomicmsg 0x1000000 type 7 op 2: 1+2 desc 3, peer 4, 2 to 5+1 key 6, context 7, data 0");
+}
+
+static void expect_log_call(ssize_t result, const char* operands, int op, const void* data, size_t bytes) {
+  char expected[sizeof call];
+  (void)snprintf(
+      expected, sizeof expected,
+      "%s atomicmsg 0x1000000 type 1 op %d: %zu+%zu desc 0, peer 4, 1 to 5+%zu key 6, context 7, data 0",
+      operands, op, (size_t)data, bytes, bytes);
+  expect_call(result, expected);
+}
+
+void log_functions_keep_their_calls(void** state) {
+  struct fi_ops_atomic atomic = {.compwritemsg = note_compare};
+  struct fid_ep ep = {.atomic = &atomic};
+  const struct fi_rdmo_log_mark mark = {2, 3};
+  const struct fi_rdmo_condition condition = {8, 9};
+  const struct fi_rdmo_records records = {.bytes = 112, .start = mark};
+  (void)state;
+  expect_log_call(fi_rdmo_claim(&ep, 1, AT(16), 4, 5, 6, AT(7)), "1 0 0 into 16+64", 490, NULL, 0);
+  expect_log_call(fi_rdmo_query(&ep, AT(16), 4, 5, 6, AT(7)), "0 0 0 into 16+64", 491, NULL, 0);
+  expect_log_call(fi_rdmo_truncate(&ep, 1, mark, AT(16), 4, 5, 6, AT(7)), "1 2 3 into 16+64", 492, NULL, 0);
+  expect_log_call(fi_rdmo_close_log(&ep, 1, NULL, 4, 5, 6, AT(7)), "1 0 0 into 0+0", 493, NULL, 0);
+  expect_log_call(fi_rdmo_fetch_records(&ep, AT(16), 200, mark, -1, 4, 5, 6, AT(7), 1),
+                  "1ffffffff 2 3 into 16+200", 494, NULL, 0);
+  expect_log_call(fi_rdmo_release(&ep, mark, AT(16), 4, 5, 6, AT(7)), "0 2 3 into 16+64", 495, NULL, 0);
+  expect_log_call(fi_rdmo_copy_records(&ep, 1, &records, AT(16), 4, 5, 6, AT(7)), "1 2 3 into 16+64", 496,
+                  &records, 112);
+  expect_log_call(fi_rdmo_append_if(&ep, AT(1), 2, NULL, condition, 4, 5, 6, AT(7), 0), "8 9", 480, AT(1), 2);
 }

@@ -1,22 +1,34 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 
 /*
- * abi-test DIRECTORY: the plugin's ops table, and the logs that release 0.1 stored in DIRECTORY, one for each
- * mode. They are never written again: a new format gets new files beside them.
+ * abi-test DIRECTORY: the plugin's ops table, and the stored logs in DIRECTORY, one for each mode. Those of
+ * format 1 are release 0.1's. They are never written again: a new format gets new files beside them.
  */
 #include <rdma/fi_cm.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include "abi_test.h"
 
-enum { kRing = 1, kFramed = 2, kWait = 4, kStrict = 8, kKey = 1, kDeadlineMs = 300000 };
+enum {
+  kRing = 1,
+  kFramed = 2,
+  kWait = 4,
+  kStrict = 8,
+  kChecked = 16,
+  kKey = 1,
+  kFileKey = 2,
+  kDeadlineMs = 300000
+};
 
-/* Its capacity is no power of two. */
 static struct image {
   struct fi_rdmo_log log;
-  unsigned char data[128];
+  unsigned char data[256];
 } image;
-enum { kBytes = 256 + 120 };
+
+/* The capacity is no power of two. */
+static size_t bytes_of(uint32_t flags) { return 256 + (flags & kChecked ? 200 : 120); }
 
 static const char* directory;
 static struct fi_info* info;
@@ -34,6 +46,7 @@ static int open_endpoint(void** state) {
   char name[FI_NAME_MAX];
   size_t name_bytes = sizeof name;
   (void)state;
+  hints->caps = FI_RMA | FI_ATOMIC | FI_RMA_PMEM;
   hints->fabric_attr->prov_name = strdup("rdmo");
   const bool failed = fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info) ||
                       fi_fabric(info->fabric_attr, &fabric, NULL) || fi_domain(fabric, info, &domain, NULL) ||
@@ -42,7 +55,7 @@ static int open_endpoint(void** state) {
                       fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV) || fi_enable(ep) ||
                       fi_getname(&ep->fid, name, &name_bytes) ||
                       fi_av_insert(av, name, 1, NULL, 0, NULL) != 1 ||
-                      fi_mr_reg(domain, &image, kBytes, FI_REMOTE_WRITE, 0, kKey, 0, &region, NULL);
+                      fi_mr_reg(domain, &image, sizeof image, FI_REMOTE_WRITE, 0, kKey, 0, &region, NULL);
   fi_freeinfo(hints);
   return failed;
 }
@@ -54,10 +67,16 @@ static int close_endpoint(void** state) {
          fi_close(&av->fid) || fi_close(&domain->fid) || fi_close(&fabric->fid);
 }
 
-static void append(const char* record) {
+static void await(ssize_t posted) {
   struct fi_cq_entry entry;
-  assert_int_equal(fi_rdmo_append(ep, record, strlen(record), NULL, 0, 0, kKey, NULL), 0);
+  assert_int_equal(posted, 0);
   assert_int_equal(fi_cq_sread(cq, &entry, 1, NULL, kDeadlineMs), 1);
+}
+
+static void append(const char* record) {
+  const struct fi_rdmo_condition held = {image.log.epoch, FI_RDMO_ANY_TAIL};
+  await(held.epoch == 0 ? fi_rdmo_append(ep, record, strlen(record), NULL, 0, 0, kKey, NULL)
+                        : fi_rdmo_append_if(ep, record, strlen(record), NULL, held, 0, 0, kKey, NULL, 0));
 }
 
 /* What the files were made by. In a ring the last record meets the wrap. */
@@ -65,45 +84,46 @@ static void write_history(uint32_t flags) {
   static const char kOld[] = "thirty-two bytes, since released";
   const int old_records = !(flags & kRing) ? 1 : (flags & kFramed) ? 2 : 7;
   memset(&image, 0, sizeof image);
-  assert_int_equal(fi_rdmo_log_init(&image.log, kBytes, flags), 0);
+  assert_int_equal(fi_rdmo_log_init(&image.log, bytes_of(flags), flags), 0);
   for (int i = 0; i < old_records; ++i) {
     append(kOld);
     fi_rdmo_log_release(&image.log, strlen(kOld));
   }
   append("first");
+  if (flags & kChecked) await(fi_rdmo_claim(ep, 7, NULL, 0, 0, kKey, NULL));
   append("");
   append("the last record");
 }
 
 static void load(uint32_t flags) {
   char path[4096];
-  (void)snprintf(path, sizeof path, "%s/format1%s%s%s%s.bin", directory, flags & kRing ? "-ring" : "",
-                 flags & kFramed ? "-framed" : "", flags & kWait ? "-wait" : "",
-                 flags & kStrict ? "-strict" : "");
+  (void)snprintf(path, sizeof path, "%s/format%d%s%s%s%s.bin", directory, flags & kChecked ? 2 : 1,
+                 flags & kRing ? "-ring" : "", (flags & (kFramed | kChecked)) == kFramed ? "-framed" : "",
+                 flags & kWait ? "-wait" : "", flags & kStrict ? "-strict" : "");
   FILE* file = fopen(path, "rb");
   if (file == NULL) fail_msg("cannot open %s", path);
   memset(&image, 0, sizeof image);
-  assert_int_equal(fread(&image, 1, sizeof image, file), kBytes);
+  assert_int_equal(fread(&image, 1, sizeof image, file), bytes_of(flags));
   assert_int_equal(fclose(file), 0);
 }
 
 /* Consumes everything. A bar follows each record of a framed log. */
-static void expect_contents(uint32_t flags, const char* framed, const char* unframed) {
+static void expect_contents(struct fi_rdmo_log* log, uint32_t flags) {
   char contents[256] = "";
   const char* record = NULL;
   size_t length = 0;
-  assert_int_equal(fi_rdmo_log_check(&image.log, kBytes), 0);
-  assert_int_equal(image.log.flags, flags);
-  while ((record = fi_rdmo_log_peek(&image.log, &length))) {
+  assert_int_equal(fi_rdmo_log_check(log, bytes_of(flags)), 0);
+  assert_int_equal(log->flags, flags);
+  while ((record = fi_rdmo_log_peek(log, &length))) {
     const size_t used = strlen(contents);
     (void)snprintf(contents + used, sizeof contents - used, "%.*s%s", (int)length, record,
                    flags & kFramed ? "|" : "");
-    fi_rdmo_log_release(&image.log, length);
+    fi_rdmo_log_release(log, length);
   }
-  assert_string_equal(contents, flags & kFramed ? framed : unframed);
+  assert_string_equal(contents, flags & kFramed ? "first||the last record|new|" : "firstthe last recordnew");
 }
 
-static const uint32_t kModes[] = {0, 1, 2, 3, 5, 7, 8, 9, 10, 11, 13, 15};
+static const uint32_t kModes[] = {0, 1, 2, 3, 5, 7, 8, 9, 10, 11, 13, 15, 18, 19, 23, 26, 27, 31};
 enum { kModeCount = sizeof kModes / sizeof *kModes };
 
 static void stored_logs_are_read_and_appended_to(void** state) {
@@ -111,7 +131,34 @@ static void stored_logs_are_read_and_appended_to(void** state) {
   for (const uint32_t* flags = kModes; flags < kModes + kModeCount; ++flags) {
     load(*flags);
     append("new");
-    expect_contents(*flags, "first||the last record|new|", "firstthe last recordnew");
+    expect_contents(&image.log, *flags);
+  }
+}
+
+static void stored_logs_open_as_files_and_take_durable_appends(void** state) {
+  (void)state;
+  for (const uint32_t* flags = kModes; flags < kModes + kModeCount; ++flags) {
+    char path[] = "/var/tmp/rdmo-test-XXXXXX";
+    struct fi_rdmo_log_file file;
+    struct fid_mr* mapped = NULL;
+    load(*flags);
+    const struct fi_rdmo_condition at = {image.log.epoch, image.log.tail};
+    const int copy = mkstemp(path);
+    assert_int_equal(write(copy, &image, bytes_of(*flags)), bytes_of(*flags));
+    assert_int_equal(close(copy), 0);
+    assert_int_equal(fi_rdmo_log_open(path, 0, 0, &file), 0);
+    if (!(*flags & kChecked)) assert_memory_equal(file.log, &image, bytes_of(*flags));
+    assert_int_equal(
+        fi_mr_reg(domain, file.log, file.bytes, FI_REMOTE_WRITE, 0, kFileKey, file.mr_flags, &mapped, NULL),
+        0);
+    await(fi_rdmo_append_if(ep, "new", 3, NULL, at, 0, 0, kFileKey, NULL,
+                            file.mr_flags != 0 ? FI_COMMIT_COMPLETE : 0));
+    assert_int_equal(fi_close(&mapped->fid), 0);
+    assert_int_equal(fi_rdmo_log_close(&file), 0);
+    assert_int_equal(fi_rdmo_log_open(path, 0, 0, &file), 0);
+    assert_int_equal(unlink(path), 0);
+    expect_contents(file.log, *flags);
+    assert_int_equal(fi_rdmo_log_close(&file), 0);
   }
 }
 
@@ -122,7 +169,7 @@ static void new_logs_equal_the_stored_ones(void** state) {
     write_history(*flags);
     const struct image written = image;
     load(*flags);
-    assert_memory_equal(&written, &image, kBytes);
+    assert_memory_equal(&written, &image, sizeof image);
   }
 }
 
@@ -147,9 +194,12 @@ int main(int argc, char** argv) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(constants_keep_their_values),
       cmocka_unit_test(layouts_keep_their_fields),
+      cmocka_unit_test(checked_logs_keep_their_fields),
       cmocka_unit_test(inline_functions_keep_their_calls),
+      cmocka_unit_test(log_functions_keep_their_calls),
       cmocka_unit_test(new_logs_equal_the_stored_ones),
       cmocka_unit_test(stored_logs_are_read_and_appended_to),
+      cmocka_unit_test(stored_logs_open_as_files_and_take_durable_appends),
       cmocka_unit_test(the_plugin_fills_the_ops_table),
   };
   if (argc != 2) return puts("usage: abi-test DIRECTORY_OF_LOGS"), 2;
