@@ -8,8 +8,8 @@
 namespace rdmo::test::model {
 namespace {
 
-// With the framing and the padding of a record.
-constexpr size_t kRecordOverhead = 16;
+// With the framing, the padding and the trailer of a record.
+constexpr size_t kRecordOverhead = 32;
 
 // An operation of fi_atomicmsg on bytes.
 class ByteAtomic : public Operation {
@@ -127,7 +127,8 @@ void add_append(Burst& burst, bool is_batch) {
   const std::array logs{burst.draw_log(), burst.draw_log()};
   // An empty log always has room for it.
   const size_t room =
-      std::min(burst.plan().logs[logs[0]].capacity, burst.plan().logs[logs[is_batch ? 1 : 0]].capacity) / 2;
+      std::min(burst.plan().logs[logs[0]].capacity, burst.plan().logs[logs[is_batch ? 1 : 0]].capacity) / 2 -
+      kRecordOverhead;
   const size_t count = is_batch ? burst.draw_piece_count(room / 2 / (kShortestRecord + kRecordOverhead)) : 1;
   auto append = std::make_unique<Append>();
   append->input_bytes = burst.draw_bytes(count * kShortestRecord, room - count * kRecordOverhead);

@@ -28,6 +28,7 @@ struct Outcome {
 
   std::atomic<State> state;
   std::atomic<int> error;
+  std::atomic<uint64_t> error_data;
   // The target's entries for it: of the receive, or of its CQ data.
   std::atomic<unsigned> arrivals;
   // For a pooled send: how many receives had been posted before the one that it matched.

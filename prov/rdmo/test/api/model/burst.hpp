@@ -8,6 +8,7 @@
 namespace rdmo::test::model {
 
 class Burst;
+class HeldLog;
 using DrawOperation = void (*)(Burst&);
 
 // The character of a round. Each has a few kinds of operation only: a mix of everything would never fill a
@@ -51,6 +52,9 @@ class Burst {
   std::vector<size_t> draw_shares(size_t total, size_t count, size_t least);
   unsigned draw_log();
   Record add_record(unsigned log, size_t len);
+  LogShape add_held_log(size_t capacity, uint32_t flags) {
+    return plan_.held_logs.emplace_back(plan_.place_log(capacity, flags));
+  }
 
   // Which ways to post an operation has, beside the plain one.
   struct Forms {
@@ -64,6 +68,7 @@ class Burst {
   Dice& dice;
   // What each pointer word will hold, once an operation of this burst has set it.
   std::array<std::optional<uint64_t>, kPointerWords> pointers{};
+  std::shared_ptr<HeldLog> held_log;
 
  private:
   struct Footprint {

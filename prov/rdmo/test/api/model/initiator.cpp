@@ -144,7 +144,7 @@ class InitiatorProcess {
     if (entry->op_context == &recovery_error_) {
       recovery_error_ = entry->err;
     } else if (entry->op_context != nullptr) {
-      complete(*static_cast<Flight*>(entry->op_context), entry->err);
+      complete(*static_cast<Flight*>(entry->op_context), *entry);
     } else if (entry->err != 0) {
       ++report_.anonymous_errors;
     } else {
@@ -153,7 +153,7 @@ class InitiatorProcess {
     return true;
   }
 
-  void complete(Flight& flight, int error) {
+  void complete(Flight& flight, const Completion& entry) {
     const std::scoped_lock lock(mutex_);
     const Operation& operation = *flight.operation;
     Outcome& outcome = board_.outcomes[operation.id];
@@ -161,7 +161,8 @@ class InitiatorProcess {
       fail("a completion that is not due, for " + operation.describe());
     std::ranges::copy(flight.result, board_.results + operation.result_at);
     if ((operation.flags & FI_INJECT) == 0) flight.reuse_input();
-    outcome.error = error;
+    outcome.error = entry.err;
+    outcome.error_data = entry.data;
     outcome.state = Outcome::State::kCompleted;
     --outstanding_[operation.stream % plan_.route.threads];
   }

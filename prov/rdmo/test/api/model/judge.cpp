@@ -88,11 +88,13 @@ Judge::Effect Judge::effect_of(const Operation& operation) const {
 // Rings are emptied only between rounds. A record that would cross the end of one takes up to twice its size.
 bool Judge::may_be_full(const Operation& append) const {
   std::map<unsigned, size_t> needed;
-  for (const Record& record : append.records) needed[record.log] += framed_size(record.len);
+  for (const Record& record : append.records)
+    needed[record.log] += framed_size(record.len) + plan_.logs[record.log].trailer_bytes();
   return std::ranges::any_of(needed, [&](const auto& need) {
     const LogShape& log = plan_.logs[need.first];
     return !log.has(FI_RDMO_LOG_WAIT) &&
-           (!target_stays() || board_.target.log_bytes[need.first] + 2 * need.second > log.capacity);
+           (!target_stays() ||
+            board_.target.log_bytes[need.first] + 2 * need.second + log.trailer_bytes() > log.capacity);
   });
 }
 
@@ -152,8 +154,12 @@ void Judge::check_stream(unsigned stream) {
   suspect_ = nullptr;
 }
 
-void Judge::check_outcome(const Operation& operation) const {
-  const int error = outcome_of(operation).error;
+void Judge::check_outcome(const Operation& operation) {
+  const Outcome& outcome = outcome_of(operation);
+  const int error = outcome.error;
+  const bool has_ended = outcome.state == State::kCompleted;
+  if (operation.explains(reference_, has_ended ? std::optional(error) : std::nullopt, outcome.error_data))
+    return;
   if (error != 0 && !may_fail_with(operation, error))
     fail(std::string("nothing explains the error: ") + fi_strerror(error));
   if (operation.forbidden && has_succeeded(operation)) fail("it succeeded with a wrong key");
@@ -233,8 +239,9 @@ void Judge::check_records(const Operation& append, Effect effect) {
     if (effect != Effect::kApplied || append.result_bytes == 0) continue;
     uint64_t position = 0;
     std::memcpy(&position, board_.results + append.result_at + i * sizeof position, sizeof position);
-    const bool framed = plan_.logs[record.log].has(FI_RDMO_LOG_FRAMED);
-    if (position != sighting.start && !(framed && position == end - framed_size(record.len)))
+    const LogShape& log = plan_.logs[record.log];
+    const bool may_follow_skip = log.has(FI_RDMO_LOG_FRAMED) && !log.has(FI_RDMO_LOG_CHECKED);
+    if (position != sighting.start && !(may_follow_skip && position == end - framed_size(record.len)))
       complain("is not at the fetched position");
   }
 }

@@ -27,15 +27,17 @@ void draw_append(Burst& burst);
 void draw_batch(Burst& burst);
 void draw_pointer_append(Burst& burst);
 void draw_flush(Burst& burst);
+// log_calls.cpp
+void draw_log_calls(Burst& burst);
 // signals.cpp
 void draw_signalled_write(Burst& burst);
 void draw_signalled_append(Burst& burst);
 
 // A kind that is listed twice is twice as likely.
 inline constexpr std::array kKinds{
-    draw_pooled_send,     draw_placed_send,     draw_write,       draw_write,          draw_read,
-    draw_scatter,         draw_gather,          draw_word_atomic, draw_accumulate,     draw_ticket,
-    draw_append,          draw_append,          draw_batch,       draw_pointer_append, draw_flush,
-    draw_signalled_write, draw_signalled_append};
+    draw_pooled_send,     draw_placed_send,      draw_write,       draw_write,          draw_read,
+    draw_scatter,         draw_gather,           draw_word_atomic, draw_accumulate,     draw_ticket,
+    draw_append,          draw_append,           draw_batch,       draw_pointer_append, draw_flush,
+    draw_signalled_write, draw_signalled_append, draw_log_calls,   draw_log_calls};
 
 }  // namespace rdmo::test::model

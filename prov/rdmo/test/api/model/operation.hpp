@@ -57,6 +57,12 @@ class Operation {
   [[nodiscard]] virtual ssize_t post(const Call& call) const = 0;
   // It has succeeded: changes the reference as the general path would, and checks `result` against it.
   virtual void apply(Reference& /*reference*/, const uint8_t* /*result*/) const {}
+  // For an operation that its target may have to refuse: fails if its outcome is not the one that is due, and
+  // says whether it is such a refusal. `error` is empty if it never ended.
+  virtual bool explains(Reference& /*reference*/, std::optional<int> /*error*/,
+                        uint64_t /*error_data*/) const {
+    return false;
+  }
   // It may or may not have been applied.
   virtual void doubt(Reference& reference) const;
 

@@ -24,8 +24,8 @@ void draw_logs(Plan& plan, Dice& dice) {
     // A flush belongs to the endpoint, so a thread cannot tell when its appends may resume.
     if (i != 0 && plan.route.threads == 1 && (i % 2 == 1 || dice.one_in(3))) flags |= FI_RDMO_LOG_STRICT;
     const size_t capacity = dice.size(waits ? 16 * kKiB : 512, scaled(kMiB, 256 * kKiB)) / 8 * 8;
-    plan.logs.push_back({plan.commons_bytes, capacity, flags});
-    plan.commons_bytes += (fi_rdmo_log_size(capacity) / FI_RDMO_LOG_ALIGN + 1) * FI_RDMO_LOG_ALIGN;
+    if ((flags & FI_RDMO_LOG_FRAMED) != 0 && dice.one_in(2)) flags |= FI_RDMO_LOG_CHECKED;
+    plan.logs.push_back(plan.place_log(capacity, flags));
   }
 }
 
@@ -204,6 +204,11 @@ Plan::Plan(const Route& its_route, uint64_t its_seed)
   draw_logs(*this, dice);
   RoundDrawer drawer(*this, dice);
   while (rounds.size() < kRounds) rounds.push_back(drawer.draw(rounds.empty() ? nullptr : &rounds.back()));
+}
+
+LogShape Plan::place_log(size_t capacity, uint32_t flags) {
+  const size_t bytes = (fi_rdmo_log_size(capacity) / FI_RDMO_LOG_ALIGN + 1) * FI_RDMO_LOG_ALIGN;
+  return {std::exchange(commons_bytes, commons_bytes + bytes), capacity, flags};
 }
 
 Options Plan::options() const {

@@ -51,6 +51,8 @@ inline constexpr uint32_t kNoOperation = 0;
 
 struct LogShape {
   [[nodiscard]] bool has(uint32_t flag) const { return (flags & flag) != 0; }
+  // What follows each record, and what a ring keeps behind its head.
+  [[nodiscard]] size_t trailer_bytes() const { return has(FI_RDMO_LOG_CHECKED) ? 16 : 0; }
 
   size_t offset = 0;
   size_t capacity = 0;
@@ -127,6 +129,8 @@ struct Plan {
   // Those of every endpoint.
   [[nodiscard]] Options options() const;
   [[nodiscard]] std::string describe(size_t round) const;
+  // Gives a log its place in the commons.
+  LogShape place_log(size_t capacity, uint32_t flags);
 
   const Route route;
   const uint64_t seed;
@@ -143,6 +147,8 @@ struct Plan {
   size_t arena_bytes = 0;
   size_t commons_bytes = 0;
   std::vector<LogShape> logs;
+  // Those that no consumer watches: see held_log.hpp.
+  std::vector<LogShape> held_logs;
 
   std::vector<Round> rounds;
   // Both by id. Neither has an id 0.

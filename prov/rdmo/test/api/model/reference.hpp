@@ -48,10 +48,13 @@ class Reference {
 
   Image& arena(unsigned stream) { return arenas_[stream]; }
   TicketCounter& counter() { return counter_; }
+  // The offsets of the held logs to which a call was lost.
+  std::set<size_t>& logs_in_doubt() { return logs_in_doubt_; }
 
  private:
   std::vector<Image> arenas_;
   TicketCounter counter_;
+  std::set<size_t> logs_in_doubt_;
 };
 
 }  // namespace rdmo::test::model

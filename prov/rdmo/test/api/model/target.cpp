@@ -79,6 +79,10 @@ class TargetProcess {
                             owns_domain(i) ? nullptr : &servers_[0].node());
     }
     commons_ = allocate_memory(plan, servers_[0].node(), plan.commons_bytes);
+    for (const LogShape& log : plan.held_logs) {
+      check(fi_rdmo_log_init(reinterpret_cast<fi_rdmo_log*>(commons_.get() + log.offset),
+                             fi_rdmo_log_size(log.capacity), log.flags));
+    }
     watcher_.emplace(plan, board, commons_.get());
     for (unsigned i = 0; i < plan.domains; ++i) {
       if (owns_domain(i))
