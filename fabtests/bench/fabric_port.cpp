@@ -29,6 +29,7 @@ void describe_needs(const Trial& trial, fi_info& hints) {
   if (trial.sends_records()) hints.caps |= FI_MSG | FI_MULTI_RECV;
   if (reaches_memory) hints.caps |= FI_RMA;
   if (reaches_memory && is_atomic(trial.test)) hints.caps |= FI_ATOMIC;
+  if (trial.test == Test::kCommit) hints.caps |= FI_RMA_PMEM;
   hints.tx_attr->op_flags = flag_of(trial.level);
   hints.tx_attr->msg_order = FI_ORDER_SAS;
   // A write that completes early must still land before the next one, and before the closing signal.
@@ -181,9 +182,11 @@ void FabricPort::add_partner(const Channel& partner) {
   partner.meet({});
 }
 
-FabricPort::Owned<fid_mr> FabricPort::register_memory(std::byte* data, size_t bytes, uint64_t access) {
+FabricPort::Owned<fid_mr> FabricPort::register_memory(std::byte* data, size_t bytes, uint64_t access,
+                                                      uint64_t flags) {
   fid_mr* opened = nullptr;
-  require("fi_mr_reg", fi_mr_reg(domain_.get(), data, bytes, access, 0, next_key_++, 0, &opened, nullptr));
+  require("fi_mr_reg",
+          fi_mr_reg(domain_.get(), data, bytes, access, 0, next_key_++, flags, &opened, nullptr));
   Owned<fid_mr> region(opened);
   if ((info_->domain_attr->mr_mode & FI_MR_ENDPOINT) != 0) {
     require("fi_mr_bind", fi_mr_bind(opened, &ep_->fid, 0));
@@ -216,8 +219,8 @@ std::byte* FabricPort::set_aside(size_t bytes, bool allocated) {
   return static_cast<std::byte*>(memory);
 }
 
-Remote FabricPort::share(std::byte* data, size_t bytes) {
-  shared_regions_.push_back(register_memory(data, bytes, FI_REMOTE_READ | FI_REMOTE_WRITE));
+Remote FabricPort::share(std::byte* data, size_t bytes, uint64_t flags) {
+  shared_regions_.push_back(register_memory(data, bytes, FI_REMOTE_READ | FI_REMOTE_WRITE, flags));
   const bool by_address = (info_->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0;
   return {.address = by_address ? reinterpret_cast<uintptr_t>(data) : 0,
           .key = fi_mr_key(shared_regions_.back().get())};

@@ -53,7 +53,8 @@ class FabricPort : public Port<FabricPort> {
   // Once: memory for partners to reach, from the heap or from rdmo's allocator.
   std::byte* set_aside(size_t bytes, bool allocated);
   // Makes a region of any part of it, and returns the partners' name for that.
-  Remote share(std::byte* data, size_t bytes);
+  Remote share(std::byte* data, size_t bytes, uint64_t flags = 0);
+  void end_sharing() { shared_regions_.clear(); }
 
   std::pair<std::byte*, Remote> expose(size_t bytes, bool allocated = false) {
     std::byte* memory = set_aside(bytes, allocated);
@@ -155,6 +156,20 @@ class FabricPort : public Port<FabricPort> {
     });
   }
 
+  void append_if(Id id, const std::byte* data, size_t size, Remote log, fi_rdmo_condition condition,
+                 uint64_t flags) {
+    post("fi_rdmo_append_if", id, [&](void* context) {
+      return fi_rdmo_append_if(ep(), data, size, desc_, condition, peer_, log.address, log.key, context,
+                               flags);
+    });
+  }
+
+  void claim(Id id, Remote log, fi_rdmo_log_state* state) {
+    post("fi_rdmo_claim", id, [&](void* context) {
+      return fi_rdmo_claim(ep(), FI_RDMO_NEXT_EPOCH, state, peer_, log.address, log.key, context);
+    });
+  }
+
   // At the target of kAppendData: the entries with CQ data so far. Each must carry its own number.
   [[nodiscard]] uint64_t notifications() const { return notifications_; }
 
@@ -226,7 +241,7 @@ class FabricPort : public Port<FabricPort> {
   static void require(const char* call, ssize_t result);
 
   static Owned<fi_info> find_provider(const Trial& trial);
-  Owned<fid_mr> register_memory(std::byte* data, size_t bytes, uint64_t access);
+  Owned<fid_mr> register_memory(std::byte* data, size_t bytes, uint64_t access, uint64_t flags = 0);
 
   // Members go bottom-up: the endpoint before the regions, and both before the memory that they use.
   std::vector<fi_context2> contexts_;

@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "log_tests.hpp"
 #include "one_sided.hpp"
 #include "rma_trial.hpp"
 #include "tagged_trial.hpp"
@@ -75,10 +76,14 @@ class OneSidedTrial : public RmaTrial<FabricPort> {
     if (!port_.has_rdmo() || trial_.variant == Variant::kPlain) return run();
     if (trial_.test == Test::kAppendPointer) return append_at_pointer();
     if (is_target()) {
-      const size_t capacity = records_in_log() * size_;
-      LogConsumer consumer(port_, offer(fi_rdmo_log_size(capacity)), capacity, size_,
+      const size_t capacity = capacity_for(records_in_log());
+      LogConsumer consumer(port_, make_ring(offer(fi_rdmo_log_size(capacity)), capacity), size_,
                            trial_.test == Test::kAppendData);
       return play(consumer, {});
+    }
+    if (trial_.variant == Variant::kConditional) {
+      LogHolder holder(port_, FabricPort::accept(partner_), size_, window_);
+      return drive({append_method(), window_}, [&](const Round& round) { holder.append(round, 0); });
     }
     Appender appender(port_, FabricPort::accept(partner_), size_, window_);
     if (trial_.test == Test::kAppendData) {
@@ -88,7 +93,34 @@ class OneSidedTrial : public RmaTrial<FabricPort> {
     if (trial_.test == Test::kAppendFetch) {
       return drive({"fetching append", window_}, [&](const Round& round) { appender.run_fetching(round); });
     }
-    return drive({Appender::kMethod, window_}, [&](const Round& round) { appender.run(round); });
+    return drive({append_method(), window_}, [&](const Round& round) { appender.run(round); });
+  }
+
+  Report commit() {
+    if (!port_.has_rdmo()) throw Unsupported("only rdmo has logs");
+    if (!is_target()) {
+      LogHolder holder(port_, FabricPort::accept(partner_), size_, window_);
+      return drive({"conditional append with FI_COMMIT_COMPLETE", window_},
+                   [&](const Round& round) { holder.append(round, FI_COMMIT_COMPLETE); });
+    }
+    LogFile file(records_in_log() * size_);
+    partner_.send(file.share(port_));
+    LogConsumer consumer(port_, file.log(), size_);
+    return play(consumer, {});
+  }
+
+  Report claim() {
+    constexpr size_t kCapacity = 64;
+    if (!port_.has_rdmo()) throw Unsupported("only rdmo has logs");
+    if (is_target()) {
+      const fi_rdmo_log* log = LogConsumer::make_ring(offer(fi_rdmo_log_size(kCapacity)), kCapacity, true);
+      return serve(
+          [&](const Round& round) { check_total("the epoch", log->epoch, 1 + round.first + round.count); });
+    }
+    LogHolder holder(port_, FabricPort::accept(partner_), size_, 1);
+    return drive({"fi_rdmo_claim"}, [&](const Round& round) {
+      for (uint64_t i = 0; i < round.count; ++i) holder.claim();
+    });
   }
 
   // Each operation adds one array to another, in as many calls as the provider needs. The sums are exact.
@@ -150,13 +182,28 @@ class OneSidedTrial : public RmaTrial<FabricPort> {
       throw Unsupported("only rdmo's append");
     }
     const size_t records = std::max<size_t>(2, kFootprintBytes / size_);
-    return is_target() ? hold_log(records * size_) : fill_log(records);
+    const size_t capacity = capacity_for(records);
+    if (is_target()) return hold_log(capacity);
+    // A checked ring loses some room at its wrap and behind its head.
+    return fill_log(is_checked(trial_.variant) ? capacity / checked_bytes(size_) - 2 : records);
   }
 
  private:
   [[nodiscard]] bool has_worker() const { return trial_.variant == Variant::kWorker; }
   [[nodiscard]] size_t max_pieces() const {
     return trial_.variant == Variant::kPlain ? std::min(kPlainPieces, trial_.pieces) : trial_.pieces;
+  }
+
+  // A checked ring is as large as a plain one for these records, unless that would hold too few.
+  [[nodiscard]] size_t capacity_for(size_t records) const {
+    return is_checked(trial_.variant) ? std::max(records * size_, 4 * checked_bytes(size_)) : records * size_;
+  }
+  [[nodiscard]] fi_rdmo_log* make_ring(std::byte* memory, size_t capacity) const {
+    return LogConsumer::make_ring(memory, capacity, is_checked(trial_.variant));
+  }
+  [[nodiscard]] const char* append_method() const {
+    if (trial_.variant == Variant::kConditional) return "conditional append to a checked log";
+    return trial_.variant == Variant::kChecked ? "append to a checked log" : Appender::kMethod;
   }
 
   // Such a target does not call libfabric from the first round to the last.
@@ -182,15 +229,19 @@ class OneSidedTrial : public RmaTrial<FabricPort> {
 
   Report fill_log(size_t records) {
     const size_t window = trial_.test == Test::kFill ? window_ : 1;
+    const Load load{.method = append_method(), .window = window, .round_limit = records};
+    if (trial_.variant == Variant::kConditional) {
+      LogHolder holder(port_, FabricPort::accept(partner_), size_, window);
+      return drive_offloaded(load, [&](const Round& round) { holder.append(round, 0); });
+    }
     Appender appender(port_, FabricPort::accept(partner_), size_, window);
-    return drive_offloaded({.method = Appender::kMethod, .window = window, .round_limit = records},
-                           [&](const Round& round) { appender.run(round); });
+    return drive_offloaded(load, [&](const Round& round) { appender.run(round); });
   }
 
   Report hold_log(size_t capacity) {
     std::byte* memory =
         port_.offer(partner_, fi_rdmo_log_size(capacity), trial_.test == Test::kFill || allocated()).first;
-    LogConsumer consumer(port_, memory, capacity, size_);
+    LogConsumer consumer(port_, make_ring(memory, capacity), size_);
     return await_offloaded([&](const Round& round) {
       consumer.consume(Payload(size_, round.whole));
       consumer.check(round);
@@ -247,6 +298,10 @@ Report run_on(FabricPort& port, const Trial& trial, const Channel& partner) {
     case Test::kAppendLatency:
     case Test::kFill:
       return OneSidedTrial(port, trial, partner).offload();
+    case Test::kCommit:
+      return OneSidedTrial(port, trial, partner).commit();
+    case Test::kClaim:
+      return OneSidedTrial(port, trial, partner).claim();
     case Test::kThreads:
       return run_threads_trial(port, trial, partner);
     default:

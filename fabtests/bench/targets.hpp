@@ -10,11 +10,15 @@ namespace bench {
 // Checks and releases each record of a ring as it arrives.
 class LogConsumer final : public Side {
  public:
-  LogConsumer(FabricPort& port, std::byte* memory, size_t capacity, size_t size, bool notified = false)
-      : port_(port), log_(reinterpret_cast<fi_rdmo_log*>(memory)), size_(size), notified_(notified) {
-    if (fi_rdmo_log_init(log_, fi_rdmo_log_size(capacity), FI_RDMO_LOG_RING | FI_RDMO_LOG_WAIT) != 0) {
+  LogConsumer(FabricPort& port, fi_rdmo_log* log, size_t size, bool notified = false)
+      : port_(port), log_(log), size_(size), notified_(notified) {}
+
+  static fi_rdmo_log* make_ring(std::byte* memory, size_t capacity, bool checked) {
+    auto* log = reinterpret_cast<fi_rdmo_log*>(memory);
+    const uint32_t flags = FI_RDMO_LOG_RING | FI_RDMO_LOG_WAIT | (checked ? FI_RDMO_LOG_CHECKED : 0);
+    if (fi_rdmo_log_init(log, fi_rdmo_log_size(capacity), flags) != 0)
       throw std::runtime_error("fi_rdmo_log_init failed");
-    }
+    return log;
   }
 
   void prepare(const Round& /*round*/) override { port_.expect_signal(); }
@@ -34,6 +38,7 @@ class LogConsumer final : public Side {
 
   // The capacity is a multiple of the size, so no record straddles the wrap.
   void consume(Payload payload) {
+    if ((log_->flags & FI_RDMO_LOG_CHECKED) != 0) return consume_checked(payload);
     size_t bytes = 0;
     while (const auto* data = static_cast<const std::byte*>(fi_rdmo_log_peek(log_, &bytes))) {
       uint64_t number = consumed_;
@@ -45,8 +50,21 @@ class LogConsumer final : public Side {
   }
 
  private:
+  void consume_checked(Payload payload) {
+    if (mark_.position == fi_rdmo_log_tail(log_)) return;
+    int found = 0;
+    for (fi_rdmo_record record; (found = fi_rdmo_log_next(log_, &mark_, &record)) == 1;) {
+      check_total("bytes in a record", record.len, size_);
+      payload.check(static_cast<const std::byte*>(record.data), consumed_++);
+    }
+    if (found != 0 || fi_rdmo_log_release_to(log_, mark_) != 0)
+      throw std::runtime_error("a record is damaged");
+    port_.note_activity();
+  }
+
   FabricPort& port_;
   fi_rdmo_log* log_;
+  fi_rdmo_log_mark mark_{};
   size_t size_;
   bool notified_;  // each record comes with CQ data
   uint64_t consumed_ = 0;

@@ -36,7 +36,9 @@ enum class Test : uint8_t {
   kRead,
   kFetchAdd,
   kAccumulate,
-  kPages
+  kPages,
+  kCommit,
+  kClaim
 };
 
 constexpr bool is_match(Test test) { return test == Test::kMatchPosted || test == Test::kMatchUnexpected; }
@@ -49,8 +51,13 @@ constexpr bool is_append(Test test) {
          test == Test::kAppendPointer || test == Test::kRecord || test == Test::kAppendLatency ||
          test == Test::kFill;
 }
+constexpr bool may_be_checked(Test test) {
+  return test == Test::kAppend || test == Test::kRecord || test == Test::kAppendLatency ||
+         test == Test::kFill;
+}
+constexpr bool holds_a_log(Test test) { return test == Test::kCommit || test == Test::kClaim; }
 constexpr bool is_atomic(Test test) {
-  return is_append(test) || test == Test::kFetchAdd || test == Test::kAccumulate;
+  return is_append(test) || holds_a_log(test) || test == Test::kFetchAdd || test == Test::kAccumulate;
 }
 constexpr bool is_one_sided(Test test) {
   return test == Test::kWrite || test == Test::kWriteLatency || test == Test::kRead ||
@@ -78,9 +85,14 @@ enum class Variant : uint8_t {
   kWorker,        // an rdmo-worker executes for the target
   kAllocated,     // the target's memory is from the contender's allocator
   kMultiReceive,  // records are messages to FI_MULTI_RECV buffers
+  kChecked,       // the log is checked
+  kConditional,   // it is also claimed, and each append names its epoch and tail
 };
-inline constexpr std::array<const char*, 5> kVariantNames = {"", "plain", "worker", "allocated",
-                                                             "multi-recv"};
+inline constexpr std::array<const char*, 7> kVariantNames = {
+    "", "plain", "worker", "allocated", "multi-recv", "checked", "conditional"};
+constexpr bool is_checked(Variant variant) {
+  return variant == Variant::kChecked || variant == Variant::kConditional;
+}
 
 // Text of a fixed size, cut to fit. It reads back as one printable line, whoever wrote it.
 template <size_t Capacity>

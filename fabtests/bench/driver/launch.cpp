@@ -135,6 +135,9 @@ std::optional<Report> known_obstacle(const Contender& contender, const Trial& tr
       return unsupported_because("a put completes before it has arrived");
   }
   // In the other tests the target polls, on the CPU that the worker needs.
+  if (is_checked(contender.variant) && !may_be_checked(trial.test)) {
+    return unsupported_because("only append, record, fill and append-latency");
+  }
   if (contender.variant == Variant::kWorker && !is_offload(trial.test)) {
     return unsupported_because("only append-latency, fill and pages");
   }

@@ -14,6 +14,7 @@ constexpr const char* kFooter = R"(Tests, with their default sizes. Without any,
   latency-p99:8,4k  write-latency:8  record:4k,40k
   append-data:64  append-fetch:64  append-pointer:64  read:64  fetch-add  accumulate:64k
   append-latency:64  fill:64  pages:32k  (for rdmo/worker and rdmo)
+  claim  commit:1,64  (for rdmo; commit counts durable appends in flight)
 These count peers, threads, regions or queue entries, in place of bytes:
   idle:0,256  incast:1,4,16  regions:1000,10000  in-flight:64,640  threads:1,2
   match-posted:1000,100000  match-unexpected:1000,100000  ("match" runs both)
@@ -21,7 +22,7 @@ These count peers, threads, regions or queue entries, in place of bytes:
 Sizes are lists such as 8,4k,1M, or ranges that double, such as 1..16M.
 
 Contenders: a libfabric provider (rdmo, shm, tcp, ...), rdmo:LINK[+LINK], ucx, ucx:tcp.
-Then, if wanted: /plain, /multi-recv, /allocated or /worker, and @VARIABLE=VALUE.
+Then, if wanted: /plain, /multi-recv, /allocated, /worker, /checked or /conditional, and @VARIABLE=VALUE.
 
 Examples:
   rdmo-bench -c rdmo,shm,ucx

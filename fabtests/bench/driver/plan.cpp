@@ -98,7 +98,7 @@ Series make_series(Test test, const std::string& sizes, const Options& options, 
   trial.thread_safe = options.thread_safe || test == Test::kThreads;
   trial.own_cpu = own_cpu;
   trial.window = within<int>("--window", options.window, 1, kMaxWindow);
-  if (test == Test::kWriteLatency) trial.window = 1;
+  if (test == Test::kWriteLatency || test == Test::kClaim) trial.window = 1;
   trial.pieces = within<int>("--pieces", options.pieces, 1, kMaxPieces);
   trial.seconds = options.seconds;
   if (!options.count.empty()) trial.count = parse_number("--count", options.count, 1, uint64_t{1} << 36);
@@ -109,7 +109,7 @@ Series make_series(Test test, const std::string& sizes, const Options& options, 
     const bool counted = entry_of(test).counts != nullptr;
     trial.size = counted ? kCountedTestBytes : size;
     trial.depth = counted ? size : 0;
-    if (test == Test::kInFlight) trial.window = size;
+    if (test == Test::kInFlight || test == Test::kCommit) trial.window = size;
     series.push_back(trial);
   }
   return series;
@@ -203,6 +203,7 @@ Contender parse_contender(const std::string& text) {
   contender.variant = static_cast<Variant>(variant - kVariantNames.begin());
   if (contender.provider != "rdmo") {
     if (contender.variant == Variant::kWorker) refuse("only rdmo has a worker: '{}'", text);
+    if (is_checked(contender.variant)) refuse("only rdmo has checked logs: '{}'", text);
     if (contender.variant == Variant::kAllocated && !contender.is_ucx())
       refuse("only rdmo and ucx have an allocator: '{}'", text);
     if (parts.size() == 2 && !contender.is_ucx()) refuse("only rdmo and ucx have links: '{}'", text);
