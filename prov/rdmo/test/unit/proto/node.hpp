@@ -108,7 +108,7 @@ class Node : Immovable {
   bool receive_claimed(Ticket& claim, MutableBytes buffer, bool discard);
   bool cancel(Ticket& receive);
 
-  Area& expose(uint64_t key, size_t bytes, uint8_t rights = kMayRead | kMayWrite);
+  Area& expose(uint64_t key, size_t bytes, uint8_t rights = kMayRead | kMayWrite | kMayAppend);
   Area& expose_log(uint64_t key, size_t capacity, uint32_t flags);
 
   [[nodiscard]] uint64_t stat(Stat which) const { return engine->context().stats().get(which); }

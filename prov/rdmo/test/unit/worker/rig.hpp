@@ -106,7 +106,7 @@ class Rig : Immovable {
     run_until([&] { return executor.idle(); });
   }
 
-  FarArea& lend(uint64_t key, size_t bytes, uint8_t rights = kMayRead | kMayWrite) {
+  FarArea& lend(uint64_t key, size_t bytes, uint8_t rights = kMayRead | kMayWrite | kMayAppend) {
     FarArea& area = areas_.emplace_back();
     area.memory = allocate_block(bytes);
     std::memset(area.memory.get(), 0, bytes);
