@@ -30,6 +30,9 @@ void describe_needs(const Trial& trial, fi_info& hints) {
   if (reaches_memory) hints.caps |= FI_RMA;
   if (reaches_memory && is_atomic(trial.test)) hints.caps |= FI_ATOMIC;
   if (trial.test == Test::kCommit) hints.caps |= FI_RMA_PMEM;
+  const bool is_rdmo = trial.provider.str() == "rdmo";
+  if (is_rdmo && trial.test == Test::kFence) hints.caps |= FI_FENCE;
+  if (is_rdmo && trial.test == Test::kPaged) hints.tx_attr->iov_limit = FI_RDMO_MAX_PAGES;
   hints.tx_attr->op_flags = flag_of(trial.level);
   hints.tx_attr->msg_order = FI_ORDER_SAS;
   // A write that completes early must still land before the next one, and before the closing signal.

@@ -71,6 +71,7 @@ class FabricPort : public Port<FabricPort> {
   [[nodiscard]] std::string library() const;
   [[nodiscard]] bool has_rdmo() const { return fi_rdmo_supported(ep_.get()); }
   [[nodiscard]] size_t max_pieces() const { return info_->tx_attr->rma_iov_limit; }
+  [[nodiscard]] size_t max_buffers() const { return info_->tx_attr->iov_limit; }
   [[nodiscard]] size_t max_doubles_summed() const;
   [[nodiscard]] bool injects(size_t size) const { return size < inject_below_; }
 
@@ -121,6 +122,39 @@ class FabricPort : public Port<FabricPort> {
     const iovec source{data, size};
     const fi_msg_rma message{&source, &desc_, 1, peer_, pieces.data(), pieces.size(), &contexts_[id], 0};
     post("fi_writemsg", id, [&](void*) { return fi_writemsg(ep(), &message, level_flag_ | FI_COMPLETION); });
+  }
+
+  // `descs` has a place for each buffer.
+  void scatter(Id id, std::span<const iovec> buffers, std::span<void*> descs,
+               std::span<const fi_rma_iov> pieces) {
+    std::ranges::fill(descs.first(buffers.size()), desc_);
+    const fi_msg_rma message{buffers.data(), descs.data(),  buffers.size(), peer_,
+                             pieces.data(),  pieces.size(), &contexts_[id], 0};
+    post("fi_writemsg", id, [&](void*) { return fi_writemsg(ep(), &message, level_flag_ | FI_COMPLETION); });
+  }
+
+  void write_with(uint64_t flags, Id id, const std::byte* data, size_t size, Remote to) {
+    const iovec local{const_cast<std::byte*>(data), size};
+    const fi_rma_iov remote{to.address, size, to.key};
+    const fi_msg_rma message{&local, &desc_, 1, peer_, &remote, 1, &contexts_[id], 0};
+    post("fi_writemsg", id,
+         [&](void*) { return fi_writemsg(ep(), &message, flags | level_flag_ | FI_COMPLETION); });
+  }
+
+  // Adds 1 to `word`.
+  void write_signal(Id id, const std::byte* data, size_t size, Remote to, Remote word) {
+    const fi_rdmo_signal one{word.address, word.key, 1, FI_SUM};
+    post("fi_rdmo_write_signal", id, [&](void* context) {
+      return fi_rdmo_write_signal(ep(), data, size, desc_, peer_, to.address, to.key, &one, context);
+    });
+  }
+
+  void add(Id id, uint64_t& addend, Remote word, uint64_t flags) {
+    const fi_ioc local{&addend, 1};
+    const fi_rma_ioc remote{word.address, 1, word.key};
+    const fi_msg_atomic message{&local, &desc_, 1, peer_, &remote, 1, FI_UINT64, FI_SUM, &contexts_[id], 0};
+    post("fi_atomicmsg", id,
+         [&](void*) { return fi_atomicmsg(ep(), &message, flags | level_flag_ | FI_COMPLETION); });
   }
 
   void fetch_add(Id id, const uint64_t* addend, uint64_t* result, Remote word) {

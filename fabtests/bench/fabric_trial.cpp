@@ -159,8 +159,39 @@ class OneSidedTrial : public RmaTrial<FabricPort> {
         check_last_lap(round, size_, places.size(), [&](size_t i) { return array + places[i] * size_; });
       });
     }
-    Scatterer scatterer(port_, FabricPort::accept(partner_), places, size_, max_pieces(), trial_.window);
+    const bool paged = trial_.test == Test::kPaged;
+    const std::vector<uint32_t> local_places(places.rbegin(), paged ? places.rend() : places.rbegin());
+    Scatterer scatterer(port_, FabricPort::accept(partner_), places, size_,
+                        paged ? std::min(max_pieces(), port_.max_buffers()) : max_pieces(), trial_.window,
+                        local_places);
     return drive_offloaded(scatterer.load(), [&](const Round& round) { scatterer.run(round); });
+  }
+
+  // One at a time: a write, and behind it 1 more in the word that lies before its place.
+  Report flagged_write() {
+    if (is_target()) {
+      const std::byte* word = offer(kCacheLineBytes + size_);
+      return serve([&](const Round& round) {
+        check_total("the word", word_at(word), round.first + round.count);
+        check_last_lap(round, size_, 1, [&](size_t) { return word + kCacheLineBytes; });
+      });
+    }
+    const Remote word = FabricPort::accept(partner_);
+    std::byte* local = port_.allocate(kCacheLineBytes + size_);
+    uint64_t& one = *reinterpret_cast<uint64_t*>(local) = 1;
+    const bool waits = !port_.has_rdmo() || trial_.variant == Variant::kPlain;
+    const bool signals = !waits && trial_.test == Test::kSignal;
+    const auto post = [&](size_t, const std::byte* data, uint64_t) {
+      if (signals) return port_.write_signal(data_id(0), data, size_, word + kCacheLineBytes, word);
+      port_.write_with(waits ? 0 : FI_MORE, data_id(1), data, size_, word + kCacheLineBytes);
+      if (waits) port_.wait(data_id(1));
+      port_.add(data_id(0), one, word, waits ? 0 : FI_FENCE);
+      port_.wait(data_id(1));
+    };
+    const char* two_calls = waits ? "write + wait + atomic" : "write + fenced atomic";
+    return drive({signals ? "write with a signal" : two_calls, 1}, [&](const Round& round) {
+      keep_in_flight(port_, round, 1, with_payload(local + kCacheLineBytes, size_, round, post));
+    });
   }
 
   Report scatter() {
@@ -284,7 +315,11 @@ Report run_on(FabricPort& port, const Trial& trial, const Channel& partner) {
     case Test::kAccumulate:
       return OneSidedTrial(port, trial, partner).accumulate();
     case Test::kPages:
+    case Test::kPaged:
       return OneSidedTrial(port, trial, partner).pages();
+    case Test::kSignal:
+    case Test::kFence:
+      return OneSidedTrial(port, trial, partner).flagged_write();
     case Test::kRegions:
       return OneSidedTrial(port, trial, partner).regions();
     case Test::kAppend:

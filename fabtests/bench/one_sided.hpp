@@ -83,8 +83,9 @@ class Appender {
 class Scatterer {
  public:
   // Calls take a power of two of pieces, at most `max_pieces`, and at most `max_window` fly.
+  // With `local_places`, each piece is a buffer of its own, at that place of a local array.
   Scatterer(FabricPort& port, Remote array, std::span<const uint32_t> places, size_t size, size_t max_pieces,
-            size_t max_window)
+            size_t max_window, std::span<const uint32_t> local_places = {})
       : port_(port),
         size_(size),
         pieces_(std::bit_floor(std::min({max_pieces, port.max_pieces(), places.size()}))),
@@ -93,6 +94,8 @@ class Scatterer {
         source_(port.allocate(places.size() * size)) {
     targets_.reserve(places.size());
     for (const uint32_t place : places) targets_.push_back({array.address + place * size, size, array.key});
+    buffers_.reserve(local_places.size());
+    for (const uint32_t place : local_places) buffers_.push_back({source_ + place * size, size});
   }
 
   [[nodiscard]] Load load() const {
@@ -107,10 +110,16 @@ class Scatterer {
     for (uint64_t done = 0; done < round.count; slot = next_slot(slot, window_)) {
       const size_t pieces = std::min<uint64_t>({pieces_, round.count - done, targets_.size() - index});
       const uint64_t first = round.first + done;
-      std::byte* data = source_ + index * size;
       port_.wait(data_id(slot));
-      for (size_t piece = 0; piece < pieces; ++piece) payload.write(data + piece * size, first + piece);
-      port_.scatter(data_id(slot), data, pieces * size, {&targets_[index], pieces});
+      if (buffers_.empty()) {
+        std::byte* data = source_ + index * size;
+        for (size_t piece = 0; piece < pieces; ++piece) payload.write(data + piece * size, first + piece);
+        port_.scatter(data_id(slot), data, pieces * size, {&targets_[index], pieces});
+      } else {
+        for (size_t piece = 0; piece < pieces; ++piece)
+          payload.write(static_cast<std::byte*>(buffers_[index + piece].iov_base), first + piece);
+        port_.scatter(data_id(slot), {&buffers_[index], pieces}, descs_, {&targets_[index], pieces});
+      }
       done += pieces;
       index = index + pieces == targets_.size() ? 0 : index + pieces;
     }
@@ -124,6 +133,8 @@ class Scatterer {
   size_t window_;
   std::byte* source_;
   std::vector<fi_rma_iov> targets_;
+  std::vector<iovec> buffers_;
+  std::vector<void*> descs_ = std::vector<void*>(pieces_);
 };
 
 }  // namespace bench

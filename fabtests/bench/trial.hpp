@@ -37,6 +37,9 @@ enum class Test : uint8_t {
   kFetchAdd,
   kAccumulate,
   kPages,
+  kPaged,
+  kSignal,
+  kFence,
   kCommit,
   kClaim
 };
@@ -56,12 +59,16 @@ constexpr bool may_be_checked(Test test) {
          test == Test::kFill;
 }
 constexpr bool holds_a_log(Test test) { return test == Test::kCommit || test == Test::kClaim; }
+// These write, and then add to a word that says so.
+constexpr bool is_flagged(Test test) { return test == Test::kSignal || test == Test::kFence; }
 constexpr bool is_atomic(Test test) {
-  return is_append(test) || holds_a_log(test) || test == Test::kFetchAdd || test == Test::kAccumulate;
+  return is_append(test) || is_flagged(test) || holds_a_log(test) || test == Test::kFetchAdd ||
+         test == Test::kAccumulate;
 }
 constexpr bool is_one_sided(Test test) {
   return test == Test::kWrite || test == Test::kWriteLatency || test == Test::kRead ||
-         test == Test::kRegions || test == Test::kScatter || test == Test::kPages || is_atomic(test);
+         test == Test::kRegions || test == Test::kScatter || test == Test::kPages || test == Test::kPaged ||
+         is_atomic(test);
 }
 // These need nothing but write, read and fetch-add in one region.
 constexpr bool is_plain_rma(Test test) {

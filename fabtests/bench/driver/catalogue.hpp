@@ -33,7 +33,7 @@ inline constexpr uint64_t kMaxPieces = 65536;
 inline constexpr uint64_t kCountedTestBytes = 8;  // the size in a test that counts something else
 
 // By Test.
-inline constexpr std::array<TestEntry, 27> kTests = {{
+inline constexpr std::array<TestEntry, 30> kTests = {{
     {"latency", "8,4k", Figure::kHalfTime, 0, kMaxSize},
     {"rate", "8,4k", Figure::kRate, 0, kMaxSize},
     {"bandwidth", "1M", Figure::kBandwidth, 1, kMaxSize},
@@ -59,6 +59,9 @@ inline constexpr std::array<TestEntry, 27> kTests = {{
     {"fetch-add", "8", Figure::kRate, 8, 8},
     {"accumulate", "64k", Figure::kBandwidth, 8, kMaxSize},
     {"pages", "32k", Figure::kBandwidth, 1, kMaxPageSize},
+    {"paged", "4k", Figure::kBandwidth, 1, kMaxPageSize},
+    {"signal", "64", Figure::kTime, 1, kMaxSize},
+    {"fence", "64", Figure::kTime, 1, kMaxSize},
     {"commit", "1,64", Figure::kTime, 1, kMaxWindow, "appends in flight"},
     {"claim", "8", Figure::kTime, 8, 8},
 }};

@@ -11,7 +11,7 @@ namespace {
 
 constexpr const char* kFooter = R"(Tests, with their default sizes. Without any, the first six run.
   latency:8,4k  rate:8,4k  bandwidth:1M  write:64  append:64  scatter:8
-  latency-p99:8,4k  write-latency:8  record:4k,40k
+  latency-p99:8,4k  write-latency:8  record:4k,40k  signal:64  fence:64  paged:4k
   append-data:64  append-fetch:64  append-pointer:64  read:64  fetch-add  accumulate:64k
   append-latency:64  fill:64  pages:32k  (for rdmo/worker and rdmo)
   claim  commit:1,64  (for rdmo; commit counts durable appends in flight)
