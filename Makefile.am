@@ -6,6 +6,7 @@ AM_CXXFLAGS = -std=c++20 $(WARNINGS)
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = \
   include/rdma/fi_ext_rdmo.h \
+  include/rdma/fi_ext_rdmo_chain.h \
   include/rdma/fi_ext_rdmo_log.h \
   include/rdma/fi_ext_rdmo_remote_log.h
 

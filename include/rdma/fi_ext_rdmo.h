@@ -271,6 +271,7 @@ static inline ssize_t fi_rdmo_read_pages(struct fid_ep* ep, const struct fi_rdmo
 }
 #endif
 
+#include <rdma/fi_ext_rdmo_chain.h>
 #include <rdma/fi_ext_rdmo_remote_log.h>
 
 #endif /* FI_EXT_RDMO_H */

@@ -49,7 +49,7 @@ void FarCalls::end(CallTurn& turn) noexcept {
 }
 
 void FarCalls::forget_copies() noexcept {
-  for (Copy& copy : copies_) recycle(copy.bytes);
+  for (Copy& copy : std::span(copies_).first(std::min(loads_, kKept))) recycle(copy.bytes);
   loads_ = 0;
   load_.reset(false);
 }

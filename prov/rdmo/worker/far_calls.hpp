@@ -46,7 +46,7 @@ class FarCalls final : FarCopies, Immovable {
 
   const std::byte* find(const std::byte* at, size_t bytes) const noexcept override;
   void load(const Region& region, const std::byte* at, size_t bytes) override;
-  void forget_copies() noexcept;
+  void forget_copies() noexcept override;
 
   FarMemory& memory_;
   List<CallTurn, &CallTurn::hook> turns_;

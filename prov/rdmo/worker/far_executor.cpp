@@ -168,7 +168,9 @@ void FarExecutor::Recorder::atomic(unsigned datatype, unsigned op, std::byte* at
 Location FarExecutor::location_of(const std::byte* at, size_t bytes) noexcept {
   for (;; piece_ = (piece_ + 1) % recording_->header.places()) {
     const Region* region = recording_->regions[piece_];
-    if (within(address_of(at) - address_of(region->base), bytes, region->length))
+    // A call records only writes, and a chain's keys may give the same memory with fewer rights.
+    const bool may_use = !recording_->header.is_call() || (region->rights & kMayAppend) != 0;
+    if (may_use && within(address_of(at) - address_of(region->base), bytes, region->length))
       return {&lent(region), address_of(at)};
   }
 }

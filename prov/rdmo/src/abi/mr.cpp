@@ -86,7 +86,7 @@ struct Durability {
 uint8_t rights_of(uint64_t access) noexcept {
   return ((access & FI_REMOTE_READ) != 0 ? kMayRead : 0) |
          ((access & FI_REMOTE_WRITE) != 0 ? kMayWrite | kMayAppend : 0) |
-         ((access & FI_RDMO_APPEND) != 0 ? kMayAppend : 0);
+         ((access & FI_RDMO_APPEND) != 0 ? kMayAppend : 0) | ((access & FI_RDMO_CHAIN) != 0 ? kMayChain : 0);
 }
 
 int mr_bind(fid* handle, fid* bound, uint64_t flags) noexcept {
@@ -147,8 +147,8 @@ bool add_to_domain(Domain& domain, Region& region) {
 int register_region(fid* handle, const iovec* buffers, size_t count, uint64_t access, uint64_t offset,
                     uint64_t key, uint64_t flags, fid_mr** mr, void* context,
                     const fi_mr_attr* keyed) noexcept {
-  constexpr uint64_t kAccess =
-      FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RDMO_APPEND;
+  constexpr uint64_t kAccess = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE |
+                               FI_RDMO_APPEND | FI_RDMO_CHAIN;
   // Programs often pass their capabilities here.
   constexpr uint64_t kTolerated = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
   auto& domain = object_of<Domain>(handle);

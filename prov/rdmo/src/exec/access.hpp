@@ -63,6 +63,19 @@ RDMO_INLINE Reason check_piece(const Region* region, uint64_t realm, uint64_t ad
   return in_bounds(*region, address, bytes) ? Reason::kNone : Reason::kOutOfBounds;
 }
 
+inline constexpr size_t kMaxChainResultBytes = sizeof(fi_rdmo_chain_result) + FI_RDMO_CHAIN_BYTE_BUDGET;
+
+// 0, or why no chain has so much data and such operands.
+inline int check_chain_sizes(size_t data_bytes, const Operands& operands) noexcept {
+  constexpr size_t kRegisterBytes = sizeof(fi_rdmo_chain_result::regs);
+  const size_t code_bytes = operands.code_bytes();
+  if (code_bytes > FI_RDMO_CHAIN_CODE_ || data_bytes < kRegisterBytes + code_bytes) return -FI_EINVAL;
+  if (data_bytes - kRegisterBytes - code_bytes > FI_RDMO_CHAIN_BYTE_BUDGET ||
+      operands.result_bytes > kMaxChainResultBytes)
+    return -FI_EMSGSIZE;
+  return operands.result_bytes < sizeof(fi_rdmo_chain_result) ? -FI_ETOOSMALL : 0;
+}
+
 class AccessChecker : Immovable {
  public:
   explicit AccessChecker(RegionTable& table, uint64_t realm = 0) : finder_(table), realm_(realm) {}
@@ -77,7 +90,8 @@ class AccessChecker : Immovable {
     if (header.operand_bytes() != 0) [[unlikely]] {
       std::memcpy(static_cast<void*>(&access.operands), request.pieces + header.piece_bytes(),
                   header.operand_bytes());
-      if (header.is_call()) return check_call(request, access);
+      if (header.is_call())
+        return header.is_chain() ? check_chain(request, access) : check_call(request, access);
     }
     // Stores to the arrays could change the header, as far as the compiler knows, so the loop reads copies.
     const size_t records = header.records();
@@ -134,6 +148,23 @@ class AccessChecker : Immovable {
     if (header.verb == Verb::kLogFetch)
       return result >= sizeof(fi_rdmo_records) && result <= kMaxTransferBytes;
     return result == 0 || result == sizeof(fi_rdmo_log_state);
+  }
+
+  // A chain has a piece for each key. Its steps check their own accesses.
+  [[gnu::noinline]] bool check_chain(const RequestView& request, Access& access) noexcept {
+    static_assert(kMaxChainKeys == FI_RDMO_CHAIN_KEYS);
+    for (size_t i = 0; i < access.header.pieces; ++i) {
+      const auto piece = load<Piece>(request.pieces + i * sizeof(Piece));
+      Region* region = find(piece.key);
+      const uint64_t origin = region != nullptr ? region->origin : 0;
+      const Reason reason = check_piece(region, realm_, origin, 0, kMayChain);
+      // Such a piece's address is the number of the first step that uses it.
+      if (reason != Reason::kNone && !access.fault && piece.address - 1 < FI_RDMO_CHAIN_STEPS)
+        access.fault = Fault::at_step(reason, static_cast<unsigned>(piece.address));
+      record(access, i, region, origin, 0, reason);
+      if (i == 0) access.total = piece.count;
+    }
+    return check_chain_sizes(access.total, access.operands) == 0;
   }
 
   // A pointer append's second piece, which has no data.

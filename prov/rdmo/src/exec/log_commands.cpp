@@ -49,15 +49,8 @@ CallEnd LogCommands::run(const Access& access, Bytes data, bool may_wait) {
 CallEnd LogCommands::open(const Access& access) {
   region_ = access.regions[0];
   auto* at = static_cast<std::byte*>(access.extents[0].iov_base);
-  const size_t room = region_->room_from(at);
-  if (room >= sizeof(fi_rdmo_log)) {
-    if (access.header.writes() && !region_->populate({at, sizeof(fi_rdmo_log)}, true))
-      return CallEnd::refusal(Reason::kNoSpace);
-    if (const CallEnd end = CallEnd::of(memory_.reach(*region_, at, sizeof(fi_rdmo_log))); !end.is_done())
-      return end;
-  }
-  if (const Reason reason = log_.open(memory_, at, room); reason != Reason::kNone)
-    return CallEnd::refusal(reason);
+  if (const CallEnd end = open_log(log_, memory_, *region_, at, access.header.writes()); !end.is_done())
+    return end;
   view_ = log_.view();
   view_.bytes = bytes_at;
   view_.context = this;

@@ -3,39 +3,9 @@
 #pragma once
 
 #include "exec/access.hpp"
-#include "exec/log.hpp"
-#include "exec/transaction.hpp"
+#include "exec/call_end.hpp"
 
 namespace rdmo {
-
-// How far a call has come.
-struct CallEnd {
-  enum class Kind : uint8_t {
-    kDone,
-    kRefused,    // The verdict says why.
-    kLoading,    // It goes on once the load has ended.
-    kNeedsSync,  // It starts afresh once its file has been synced.
-    kNoRecords,  // It starts afresh once its log has changed.
-  };
-
-  static CallEnd of(const Verdict& verdict) noexcept {
-    if (verdict.ok()) return {};
-    if (verdict.needs_sync) return {Kind::kNeedsSync};
-    return {Kind::kRefused, verdict.fault ? verdict : Verdict::refusal(Reason::kLogFull)};
-  }
-  static CallEnd refusal(Reason reason, uint64_t value = 0) noexcept {
-    return of(Verdict::refusal(reason, value));
-  }
-  static CallEnd of(Transaction::Reach reach) noexcept {
-    if (reach == Transaction::Reach::kLoading) return {Kind::kLoading};
-    return refusal(reach == Transaction::Reach::kNoSpace ? Reason::kNoSpace : Reason::kNone);
-  }
-
-  [[nodiscard]] bool is_done() const noexcept { return kind == Kind::kDone; }
-
-  Kind kind = Kind::kDone;
-  Verdict verdict{};
-};
 
 class LogCommands : Immovable {
  public:

@@ -20,7 +20,8 @@ enum Rights : uint8_t {
   kMayRead = 1,
   kMayWrite = 2,
   kMayAppend = 4,  // kMayWrite brings it. Alone, it is for the log that starts the region.
-  kAllRights = 7,
+  kMayChain = 8,
+  kAllRights = 15,
 };
 
 struct Region {

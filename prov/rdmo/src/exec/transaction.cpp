@@ -50,6 +50,7 @@ void Transaction::write(std::byte* at, Bytes bytes) {
   const bool is_lent = within(in_lent, bytes.size(), lent_.size());
   writes_.push_back({at, bytes.size(), is_lent ? in_lent : kept_.size(), is_lent, false});
   if (!is_lent) kept_.insert(kept_.end(), bytes.begin(), bytes.end());
+  last_source_ = source_of(writes_.back());  // The original may be memory that the target changes.
   written_start_ = std::min(written_start_, address_of(at));
   written_end_ = std::max(written_end_, address_of(at) + bytes.size());
 }
@@ -57,6 +58,12 @@ void Transaction::write(std::byte* at, Bytes bytes) {
 void Transaction::publish_word(std::byte* at, uint64_t value) {
   write(at, bytes_of(value));
   writes_.back().is_word = true;
+}
+
+bool Transaction::has_written(const std::byte* at, size_t bytes) const noexcept {
+  return std::ranges::any_of(writes_, [&](const Write& each) {
+    return address_of(at) < address_of(each.at) + each.bytes && address_of(each.at) < address_of(at) + bytes;
+  });
 }
 
 }  // namespace rdmo

@@ -18,6 +18,8 @@ class FarCopies {
   // The copy of these bytes, `at` itself if they are mapped, or else null.
   [[nodiscard]] virtual const std::byte* find(const std::byte* at, size_t bytes) const noexcept = 0;
   virtual void load(const Region& region, const std::byte* at, size_t bytes) = 0;
+  // No load is under way.
+  virtual void forget_copies() noexcept = 0;
 
  protected:
   ~FarCopies() = default;
@@ -40,11 +42,17 @@ class Transaction : Immovable {
   // The bytes with our own writes in them, until the next call.
   [[nodiscard]] const std::byte* view(const std::byte* at, size_t bytes);
   [[nodiscard]] uint64_t load_word(std::byte* at);
+  // Later reads find memory no older than the earlier ones did, though the target's own CPUs write to it.
+  void order_reads() noexcept {
+    std::atomic_thread_fence(std::memory_order_acquire);
+    if (far_ != nullptr) far_->forget_copies();
+  }
 
   // ---- Writing, to memory that has been populated
 
   void write(std::byte* at, Bytes bytes);
   void publish_word(std::byte* at, uint64_t value);
+  [[nodiscard]] bool has_written(const std::byte* at, size_t bytes) const noexcept;
   [[nodiscard]] const std::byte* last_written(const std::byte* /*at*/) const noexcept { return last_source_; }
   void remember_words(const std::byte* /*at*/, uint64_t /*first*/, uint64_t /*second*/) const noexcept {}
 

@@ -12,6 +12,8 @@ struct Verdict {
   uint64_t value = 0;              // What a fault's error entry gives as its data.
   bool needs_sync = false;         // That room comes with syncs of the log's file, and not with a release.
 
+  // A chain's error entry gives the number of its step.
+  static Verdict of(Fault fault) noexcept { return {fault, nullptr, fault.step()}; }
   static Verdict refusal(Reason reason, uint64_t value = 0) noexcept { return {{reason}, nullptr, value}; }
   static Verdict after_sync(const void* log) noexcept { return {{}, log, 0, true}; }
 

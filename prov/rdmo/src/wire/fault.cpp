@@ -1,6 +1,6 @@
 #include "wire/fault.hpp"
 
-#include <rdma/fi_ext_rdmo_log.h>
+#include <rdma/fi_ext_rdmo.h>
 
 #include <array>
 
@@ -65,6 +65,10 @@ constexpr std::array kMeanings{
     Meaning{FI_EIO, false, "a sync of the target's file has failed"},
     Meaning{FI_ETOOSMALL, false, "the buffer is too small for the result"},
     Meaning{FI_ECONNRESET, false, "the peer has restarted, and may have lost what was not committed"},
+    Meaning{FI_EINVAL, false, "the chain is malformed"},
+    Meaning{FI_RDMO_EBUDGET, false, "the chain has used up its budget of steps, writes or bytes"},
+    Meaning{FI_EINVAL, false, "the range is beyond the chain's input"},
+    Meaning{FI_EOPNOTSUPP, false, "a chain cannot append to a strict log"},
 };
 static_assert(kMeanings.size() == static_cast<size_t>(Reason::kCount));
 
@@ -80,6 +84,7 @@ int Fault::fi_errno() const noexcept { return meaning_of(reason).fi_errno; }
 
 std::string Fault::describe() const {
   const Meaning meaning = meaning_of(reason);
+  if (step() != 0) return "step " + std::to_string(step()) + ": " + meaning.text;
   return meaning.of_a_piece ? "piece " + std::to_string(piece) + ": " + meaning.text : meaning.text;
 }
 

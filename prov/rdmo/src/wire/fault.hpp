@@ -55,6 +55,10 @@ enum class Reason : uint8_t {
   kSyncFailed,
   kResultTooSmall,
   kRestarted,
+  kBadChain,
+  kOverBudget,
+  kBeyondInput,
+  kStrictLog,
   kCount,
 };
 
@@ -63,6 +67,13 @@ struct Fault {
   uint16_t piece = 0;
 
   explicit operator bool() const noexcept { return reason != Reason::kNone; }
+
+  // A chain's fault names its step in place of a piece. Steps count from 1, and pieces stay below kStepBase.
+  static constexpr unsigned kStepBase = 1536;
+  static Fault at_step(Reason why, unsigned number) noexcept {
+    return {why, static_cast<uint16_t>(kStepBase + number)};
+  }
+  [[nodiscard]] unsigned step() const noexcept { return piece > kStepBase ? piece - kStepBase : 0; }
 
   // A positive libfabric error.
   [[nodiscard]] int fi_errno() const noexcept;

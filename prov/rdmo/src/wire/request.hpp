@@ -17,8 +17,12 @@ enum class Verb : uint8_t {
   kFlush,
   kLogCommand,
   kLogQuery,
-  kLogFetch
+  kLogFetch,
+  kChain,
+  kReadingChain  // It has no step that writes.
 };
+
+inline constexpr size_t kMaxChainKeys = 4;
 
 // The `op` of a kLogCommand.
 enum class LogCommand : uint8_t { kClaim, kTruncate, kClose, kRelease, kCopy };
@@ -50,6 +54,9 @@ enum RequestExtras : uint8_t {
 struct Operands {
   static constexpr uint64_t kAnyTail = UINT64_MAX;
   static constexpr size_t kConditionBytes = 2 * sizeof(uint64_t);
+
+  // A chain has the length of its code in place of an epoch.
+  [[nodiscard]] size_t code_bytes() const noexcept { return epoch; }
 
   uint64_t epoch = 0;  // Or a fetch's flags, and in the low half its wait in milliseconds.
   uint64_t position = kAnyTail;
@@ -98,8 +105,10 @@ struct RequestHeader {
     return verb == Verb::kAppend || verb == Verb::kAppendPointer;
   }
   [[nodiscard]] bool is_call() const noexcept { return verb > Verb::kFlush; }
+  [[nodiscard]] bool is_chain() const noexcept { return verb >= Verb::kChain; }
   [[nodiscard]] bool compares() const noexcept { return verb == Verb::kAtomic && op >= FI_CSWAP; }
-  [[nodiscard]] bool writes() const noexcept {
+  [[nodiscard]] bool writes() const noexcept { return verb != Verb::kReadingChain && has_data(); }
+  [[nodiscard]] bool has_data() const noexcept {
     return verb != Verb::kRead && verb != Verb::kLogQuery && verb != Verb::kLogFetch &&
            (verb != Verb::kAtomic || op != FI_ATOMIC_READ);
   }
@@ -115,7 +124,7 @@ struct RequestHeader {
 
   // What the initiator sends, and gets back, for pieces of `total` bytes.
   [[nodiscard]] size_t data_bytes(size_t total) const noexcept {
-    if (!writes()) return 0;
+    if (!has_data()) return 0;
     return compares() ? 2 * total : total;
   }
   [[nodiscard]] size_t result_bytes(size_t total) const noexcept {
@@ -153,6 +162,9 @@ struct RequestHeader {
       case Verb::kLogQuery:
       case Verb::kLogFetch:
         return pieces == 1 && has(kFetch) && op <= static_cast<uint8_t>(LogCommand::kCopy);
+      case Verb::kChain:
+      case Verb::kReadingChain:
+        return pieces != 0 && pieces <= kMaxChainKeys && has(kFetch) && !has(kUniform);
     }
     return false;
   }

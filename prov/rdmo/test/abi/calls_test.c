@@ -15,6 +15,9 @@ void constants_keep_their_values(void** state) {
   assert_int_equal(FI_RDMO_OP_APPEND_PTR, 481);
   assert_int_equal(FI_RDMO_OP_FLUSH, 482);
   assert_int_equal(FI_RDMO_APPEND, 0x8000000000000000ULL);
+  assert_int_equal(FI_RDMO_CHAIN, 0x4000000000000000ULL);
+  assert_int_equal(FI_RDMO_OP_CHAIN_, 497);
+  assert_int_equal(FI_RDMO_OP_READING_CHAIN_, 498);
   assert_int_equal(FI_OPT_RDMO_VERSION, -0x0d300000);
   assert_int_equal(FI_OPT_RDMO_WORKER, -0x0d2fffff);
   assert_int_equal(FI_RDMO_VERSION, 2);
@@ -58,6 +61,9 @@ void layouts_keep_their_fields(void** state) {
   PIN_FIELD(struct fi_rdmo_log, seal, 24, 8);
   PIN_FIELD(struct fi_rdmo_log, tail, 64, 8);
   PIN_FIELD(struct fi_rdmo_log, head, 128, 8);
+  assert_int_equal(sizeof(struct fi_rdmo_chain_result), 144);
+  PIN_FIELD(struct fi_rdmo_chain_result, status, 8, 8);
+  PIN_FIELD(struct fi_rdmo_chain_result, regs, 16, 128);
   PIN_FIELD(struct fi_rdmo_mem_ops, size, 0, 8);
   PIN_FIELD(struct fi_rdmo_mem_ops, alloc, 8, 8);
   PIN_FIELD(struct fi_rdmo_mem_ops, free, 16, 8);

@@ -16,7 +16,8 @@ struct Target {
   Seeds (*seeds)();
 };
 
-constexpr std::array<Target, 6> kTargets{{{"address", run_address, address_seeds},
+constexpr std::array<Target, 7> kTargets{{{"address", run_address, address_seeds},
+                                          {"chain", run_chain, chain_seeds},
                                           {"control", run_control, control_seeds},
                                           {"frames", run_frames, frames_seeds},
                                           {"handshake", run_handshake, handshake_seeds},

@@ -10,6 +10,7 @@ using Steps = std::span<Step>;
 using Seeds = std::vector<Script>;
 
 void run_address(Step scene, Steps steps);
+void run_chain(Step scene, Steps steps);
 void run_control(Step scene, Steps steps);
 void run_frames(Step scene, Steps steps);
 void run_handshake(Step scene, Steps steps);
@@ -17,6 +18,7 @@ void run_log(Step scene, Steps steps);
 void run_records(Step scene, Steps steps);
 
 Seeds address_seeds();
+Seeds chain_seeds();
 Seeds control_seeds();
 Seeds frames_seeds();
 Seeds handshake_seeds();

@@ -75,7 +75,7 @@ CallEnd UpdateServer::run_call(Update& update) {
 
 // As attempt.
 bool UpdateServer::attempt_call(Update& update) {
-  CallEnd call_end = CallEnd::of(Verdict{update.access.fault});
+  CallEnd call_end = CallEnd::of(Verdict::of(update.access.fault));
   if (call_end.is_done()) {
     if (!update.has_data) return fetch(update);
     if (update.access.result_bytes() > kSegmentBytes &&

@@ -26,9 +26,10 @@ bool any_lane(const Access& access, auto visit) {
   // A release would wait for ever behind an append that waits for it, and so would an append behind a fetch.
   if (verb == Verb::kLogCommand && static_cast<LogCommand>(access.header.op) != LogCommand::kRelease)
     return access.regions[0] != nullptr && visit(access.extents[0].iov_base);
-  // A pointer append is an atomic on its word, and never waits for room.
+  // A pointer append is an atomic on its word, and never waits for room. Nor does a chain.
   if (verb != Verb::kAppend)
-    return (verb == Verb::kAtomic || verb == Verb::kAppendPointer) && visit(kAtomicsLane);
+    return (verb == Verb::kAtomic || verb == Verb::kAppendPointer || access.header.is_chain()) &&
+           visit(kAtomicsLane);
   for (size_t i = 0; i < access.header.records(); ++i) {
     if (access.regions[i] != nullptr && visit(access.extents[i].iov_base)) return true;
   }

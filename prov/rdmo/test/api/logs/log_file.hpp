@@ -26,7 +26,8 @@ class Directory {
 // An open log, registered under a key of its own.
 class LogFile {
  public:
-  LogFile(Node& node, const std::string& path, size_t capacity = 0, uint32_t flags = 0);
+  LogFile(Node& node, const std::string& path, size_t capacity = 0, uint32_t flags = 0,
+          uint64_t access = kRemoteAccess);
   LogFile(const LogFile&) = delete;
   LogFile& operator=(const LogFile&) = delete;
   ~LogFile();
@@ -43,6 +44,7 @@ class LogFile {
 };
 
 // Returns as fi_mr_reg.
-int register_memory(Node& node, void* memory, size_t bytes, uint64_t flags, Owned<fid_mr>& mr);
+int register_memory(Node& node, void* memory, size_t bytes, uint64_t flags, Owned<fid_mr>& mr,
+                    uint64_t access = kRemoteAccess);
 
 }  // namespace rdmo::test::logs

@@ -143,8 +143,9 @@ void Judge::check_stream(unsigned stream) {
   log_ends_.clear();
   for (const Operation* operation : round_->streams[stream].operations) {
     suspect_ = operation;
-    const Effect effect = effect_of(*operation);
-    check_outcome(*operation);
+    const bool is_refused = check_refusal(*operation);
+    if (!is_refused) check_outcome(*operation);
+    const Effect effect = is_refused ? Effect::kNone : effect_of(*operation);
     check_arrival(*operation, effect);
     check_strictness(*operation, effect);
     if (target_stays()) check_records(*operation, effect);
@@ -154,12 +155,16 @@ void Judge::check_stream(unsigned stream) {
   suspect_ = nullptr;
 }
 
-void Judge::check_outcome(const Operation& operation) {
+// True if its target had to refuse it.
+bool Judge::check_refusal(const Operation& operation) {
   const Outcome& outcome = outcome_of(operation);
-  const int error = outcome.error;
   const bool has_ended = outcome.state == State::kCompleted;
-  if (operation.explains(reference_, has_ended ? std::optional(error) : std::nullopt, outcome.error_data))
-    return;
+  return operation.explains(reference_, has_ended ? std::optional<int>(outcome.error) : std::nullopt,
+                            outcome.error_data);
+}
+
+void Judge::check_outcome(const Operation& operation) const {
+  const int error = outcome_of(operation).error;
   if (error != 0 && !may_fail_with(operation, error))
     fail(std::string("nothing explains the error: ") + fi_strerror(error));
   if (operation.forbidden && has_succeeded(operation)) fail("it succeeded with a wrong key");

@@ -44,7 +44,8 @@ class Judge {
   [[nodiscard]] bool may_be_full(const Operation& append) const;
 
   void check_stream(unsigned stream);
-  void check_outcome(const Operation& operation);
+  bool check_refusal(const Operation& operation);
+  void check_outcome(const Operation& operation) const;
   void check_arrival(const Operation& operation, Effect effect);
   void check_gaps(unsigned stream);
   void check_strictness(const Operation& operation, Effect effect);

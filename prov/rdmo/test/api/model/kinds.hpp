@@ -32,12 +32,30 @@ void draw_log_calls(Burst& burst);
 // signals.cpp
 void draw_signalled_write(Burst& burst);
 void draw_signalled_append(Burst& burst);
+// chains.cpp
+void draw_chain(Burst& burst);
 
 // A kind that is listed twice is twice as likely.
-inline constexpr std::array kKinds{
-    draw_pooled_send,     draw_placed_send,      draw_write,       draw_write,          draw_read,
-    draw_scatter,         draw_gather,           draw_word_atomic, draw_accumulate,     draw_ticket,
-    draw_append,          draw_append,           draw_batch,       draw_pointer_append, draw_flush,
-    draw_signalled_write, draw_signalled_append, draw_log_calls,   draw_log_calls};
+inline constexpr std::array kKinds{draw_pooled_send,
+                                   draw_placed_send,
+                                   draw_write,
+                                   draw_write,
+                                   draw_read,
+                                   draw_scatter,
+                                   draw_gather,
+                                   draw_word_atomic,
+                                   draw_accumulate,
+                                   draw_ticket,
+                                   draw_append,
+                                   draw_append,
+                                   draw_batch,
+                                   draw_pointer_append,
+                                   draw_flush,
+                                   draw_signalled_write,
+                                   draw_signalled_append,
+                                   draw_log_calls,
+                                   draw_log_calls,
+                                   draw_chain,
+                                   draw_chain};
 
 }  // namespace rdmo::test::model

@@ -201,6 +201,10 @@ Plan::Plan(const Route& its_route, uint64_t its_seed)
   ordering = dice.one_in(4) ? dice.pick({Ordering::kOneSided, Ordering::kAll}) : Ordering::kBasic;
   many_buffers = !dice.one_in(3);
   arena_bytes = dice.size(128 * kKiB, scaled(6 * kMiB, 400 * kKiB));
+  // That right rules out the mapping and the NIC, so their routes seldom have it.
+  const bool may_be_direct =
+      route.worker == Route::Worker::kNone && !route.counted && (route.allocator || on_nic());
+  grants_chains = !may_be_direct || dice.one_in(4);
   draw_logs(*this, dice);
   RoundDrawer drawer(*this, dice);
   while (rounds.size() < kRounds) rounds.push_back(drawer.draw(rounds.empty() ? nullptr : &rounds.back()));

@@ -143,6 +143,8 @@ struct Plan {
   bool cma = true;
   // The endpoints ask for kMostAskedBuffers.
   bool many_buffers = false;
+  // The arenas have FI_RDMO_CHAIN.
+  bool grants_chains = false;
   Ordering ordering = Ordering::kBasic;
   size_t arena_bytes = 0;
   size_t commons_bytes = 0;

@@ -17,9 +17,9 @@ inline const fi_rdmo_mem_ops& memory_ops(const Node& node) {
 // Zeroed and registered.
 class Memory {
  public:
-  Memory(Node& node, Kind kind, size_t bytes)
+  Memory(Node& node, Kind kind, size_t bytes, uint64_t access = kRemoteAccess)
       : allocation_(kind == Kind::kAllocated ? allocate(node, bytes) : nullptr, memory_ops(node).free),
-        region_(allocation_ ? Region(node, allocation_.get(), bytes, kRemoteAccess) : Region(node, bytes)) {}
+        region_(allocation_ ? Region(node, allocation_.get(), bytes, access) : Region(node, bytes, access)) {}
 
   const Region* operator->() const { return &region_; }
 
