@@ -184,8 +184,7 @@ static inline bool catch_up(struct primary* self, struct call** calls, int repli
   return true;
 }
 
-/* Gives it our log. Unless it has that already, a replica with the record that ends at `end` is the source.
- */
+/* Gives it our log. If it lacks some, that takes a source with the record that ends at `end`. */
 static inline void repair(struct primary* self, int replica, int source, uint64_t end) {
   struct replica* it = &self->replicas[replica];
   struct call* calls[] = {new_call(self, kFetchBytes), new_call(self, kFetchBytes)};
@@ -252,8 +251,7 @@ static inline bool commit(struct primary* self, const void* data, size_t length,
   return false;
 }
 
-/* One election. It is won by claiming a majority, and by committing an empty record on the newest of their
- * logs. */
+/* One election: claims a majority, and commits an empty record behind the newest of their logs. */
 static inline bool take_over(struct primary* self) {
   self->epoch = ++self->highest_epoch;
   self->is_elected = self->is_deposed = false;
@@ -291,6 +289,8 @@ struct follower {
   struct source {
     struct fi_rdmo_records* records;
     double fetch_at;
+    uint64_t from;  /* of the last fetch */
+    uint64_t lacks; /* a position that we had reached, and it had not */
     /* While this was its epoch, it had that primary's log up to `durable`, with a record of that epoch. */
     uint64_t epoch;
     uint64_t durable;
@@ -316,13 +316,19 @@ static inline void follow(struct follower* self, void (*deliver)(const struct fi
   for (int i = 0; i < kReplicas; ++i) {
     struct source* source = &self->sources[i];
     if (source->records == NULL) source->records = allocate(kFetchBytes);
-    if (now() >= source->fetch_at &&
-        fi_rdmo_fetch_records(self->node.ep, source->records, kFetchBytes, self->delivered, 1000, i, 0,
+    if (now() < source->fetch_at) continue;
+    source->from = self->delivered.position;
+    if (fi_rdmo_fetch_records(self->node.ep, source->records, kFetchBytes, self->delivered, 1000, i, 0,
                               kLogKey, source, FI_RDMO_FETCH_DURABLE) == 0)
       source->fetch_at = INFINITY;
   }
   if (!next_end(&self->node, &end)) return;
   struct source* source = end.op_context;
+  if (end.err == FI_RDMO_EDIVERGED) source->lacks = source->from;
+  for (const struct source* other = self->sources; other < self->sources + kReplicas; ++other) {
+    if (other != source && source->lacks != 0 && other->lacks == source->lacks)
+      errx(1, "a majority lacks records that were delivered");
+  }
   const uint64_t committed = end.err == 0 ? committed_at(self, source) : 0;
   struct fi_rdmo_record record = {0};
   source->fetch_at = now() + kPause;

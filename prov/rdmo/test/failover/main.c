@@ -145,23 +145,51 @@ static void heal(int i) {
 
 /* ---- The plan ---- */
 
-/* False if what it has drawn is dead or stopped already. */
+/* Leaves a record on this replica alone, and hides it from the next election. False if it got none. */
+static bool strand_a_record(int lone) {
+  const int others[] = {(lone + 1) % kReplicas, (lone + 2) % kReplicas};
+  bool is_ahead = true;
+  heal(lone);
+  heal(others[0]);
+  await_commits();
+  note("strand a record on replica", lone);
+  for (int i = 0; i < 2; ++i) end(&replicas[others[i]]);
+  usleep(20000); /* The follower gets a chance to deliver it wrongly. */
+  for (int i = 0; i < kMostPrimaries; ++i) stop(&primaries[i]);
+  stop(executor_of(lone));
+  for (int i = 0; i < 2; ++i) {
+    heal(others[i]);
+    is_ahead = is_ahead && fi_rdmo_log_tail(files[lone].log) > fi_rdmo_log_tail(files[others[i]].log);
+  }
+  await_commits();
+  return is_ahead;
+}
+
+/* False if there is no such process, or if it has that signal's effect already. */
+static bool strike(struct process* victim, int signal, const char* event, int which) {
+  if (victim->pid == 0 || (signal == SIGSTOP && victim->is_stopped)) return false;
+  note(event, which);
+  (signal == SIGKILL ? end : stop)(victim);
+  return true;
+}
+
+/* Returns whether it has killed or stopped a process. */
 static bool inject_fault(void) {
   const int i = (int)roll(kReplicas);
-  const unsigned kind = roll(worker_program != NULL ? 8 : 7);
-  static const char* const kNames[] = {"kill primary", "stop primary", "stop primary",  "start rival",
-                                       "kill replica", "kill replica", "stop executor", "kill worker"};
+  const unsigned kind = roll(16);
   keep_a_primary(false);
-  struct process* const victims[] = {running_primary(), &replicas[i], executor_of(i)};
-  struct process* victim = victims[kind < 4 ? 0 : kind < 6 ? 1 : 2];
-  if (victim->pid == 0 || (kind == 6 && victim->is_stopped)) return false;
-  note(kNames[kind], kind < 4 ? (int)(victim - primaries) : i);
-  if (kind == 3) {
+  struct process* primary = running_primary();
+  if (kind < 2) return strike(primary, SIGKILL, "kill primary", (int)(primary - primaries));
+  if (kind < 6) return strike(primary, SIGSTOP, "stop primary", (int)(primary - primaries));
+  if (kind < 9) return strike(&replicas[i], SIGKILL, "kill replica", i);
+  if (kind < 11) return strike(executor_of(i), SIGKILL, "kill executor", i);
+  if (kind < 13) return strike(executor_of(i), SIGSTOP, "stop executor", i);
+  if (kind < 15) {
+    note("start a rival to primary", (int)(primary - primaries));
     start_primary(false);
     return false;
   }
-  (kNames[kind][0] == 'k' ? end : stop)(victim);
-  keep_a_primary(false);
+  (void)strand_a_record(i);
   return true;
 }
 
@@ -223,18 +251,24 @@ int main(int argc, char** argv) {
   follower.pid = spawn(run_follower, 0);
   await_commits();
   fence_a_primary();
+  AWAIT(strand_a_record(0), );
 
   for (long done = 0; done < faults;) {
     done += inject_fault();
+    keep_a_primary(false);
     board->allowance = done * kBytesPerFault;
     usleep(roll(2) == 0 ? roll(1000) : roll(20000));
     reap();
     if (roll(3) != 0) recover();
   }
   finish();
+  uint64_t truncations = 0;
+  for (int i = 0; i < kReplicas; ++i) truncations += files[i].log->truncations;
+  EXPECT(files[0].log->truncations > 0);
   remove_replicas();
-  printf("ok: %ld faults, %" PRIu64 " commits, %" PRIu64 " epochs, %" PRIu64 " primaries fenced\n", faults,
-         board->commits, board->newest_epoch, board->fenced);
+  printf("ok: %ld faults, %" PRIu64 " commits, %" PRIu64 " epochs, %" PRIu64 " primaries fenced, %" PRIu64
+         " truncations\n",
+         faults, board->commits, board->newest_epoch, board->fenced, truncations);
   (void)fflush(stdout);
   _exit(0);
 }

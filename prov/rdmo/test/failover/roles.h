@@ -71,7 +71,9 @@ static inline bool is_everywhere(const struct primary* primary) {
 static inline void run_primary(int is_last) {
   struct primary primary = {0};
   open_client(&primary.node, services);
-  while (!take_over(&primary)) usleep(mix(primary.epoch + getpid()) % 5000);
+  /* Rivals would depose each other for ever, unless their pauses outgrow an election. */
+  for (unsigned pause_us = 1000; !take_over(&primary); pause_us += pause_us < 400000 ? pause_us : 0)
+    usleep(mix(primary.epoch + getpid()) % pause_us);
   EXPECT(primary.epoch < kMostEpochs);
   for (uint64_t newest = 0; !atomic_compare_exchange_weak(&board->newest_epoch, &newest, primary.epoch);) {
     if (newest > primary.epoch) break;

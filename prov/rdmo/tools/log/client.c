@@ -8,6 +8,7 @@
 #include "terminal.h"
 
 enum { kFetchBytes = 1 << 20, kSliceMs = 250, kShortestPauseMs = 10, kDefaultTimeoutS = 30 };
+enum { kStartMs = 700 }; /* for a server that was started just before us */
 
 static void fail(struct client* client, int error, uint64_t number, const char* why) {
   struct outcome* outcome = &client->outcome;
@@ -108,8 +109,10 @@ void open_client(struct client* client, const struct address* server, void (*sle
   const char* timeout = getenv("FI_RDMO_TIMEOUT");
   const long seconds = timeout != NULL ? strtol(timeout, NULL, 10) : 0;
   client->patience_ms = (seconds > 0 ? seconds : kDefaultTimeoutS) * 1000;
-  const int error =
-      request(client, fi_rdmo_query(node->ep, &client->state, client->server, 0, kLogKey, NULL));
+  int error = 0;
+  do {
+    error = request(client, fi_rdmo_query(node->ep, &client->state, client->server, 0, kLogKey, NULL));
+  } while (is_absence(error) && client->waited_ms < kStartMs && pause_for_server(client));
   if (error == FI_EACCES || error == FI_EINVAL)
     quit(kFailure, "%s: that service has no log: %s", client->name, client->outcome.why);
   if (error != 0) quit(kFailure, "%s: %s", client->name, client->outcome.why);
