@@ -119,8 +119,7 @@ static inline void collect(struct primary* self) {
   if (next_end(&self->node, &end)) on_end(self, end.op_context, end.err, end.data);
 }
 
-/* As start, and waits for the answer. If none comes, the call is left behind, and a new one takes its place.
- */
+/* As start, and waits. If no answer comes, the call is left behind, and a new one takes its place. */
 static inline bool ask(struct primary* self, struct call** call, int replica, ssize_t result) {
   self->awaited = *call;
   start(self, *call, replica, result);

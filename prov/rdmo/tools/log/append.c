@@ -167,8 +167,7 @@ static void recover(void) {
   }
 }
 
-/* Returns where the posted batches end. The last lands only behind all the others, so its sync covers them.
- */
+/* Returns where the batches end. The last lands only behind all the others, so its sync covers them. */
 static struct place post_batches(void) {
   struct place end = durable;
   for (int batches = 1; end.line < current.count && batches <= kMostInFlight; ++batches) {
