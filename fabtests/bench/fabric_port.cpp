@@ -30,6 +30,7 @@ void describe_needs(const Trial& trial, fi_info& hints) {
   if (reaches_memory) hints.caps |= FI_RMA;
   if (reaches_memory && is_atomic(trial.test)) hints.caps |= FI_ATOMIC;
   if (trial.test == Test::kCommit) hints.caps |= FI_RMA_PMEM;
+  if (trial.runs_chains()) hints.caps |= FI_ATOMIC;
   const bool is_rdmo = trial.provider.str() == "rdmo";
   if (is_rdmo && trial.test == Test::kFence) hints.caps |= FI_FENCE;
   if (is_rdmo && trial.test == Test::kPaged) hints.tx_attr->iov_limit = FI_RDMO_MAX_PAGES;
@@ -103,6 +104,7 @@ FabricPort::FabricPort(const Trial& trial, size_t slots, Owned<fi_info> info, co
     : Port(slots, patience(trial.own_cpu)),
       contexts_(data_id(slots)),
       info_(std::move(info)),
+      shared_access_(FI_REMOTE_READ | FI_REMOTE_WRITE | (trial.runs_chains() ? FI_RDMO_CHAIN : 0)),
       level_flag_(flag_of(trial.level)),
       inject_below_(trial.level == Level::kInject ? info_->tx_attr->inject_size + 1 : 0),
       receives_records_(trial.sends_records() && trial.role == Role::kTarget),
@@ -223,7 +225,7 @@ std::byte* FabricPort::set_aside(size_t bytes, bool allocated) {
 }
 
 Remote FabricPort::share(std::byte* data, size_t bytes, uint64_t flags) {
-  shared_regions_.push_back(register_memory(data, bytes, FI_REMOTE_READ | FI_REMOTE_WRITE, flags));
+  shared_regions_.push_back(register_memory(data, bytes, shared_access_, flags));
   const bool by_address = (info_->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0;
   return {.address = by_address ? reinterpret_cast<uintptr_t>(data) : 0,
           .key = fi_mr_key(shared_regions_.back().get())};

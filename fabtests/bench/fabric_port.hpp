@@ -157,6 +157,11 @@ class FabricPort : public Port<FabricPort> {
          [&](void*) { return fi_atomicmsg(ep(), &message, flags | level_flag_ | FI_COMPLETION); });
   }
 
+  void run_chain(Id id, const fi_rdmo_chain& chain, const fi_rdmo_chain_call& call) {
+    post("fi_rdmo_run_chain", id,
+         [&](void* context) { return fi_rdmo_run_chain(ep(), &chain, &call, peer_, context, 0); });
+  }
+
   void fetch_add(Id id, const uint64_t* addend, uint64_t* result, Remote word) {
     post("fi_fetch_atomic", id, [&](void* context) {
       return fi_fetch_atomic(ep(), addend, 1, desc_, result, desc_, peer_, word.address, word.key, FI_UINT64,
@@ -291,6 +296,7 @@ class FabricPort : public Port<FabricPort> {
   std::vector<Owned<fid_mr>> shared_regions_;
   Owned<fid_ep> ep_;
 
+  uint64_t shared_access_;
   uint64_t level_flag_;
   size_t inject_below_;
   bool receives_records_;

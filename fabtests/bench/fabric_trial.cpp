@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "log_tests.hpp"
+#include "lookup_tests.hpp"
 #include "one_sided.hpp"
 #include "rma_trial.hpp"
 #include "tagged_trial.hpp"
@@ -194,6 +195,16 @@ class OneSidedTrial : public RmaTrial<FabricPort> {
     });
   }
 
+  Report lookup() {
+    const LinkedLists lists(trial_);
+    if (is_target()) {
+      const auto offered = port_.offer(partner_, lists.bytes(), allocated());
+      return serve({}, [&](const Round& round) { lists.fill(offered.first, offered.second.address, round); });
+    }
+    ListReader reader(port_, lists, FabricPort::accept(partner_), trial_.runs_chains());
+    return drive({reader.method(), 1}, [&](const Round& round) { reader.run(round); });
+  }
+
   Report scatter() {
     const auto places =
         shuffled(std::bit_floor(std::clamp(kFootprintBytes / size_, kPlainPieces, kMaxScatterPlaces)));
@@ -320,6 +331,9 @@ Report run_on(FabricPort& port, const Trial& trial, const Channel& partner) {
     case Test::kSignal:
     case Test::kFence:
       return OneSidedTrial(port, trial, partner).flagged_write();
+    case Test::kGet:
+    case Test::kWalk:
+      return OneSidedTrial(port, trial, partner).lookup();
     case Test::kRegions:
       return OneSidedTrial(port, trial, partner).regions();
     case Test::kAppend:

@@ -41,7 +41,9 @@ enum class Test : uint8_t {
   kSignal,
   kFence,
   kCommit,
-  kClaim
+  kClaim,
+  kGet,
+  kWalk
 };
 
 constexpr bool is_match(Test test) { return test == Test::kMatchPosted || test == Test::kMatchUnexpected; }
@@ -61,6 +63,7 @@ constexpr bool may_be_checked(Test test) {
 constexpr bool holds_a_log(Test test) { return test == Test::kCommit || test == Test::kClaim; }
 // These write, and then add to a word that says so.
 constexpr bool is_flagged(Test test) { return test == Test::kSignal || test == Test::kFence; }
+constexpr bool is_lookup(Test test) { return test == Test::kGet || test == Test::kWalk; }
 constexpr bool is_atomic(Test test) {
   return is_append(test) || is_flagged(test) || holds_a_log(test) || test == Test::kFetchAdd ||
          test == Test::kAccumulate;
@@ -68,7 +71,7 @@ constexpr bool is_atomic(Test test) {
 constexpr bool is_one_sided(Test test) {
   return test == Test::kWrite || test == Test::kWriteLatency || test == Test::kRead ||
          test == Test::kRegions || test == Test::kScatter || test == Test::kPages || test == Test::kPaged ||
-         is_atomic(test);
+         is_lookup(test) || is_atomic(test);
 }
 // These need nothing but write, read and fetch-add in one region.
 constexpr bool is_plain_rma(Test test) {
@@ -138,6 +141,9 @@ struct Trial {
   double seconds = 0;
   Text<64> provider;
 
+  [[nodiscard]] bool runs_chains() const {
+    return is_lookup(test) && variant != Variant::kPlain && provider.str() == "rdmo";
+  }
   [[nodiscard]] bool sends_records() const { return variant == Variant::kMultiReceive && is_append(test); }
 };
 

@@ -29,11 +29,12 @@ inline constexpr uint64_t kMaxEntries = 1000000;
 inline constexpr uint64_t kMaxPeers = 4096;
 inline constexpr uint64_t kMaxThreads = 256;
 inline constexpr uint64_t kMaxWindow = 4096;
+inline constexpr uint64_t kMaxLinks = 1024;
 inline constexpr uint64_t kMaxPieces = 65536;
 inline constexpr uint64_t kCountedTestBytes = 8;  // the size in a test that counts something else
 
 // By Test.
-inline constexpr std::array<TestEntry, 30> kTests = {{
+inline constexpr std::array<TestEntry, 32> kTests = {{
     {"latency", "8,4k", Figure::kHalfTime, 0, kMaxSize},
     {"rate", "8,4k", Figure::kRate, 0, kMaxSize},
     {"bandwidth", "1M", Figure::kBandwidth, 1, kMaxSize},
@@ -64,6 +65,8 @@ inline constexpr std::array<TestEntry, 30> kTests = {{
     {"fence", "64", Figure::kTime, 1, kMaxSize},
     {"commit", "1,64", Figure::kTime, 1, kMaxWindow, "appends in flight"},
     {"claim", "8", Figure::kTime, 8, 8},
+    {"get", "64", Figure::kTime, 1, kMaxPageSize},
+    {"walk", "4", Figure::kTime, 1, kMaxLinks, "links"},
 }};
 
 constexpr const TestEntry& entry_of(Test test) { return kTests.at(static_cast<size_t>(test)); }

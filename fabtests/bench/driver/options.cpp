@@ -11,12 +11,12 @@ namespace {
 
 constexpr const char* kFooter = R"(Tests, with their default sizes. Without any, the first six run.
   latency:8,4k  rate:8,4k  bandwidth:1M  write:64  append:64  scatter:8
-  latency-p99:8,4k  write-latency:8  record:4k,40k  signal:64  fence:64  paged:4k
+  latency-p99:8,4k  write-latency:8  record:4k,40k  signal:64  fence:64  paged:4k  get:64
   append-data:64  append-fetch:64  append-pointer:64  read:64  fetch-add  accumulate:64k
   append-latency:64  fill:64  pages:32k  (for rdmo/worker and rdmo)
   claim  commit:1,64  (for rdmo; commit counts durable appends in flight)
-These count peers, threads, regions or queue entries, in place of bytes:
-  idle:0,256  incast:1,4,16  regions:1000,10000  in-flight:64,640  threads:1,2
+These count peers, threads, regions, links or queue entries, in place of bytes:
+  idle:0,256  incast:1,4,16  regions:1000,10000  in-flight:64,640  threads:1,2  walk:4
   match-posted:1000,100000  match-unexpected:1000,100000  ("match" runs both)
 "scale" shows how time and memory grow with ten times the peers, regions, depth and record size.
 Sizes are lists such as 8,4k,1M, or ranges that double, such as 1..16M.

@@ -24,6 +24,10 @@ class HotTraffic {
  public:
   HotTraffic() {
     check(-rig_.self.flush());
+    fi_rdmo_chain_init(&chain_);
+    fi_rdmo_chain_write(&chain_, fi_rdmo_at(0, 0, 0), fi_rdmo_input(0), fi_rdmo_reg(1));
+    fi_rdmo_chain_load(&chain_, 2, fi_rdmo_at(0, 0, 0), 8);
+    check(fi_rdmo_chain_end(&chain_));
     // Long enough to pass through every ring and pool.
     run(2000);
   }
@@ -79,13 +83,17 @@ class HotTraffic {
     const iovec local{data, len};
     const fi_msg_rma scatter{&local, nullptr, 1, peer, pieces.data(), pieces.size(), nullptr, 0};
     complete(fi_writemsg(ep, &scatter, FI_COMPLETION), cq);
+    fi_rdmo_chain_result result;
+    const fi_rdmo_chain_call call{{key}, {addr, len}, data, len, &result, sizeof result, 0};
+    complete(fi_rdmo_run_chain(ep, &chain_, &call, peer, nullptr, 0), cq);
     complete(fi_rdmo_flush(ep, peer, nullptr), cq);
   }
 
   Rig rig_;
-  Region region_{rig_.target, 4 * kKiB};
+  Region region_{rig_.target, 4 * kKiB, kRemoteAccess | FI_RDMO_CHAIN};
   Log log_{rig_.target, 64 * kKiB, kFramedRing};
   Bytes buffer_ = Bytes(4 * kKiB);
+  fi_rdmo_chain chain_{};
   uint64_t tag_ = 0;
 };
 
