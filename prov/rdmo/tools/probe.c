@@ -9,7 +9,17 @@
 
 #include "report.h"
 
-enum { kPatienceMs = 30000 };
+enum { kPatienceMs = 30000, kMostPorts = 256 };
+
+static const char kPortPrefix[] = "the RDMA port ";
+
+/* What the provider first said of each port. */
+static struct {
+  const char* name;
+  const char* verdict;
+  bool warns;
+} ports[kMostPorts];
+static size_t port_count;
 
 static const char* first_warning;
 static const char* carrier_warning;
@@ -17,7 +27,7 @@ static const char* carrier_warning;
 static int log_enabled(const struct fi_provider* provider, enum fi_log_level level,
                        enum fi_log_subsys subsystem, uint64_t flags) {
   (void)subsystem, (void)flags;
-  return level == FI_LOG_WARN && strcmp(provider->name, "rdmo") == 0;
+  return (level == FI_LOG_WARN || level == FI_LOG_INFO) && strcmp(provider->name, "rdmo") == 0;
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter) */
@@ -27,12 +37,37 @@ static int log_ready(const struct fi_provider* provider, enum fi_log_level level
   return log_enabled(provider, level, subsystem, flags);
 }
 
+/* `rest` is the port's name, a space, and the verdict. */
+static void note_port(const char* rest, bool warns) {
+  const int length = (int)strcspn(rest, " ");
+  const char* name = text("%.*s", length, rest);
+  for (size_t i = 0; i < port_count; ++i) {
+    if (strcmp(ports[i].name, name) == 0) return;
+  }
+  if (port_count == kMostPorts) return;
+  ports[port_count].name = name;
+  ports[port_count].verdict = text("it%.*s", (int)strcspn(rest + length, "\n"), rest + length);
+  ports[port_count++].warns = warns;
+}
+
+void report_ports(void) {
+  for (size_t i = 0; i < port_count; ++i) {
+    const enum State unused = ports[i].warns ? kWarning : kOff;
+    report_check(ports[i].name, strstr(ports[i].verdict, "not used") ? unused : kOk, ports[i].verdict, NULL);
+  }
+}
+
 static void log_line(const struct fi_provider* provider, enum fi_log_level level,
                      enum fi_log_subsys subsystem, const char* function, int line, const char* message) {
   (void)function, (void)line;
+  if (!log_enabled(provider, level, subsystem, 0)) return;
+  if (strncmp(message, kPortPrefix, strlen(kPortPrefix)) == 0) {
+    note_port(message + strlen(kPortPrefix), level == FI_LOG_WARN);
+    return;
+  }
   /* A missing carrier fails no probe, so it must not hide the reason why one does. */
   const char** kept = strstr(message, "has no carrier") ? &carrier_warning : &first_warning;
-  if (*kept == NULL && log_enabled(provider, level, subsystem, 0)) {
+  if (*kept == NULL && level == FI_LOG_WARN) {
     *kept = text("%.*s", (int)strcspn(message, "\n"), message);
   }
 }

@@ -28,4 +28,7 @@ struct outcome probe_transfer(void);
 /* The provider's warning, if a probe has listened on an interface that has no carrier; else null. */
 const char* missing_carrier(void);
 
+/* Adds a check for each RDMA port that the probes so far have met. */
+void report_ports(void);
+
 #endif /* RDMO_TOOLS_PROBE_H */

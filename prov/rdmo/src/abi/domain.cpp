@@ -57,10 +57,18 @@ Domain::Domain(Fabric& owner, const fi_info& info)
                                                     : info.domain_attr->mr_mode),
       has_durable_regions((info.caps & FI_RMA_PMEM) != 0),
       auth_key(auth_key_in(info.domain_attr, {})),
-      default_auth_key(auth_key_in(info.domain_attr, auth_key_from_file(settings))) {
+      default_auth_key(auth_key_in(info.domain_attr, auth_key_from_file(settings))),
+      tclass(info.domain_attr->tclass),
+      source_(format.decode(info.src_addr, info.src_addrlen).value_or(Address{}).target) {
   if (!wants_thread(info)) return;
   thread_ = std::make_unique<ProgressThread>();
   followers_.push_back(&thread_->waiter());
+}
+
+std::vector<AheadPin> Domain::pin_ahead(const Region& region) noexcept {
+  // Peers reach such a region through the worker, whose pin is another.
+  if (!settings.worker.empty() && region.rights != 0) return {};
+  return nics.pin_ahead(to_pin(region), settings, source_, default_auth_key.realm());
 }
 
 void Domain::add_endpoint(Progressor& endpoint, DataLock& lock) {

@@ -9,6 +9,7 @@
 #include "attach/attached.hpp"
 #include "completion/progress_thread.hpp"
 #include "exec/region.hpp"
+#include "link/network.hpp"
 
 namespace rdmo {
 
@@ -27,6 +28,9 @@ class Domain : public fid_domain, public Shared {
   void add_follower(Waiter& waiter);
   void remove_follower(Waiter& waiter) noexcept;
 
+  // This needs no lock, and can take seconds.
+  [[nodiscard]] std::vector<AheadPin> pin_ahead(const Region& region) noexcept;
+
   const Threading threading;
   ControlLock control;
   const Use<Fabric> fabric;
@@ -39,10 +43,13 @@ class Domain : public fid_domain, public Shared {
   // Of endpoints that have none of their own. A key from a file binds no region, so that it shuts none off
   // from an endpoint that has its own.
   const AuthKey default_auth_key;
+  const uint32_t tclass;  // Of endpoints that have none of their own.
+  Nics nics;
   RegionTable regions;
   AttachedDomain attached{settings};
 
  private:
+  const NetAddress source_;  // Where its endpoints are likely to listen.
   const unsigned forks_ = fork_count();
   std::vector<std::pair<Progressor*, DataLock*>> endpoints_;
   std::vector<Waiter*> followers_;

@@ -21,6 +21,31 @@ Address name_for(const Domain& domain, const fi_info& info) {
   return *address;
 }
 
+// The code points are RFC 4594's. Best effort gets the links' defaults, since RoCE needs its lossless class.
+std::optional<uint8_t> dscp_of(uint32_t tclass) noexcept {
+  switch (tclass) {
+    case FI_TC_LOW_LATENCY:
+      return 18;
+    case FI_TC_DEDICATED_ACCESS:
+      return 46;
+    case FI_TC_BULK_DATA:
+      return 10;
+    case FI_TC_SCAVENGER:
+      return 8;
+    case FI_TC_NETWORK_CTRL:
+      return 48;
+    default:
+      return (tclass & FI_TC_DSCP) != 0 ? std::optional<uint8_t>(tclass & 0x3f) : std::nullopt;
+  }
+}
+
+Settings settings_for(const Domain& domain, const fi_info& info) {
+  const uint32_t own = info.tx_attr != nullptr ? info.tx_attr->tclass : 0;
+  Settings settings = domain.settings;
+  settings.dscp = dscp_of(own != FI_TC_UNSPEC ? own : domain.tclass);
+  return settings;
+}
+
 }  // namespace
 
 Endpoint::Endpoint(Domain& owner, const fi_info& info)
@@ -33,7 +58,8 @@ Endpoint::Endpoint(Domain& owner, const fi_info& info)
       transmit_buffers(transmit_buffers_for(info)),
       name(name_for(owner, info)),
       ordering_(ordering_for(info)),
-      auth_key_(auth_key_in(info.ep_attr, owner.default_auth_key)) {}
+      auth_key_(auth_key_in(info.ep_attr, owner.default_auth_key)),
+      settings_(settings_for(owner, info)) {}
 
 Endpoint::~Endpoint() { stop(); }
 
@@ -171,7 +197,7 @@ Reporter Endpoint::open_rings() {
 }
 
 void Endpoint::start_engine(const Reporter& reporter, Address& chosen) {
-  const EndpointOptions options{.settings = domain->settings,
+  const EndpointOptions options{.settings = settings_,
                                 .regions = domain->regions,
                                 .book = av_->book,
                                 .reporter = reporter,
@@ -184,7 +210,10 @@ void Endpoint::start_engine(const Reporter& reporter, Address& chosen) {
   // From the second endpoint on, two threads can serve one region.
   if (lock.is_needed() && domain->control.endpoints() != 0) domain->regions.update_gate().require_locks();
   domain->control.add_endpoint(lock);
-  std::unique_ptr<Engine> made = std::make_unique<Engine>(options, open_links, chosen);
+  const auto opener = [&](const LinkContext& context, Address& self) {
+    return open_sharing_links(context, self, {domain->nics, options.realm});
+  };
+  std::unique_ptr<Engine> made = std::make_unique<Engine>(options, opener, chosen);
   const Locked locked(lock);
   engine = std::move(made);
 }

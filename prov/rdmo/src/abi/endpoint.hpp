@@ -81,6 +81,7 @@ class Endpoint : public fid_ep, public Shared {
   bool unasked_receive_ = false;
   const Ordering ordering_;
   const AuthKey auth_key_;
+  const Settings settings_;  // The domain's, with the endpoint's class.
   std::unique_ptr<AttachedEndpoint> attached_;
   Use<Av> av_;
   Use<Eq> eq_;

@@ -46,6 +46,12 @@ const char* first_unmet(std::initializer_list<Check> checks) {
 bool only(uint64_t bits, uint64_t allowed) { return (bits & ~allowed) == 0; }
 bool names_us(const char* name) { return name == nullptr || std::string_view(name) == kName; }
 
+bool is_class(uint32_t tclass) {
+  constexpr uint32_t kCodePoints = 64;
+  return tclass == FI_TC_UNSPEC || tclass - FI_TC_DSCP < kCodePoints ||
+         (tclass >= FI_TC_BEST_EFFORT && tclass <= FI_TC_NETWORK_CTRL);
+}
+
 // A caller built with newer headers may store values that our enums lack.
 template <class Enum>
 unsigned number_in(const Enum& field) {
@@ -57,6 +63,7 @@ const char* unmet(const fi_tx_attr& tx) {
                       {only(tx.op_flags, kTransmitOpFlags), "tx_attr->op_flags"},
                       {only(tx.msg_order, kOrders), "tx_attr->msg_order"},
                       {tx.comp_order == 0, "tx_attr->comp_order"},
+                      {is_class(tx.tclass), "tx_attr->tclass"},
                       {tx.inject_size <= kInjectBytes, "tx_attr->inject_size"},
                       {tx.size <= kMaxOperations, "tx_attr->size"},
                       {tx.iov_limit <= kMaxAskedBuffers, "tx_attr->iov_limit"},
@@ -98,6 +105,7 @@ const char* unmet(const fi_domain_attr& domain) {
        {objects <= kManyObjects, "a count of objects in domain_attr"},
        {domain.max_ep_tx_ctx <= 1 && domain.max_ep_rx_ctx <= 1, "scalable endpoints"},
        {domain.max_ep_stx_ctx == 0 && domain.max_ep_srx_ctx == 0, "shared contexts"},
+       {is_class(domain.tclass), "domain_attr->tclass"},
        {domain.mr_iov_limit <= 1, "domain_attr->mr_iov_limit"},
        {only(domain.caps, kDomainCaps), "domain_attr->caps"},
        {domain.auth_key_size <= kMaxAuthKeyBytes, "domain_attr->auth_key_size"}});

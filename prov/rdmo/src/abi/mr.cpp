@@ -16,10 +16,19 @@ struct Mr : fid_mr, Shared {
   using Handle = fid_mr;
 
   ~Mr() {
-    if (!added) return;
-    const AllLocked locked(domain->control);
-    domain->regions.remove(region);
+    if (added) unpin_and([&] { domain->regions.remove(region); });
   }
+
+  // Makes a change that ends the region's pins. Undoing those that were made ahead takes long, so it follows
+  // the release of the locks.
+  void unpin_and(auto change) noexcept {
+    std::vector<AheadPin> ending = std::exchange(pins, {});
+    const AllLocked locked(domain->control);
+    for (AheadPin& each : ending) each.remains = each.pin->revoke();
+    change();
+  }
+
+  void pin_ahead() noexcept { pins = domain->pin_ahead(region); }
 
   int release() noexcept {
     const int error = guarded([&] { return await_neighbours() && take_from_worker() ? 0 : -FI_EBUSY; });
@@ -64,6 +73,7 @@ struct Mr : fid_mr, Shared {
   std::mutex calls;  // Keeps this region's control calls apart.
   std::optional<UpdateLock> update_lock;
   Region region;
+  std::vector<AheadPin> pins;
   uint64_t id_at_worker = 0;  // 0 unless it is lent to one.
   bool added = false;
 };
@@ -107,8 +117,8 @@ int mr_bind(fid* handle, fid* bound, uint64_t flags) noexcept {
     }
     mr.count_at_worker(cntr.counter);
     mr.cntr.start(cntr);
-    const AllLocked locked(mr.domain->control);
-    mr.domain->regions.bind(mr.region, cntr.counter);
+    mr.unpin_and([&] { mr.domain->regions.bind(mr.region, cntr.counter); });
+    mr.pin_ahead();
     return 0;
   });
 }
@@ -118,13 +128,13 @@ int mr_control(fid* handle, int command, void* /*argument*/) noexcept {
   if (command != FI_REFRESH) return command == FI_ENABLE ? 0 : -FI_ENOSYS;
   return guarded([&] {
     const std::lock_guard one_call(mr.calls);
-    {
-      const Durability durability = mr.region.durable_file ? Durability::of(mr.region) : Durability{};
-      const AllLocked locked(mr.domain->control);
+    const Durability durability = mr.region.durable_file ? Durability::of(mr.region) : Durability{};
+    mr.unpin_and([&] {
       durability.give_to(mr.region);
       mr.region.backing = {};
       mr.domain->regions.changed(mr.region);
-    }
+    });
+    mr.pin_ahead();
     if (!mr.take_from_worker()) return -FI_EBUSY;
     mr.id_at_worker = mr.domain->attached.lend(mr.region);
     if (mr.cntr) mr.count_at_worker(mr.cntr->counter);
@@ -177,6 +187,7 @@ int register_region(fid* handle, const iovec* buffers, size_t count, uint64_t ac
     }
     made->added = add_to_domain(domain, region);
     if (!made->added) return -FI_ENOKEY;
+    made->pin_ahead();
     made->id_at_worker = domain.attached.lend(region);
     made->fid = {FI_CLASS_MR, context, table_of<fi_ops>([](fi_ops& ops) {
                    ops.close = close_in_domain<Mr>;

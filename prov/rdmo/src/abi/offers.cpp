@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "abi/offers.hpp"
 
+#include <net/if_arp.h>
 #include <rdma/fi_errno.h>
 
 #include "abi/info.hpp"
+#include "link/network.hpp"
 #include "os/error.hpp"
+#include "os/port_choice.hpp"
 
 namespace rdmo {
 namespace {
@@ -70,6 +73,58 @@ Offer automatic_offer(const Ends& ends, const std::vector<Interface>& interfaces
   return offer;
 }
 
+// The best first. None unless the verbs link is wanted.
+std::vector<RdmaPort> usable_ports(const Settings& settings, const std::string& interface) {
+  std::vector<RdmaPort> ports;
+  if (!wants_verbs(settings)) return ports;
+  for (RankedPort& each : rank_ports(list_rdma_ports(), settings, interface)) {
+    if (each.obstacle.empty()) ports.push_back(std::move(each.port));
+  }
+  return ports;
+}
+
+// An endpoint on a RoCE port is set up over that port's interface, unless the caller has said otherwise.
+auto interface_of(const RdmaPort& port, std::vector<Interface>& interfaces, const Ends& ends) {
+  if (port.kind != RdmaPort::Kind::kRoce || ends.source || ends.destination) return interfaces.end();
+  return std::ranges::find_if(
+      interfaces, [&](const Interface& each) { return !each.is_last_resort() && port.carries(each.name); });
+}
+
+// The offer's `nic` becomes the port.
+void describe_port(Offer& offer, const RdmaPort& port) {
+  const bool is_own = offer.interface && port.carries(offer.interface->name);
+  Interface described;
+  described.name = port.device;
+  described.addresses = offer.interface ? offer.interface->addresses : std::vector{offer.source.target};
+  described.device = {
+      port.kind == RdmaPort::Kind::kRoce ? unsigned{ARPHRD_ETHER} : unsigned{ARPHRD_INFINIBAND},
+      port.driver,
+      port.firmware,
+      port.pci,
+      is_own ? offer.interface->device.mtu_bytes : 0,
+      size_t{port.gbps} * 1'000'000'000};
+  offer.interface = std::move(described);
+}
+
+// `offers` has the automatic one, which takes the first of the ports.
+void add_port_offers(std::vector<Offer>& offers, const std::vector<RdmaPort>& ports,
+                     std::vector<Interface>& interfaces, const Ends& ends) {
+  const RdmaPort& chosen = ports.front();
+  for (const RdmaPort& port : ports) {
+    Offer offer = offers.front();
+    offer.domain_name = port.name();
+    if (const auto own = interface_of(port, interfaces, ends); own != interfaces.end()) {
+      offer.interface = *own;
+      offer.source = source_at(own->addresses.front(), ends);
+    }
+    // The chosen port has its share of the ranks through the first entry.
+    offer.is_first_class = &port != &chosen && port.gbps == chosen.gbps && port.kind == chosen.kind &&
+                           port.has_address == chosen.has_address;
+    describe_port(offer, port);
+    offers.push_back(std::move(offer));
+  }
+}
+
 }  // namespace
 
 std::vector<Offer> offers_for(const char* node, const char* service, uint64_t flags, const fi_info& hints,
@@ -78,12 +133,20 @@ std::vector<Offer> offers_for(const char* node, const char* service, uint64_t fl
   const Settings confined =
       settings_in_domain(settings, asked_name, AddressFormat(hints.addr_format), FI_ENODATA);
   const Ends ends = ends_given(node, service, flags, hints, confined);
-  const std::vector<Interface> interfaces = ranked_interfaces(confined.iface, ends.family);
+  std::vector<Interface> interfaces = ranked_interfaces(confined.iface, ends.family);
+  std::vector<RdmaPort> ports = usable_ports(confined, {});
+  if (!ports.empty()) {
+    const auto own = interface_of(ports.front(), interfaces, ends);
+    if (own != interfaces.end()) std::rotate(interfaces.begin(), own, own + 1);
+  }
   std::vector<Offer> offers{automatic_offer(ends, interfaces, confined.iface)};
   const std::optional<Interface> chosen = offers.front().interface;
+  if (chosen && ports.size() > 1) ports = usable_ports(confined, chosen->name);
+  if (asked_name == nullptr && !ports.empty()) add_port_offers(offers, ports, interfaces, ends);
+  if (!ports.empty()) describe_port(offers.front(), ports.front());
   if (asked_name != nullptr) {
     offers.front().domain_name = asked_name;
-    if (!chosen && std::string_view(asked_name) != kName)
+    if (!chosen && asked_name == confined.iface)
       throw Error(FI_ENODATA, std::string("the source address is not on the interface ") + asked_name);
     return offers;
   }
@@ -92,8 +155,8 @@ std::vector<Offer> offers_for(const char* node, const char* service, uint64_t fl
     const bool is_chosen = chosen && chosen->name == interface.name;
     if (!is_chosen && (source_is_fixed || interface.is_last_resort())) continue;
     // The chosen interface has its share of the ranks through the first entry.
-    const bool is_rail =
-        chosen && !is_chosen && interface.rdma_gbps != 0 && interface.rdma_gbps == chosen->rdma_gbps;
+    const bool is_rail = ports.empty() && chosen && !is_chosen && interface.rdma_gbps != 0 &&
+                         interface.rdma_gbps == chosen->rdma_gbps;
     offers.push_back(
         {interface.name, interface, source_at(interface.addresses.front(), ends), ends.destination, is_rail});
   }
@@ -105,11 +168,18 @@ Settings settings_in_domain(Settings settings, const char* domain_name, const Ad
   settings.family = format.family();
   if (domain_name == nullptr || std::string_view(domain_name) == kName) return settings;
   const std::string name = domain_name;
+  for (const RdmaPort& port : usable_ports(settings, {})) {
+    if (name != port.name()) continue;
+    settings.devices = {name};
+    return settings;
+  }
   const std::string problem = "domain_attr->name is \"" + name.substr(0, 80) + "\", ";
   if (!settings.iface.empty() && settings.iface != name)
     throw Error(error, problem + "but FI_RDMO_IFACE is " + settings.iface);
   if (name.empty() || ranked_interfaces(name, settings.family).empty())
-    throw Error(error, problem + "which is neither rdmo nor an interface that is up and has an address");
+    throw Error(
+        error,
+        problem + "which is not rdmo, a usable RDMA port, or an interface that is up and has an address");
   settings.iface = name;
   return settings;
 }

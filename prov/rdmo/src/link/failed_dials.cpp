@@ -33,6 +33,8 @@ const char* why_dial_ended(int error) noexcept {
 void FailedDials::add(LinkKind link, const Address& peer, int error) noexcept {
   // A named service's address does not say which links it has, and it hangs up on the others.
   if (peer.is_named() && link != LinkKind::kShm && error == ECONNRESET) return;
+  // The link has warned of a dead path itself, once for all peers.
+  if (error == ENOLINK) return;
   lacks_here_ = lacks_here_ || error == ETOOMANYREFS;
   append(link, why_dial_ended(error));
 }

@@ -55,9 +55,9 @@ class Channel : Immovable {
     virtual void on_frames(FrameRun& run) { on_frame(run.frame()); }
     // The receiver's last call. `error` is a positive errno: ECONNREFUSED for a closed port, EHOSTUNREACH for
     // a host that a dial did not find, ETIMEDOUT for a silent host, EBUSY for a dial that a live host has
-    // left unanswered, EPROTO for garbage, else as a rule ECONNRESET. Every frame that had arrived was
-    // delivered first. The channel's RDMA jobs end with it, without on_end, and the NIC is done with their
-    // memory.
+    // left unanswered, ENOLINK for a dial whose path carries no RDMA, EPROTO for garbage, else as a rule
+    // ECONNRESET. Every frame that had arrived was delivered first. The channel's RDMA jobs end with it,
+    // without on_end, and the NIC is done with their memory.
     virtual void on_closed(int error) = 0;
     // Every frame committed so far has left. Called once after a commit has returned false.
     virtual void on_drained() = 0;
@@ -81,6 +81,9 @@ class Channel : Immovable {
     bool resets = false;
     // A new connection soon after an old one's end can abort the process, so an idle one is not closed.
     bool stays_open = false;
+    bool lists = false;      // RdmaJob's lists
+    bool slow_pins = false;  // Pinning costs as much as a copy, and nothing caches it.
+    bool fragments = false;  // Data beyond kEagerBytes in one frame costs the receiver a further copy.
   };
 
   virtual ~Channel() = default;
@@ -148,6 +151,15 @@ class Channel : Immovable {
   // Returns the remote key by which the peer's jobs can name the pin. It is valid once the peer has a frame
   // that is committed after this call. Room that reserve has just found is still there afterwards.
   [[nodiscard]] virtual uint64_t share(const Pin& pin) { return pin.remote_key(); }
+  // Lets the peer read a part of a region's pin, and no more of it, until the result is destroyed. The peer
+  // has finished by then. The result is for `share`, and may outlive the channel. Null if the link cannot do
+  // that now. It may use up room that reserve has found.
+  [[nodiscard]] virtual std::unique_ptr<Pin> lend(const Pin& /*region*/, MutableBytes /*part*/) {
+    return nullptr;
+  }
+  // Jobs are likely. Once the peer has taken a frame that is committed after this call, they need no progress
+  // of its. Without this call the first job may.
+  virtual void expect_jobs() noexcept {}
   // Starts an RDMA job, or queues it. There may be any number, and they are not ordered with frames or with
   // each other.
   virtual void start(RdmaJob& /*job*/) {}
@@ -229,8 +241,7 @@ class Link : Immovable {
   // link has channels. With `others_busy`, another link has traffic, and an idle one should cost it next to
   // nothing.
   virtual unsigned progress(bool others_busy) = 0;
-  // Sends the frames that are held, and ends the burst. Called before and after progress, if a commit on this
-  // link has returned false or has asked for kBurst since the last one.
+  // Sends the frames and jobs that are held, and ends the burst. Called before and after progress.
   virtual void flush() {}
   // Runs the link's timers. Called at least every 10 ms while the endpoint polls, and by the time that arm
   // asked for.
@@ -243,6 +254,12 @@ class Link : Immovable {
   [[nodiscard]] virtual std::unique_ptr<Pin> pin(MutableBytes /*memory*/, unsigned /*access*/) {
     return nullptr;
   }
+  // Pins a region for our jobs and for peers'. The domain's other endpoints may get the same pin.
+  [[nodiscard]] virtual std::shared_ptr<Pin> pin_region(const RegionToPin& region) {
+    return pin(region.memory, region.access | kPinLocalWrite);
+  }
+  // Ends all that the link's channels have lent of that pin.
+  virtual void recall(const Pin& /*region*/) noexcept {}
   // Are this NIC's atomics atomic with this host's CPUs too?
   [[nodiscard]] virtual bool coherent_atomics() const noexcept { return false; }
 };

@@ -13,9 +13,10 @@ namespace rdmo {
 
 namespace {
 
-LinkList open_network(const LinkContext& context, const Address& self, Binding& binding, bool has_shm) {
+LinkList open_network(const LinkContext& context, const Address& self, Binding& binding, bool has_shm,
+                      const NicShare& share) {
   try {
-    return open_network_links(context, binding);
+    return open_network_links(context, binding, share);
   } catch (const Error& error) {
     // In a network namespace with no interface up, neighbours can still be reached.
     const bool isolated = error.fi_errno() == EADDRNOTAVAIL && self.target.is_loopback() && !self.is_named();
@@ -55,6 +56,11 @@ void reserve_shm_names(Binding& binding) {
 }  // namespace
 
 LinkList open_links(const LinkContext& context, Address& self) {
+  const Nics own;
+  return open_sharing_links(context, self, {own});
+}
+
+LinkList open_sharing_links(const LinkContext& context, Address& self, const NicShare& share) {
   const std::vector<LinkKind>& wanted = context.settings.links;
   const auto rank = [&](LinkKind kind) { return std::ranges::find(wanted, kind); };
   const bool has_shm = rank(LinkKind::kShm) != wanted.end();
@@ -64,13 +70,13 @@ LinkList open_links(const LinkContext& context, Address& self) {
   std::unique_ptr<Link> shm = has_shm && self.target.port != 0 ? open_shm(context, self, binding) : nullptr;
   if (!has_shm && self.is_named() && self.target.port != 0) reserve_shm_names(binding);
   LinkList links;
-  if (!has_shm || wanted.size() > 1) links = open_network(context, self, binding, has_shm);
+  if (!has_shm || wanted.size() > 1) links = open_network(context, self, binding, has_shm, share);
   self.target = binding.published();
   if (has_shm) links.push_back(shm ? std::move(shm) : open_shm(context, self, binding));
   if (links.empty()) {
     throw Error(FI_ENODEV,
-                "FI_RDMO_LINKS leaves only verbs, and no RDMA device is active on the interface; add shm or "
-                "tcp, or set FI_RDMO_IFACE");
+                "FI_RDMO_LINKS leaves only verbs, and no RDMA device can be used; add shm or tcp, or ask "
+                "rdmo-info why");
   }
   std::ranges::sort(links, {}, [&](const auto& link) { return rank(link->kind()); });
   return links;

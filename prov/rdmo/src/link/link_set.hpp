@@ -14,6 +14,9 @@ using LinkOpener = std::function<LinkList(const LinkContext&, Address&)>;
 
 // Opens the links that the settings name and this host has.
 LinkList open_links(const LinkContext& context, Address& self);
+// Likewise, on a domain's RDMA devices.
+struct NicShare;
+LinkList open_sharing_links(const LinkContext& context, Address& self, const NicShare& share);
 
 class LinkSet : Immovable {
  public:

@@ -1,13 +1,18 @@
 #include "link/network.hpp"
 
+#include <sys/resource.h>
+
 #include <atomic>
 
 #include "link/tcp/link.hpp"
 #include "link/ucx/link.hpp"
 #include "link/ucx/loader.hpp"
+#include "os/allocator.hpp"
+#include "os/backing.hpp"
 #include "os/interfaces.hpp"
 #include "os/log.hpp"
 #if RDMO_HAVE_VERBS
+#include "link/verbs/adapters.hpp"
 #include "link/verbs/link.hpp"
 #endif
 
@@ -23,7 +28,67 @@ void warn_of_missing_carrier(const std::string& iface) noexcept {
 
 }  // namespace
 
-std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context, Binding& binding) {
+#if RDMO_HAVE_VERBS
+
+namespace {
+
+// A region that may never meet the NIC must not take the locked memory that the links need.
+bool has_lockable_room(size_t bytes) noexcept {
+  constexpr size_t kShare = 16;
+  rlimit limit{};
+  return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && bytes <= limit.rlim_cur / kShare;
+}
+
+// Pinning a file's pages would fill its holes.
+bool maps_no_file(Bytes memory) noexcept {
+  Backing backing;
+  (void)backing.files_in(memory);
+  return backing.is_memory(memory);
+}
+
+}  // namespace
+
+bool wants_verbs(const Settings& settings) noexcept {
+  return std::ranges::find(settings.links, LinkKind::kVerbs) != settings.links.end();
+}
+
+Nics::Nics() : adapters_(std::make_shared<verbs::Adapters>()) {}
+
+std::vector<AheadPin> Nics::pin_ahead(const RegionToPin& region, const Settings& settings,
+                                      const NetAddress& source, uint64_t realm) noexcept {
+  std::vector<AheadPin> pins;
+  if (region.memory.size() <= kCopiedBytes || !wants_verbs(settings) ||
+      !has_lockable_room(region.memory.size()))
+    return pins;
+  try {
+    if (!adapters_->has_looked())
+      (void)adapters_->open(settings, Binding(source, settings).published(), realm);
+    const auto adapters = adapters_->all();
+    if (adapters.empty() || (!allocation_holding(region.memory) && !maps_no_file(region.memory))) return pins;
+    for (const auto& adapter : adapters) {
+      if (auto pin = adapter->pin_region(region)) pins.push_back({std::move(pin), nullptr});
+    }
+  } catch (const std::exception& error) {
+    log_info("a region is not pinned ahead: %s", error.what());
+  }
+  return pins;
+}
+
+#else
+
+bool wants_verbs(const Settings& /*settings*/) noexcept { return false; }
+
+Nics::Nics() = default;
+
+std::vector<AheadPin> Nics::pin_ahead(const RegionToPin& /*region*/, const Settings& /*settings*/,
+                                      const NetAddress& /*source*/, uint64_t /*realm*/) noexcept {
+  return {};
+}
+
+#endif
+
+std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context, Binding& binding,
+                                                      [[maybe_unused]] NicShare share) {
   std::vector<std::unique_ptr<Link>> links;
   std::shared_ptr<tcp::SharedListener> listener;
   const auto shared_listener = [&] {
@@ -41,9 +106,10 @@ std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context
     }
 #if RDMO_HAVE_VERBS
     if (kind != LinkKind::kVerbs) continue;
-    if (auto device = verbs::open_device(context.settings.iface, binding.published())) {
-      links.push_back(std::make_unique<verbs::VerbsLink>(context, shared_listener(), std::move(device)));
-    }
+    const verbs::AdapterSource where{share.nics.adapters(), binding.published(), share.realm};
+    if (auto adapter = where.open(context.settings))
+      links.push_back(
+          std::make_unique<verbs::VerbsLink>(context, shared_listener(), where, std::move(adapter)));
 #endif
   }
   if (!listener) return links;

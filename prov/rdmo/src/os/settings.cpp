@@ -98,6 +98,36 @@ class Variable {
     if (ports.low > ports.high) refuse("a range LOW-HIGH, with the lower port first");
   }
 
+  void read_number(std::optional<unsigned>& value, unsigned least, unsigned most,
+                   const char* accepted) const {
+    if (text_.empty()) return;
+    const bool is_hex = lower_.starts_with("0x");
+    const char* last = lower_.data() + lower_.size();
+    unsigned parsed = 0;
+    const auto [end, error] =
+        std::from_chars(lower_.data() + (is_hex ? 2 : 0), last, parsed, is_hex ? 16 : 10);
+    if (error != std::errc() || end != last || parsed < least || parsed > most) refuse(accepted);
+    value = parsed;
+  }
+
+  void read_devices(std::vector<std::string>& devices) const {
+    if (text_.empty()) return;
+    constexpr const char* kAccepted = "RDMA devices or ports, such as mlx5_0 or mlx5_0:1,mlx5_1:1";
+    for (std::string_view rest = text_; !rest.empty();) {
+      const size_t end = std::min(rest.find(','), rest.size());
+      const std::string_view name = trimmed(rest.substr(0, end));
+      rest.remove_prefix(std::min(end + 1, rest.size()));
+      if (name.empty()) continue;
+      const size_t colon = name.find(':');
+      const std::string_view port = colon == std::string_view::npos ? "1" : name.substr(colon + 1);
+      if (colon == 0 || name.find_first_of(" \t/") != std::string_view::npos || port.empty() ||
+          port[0] == '0' || port.find_first_not_of("0123456789") != std::string_view::npos)
+        refuse(kAccepted);
+      devices.emplace_back(name);
+    }
+    if (devices.empty()) refuse(kAccepted);
+  }
+
   void read(std::string& value) const { value = text_; }
 
   void read_interface(std::string& name) const {
@@ -146,9 +176,17 @@ void Settings::define() noexcept {
   };
   define("links",
          "Links that may carry data, in order of preference: shm, verbs, tcp, ucx (default: shm,verbs,tcp)");
-  define("iface",
-         "Network interface, by name; it also selects the RDMA device (default: an RDMA port's, or else the "
-         "default route's)");
+  define(
+      "iface",
+      "Network interface, by name; one of an RDMA port also selects that port (default: an RDMA port's, or "
+      "else the default route's)");
+  define("device", "RDMA devices that may be used, as mlx5_0 or mlx5_0:1,mlx5_1:1 (default: any)");
+  define("traffic_class",
+         "The RDMA traffic class of endpoints whose program sets no tclass (default: 106 on RoCE, 0 on "
+         "InfiniBand)");
+  define("service_level", "The RDMA service level, from 0 to 15 (default: 0)");
+  define("pkey", "The InfiniBand partition key (default: the first of which the port is a full member)");
+  define("gid_index", "The index in the RDMA port's GID table (default: RoCE v2's, with IPv4 preferred)");
   define("ports", "LOW-HIGH: the ports that endpoints may choose to listen on (default: the kernel's)");
   define("unexpected_limit", "Bytes that an endpoint may hold for unexpected messages (default: 256M)");
   define("staging_limit",
@@ -172,6 +210,11 @@ Settings Settings::read() {
   Variable("links").read(settings.links);
   Variable("iface").read_interface(settings.iface);
   Variable("ports").read(settings.ports);
+  Variable("device").read_devices(settings.devices);
+  Variable("traffic_class").read_number(settings.traffic_class, 0, 255, "a number from 0 to 255");
+  Variable("service_level").read_number(settings.service_level, 0, 15, "a number from 0 to 15");
+  Variable("pkey").read_number(settings.pkey, 1, 0xffff, "a partition key from 0x1 to 0xffff");
+  Variable("gid_index").read_number(settings.gid_index, 0, 255, "a number from 0 to 255");
   Variable("unexpected_limit").read_bytes(settings.unexpected_limit_bytes);
   Variable("staging_limit").read_bytes(settings.staging_limit_bytes);
   Variable("timeout").read(settings.timeout);

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,12 @@ struct Settings {
   std::string iface;       // Empty: choose one.
   int family = AF_UNSPEC;  // No variable sets it: a domain's address format does.
   PortRange ports;
+  std::vector<std::string> devices;  // Each is DEVICE or DEVICE:PORT. Empty: any.
+  std::optional<uint8_t> dscp;       // No variable sets it: an endpoint's tclass does.
+  std::optional<unsigned> traffic_class;
+  std::optional<unsigned> service_level;
+  std::optional<unsigned> pkey;
+  std::optional<unsigned> gid_index;
   size_t unexpected_limit_bytes = 256 * kMiB;
   size_t staging_limit_bytes = 256 * kMiB;
   std::chrono::seconds timeout{30};

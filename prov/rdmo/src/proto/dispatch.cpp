@@ -83,6 +83,9 @@ void Dispatcher::on_control(FrameType type, Bytes frame) {
     case FrameType::kBody:
       return on_data(frame);
 
+    case FrameType::kLent:
+      return with(LendFrame{type}, [&](const LendFrame& lent) { roles_.fetcher.on_lent(transfer, lent); });
+
     // For the receive role.
     case FrameType::kSar:
     case FrameType::kRendezvous:
@@ -107,6 +110,9 @@ void Dispatcher::on_control(FrameType type, Bytes frame) {
       return operations.on_results(transmit, frame);
     case FrameType::kPull:
       return with(PullFrame{}, [&](const PullFrame& pull) { operations.on_pull(transmit, pull); });
+    case FrameType::kLendQuery:
+      return with(LendFrame{type},
+                  [&](const LendFrame& query) { operations.on_lend_query(transmit, query); });
     case FrameType::kFail:
       return with(FailFrame{}, [&](const FailFrame& failure) { operations.on_fail(transmit, failure); });
     case FrameType::kKeyReply:

@@ -40,6 +40,8 @@ enum class FrameType : uint8_t {
   kDisconnect,
   kKeepOpen,
   kResults,
+  kLendQuery,
+  kLent,
 };
 
 // Names an operation to the endpoint that started it.
@@ -111,6 +113,19 @@ struct Source {
   uint64_t address;
   uint64_t length;
   uint64_t key;
+};
+
+// In place of a Source's key: the sender pins the buffer piece by piece, as kLendQuery asks.
+inline constexpr uint64_t kLentInPieces = UINT64_MAX;
+
+// kLendQuery: asks for the piece of a message that begins at `offset`, and gives back all but the latest one.
+// kLent: that piece. If it is empty, the receiver has to ask for a stream.
+struct LendFrame {
+  FrameType type;
+  std::array<uint8_t, 3> unused{};
+  OpId id = 0;
+  uint64_t offset = 0;
+  Source piece{};
 };
 
 // Asks for an operation's data from `offset` up to `end`.

@@ -89,6 +89,7 @@ class BootstrappedLink : public Link, ChannelSink {
   // Has the next progress call the connection's run_scheduled, and wakes a sleeping endpoint for that.
   void schedule(BootstrappedConnection& connection) noexcept;
   void note_traffic() noexcept { quiet_calls_ = 0; }
+  [[nodiscard]] bool is_polling() const noexcept { return polling_; }
   // Logs why a connection's guarded step has thrown.
   virtual void log_failure(const std::exception& error) noexcept = 0;
 

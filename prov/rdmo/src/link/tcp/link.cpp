@@ -22,8 +22,10 @@ TcpLink::TcpLink(const LinkContext& context, std::shared_ptr<SharedListener> lis
       sink_(context.sink),
       listener_(std::move(listener)),
       timeout_(context.settings.timeout),
-      purpose_(purpose) {
+      purpose_(purpose),
+      dscp_(context.settings.dscp) {
   listener_->set_handler(purpose_, [this](Fd socket) {
+    if (dscp_) set_dscp(socket, *dscp_);
     sink_.on_accepted(std::make_unique<TcpChannel>(*this, std::move(socket), std::nullopt));
   });
 }
@@ -35,6 +37,7 @@ Fd TcpLink::connect_to_listener(const Address& service) { return connect_socket(
 std::unique_ptr<Channel> TcpLink::dial(const Address& peer) {
   Fd socket = connect_socket(peer.target, timeout_);
   if (!socket) return nullptr;
+  if (dscp_) set_dscp(socket, *dscp_);
   return std::make_unique<TcpChannel>(*this, std::move(socket), peer.target);
 }
 

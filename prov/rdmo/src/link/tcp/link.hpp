@@ -52,6 +52,7 @@ class TcpLink final : public Link {
   std::shared_ptr<SharedListener> listener_;
   std::chrono::seconds timeout_;
   LinkKind purpose_;
+  std::optional<uint8_t> dscp_;
   BlockPool blocks_;
 
   List<TcpChannel, &TcpChannel::member_hook> channels_;

@@ -118,6 +118,11 @@ void tune_socket(const Fd& socket, std::chrono::seconds timeout) noexcept {
   set_option(socket, IPPROTO_TCP, kTcpRtoMaxMs, 1000 * std::min<int64_t>(idle, 120));
 }
 
+void set_dscp(const Fd& socket, uint8_t dscp) noexcept {
+  set_option(socket, IPPROTO_IP, IP_TOS, dscp << 2);
+  set_option(socket, IPPROTO_IPV6, IPV6_TCLASS, dscp << 2);
+}
+
 ssize_t send_some(const Fd& socket, Bytes first, std::span<const iovec> rest, bool corks) noexcept {
   const int flags = MSG_NOSIGNAL | (corks ? MSG_MORE : 0);
   if (rest.empty()) {

@@ -21,10 +21,13 @@ Fd listen_in_range(NetAddress& where, const PortRange& ports);
 Fd connect_socket(const NetAddress& peer, std::chrono::seconds timeout);
 // For a socket that has been connected or accepted: no delay, and keepalive that gives up after `timeout`.
 void tune_socket(const Fd& socket, std::chrono::seconds timeout) noexcept;
+// Marks the socket's packets, in either family.
+void set_dscp(const Fd& socket, uint8_t dscp) noexcept;
 
 // These return a count or a negative errno. The end of the stream is -ECONNRESET. `rest` has at most
 // kMaxBodyRuns buffers.
-ssize_t send_some(const Fd& socket, Bytes first, std::span<const iovec> rest = {}, bool corks = false) noexcept;
+ssize_t send_some(const Fd& socket, Bytes first, std::span<const iovec> rest = {},
+                  bool corks = false) noexcept;
 // Sends what the kernel holds because of `corks`.
 void send_corked(const Fd& socket) noexcept;
 ssize_t receive_some(const Fd& socket, MutableBytes to) noexcept;

@@ -12,9 +12,7 @@
 
 #include "os/error.hpp"
 #include "os/interfaces.hpp"
-#if RDMO_HAVE_VERBS
-#include "link/verbs/ibv_port.hpp"
-#endif
+#include "os/port_choice.hpp"
 
 namespace rdmo::ucx {
 namespace {
@@ -35,13 +33,11 @@ const Module& load_module(const std::vector<std::string>& directories) {
   throw Error(ENODEV, problem + directories.front() + kModuleFile + " is missing; build rdmo --with-ucx");
 }
 
-std::string devices_for(const std::string& iface, const NetAddress& bound) {
-  if (iface.empty() && bound.is_loopback()) return "lo";
-#if RDMO_HAVE_VERBS
-  if (const verbs::IbvPort port = verbs::find_port(iface, bound); port.context)
-    return std::string(ibv_get_device_name(port.context->device)) + ":" + std::to_string(port.number);
-#endif
-  return iface.empty() ? interface_with(bound) : iface;
+std::string devices_for(const Settings& settings, const NetAddress& bound) {
+  if (settings.iface.empty() && settings.devices.empty() && bound.is_loopback()) return "lo";
+  std::string interface = settings.iface.empty() ? interface_with(bound) : settings.iface;
+  const std::vector<RankedPort> ports = rank_ports(list_rdma_ports(), settings, interface);
+  return !ports.empty() && ports.front().obstacle.empty() ? ports.front().port.name() : interface;
 }
 
 }  // namespace
@@ -70,7 +66,7 @@ std::vector<std::string> module_directories() {
 std::shared_ptr<Context> load_context(const Settings& settings, const NetAddress& bound,
                                       const std::vector<std::string>& directories) {
   return load_module(directories)
-      .open(devices_for(settings.iface, bound), settings.ports.empty() ? "" : settings.ports.to_string());
+      .open(devices_for(settings, bound), settings.ports.empty() ? "" : settings.ports.to_string());
 }
 
 }  // namespace rdmo::ucx

@@ -10,93 +10,141 @@ namespace {
 using Kind = RdmaJob::Kind;
 using End = RdmaJob::End;
 
-constexpr size_t kPieceBytes = 256 * kKiB;
+constexpr size_t kPieceBytes = 512 * kKiB;
+constexpr size_t kCopiedPieceBytes = 32 * kKiB;
+// A registration's fixed cost is that of copying about this much.
+constexpr size_t kLeastPinnedPieceBytes = 256 * kKiB;
 // This much in flight fills a fast link. Read responses have no flow control, so more would invite loss.
 constexpr size_t kMostBytesInFlight = kMiB;
 constexpr size_t kWordBytes = sizeof(uint64_t);
+constexpr uint32_t kJobInlineBytes = 124;
 
 bool is_atomic(const RdmaJob& job) noexcept {
   return job.kind == Kind::kFetchAdd || job.kind == Kind::kCompareSwap;
 }
 
-size_t length_of(const RdmaJob& job) noexcept { return is_atomic(job) ? kWordBytes : job.local.size(); }
+unsigned local_access(const RdmaJob& job) noexcept {
+  return job.kind == Kind::kWrite ? 0 : unsigned{kPinLocalWrite};
+}
 
-void aim(ibv_send_wr& request, const RdmaJob& job, size_t offset) noexcept {
-  const auto key = static_cast<uint32_t>(job.remote_key);
+ibv_send_wr request_for(const RdmaJob& job, uint64_t address, uint64_t remote_key) noexcept {
+  const auto key = static_cast<uint32_t>(remote_key);
+  ibv_send_wr request{};
   switch (job.kind) {
     case Kind::kRead:
     case Kind::kWrite:
       request.opcode = job.kind == Kind::kRead ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
-      request.wr.rdma = {job.remote_address + offset, key};
+      request.wr.rdma = {address, key};
       break;
     case Kind::kFetchAdd:
       request.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD;
-      request.wr.atomic = {job.remote_address, job.operand, 0, key};
+      request.wr.atomic = {address, job.operand, 0, key};
       break;
     case Kind::kCompareSwap:
       request.opcode = IBV_WR_ATOMIC_CMP_AND_SWP;
-      request.wr.atomic = {job.remote_address, job.compare, job.operand, key};
+      request.wr.atomic = {address, job.compare, job.operand, key};
       break;
   }
+  return request;
 }
 
 }  // namespace
 
-PairAddress JobQueue::create_pair() {
-  counted_ = 0;
-  bytes_in_flight_ = 0;
-  return pair_
-      .emplace(queues_, PairShape{.depth = kDepth - 1, .receives = false}, static_cast<Callbacks*>(this))
-      .device_pair()
-      .address();
+// Without a requester the peer is asked all the same, since its old responder has to go.
+std::optional<Control> JobQueue::renew() noexcept {
+  if (state_ != State::kRenewalDue) return std::nullopt;
+  state_ = State::kAsked;
+  try {
+    slots_ = &queues_.job_slots();
+    own_word_ = {address_of(queues_.word().data()), kWordBytes, queues_.word().key()};
+    const PairShape shape{.pkey_index = path_.own.pkey_index,
+                          .depth = kDepth,
+                          .buffers = kMaxBuffers,
+                          .inline_bytes = kJobInlineBytes};
+    pair_.emplace(queues_, shape, static_cast<Callbacks&>(*this));
+  } catch (const std::exception& error) {
+    log_info("one-sided RDMA cannot be set up: %s", error.what());
+  }
+  return Control{Control::Kind::kRenew, pair_ ? pair_->device_pair().address() : PairAddress{}};
 }
 
-void JobQueue::connect(const Path& path, PairAddress responder) {
-  pair_->device_pair().connect(path, responder);
-  connected_ = true;
-  peer_has_atomics_ = path.port.atomics != 0;
-  ended_.splice(ended_.end(), awaiting_refusal_);
+bool JobQueue::on_control(const Control& message) {
+  if (message.kind == Control::Kind::kReset) {
+    // Only its own completion, or a time-out, tells what has become of an atomic.
+    if (state_ == State::kConnected && (!posting_atomics_ || pair_->in_flight() == 0)) abandon_pair();
+    return true;
+  }
+  const bool renewed = message.kind == Control::Kind::kRenewed;
+  if (state_ != State::kAsked || (renewed ? !pair_ : message.kind != Control::Kind::kDenied)) return false;
+  ended_.splice(ended_.end(), awaiting_renewal_);
   connection_.schedule();
+  if (renewed) {
+    pair_->device_pair().connect(path_, message.pair);
+    peer_word_ = {message.word_address, kWordBytes, message.word_key};
+    state_ = State::kConnected;
+    connection_.defer();
+    return true;
+  }
+  pair_.reset();
+  state_ = State::kIdle;
+  refused_last_ = true;
+  while (!waiting_.empty()) move(waiting_, waiting_.begin(), ended_, End::kRefused);
+  return true;
 }
 
 void JobQueue::start(RdmaJob& job) {
   if (spare_.empty()) spare_.emplace_back();
-  spare_.front() = {};
-  spare_.front().job = &job;
+  Entry& entry = spare_.front() = {};
+  entry.job = &job;
+  entry.single = {job.local.data(), job.local.size()};
+  entry.only = {job.remote_address, is_atomic(job) ? kWordBytes : job.local.size(), job.remote_key};
+  const bool has_lists = job.local_list != nullptr;
+  entry.local = Cursor(has_lists ? job.local_list->list : &entry.single);
+  entry.ranges = has_lists ? job.remote_list : std::span<const RemoteRange>(&entry.only, 1);
+  entry.bytes = has_lists ? job.local_list->bytes : job.local.size();
   waiting_.splice(waiting_.end(), spare_, spare_.begin());
+  if (state_ == State::kIdle) state_ = State::kRenewalDue;
 }
 
 void JobQueue::cancel(RdmaJob& job) noexcept {
-  for (Entries* entries : {&posted_, &waiting_, &awaiting_refusal_, &ended_}) {
+  for (Entries* entries : {&posted_, &waiting_, &awaiting_renewal_, &ended_}) {
     const auto entry = std::ranges::find(*entries, &job, &Entry::job);
     if (entry == entries->end()) continue;
     entry->job = nullptr;
-    if (entries == &waiting_ && entry->posted_bytes == 0) {
-      move(waiting_, entry, spare_, End::kRefused);
-    } else if (entry->direct) {
+    if (entry->direct) {
       abandon_pair();
+    } else if (entries == &waiting_) {
+      // Requests in flight may still refer to the entry.
+      move(waiting_, entry, entry->touched ? posted_ : spare_, End::kRefused);
     }
     return;
   }
 }
 
 bool JobQueue::post_waiting() noexcept {
-  while (connected_ && !waiting_.empty()) {
+  if (state_ != State::kConnected) return true;
+  while (!waiting_.empty() && may_post(*waiting_.front().job)) {
     Entry& entry = waiting_.front();
-    if (!may_post(*entry.job)) return pair_->in_flight() != 0;
-    const bool untouched = entry.posted_bytes == 0;
-    const bool orphaned = entry.job->follows && refused_last_;
-    refused_last_ = orphaned || (untouched && !prepare(entry)) || !post_piece(entry);
-    if (!refused_last_) {
-      if (entry.posted_bytes == length_of(*entry.job))
-        posted_.splice(posted_.end(), waiting_, waiting_.begin());
-    } else if (untouched) {
+    const bool may_begin = entry.touched || (is_possible(entry) && !(entry.job->follows && refused_last_));
+    if (may_begin && post_piece(entry)) {
+      refused_last_ = false;
+      if (!entry.ranges.empty()) continue;
+      entry.unflushed = entry.job->kind == Kind::kWrite;
+      unflushed_ = unflushed_ || entry.unflushed;
+      posted_.splice(posted_.end(), waiting_, waiting_.begin());
+    } else if (may_begin && pair_->in_flight() != 0) {
+      break;  // Completions will free bounce buffers.
+    } else {
+      refused_last_ = true;
       move(waiting_, waiting_.begin(), ended_, End::kRefused);
       connection_.schedule();
-    } else {
-      abandon_pair();
     }
   }
+  if (unflushed_ && !flush_ && pair_->room() != 0) post_flush();
+  end_chain();
+  if (!pair_->has_failed()) return pair_->in_flight() != 0 || (waiting_.empty() && !unflushed_);
+  if (posting_atomics_) connection_.fail(ECONNRESET);
+  abandon_pair();
   return true;
 }
 
@@ -115,100 +163,170 @@ unsigned JobQueue::report_ended() {
 
 void JobQueue::clear() noexcept {
   pair_.reset();
-  connected_ = false;
-  for (Entries* entries : {&waiting_, &posted_, &awaiting_refusal_, &ended_, &spare_}) entries->clear();
+  state_ = State::kIdle;
+  for (Request& request : requests_) request = {};
+  for (Entries* entries : {&waiting_, &posted_, &awaiting_renewal_, &ended_, &spare_}) entries->clear();
 }
 
 void JobQueue::on_completion(ibv_wc_status status) {
-  if (status != IBV_WC_SUCCESS) {
-    log_info("a one-sided RDMA request failed: %s", ibv_wc_status_str(status));
-    // With these statuses the responder has applied neither this request nor any behind it.
-    const bool rejected = status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR;
-    if (posting_atomics_ && !rejected)
-      connection_.fail(status == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : ECONNRESET);
-    abandon_pair();
-    return;
-  }
-  while (counted_ != pair_->ended()) bytes_in_flight_ -= piece_bytes_[++counted_ % kDepth];
-  while (!posted_.empty() && pair_->has_ended(posted_.front().last_request)) {
-    const Entry& entry = posted_.front();
-    if (entry.job != nullptr && entry.bounce && entry.job->kind != Kind::kWrite) {
-      copy_bytes(entry.job->local.data(), entry.bounce->data, entry.job->local.size());
-    }
-    move(posted_, posted_.begin(), ended_, End::kDone);
-  }
   connection_.schedule();
+  connection_.defer();
+  if (status == IBV_WC_SUCCESS) return on_succeeded(pair_->ended());
+  log_info("a one-sided RDMA request failed: %s", ibv_wc_status_str(status));
+  // With these statuses the responder has applied neither this request nor any behind it, and all before it.
+  const bool rejected = status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_INV_REQ_ERR;
+  if (rejected) on_succeeded(pair_->ended() - 1);
+  if (posting_atomics_ && !rejected)
+    connection_.fail(status == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : ECONNRESET);
+  abandon_pair();
 }
 
+// The first so many requests have succeeded.
+void JobQueue::on_succeeded(uint32_t requests) noexcept {
+  while (succeeded_ != requests) {
+    Request& request = requests_[++succeeded_ % kPlaces];
+    bytes_in_flight_ -= request.bytes;
+    if (request.reader != nullptr && request.reader->job != nullptr)
+      request.to.write({request.bounce->data, request.bytes});
+    request = {};
+  }
+  if (flush_ && Pair::is_by(*flush_, succeeded_)) flush_.reset();
+  while (!posted_.empty() && !posted_.front().unflushed && Pair::is_by(posted_.front().ends_with, succeeded_))
+    move(posted_, posted_.begin(), ended_, End::kDone);
+}
+
+// One place is left for the read behind writes.
 bool JobQueue::may_post(const RdmaJob& job) const noexcept {
-  if (pair_->room() == 0 || bytes_in_flight_ >= kMostBytesInFlight) return false;
-  return pair_->in_flight() == 0 || is_atomic(job) == posting_atomics_;
+  if (pair_->room() < 2 || bytes_in_flight_ >= kMostBytesInFlight) return false;
+  return is_atomic(job) == posting_atomics_ || (pair_->in_flight() == 0 && !unflushed_);
 }
 
-// Finds the local memory that the NIC is to use. False if the job cannot be done.
-bool JobQueue::prepare(Entry& entry) noexcept {
-  const RdmaJob& job = *entry.job;
-  if (job.remote_key > UINT32_MAX) return false;
-  if (is_atomic(job) && (!peer_has_atomics_ || job.remote_address % kWordBytes != 0)) return false;
-  const bool writes = job.kind == Kind::kWrite;
-  if (writes && job.local.size() <= pair_->device_pair().inline_bytes()) return true;
-  if (is_atomic(job) || (job.pin == nullptr && job.local.size() <= kMaxFrameBytes)) {
-    entry.bounce = queues_.slots().take(length_of(job));
-    if (!entry.bounce) return false;
-    if (writes) copy_bytes(entry.bounce->data, job.local.data(), job.local.size());
-    entry.key = entry.bounce->key;
-    return true;
-  }
-  try {
-    if (job.pin == nullptr) entry.own_pin = registrar_.pin(job.local, writes ? 0U : unsigned{kPinLocalWrite});
-  } catch (const std::bad_alloc&) {
+bool JobQueue::is_possible(const Entry& entry) const noexcept {
+  if (std::ranges::any_of(entry.ranges, [](const RemoteRange& range) { return range.key > UINT32_MAX; }))
     return false;
-  }
-  const Registration* region =
-      job.pin != nullptr ? static_cast<const Registration*>(job.pin) : entry.own_pin.get();
-  if (region == nullptr) return false;
-  entry.direct = true;
-  entry.key = region->local_key();
-  return true;
+  return !is_atomic(*entry.job) || (path_.peer.atomics != 0 && entry.only.address % kWordBytes == 0);
 }
 
+// Stages the job's next request. False if there is no local memory for the NIC to use.
 bool JobQueue::post_piece(Entry& entry) noexcept {
-  static_assert(kMaxFrameBytes <= kPieceBytes, "only direct jobs are posted in parts");
   const RdmaJob& job = *entry.job;
-  const std::byte* local = entry.bounce ? entry.bounce->data : job.local.data() + entry.posted_bytes;
-  const auto length = static_cast<uint32_t>(std::min(length_of(job) - entry.posted_bytes, kPieceBytes));
-  ibv_sge piece{address_of(local), length, entry.key};
-  ibv_send_wr request{};
-  request.sg_list = &piece;
-  request.num_sge = 1;
-  request.send_flags = IBV_SEND_SIGNALED | (entry.direct || entry.bounce ? 0 : IBV_SEND_INLINE);
-  aim(request, job, entry.posted_bytes);
-  if (pair_->post(request) != 0) return false;
-  entry.posted_bytes += length;
-  entry.last_request = pair_->posted();
-  piece_bytes_[entry.last_request % kDepth] = length;
-  bytes_in_flight_ += length;
+  const RemoteRange& range = entry.ranges.front();
+  const size_t limit = std::min(range.length - entry.range_offset, kPieceBytes);
+  LocalSide side;
+  const bool is_placed =
+      !is_atomic(job) && (take_in_place(entry, limit, side) || take_by_own_pin(entry, limit, side));
+  if (!is_placed && !take_by_copy(entry, limit, side)) return false;
+  const uint32_t bytes = side.request.bytes;
+  ibv_send_wr request = request_for(job, range.address + entry.range_offset, range.key);
+  if (side.inlined) request.send_flags |= IBV_SEND_INLINE;
+  if (is_atomic(job) || bytes >= kCopiedPieceBytes) request.send_flags |= IBV_SEND_SIGNALED;
+  pair_->stage(request, std::span(side.buffers).first(side.count));
+  requests_[pair_->posted() % kPlaces] = std::move(side.request);
+  bytes_in_flight_ += bytes;
   posting_atomics_ = is_atomic(job);
+  entry.touched = true;
+  entry.direct = entry.direct || (is_placed && !side.inlined);
+  entry.ends_with = entry.last_request = pair_->posted();
+  entry.range_offset += bytes;
+  if (entry.range_offset == range.length) {
+    entry.ranges = entry.ranges.subspan(1);
+    entry.range_offset = 0;
+  }
   return true;
 }
 
+// Takes up to `limit` bytes of the job's own buffers, if they are inlined or its pin covers them.
+bool JobQueue::take_in_place(Entry& entry, size_t limit, LocalSide& side) const noexcept {
+  const auto* pin = static_cast<const MemoryPin*>(entry.job->pin);
+  side.inlined = entry.job->kind == Kind::kWrite && limit <= pair_->shape().inline_bytes;
+  while (side.request.bytes < limit && side.count < pair_->shape().buffers) {
+    const MutableBytes run = entry.local.run(limit - side.request.bytes);
+    if (!side.inlined && (pin == nullptr || !pin->allows(run, local_access(*entry.job)))) break;
+    const auto length = static_cast<uint32_t>(run.size());
+    side.buffers[side.count++] = {address_of(run.data()), length,
+                                  side.inlined ? 0 : pin->registration()->mr().lkey};
+    side.request.bytes += length;
+    entry.local.advance(length);
+  }
+  return side.count != 0;
+}
+
+// Registers the next piece of a large job, while the earlier ones move.
+bool JobQueue::take_by_own_pin(Entry& entry, size_t limit, LocalSide& side) noexcept {
+  const MutableBytes run = entry.local.run(limit);
+  if (entry.bytes <= kCopiedBytes || entry.unpinnable || run.size() < kLeastPinnedPieceBytes) return false;
+  end_chain();
+  try {
+    side.request.own_pin = queues_.adapter().register_memory(Zone::kJobs, run, local_access(*entry.job));
+  } catch (const std::bad_alloc&) {
+    // The piece is copied.
+  }
+  entry.unpinnable = !side.request.own_pin;
+  if (entry.unpinnable) return false;
+  side.request.bytes = static_cast<uint32_t>(run.size());
+  side.buffers[side.count++] = {address_of(run.data()), side.request.bytes, side.request.own_pin->mr().lkey};
+  entry.local.advance(run.size());
+  return true;
+}
+
+bool JobQueue::take_by_copy(Entry& entry, size_t limit, LocalSide& side) noexcept {
+  Request& request = side.request;
+  request.bytes = static_cast<uint32_t>(std::min(limit, kCopiedPieceBytes));
+  request.bounce = slots_->take(request.bytes);
+  if (!request.bounce) return false;
+  side.buffers[side.count++] = {address_of(request.bounce->data), request.bytes, request.bounce->key};
+  if (entry.job->kind == Kind::kWrite) {
+    entry.local.read(request.bounce->data, request.bytes);
+  } else if (entry.bytes != 0) {
+    request.reader = &entry;
+    request.to = entry.local;
+    entry.local.advance(request.bytes);
+  }
+  return true;
+}
+
+void JobQueue::post_flush() noexcept {
+  ibv_send_wr request{};
+  request.opcode = IBV_WR_RDMA_READ;
+  request.wr.rdma = {peer_word_.address, static_cast<uint32_t>(peer_word_.key)};
+  pair_->stage(request, {&own_word_, 1});
+  flush_ = pair_->posted();
+  unflushed_ = false;
+  for (Entry& entry : posted_) {
+    if (std::exchange(entry.unflushed, false)) entry.ends_with = *flush_;
+  }
+}
+
+void JobQueue::end_chain() noexcept {
+  pair_->signal_staged();
+  pair_->ring();
+}
+
+// A job whose requests have all succeeded is done, and must not be applied twice.
 void JobQueue::abandon_pair() noexcept {
   pair_.reset();
-  connected_ = false;
-  refused_last_ = true;
-  while (!posted_.empty()) move(posted_, posted_.begin(), awaiting_refusal_, End::kRefused);
-  if (!waiting_.empty() && waiting_.front().posted_bytes != 0) {
-    move(waiting_, waiting_.begin(), awaiting_refusal_, End::kRefused);
+  state_ = State::kRenewalDue;
+  for (Request& request : requests_) request = {};
+  while (!posted_.empty()) {
+    const bool is_done = Pair::is_by(posted_.front().last_request, succeeded_);
+    move(posted_, posted_.begin(), awaiting_renewal_, is_done ? End::kDone : End::kRefused);
+    refused_last_ = refused_last_ || !is_done;
   }
-  connection_.schedule();
+  if (!waiting_.empty() && waiting_.front().touched) {
+    move(waiting_, waiting_.begin(), awaiting_renewal_, End::kRefused);
+    refused_last_ = true;
+  }
+  succeeded_ = 0;
+  bytes_in_flight_ = 0;
+  flush_.reset();
+  unflushed_ = false;
+  connection_.defer();
 }
 
-// Moves an entry that the NIC is done with to another list, and records how it ended.
+// Moves an entry whose memory the NIC is done with to another list, and records how it ended.
 void JobQueue::move(Entries& from, Entries::iterator entry, Entries& to, End end) noexcept {
   entry->end = end;
   entry->direct = false;
-  entry->bounce.reset();
-  entry->own_pin.reset();
   to.splice(to.end(), from, entry);
 }
 

@@ -1,5 +1,6 @@
 #include "link/verbs/link.hpp"
 
+#include "link/verbs/local_port.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
 
@@ -10,16 +11,19 @@ namespace {
 constexpr uint64_t kQuietPollPeriod = 64;
 
 constexpr std::chrono::milliseconds kTickPeriod{10};
+constexpr std::chrono::seconds kReopeningPeriod{1};
 constexpr int kKeepalivesPerTimeout = 3;
 
 }  // namespace
 
 VerbsLink::VerbsLink(const LinkContext& context, std::shared_ptr<tcp::SharedListener> listener,
-                     std::unique_ptr<Device> device)
+                     AdapterSource source, std::shared_ptr<Adapter> adapter, Instant (*burst_clock)())
     : BootstrappedLink(context, std::move(listener), LinkKind::kVerbs, kQuietPollPeriod),
-      device_(std::move(device)),
-      registrar_(*device_) {
-  event_watch_.start(poller(), device_->event_fd(), EPOLLIN, *this);
+      settings_(context.settings),
+      source_(std::move(source)),
+      adapter_(std::move(adapter)),
+      burst_clock_(burst_clock) {
+  event_watch_.start(poller(), adapter_->device().event_fd(), EPOLLIN, *this);
 }
 
 std::unique_ptr<Channel> VerbsLink::dial(const Address& peer) {
@@ -27,7 +31,7 @@ std::unique_ptr<Channel> VerbsLink::dial(const Address& peer) {
   if (!socket) return nullptr;
   RcConnection& connection = add_connection(std::move(socket), RcConnection::Origin::kDialled);
   try {
-    connection.dial();
+    connection.dial(has_fallback(peer));
     return connection.make_channel();
   } catch (const std::exception& error) {
     log_failure(error);
@@ -36,10 +40,34 @@ std::unique_ptr<Channel> VerbsLink::dial(const Address& peer) {
   }
 }
 
+bool VerbsLink::has_fallback(const Address& peer) const noexcept {
+  const auto ours = std::ranges::find(settings_.links, LinkKind::kVerbs);
+  return std::any_of(ours, settings_.links.end(), [&](LinkKind kind) {
+    return (kind == LinkKind::kTcp || kind == LinkKind::kUcx) && peer.offers(kind);
+  });
+}
+
+void VerbsLink::flush() {
+  ++burst_;
+  if (habit_.in_burst()) habit_.on_progress(burst_clock_());
+  if (!deferred_.empty()) {
+    Deferred due;
+    due.swap(deferred_);
+    while (!due.empty()) {
+      RcConnection& connection = due.front();
+      due.pop_front();
+      if (!connection.flush()) defer(connection);
+    }
+  }
+  if (queues_) queues_->ring();
+}
+
 unsigned VerbsLink::tick(Instant now) {
   // Without channels there is no progress, and no receiver that a poll from here could call.
   const unsigned events = channel_count_ == 0 ? poll() : 0;
+  last_tick_ = now;
   tick_sockets(now);
+  take_events();
   if (now >= next_tick_) {
     next_tick_ = now + kTickPeriod;
     tick_connections(now);
@@ -47,7 +75,7 @@ unsigned VerbsLink::tick(Instant now) {
   if (now >= next_keepalive_) {
     next_keepalive_ = now + Instant(timeout()) / kKeepalivesPerTimeout;
     for (RcConnection& connection : connections_) connection.keep_alive();
-    if (queues_) queues_->slots().allow_growth();
+    if (queues_) queues_->allow_growth();
   }
   return events;
 }
@@ -56,36 +84,73 @@ Instant VerbsLink::arm() {
   const Instant next = arm_sockets();
   if (queues_) queues_->arm();
   if (connections_.empty()) return kNever;
-  const bool busy = !timed_.empty() || has_scheduled();
+  const bool busy = !timed_.empty() || !deferred_.empty() || has_scheduled();
   return std::min({next, next_keepalive_, busy ? next_tick_ : kNever});
 }
 
-std::unique_ptr<Pin> VerbsLink::pin(MutableBytes memory, unsigned access) {
-  return memory.empty() ? nullptr : registrar_.pin(memory, access);
+void VerbsLink::recall(const Pin& region) noexcept {
+  for (RcConnection& connection : connections_) connection.recall(static_cast<const MemoryPin&>(region));
 }
 
 Queues& VerbsLink::open_queues() {
-  if (!queues_) queues_ = std::make_unique<Queues>(*device_, registrar_, poller());
-  if (queues_->is_broken()) throw Error(EIO, "the RDMA device has failed");
+  adapter_->read_events();
+  take_events();
+  if (queues_ && queues_->is_broken()) {
+    if (queues_->has_pairs()) throw Error(EIO, "the RDMA device has failed");
+    queues_.reset();
+  }
+  if (adapter_->is_dead()) reopen_device();
+  // A port that could not be used is read again each time, since not every change has an event.
+  if (const uint32_t changes = adapter_->port_changes(); std::exchange(port_changes_, changes) != changes)
+    port_.reset();
+  if (!port_) port_ = query_local_port(adapter_->device(), settings_, source_.bound);
+  if (!queues_) queues_ = std::make_unique<Queues>(*adapter_, poller());
   return *queues_;
 }
 
-// The retries get 60% of the time-out at most, and keepalive the rest. The floor of 3.8 s in all is for a
-// software device, whose answers can be seconds late on a busy host.
+void VerbsLink::reopen_device() {
+  event_watch_.stop();
+  std::shared_ptr<Adapter> adapter;
+  if (time() >= next_reopening_) {
+    next_reopening_ = time() + kReopeningPeriod;
+    adapter = source_.open(settings_);
+  }
+  if (!adapter) throw Error(EIO, "the RDMA device has failed");
+  event_watch_.start(poller(), adapter->device().event_fd(), EPOLLIN, *this);
+  adapter_ = std::move(adapter);
+  port_.reset();
+}
+
+// A lost packet stalls its pair for this long, 1.07 s as in UCX. It is halved where the retries would take
+// over 60% of the time-out, and no more, since a software device's answers can be seconds late on a busy
+// host.
 uint8_t VerbsLink::ack_timeout() const noexcept {
-  constexpr uint8_t kLeast = 17;
-  constexpr uint8_t kMost = 31;
-  const Instant each = Instant(timeout()) / 5 * 3 / (kRetries + 1);
-  uint8_t exponent = kLeast;
-  while (exponent < kMost && Instant(int64_t{4096} << (exponent + 1)) <= each) ++exponent;
-  return exponent;
+  constexpr uint8_t kUsual = 18;
+  const Instant retries = Instant(int64_t{4096} << kUsual) * (kRetries + 1);
+  return retries <= Instant(timeout()) / 5 * 3 ? kUsual : kUsual - 1;
+}
+
+void VerbsLink::on_dead_path(const PortAddress& peer) noexcept {
+  explain_unreachable(
+      "TCP reaches its host, but RDMA packets go unanswered; check the routes, the MTU, and FI_RDMO_DEVICE, "
+      "_GID_INDEX and _PKEY");
+  try {
+    paths_.on_failed(peer, time());
+  } catch (const std::bad_alloc&) {
+    // The next connection waits again.
+  }
+}
+
+void VerbsLink::explain_unreachable(const char* why) noexcept {
+  (std::exchange(warned_of_path_, true) ? log_info : log_warn)("our RDMA port does not reach a peer's: %s",
+                                                               why);
 }
 
 void VerbsLink::log_failure(const std::exception& error) noexcept {
   constexpr const char* kWhat = "an RDMA connection could not be set up";
   const auto* known = dynamic_cast<const Error*>(&error);
   if (known != nullptr && (known->fi_errno() == ENOMEM || known->fi_errno() == EPERM)) {
-    registrar_.explain(known->fi_errno());
+    adapter_->explain(known->fi_errno());
     log_info("%s: %s", kWhat, error.what());
   } else {
     warn_once(kWhat, error);
@@ -102,10 +167,17 @@ std::unique_ptr<Channel> VerbsLink::accept(std::unique_ptr<Channel> socket) {
   }
 }
 
-void VerbsLink::on_ready(uint32_t /*epoll_events*/) {
-  const auto event = device_->next_event();
-  if (!event || !queues_) return;
-  queues_->report(*event);
+// The descriptor of a device that was reset stays ready, and would keep a sleeper awake.
+void VerbsLink::on_ready(uint32_t epoll_events) {
+  adapter_->read_events();
+  if ((epoll_events & (EPOLLERR | EPOLLHUP)) != 0) adapter_->on_fatal();
+  if (adapter_->is_dead()) event_watch_.stop();
+  take_events();
+}
+
+void VerbsLink::take_events() noexcept {
+  if (!queues_) return;
+  queues_->take_events();
   fail_if_broken();
 }
 
@@ -134,12 +206,14 @@ void VerbsLink::tick_connections(Instant now) noexcept {
     if (connection.is_over()) connections_.erase(connection.position);
   }
   // The next connection starts afresh.
-  if (connections_.empty() && queues_ && queues_->is_broken()) queues_.reset();
+  if (queues_ && queues_->is_broken() && !queues_->has_pairs()) queues_.reset();
 }
 
 void VerbsLink::fail_if_broken() noexcept {
   if (!queues_->is_broken()) return;
-  for (RcConnection& connection : connections_) connection.fail(ECONNRESET);
+  for (RcConnection& connection : connections_) {
+    if (connection.has_pair()) connection.fail(ECONNRESET);
+  }
 }
 
 }  // namespace rdmo::verbs

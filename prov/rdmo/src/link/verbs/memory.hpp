@@ -1,34 +1,21 @@
-// Registered memory: the user's, and buffers of our own.
+// Registered buffers of our own.
 #pragma once
 
 #include <vector>
 
-#include "link/verbs/device.hpp"
+#include "link/verbs/adapter.hpp"
 
 namespace rdmo::verbs {
-
-class Registrar : Immovable {
- public:
-  explicit Registrar(Device& device) : device_(device) {}
-
-  // Registers memory, with PinAccess bits. Returns null on failure.
-  [[nodiscard]] std::unique_ptr<Registration> pin(MutableBytes memory, unsigned access);
-  // Warns of the locked-memory limit, once, if `error` can come of it.
-  void explain(int error) noexcept;
-
- private:
-  Device& device_;
-  bool warned_ = false;
-};
 
 // Whole pages of our own, registered.
 class Arena : Immovable {
  public:
-  // Throws.
-  Arena(Registrar& registrar, size_t bytes);
+  // `access` has PinAccess bits. Throws.
+  Arena(Adapter& adapter, Zone zone, size_t bytes, unsigned access = kPinLocalWrite);
 
   [[nodiscard]] std::byte* data() const noexcept { return memory_.get(); }
-  [[nodiscard]] uint32_t key() const noexcept { return key_; }
+  [[nodiscard]] uint32_t key() const noexcept { return registration_->mr().lkey; }
+  [[nodiscard]] uint32_t remote_key() const noexcept { return registration_->mr().rkey; }
 
  private:
   struct Unmap {
@@ -38,7 +25,6 @@ class Arena : Immovable {
 
   std::unique_ptr<std::byte, Unmap> memory_;
   std::unique_ptr<Registration> registration_;
-  uint32_t key_ = 0;
 };
 
 // Buffers for sends and for bounced jobs, in three sizes. It grows, so a stalled peer starves no other.
@@ -61,7 +47,7 @@ class SlotPool : Immovable {
   using Slot = std::unique_ptr<Buffer, GiveBack>;
 
   // Throws.
-  explicit SlotPool(Registrar& registrar);
+  SlotPool(Adapter& adapter, Zone zone);
 
   // Lends a buffer of up to kMaxFrameBytes. Null if all are in use and no more memory can be registered.
   [[nodiscard]] Slot take(size_t bytes) noexcept;
@@ -71,7 +57,8 @@ class SlotPool : Immovable {
  private:
   void grow(SizeClass& size_class);
 
-  Registrar& registrar_;
+  Adapter& adapter_;
+  Zone zone_;
   std::vector<std::unique_ptr<Arena>> arenas_;
   std::array<SizeClass, 3> classes_{{{kKiB}, {kFragmentBytes}, {kMaxFrameBytes}}};
   bool may_grow_ = true;

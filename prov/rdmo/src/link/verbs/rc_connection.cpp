@@ -1,6 +1,7 @@
 #include "link/verbs/rc_connection.hpp"
 
 #include "link/verbs/link.hpp"
+#include "link/verbs/local_port.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"
 
@@ -10,19 +11,14 @@ namespace {
 // Not every device says when a halted pair has taken its last receive buffer.
 constexpr std::chrono::seconds kLongestRetirement{1};
 
-bool can_reach(const PortAddress& own, const PortAddress& peer) noexcept {
-  if (peer.ethernet != own.ethernet || peer.reads == 0) return false;
-  if (peer.mtu < IBV_MTU_256 || peer.mtu > IBV_MTU_4096) return false;
-  return own.ethernet == 0 || NetAddress{own.gid}.is_v4() == NetAddress{peer.gid}.is_v4();
-}
-
 }  // namespace
 
 // The Channel that the protocols hold. Destroying it starts the connection's teardown.
 class RcConnection::Handle final : public Channel {
  public:
   explicit Handle(RcConnection& connection)
-      : Channel(connection.link_, {.rdma = true}), connection_(connection) {
+      : Channel(connection.link_, {.rdma = true, .lists = true, .slow_pins = true, .fragments = true}),
+        connection_(connection) {
     connection_.channel_ = this;
     connection_.link_.count_channels(1);
   }
@@ -32,23 +28,46 @@ class RcConnection::Handle final : public Channel {
     return is_open() ? connection_.frames_->reserve(bytes) : nullptr;
   }
 
-  bool commit(size_t bytes, Urgency /*urgency*/) override {
+  bool commit(size_t bytes, Urgency urgency) override {
     connection_.sent_since_tick_ = true;
     connection_.link_.note_traffic();
     connection_.link_.schedule_tick(connection_);
-    return connection_.frames_->commit(bytes);
+    const bool may_hold = connection_.may_hold(urgency);
+    const bool left = connection_.frames_->commit(bytes, may_hold);
+    if (!may_hold && connection_.deferred_hook.is_linked()) (void)connection_.flush();  // For held jobs.
+    return left;
   }
 
-  void admit() noexcept override { connection_.admit(); }
+  void admit() noexcept override {
+    if (!is_open()) return;
+    connection_.admit_socket();
+    connection_.trusted_ = true;
+  }
+
+  uint64_t share(const Pin& pin) override {
+    if (is_open()) connection_.frames_->announce_keys();
+    return pin.remote_key();
+  }
+
+  // The first part to lend only makes the peer ask for a responder.
+  std::unique_ptr<Pin> lend(const Pin& region, MutableBytes part) override {
+    const auto& pin = static_cast<const MemoryPin&>(region);
+    if (!is_open() || !connection_.windows_work_ || !pin.allows(part, kPinLendable)) return nullptr;
+    connection_.frames_->announce_keys();
+    return connection_.responder_ ? connection_.responder_->lend(pin, part) : nullptr;
+  }
+
+  void expect_jobs() noexcept override { connection_.expect_jobs(); }
 
   [[nodiscard]] bool peer_has_left() const noexcept override { return connection_.has_socket_ended(); }
 
   void start(RdmaJob& job) override {
     if (connection_.state_ > State::kOpen) return;  // The job ends with the channel.
-    if (!connection_.jobs_) throw Error(ENOTCONN, "a job was started before the peer was heard");
-    connection_.jobs_->start(job);
+    if (!is_open()) throw Error(ENOTCONN, "a job was started before the peer was heard");
+    connection_.open_jobs().start(job);
     connection_.link_.note_traffic();
-    if (!connection_.jobs_->post_waiting()) connection_.schedule();
+    if (connection_.link_.is_polling() || connection_.may_hold(job.urgency) || !connection_.flush())
+      connection_.defer();
   }
 
   void cancel(RdmaJob& job) noexcept override {
@@ -83,16 +102,20 @@ class RcConnection::Handle final : public Channel {
 RcConnection::RcConnection(VerbsLink& link, std::unique_ptr<Channel> socket, Origin origin)
     : BootstrappedConnection(link, std::move(socket), ECONNRESET), link_(link), origin_(origin) {}
 
-void RcConnection::dial() {
-  create_pairs();
+void RcConnection::dial(bool has_fallback) {
+  has_fallback_ = has_fallback;
+  create_frame_pipe();
   offer_when_connected();
 }
 
 std::unique_ptr<Channel> RcConnection::make_channel() { return std::make_unique<Handle>(*this); }
 
 unsigned RcConnection::run_scheduled() {
-  if (state_ == State::kOpen) post_pending();
   unsigned events = jobs_ ? jobs_->report_ended() : 0;
+  if (state_ == State::kOpen && frames_->drain()) {
+    channel_->receiver().on_drained();
+    ++events;
+  }
   if (state_ == State::kFailing) {
     finish_failing();
     ++events;
@@ -103,7 +126,7 @@ unsigned RcConnection::run_scheduled() {
 void RcConnection::tick(Instant now) noexcept {
   switch (state_) {
     case State::kOpen:
-      if (!frames_->grant_all()) break;
+      if (awaits_first_answer(now) || !frames_->grant_all()) break;
       // While frames follow each other, some of them ask for completions.
       if (std::exchange(sent_since_tick_, false) || !frames_->signal_last_request()) break;
       return;
@@ -113,7 +136,7 @@ void RcConnection::tick(Instant now) noexcept {
       break;
     case State::kRetiring:
       if (deadline_ == kNever) deadline_ = now + kLongestRetirement;
-      if (!frames_->is_quiet() && now < deadline_) break;
+      if (!frames_->is_quiet() && now < deadline_ && !link_.queues().is_broken()) break;
       mark_ = link_.queues().mark();
       state_ = State::kSweeping;
       break;
@@ -134,6 +157,11 @@ void RcConnection::keep_alive() noexcept {
 
 void RcConnection::fail(int error) noexcept {
   if (state_ >= State::kFailing) return;
+  if (error == ETIMEDOUT && state_ == State::kOpen && origin_ == Origin::kDialled &&
+      !frames_->has_heard_peer()) {
+    link_.on_dead_path(path_.peer);
+    if (has_fallback_) error = ENOLINK;
+  }
   state_ = State::kFailing;
   error_ = error;
   if (frames_) {
@@ -143,96 +171,134 @@ void RcConnection::fail(int error) noexcept {
   schedule();
 }
 
+bool RcConnection::flush() noexcept {
+  if (state_ != State::kOpen) return true;
+  ask_for_responder();
+  const bool posted = frames_->post_pending();
+  return (!jobs_ || state_ != State::kOpen || jobs_->post_waiting()) && posted;
+}
+
+void RcConnection::recall(const MemoryPin& region) noexcept {
+  if (responder_) responder_->recall(region);
+}
+
+void RcConnection::send_offer() {
+  Offer offer;
+  offer.port = path_.own.address;
+  frames_->describe(offer);
+  if (!send_on_socket(bytes_of(offer))) fail(ECONNRESET);
+}
+
 void RcConnection::on_socket_frame(Bytes frame) {
   if (state_ >= State::kLingering) return;
-  guard([&] {
-    const bool sound = (frame.size() == sizeof(Offer) && take_offer(load<Offer>(frame.data()))) ||
-                       (frame.size() == sizeof(Renewal) && take_renewal(load<Renewal>(frame.data())));
-    if (!sound) fail(EPROTO);
-  });
+  if (state_ != State::kAwaitingOffer || frame.size() != sizeof(Offer)) return fail(EPROTO);
+  guard([&] { take_offer(load<Offer>(frame.data())); });
 }
 
 void RcConnection::deliver(Bytes frame) {
   link_.schedule_tick(*this);
-  // A dialler sends nothing between its proof and admitting us.
-  if (trusted_ && frames_) frames_->allow_empty_writes();
   if (channel_ != nullptr && state_ <= State::kFailing) channel_->receiver().on_frame(frame);
+}
+
+void RcConnection::on_control(const Control& message) noexcept {
+  if (state_ != State::kOpen) return;
+  if (message.kind == Control::Kind::kRenew) return renew_responder(message.pair);
+  guard([&] {
+    if (!jobs_ || !jobs_->on_control(message)) fail(EPROTO);
+  });
+}
+
+void RcConnection::on_peer_lends() noexcept {
+  if (!jobs_ && trusted_) expect_jobs();
+}
+
+void RcConnection::on_path_works() noexcept { link_.paths().on_worked(path_.peer); }
+
+// A flush means that a request of the peer's has broken the pair, and so the peer knows.
+void RcConnection::on_responder_failed(ibv_wc_status status) noexcept {
+  const bool is_ours = status != IBV_WC_WR_FLUSH_ERR;
+  if (is_ours) log_info("a memory window has failed: %s", ibv_wc_status_str(status));
+  if (is_ours && !responder_->has_recalled()) windows_work_ = false;
+  responder_.reset();
+  if (is_ours && state_ == State::kOpen) frames_->send_control({Control::Kind::kReset});
 }
 
 void RcConnection::schedule() noexcept { link_.schedule(*this); }
 
-void RcConnection::create_pairs() {
+void RcConnection::defer() noexcept { link_.defer(*this); }
+
+void RcConnection::create_frame_pipe() {
   Queues& queues = link_.open_queues();
-  own_offer_.port = link_.port();
-  own_offer_.frames =
-      frames_.emplace(queues, link_.blocks(), static_cast<RcCallbacks&>(*this)).device_pair().address();
-  own_offer_.requester =
-      jobs_.emplace(queues, link_.registrar(), static_cast<RcCallbacks&>(*this)).create_pair();
-  own_offer_.responder = responder_.emplace(queues, PairShape{1, false}, nullptr).device_pair().address();
+  path_.own = link_.port();
+  frames_.emplace(queues, path_.own, link_.blocks(), static_cast<RcCallbacks&>(*this));
 }
 
-void RcConnection::send_setup(Bytes message) {
-  // Few set-up messages are ever in flight, so a full socket means a peer that asks without reading.
-  if (!send_on_socket(message)) fail(ECONNRESET);
-}
-
-bool RcConnection::take_offer(const Offer& offer) {
-  if (offer.kind != SetupKind::kOffer || state_ != State::kAwaitingOffer) return false;
-  if (!can_reach(link_.port(), offer.port)) {
-    log_info("a peer's RDMA port is on another kind of network");
-    fail(ECONNABORTED);
-    return true;
+// An acceptor answers even a peer that it cannot reach, which then knows why.
+void RcConnection::take_offer(const Offer& offer) {
+  const bool dialled = origin_ == Origin::kDialled;
+  if (!dialled) create_frame_pipe();
+  path_.peer = offer.port;
+  path_.ack_timeout = link_.ack_timeout();
+  if (const char* why = why_unreachable(path_.own.address, offer.port)) {
+    if (!dialled) offer_once();
+    link_.explain_unreachable(why);
+    return fail(has_fallback_ ? ENOLINK : ECONNABORTED);
   }
-  if (origin_ == Origin::kAccepted) create_pairs();
-  path_ = {offer.port, link_.ack_timeout()};
-  frames_->device_pair().connect(path_, offer.frames);
-  connect_responder(offer.requester);
-  jobs_->connect(path_, offer.responder);
+  const Instant patience = has_fallback_ ? link_.paths().patience(offer.port, link_.time()) : kNever;
+  if (patience == Instant{}) return fail(ENOLINK);
+  frames_->connect(path_, offer);
   state_ = State::kOpen;
-  if (origin_ == Origin::kAccepted) {
-    offer_once();
-  } else {
-    frames_->open();
-  }
+  if (!dialled) return offer_once();
+  frames_->open();
+  if (patience != kNever) deadline_ = link_.time() + patience;
+  link_.schedule_tick(*this);
+}
+
+// The answer may have come while we made no progress, so the completion queue is read before the verdict.
+bool RcConnection::awaits_first_answer(Instant now) noexcept {
+  if (deadline_ == kNever || frames_->has_heard_peer()) return false;
+  if (now < deadline_) return true;
+  if (mark_ == 0) mark_ = link_.queues().mark();
+  if (link_.queues().has_passed(mark_)) fail(ETIMEDOUT);
   return true;
 }
 
-bool RcConnection::take_renewal(const Renewal& renewal) {
-  if (state_ != State::kOpen) return false;
-  if (renewal.kind == SetupKind::kRenewed && jobs_->awaits_responder()) {
-    jobs_->connect(path_, renewal.pair);
-    return true;
-  }
-  if (renewal.kind != SetupKind::kRenew) return false;
-  const PairAddress address =
-      responder_.emplace(link_.queues(), PairShape{1, false}, nullptr).device_pair().address();
-  connect_responder(renewal.pair);
-  send_setup(bytes_of(Renewal{SetupKind::kRenewed, address}));
-  return true;
+bool RcConnection::may_hold(Urgency urgency) noexcept {
+  if (urgency != Urgency::kBurst) return urgency == Urgency::kHold;
+  return std::exchange(burst_, link_.burst()) == link_.burst() && link_.may_hold_burst();
 }
 
-void RcConnection::connect_responder(PairAddress requester) {
-  responder_->device_pair().connect(path_, requester);
-  if (trusted_) responder_->device_pair().allow(kPinRemoteRead | kPinRemoteWrite | kPinRemoteAtomic);
+JobQueue& RcConnection::open_jobs() {
+  if (!jobs_) jobs_ = std::make_unique<JobQueue>(link_.queues(), path_, static_cast<RcCallbacks&>(*this));
+  return *jobs_;
 }
 
-void RcConnection::admit() noexcept {
+void RcConnection::expect_jobs() noexcept {
   if (state_ != State::kOpen) return;
-  admit_socket();
-  // An acceptor has admitted us before we hear its proof.
-  if (origin_ == Origin::kDialled) frames_->allow_empty_writes();
-  if (std::exchange(trusted_, true)) return;
-  guard([&] {
-    frames_->device_pair().allow(kPinRemoteWrite);
-    responder_->device_pair().allow(kPinRemoteRead | kPinRemoteWrite | kPinRemoteAtomic);
-  });
+  guard([&] { open_jobs(); });
+  ask_for_responder();
 }
 
-void RcConnection::post_pending() noexcept {
-  if (jobs_->needs_pair())
-    guard([&] { send_setup(bytes_of(Renewal{SetupKind::kRenew, jobs_->create_pair()})); });
-  const bool granted = frames_->grant();
-  if (!jobs_->post_waiting() || !granted) schedule();
+void RcConnection::ask_for_responder() noexcept {
+  if (const std::optional<Control> message = jobs_ ? jobs_->renew() : std::nullopt)
+    frames_->send_control(*message);
+}
+
+// Without a responder, the peer's data goes by frames.
+void RcConnection::renew_responder(PairAddress requester) noexcept {
+  responder_.reset();
+  Control answer{Control::Kind::kDenied};
+  try {
+    if (trusted_ && requester.number != 0) {
+      const Arena& word = link_.queues().word();
+      responder_ =
+          std::make_unique<Responder>(link_.queues(), path_, requester, static_cast<RcCallbacks&>(*this));
+      answer = {Control::Kind::kRenewed, responder_->address(), word.remote_key(), address_of(word.data())};
+    }
+  } catch (const std::exception& error) {
+    link_.log_failure(error);
+  }
+  frames_->send_control(answer);
 }
 
 void RcConnection::release_channel() noexcept {

@@ -116,7 +116,7 @@ void Outbox::start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, 
   if (!usable()) return;
   stream.next_ = {FrameType::kData, flags, 0, id, offset};
   stream.end_ = end;
-  stream.segment_bytes_ = segment_bytes;
+  stream.segment_bytes_ = channel_->traits().fragments ? kEagerBytes : segment_bytes;
   stream.cursor_ = Cursor(data.list, offset);
   if (!stream.hook_.is_linked()) streams_.push_back(stream);
 }

@@ -46,7 +46,7 @@ void Grants::on_key_query(TargetConnection& from, uint64_t key) {
     const bool may_tell =
         channel.traits().rdma && (from.nic_keys_.size() < kMaxNicKeys || from.nic_keys_.contains(key));
     const unsigned access = may_tell ? nic_access(channel.link(), *region) : 0;
-    if (const Pin* pin = access != 0 ? pins_.for_peers(channel.link(), *region, access) : nullptr) {
+    if (const Pin* pin = access != 0 ? pins_.for_peers(channel.link(), *region) : nullptr) {
       from.nic_keys_.insert(key);
       reply.access = static_cast<uint8_t>(access);
       reply.origin = region->origin;

@@ -17,6 +17,8 @@ constexpr size_t kWriteSlicesInLimit = 16;
 constexpr size_t kLeastWriteSliceBytes = 64 * kKiB;
 // Where a slice costs no round trip over a network, it is best small enough to stay in the cache.
 constexpr size_t kCachedSliceBytes = 256 * kKiB;
+// A NIC's round trip is short beside a slice of this size, and a DPU has little memory.
+constexpr size_t kNicSliceBytes = 4 * kMiB;
 
 bool is_read_directly(const Update& update) noexcept {
   constexpr size_t kWorthACall = 4 * kKiB;
@@ -349,6 +351,7 @@ void UpdateServer::consider_slices(Update& update) {
       std::max(context_.settings.staging_limit_bytes / kWriteSlicesInLimit, kLeastWriteSliceBytes);
   if (update.from().connection().is_shm() && backend_.offload().copies_at_once(access))
     write_bytes = std::min(write_bytes, kCachedSliceBytes);
+  if (update.from().connection().traits().rdma) write_bytes = std::min(write_bytes, kNicSliceBytes);
   if (is_sliced_read(access)) {
     update.slices.emplace(access.total, kReadSliceBytes, false);
   } else if (access.header.verb == Verb::kWrite && access.total > write_bytes) {

@@ -8,6 +8,7 @@
 #include "link/rdma.hpp"
 #include "proto/core/connection.hpp"
 #include "proto/transfer/copy_meter.hpp"
+#include "proto/transfer/lent_pieces.hpp"
 #include "proto/transfer/stream_watch.hpp"
 #include "wire/sources.hpp"
 
@@ -61,6 +62,7 @@ class Fetch : RdmaJob {
   Cursor cursor_;         // At front_.
   bool reading_ = false;  // The NIC has our job.
   std::shared_ptr<Pin> sink_pin_;
+  std::unique_ptr<LentPieces> pieces_;  // While we read a source that is kLentInPieces.
   CopyMeter::Plan plan_;
   ListHook copying_hook_;
   ListHook asked_hook_;

@@ -86,6 +86,7 @@ bool Fetcher::pull(Fetch& fetch, const Fetch::Sink& sink) {
 }
 
 void Fetcher::ask_for_stream(Fetch& fetch) {
+  fetch.pieces_.reset();
   fetch.table_.connection_.outbox().send(
       PullFrame{.id = fetch.id_, .offset = fetch.front_, .end = fetch.back_});
 }
@@ -96,6 +97,7 @@ void Fetcher::cancel(Fetch& fetch) noexcept {
   if (std::exchange(fetch.reading_, false) && table.connection_.has_channel())
     table.connection_.channel().cancel(fetch);
   fetch.sink_pin_.reset();
+  fetch.pieces_.reset();
   stop_copying(fetch);
   table.by_id_.erase(fetch.id_);
   if (table.by_id_.empty()) table.by_id_.clear();  // An idle peer keeps no large table.
@@ -148,9 +150,35 @@ void Fetcher::advance(Fetch& fetch, size_t bytes) {
 
 // ---- By RDMA
 
+// Empty until on_lent.
+std::optional<Source> Fetcher::next_piece(Fetch& fetch) {
+  if (!fetch.pieces_) fetch.pieces_ = std::make_unique<LentPieces>();
+  const std::optional<Source> piece = fetch.pieces_->at(fetch.front_);
+  const uint64_t wanted = fetch.front_ + (piece ? piece->length : 0);
+  if (wanted < fetch.back_ && fetch.pieces_->ask(wanted)) {
+    Outbox& outbox = fetch.table_.connection_.outbox();
+    outbox.allow_frame();
+    outbox.send(LendFrame{.type = FrameType::kLendQuery, .id = fetch.id_, .offset = wanted});
+  }
+  return piece;
+}
+
+void Fetcher::on_lent(FetchTable& table, const LendFrame& lent) {
+  Fetch* fetch = table.by_id_.find(lent.id);
+  if (fetch == nullptr || !fetch->pieces_ || !fetch->pieces_->take(lent)) return;
+  if (lent.piece.length == 0) fetch->sources_ = {};
+  if (!fetch->reading_) read_next(*fetch);
+}
+
 void Fetcher::read_next(Fetch& fetch) {
+  if (!fetch.has_sources()) return ask_for_stream(fetch);
   Channel& channel = fetch.table_.connection_.channel();
-  const Source source = fetch.sources_.at(fetch.front_);
+  Source source = fetch.sources_.at(fetch.front_);
+  if (source.key == kLentInPieces) {
+    const std::optional<Source> piece = next_piece(fetch);
+    if (!piece) return;
+    source = *piece;
+  }
   fetch.kind = RdmaJob::Kind::kRead;
   fetch.local = fetch.cursor_.run(std::min<size_t>(source.length, fetch.missing_bytes()));
   fetch.sink_pin_ = pins_.for_transfer(channel.link(), fetch.sink_.descriptor, fetch.local);

@@ -35,6 +35,8 @@ class Fetcher : Immovable {
   static MutableBytes body_space(FetchTable& table, size_t left) noexcept;
   void on_body(FetchTable& table, size_t bytes, bool last);
 
+  void on_lent(FetchTable& table, const LendFrame& lent);
+
   [[nodiscard]] bool busy() const noexcept { return !copying_.empty(); }
   // Makes one CMA call for a fetch whose stream is silent.
   unsigned pump();
@@ -46,6 +48,7 @@ class Fetcher : Immovable {
   [[nodiscard]] bool copy_whole(Fetch& fetch);
   void start_copying(Fetch& fetch) noexcept;
   static void stop_copying(Fetch& fetch) noexcept;
+  [[nodiscard]] static std::optional<Source> next_piece(Fetch& fetch);
   void read_next(Fetch& fetch);
   void on_read(Fetch& fetch, RdmaJob::End end);
   static void ask_for_stream(Fetch& fetch);

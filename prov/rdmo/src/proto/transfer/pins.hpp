@@ -1,5 +1,5 @@
-// A NIC's registrations of the domain's regions, made on first use. They end with their region, so none is
-// stale.
+// An endpoint's hold on the NICs' registrations of the domain's regions. They end with their region, so none
+// is stale.
 #pragma once
 
 #include <unordered_map>
@@ -9,40 +9,40 @@
 
 namespace rdmo {
 
+// For memory that a peer reads a transfer from. It has finished when it answers.
+inline constexpr unsigned kTransferAccess = kPinRemoteRead | kPinTrusted;
+
+[[nodiscard]] RegionToPin to_pin(const Region& region) noexcept;
+
 class Pins : Immovable {
  public:
   explicit Pins(const RegionTable& regions) : regions_(regions) {}
 
   // For our NIC to read or fill. Null unless the descriptor's region holds `memory`.
   std::shared_ptr<Pin> for_transfer(Link& link, const void* descriptor, MutableBytes memory);
-  // For a peer to read a large message from: the descriptor's region, or else `memory` alone. Null if neither
-  // can be.
-  std::shared_ptr<Pin> for_rendezvous(Link& link, const void* descriptor, MutableBytes memory);
-  // For peers' one-sided access. Nobody else holds it, so that forget revokes it.
-  const Pin* for_peers(Link& link, const Region& region, unsigned access);
+  // For a peer to read `memory` from, without a new registration. Null unless the descriptor's region holds
+  // it, and the link can lend it.
+  std::shared_ptr<Pin> for_rendezvous(Channel& channel, const void* descriptor, MutableBytes memory);
+  // For peers' one-sided access, until forget revokes it.
+  const Pin* for_peers(Link& link, const Region& region) { return whole(link, region).get(); }
 
-  // False if it had none.
-  bool forget(const Region& region) noexcept { return cache_.erase(region.serial) != 0; }
+  // Revokes the region's pins. False if it had none.
+  bool forget(const Region& region) noexcept;
 
  private:
-  struct Slot {
-    bool tried = false;
-    std::shared_ptr<Pin> pin;
-
-    const std::shared_ptr<Pin>& get(Link& link, const Region& region, unsigned access);
-  };
+  // A failure is kept too, so that it is not tried for each operation.
+  using Slot = std::optional<std::shared_ptr<Pin>>;
   struct Slots {
-    Slot transfer;
-    Slot rendezvous;
-    Slot peers;
+    Link* link = nullptr;
+    Slot whole;
+    Slot rendezvous;  // On a link whose keys cannot be narrowed to a transfer.
   };
 
-  Slots& slots_of(const Link& link, const Region& region) {
-    return cache_[region.serial][static_cast<size_t>(link.kind())];
-  }
+  Slots& slots_of(Link& link, const Region& region);
+  const std::shared_ptr<Pin>& whole(Link& link, const Region& region);
 
   const RegionTable& regions_;
-  // By the region's serial. A pin means something only to the link that made it.
+  // By the region's serial. A pin means something only to the link that gave it.
   std::unordered_map<uint64_t, std::array<Slots, kLinkKinds>> cache_;
 };
 

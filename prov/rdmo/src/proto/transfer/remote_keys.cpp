@@ -10,12 +10,15 @@ constexpr unsigned kDenialsBeforeAsking = 64;
 
 }  // namespace
 
-RemoteKeys::Answer RemoteKeys::aim(RdmaJob& job, const Piece& piece, size_t bytes, unsigned access,
+RemoteKeys::Answer RemoteKeys::aim(RemoteRange& range, const Piece& piece, size_t bytes, unsigned access,
                                    Outbox& outbox) {
   if (regions_.size() > kMaxNicKeys) regions_.clear();
   const auto [found, is_new] = regions_.try_emplace(piece.key);
   Known& known = found->second;
-  if (is_new) outbox.send(KeyFrame{.type = FrameType::kKeyQuery, .key = piece.key});
+  if (is_new) {
+    outbox.channel()->expect_jobs();
+    outbox.send(KeyFrame{.type = FrameType::kKeyQuery, .key = piece.key});
+  }
   if (!known.answered) return Answer::kPending;
   const KeyReplyFrame& region = known.reply;
   if (region.access == 0) {
@@ -23,9 +26,8 @@ RemoteKeys::Answer RemoteKeys::aim(RdmaJob& job, const Piece& piece, size_t byte
     return Answer::kDenied;
   }
   if ((region.access & access) == 0 || !in_bounds(region, piece.address, bytes)) return Answer::kDenied;
-  job.remote_address = region.address + (piece.address - region.origin);
-  job.remote_key = region.remote_key;
-  const bool misaligned = access == kPinRemoteAtomic && job.remote_address % sizeof(uint64_t) != 0;
+  range = {region.address + (piece.address - region.origin), bytes, region.remote_key};
+  const bool misaligned = access == kPinRemoteAtomic && range.address % sizeof(uint64_t) != 0;
   return misaligned ? Answer::kDenied : Answer::kAllowed;
 }
 

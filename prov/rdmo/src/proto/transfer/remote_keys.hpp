@@ -19,9 +19,9 @@ class RemoteKeys : Immovable {
   [[nodiscard]] bool has_asked(uint64_t key) const noexcept { return regions_.contains(key); }
 
   enum class Answer : uint8_t { kAllowed, kDenied, kPending };
-  // May the NIC make this access, which needs these PinAccess bits? If so, `job` gets its remote address and
-  // key. The first call for a region asks the peer.
-  Answer aim(RdmaJob& job, const Piece& piece, size_t bytes, unsigned access, Outbox& outbox);
+  // May the NIC make this access, which needs these PinAccess bits? If so, `range` is set to what the NIC
+  // names. The first call for a region asks the peer.
+  Answer aim(RemoteRange& range, const Piece& piece, size_t bytes, unsigned access, Outbox& outbox);
 
   void on_reply(const KeyReplyFrame& reply);
   void forget(uint64_t key) noexcept { regions_.erase(key); }

@@ -20,6 +20,14 @@ void launch_message(TxConnection& route, Op& op, const Post& post) {
   Operations::launch(op, route, wants_ack(post) ? Op::State::kAwaited : Op::State::kSending);
 }
 
+Sources sources_of(const Buffers& data, uint64_t key) noexcept {
+  Sources sources;
+  for (const iovec& buffer : std::span(data.list, data.count)) {
+    if (buffer.iov_len != 0) sources.add({address_of(buffer.iov_base), buffer.iov_len, key});
+  }
+  return sources;
+}
+
 }  // namespace
 
 bool Framer::message(TxConnection& route, Op& op, const Post& post) {
@@ -53,7 +61,7 @@ bool Framer::sar(TxConnection& route, Op& op, const Post& post) {
   const bool as_body = connection.traits().high_latency && post.data.list->iov_len > kSegmentBytes / 2;
   const bool lone = connection.is_shm() && !connection.shm().writer().is_bursting();
   const size_t segment = lone ? round_up(bytes / kLoneSegments, kEagerBytes) : kSegmentBytes;
-  const size_t first = as_body ? 0 : std::min(bytes, segment);
+  const size_t first = as_body ? 0 : std::min(bytes, connection.traits().fragments ? kEagerBytes : segment);
   std::byte* room = connection.reserve(kLargeHeaderBytes + first);
   if (room == nullptr) return false;
   write_header(room, FrameType::kSar, post, op.id);
@@ -132,21 +140,26 @@ bool Framer::request_pulled(TxConnection& route, Op& op, const Post& post) {
 
 // Lets the peer read the data by CMA or RDMA. Empty if it cannot, and so has to ask for a stream.
 Sources Framer::share_data(const Connection& connection, Op& op, const Post& post) {
+  if (post.data.count > Sources::kMax) return {};
+  if (connection.traits().rdma) return lend_data(connection.channel(), op, post);
+  return connection.traits().cma ? sources_of(post.data, 0) : Sources();
+}
+
+// A request's data is pinned whole, so that its executor can read it whatever becomes of us.
+Sources Framer::lend_data(Channel& channel, Op& op, const Post& post) {
+  const bool slow_pins = channel.traits().slow_pins;
+  const bool is_large = post.data.bytes > kCopiedBytes;
+  const bool may_pin = !slow_pins || (is_large && post.is_request);
   Sources sources;
-  if ((!connection.traits().cma && !connection.traits().rdma) || post.data.count > Sources::kMax)
-    return sources;
   for (const iovec& buffer : std::span(post.data.list, post.data.count)) {
     if (buffer.iov_len == 0) continue;
-    uint64_t key = 0;
-    if (connection.traits().rdma) {
-      std::shared_ptr<Pin> pin =
-          pins_.for_rendezvous(connection.channel().link(), post.descriptor, span_of(buffer));
-      if (!pin) {
-        op.pins.clear();
-        return {};
-      }
-      key = connection.channel().share(*op.pins.emplace_back(std::move(pin)));
+    std::shared_ptr<Pin> pin = pins_.for_rendezvous(channel, post.descriptor, span_of(buffer));
+    if (!pin && may_pin) pin = channel.link().pin(span_of(buffer), kTransferAccess);
+    if (!pin) {
+      op.pins.clear();
+      return is_large && !may_pin ? sources_of(post.data, kLentInPieces) : Sources();
     }
+    const uint64_t key = channel.share(*op.pins.emplace_back(std::move(pin)));
     sources.add({address_of(buffer.iov_base), buffer.iov_len, key});
   }
   return sources;

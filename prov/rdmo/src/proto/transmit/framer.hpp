@@ -141,6 +141,7 @@ class Framer : Immovable {
   bool request_pulled(TxConnection& route, Op& op, const Post& post);
   bool send_with_sources(TxConnection& route, Op& op, const Post& post, size_t head, auto write);
   Sources share_data(const Connection& connection, Op& op, const Post& post);
+  Sources lend_data(Channel& channel, Op& op, const Post& post);
 
   Context& context_;
   Operations& operations_;

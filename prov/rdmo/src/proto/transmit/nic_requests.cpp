@@ -4,39 +4,72 @@
 namespace rdmo {
 namespace {
 
+// Each remote piece takes a work request, and each local buffer an entry in one. Smaller ones are faster in a
+// frame.
+constexpr size_t kWorthwhilePieceBytes = 4 * kKiB;
+
+const Buffers& local_side(const Post& post) noexcept {
+  return post.header.verb == Verb::kWrite ? post.data : post.result;
+}
+
+// For a read or a write.
+bool suits_nic(const Post& post, bool lists) noexcept {
+  const Buffers& local = local_side(post);
+  const std::span pieces(post.pieces, post.header.pieces);
+  if (local.count == 1 && pieces.size() == 1) return true;
+  const size_t most_parts = local.bytes / kWorthwhilePieceBytes;
+  return lists && pieces.size() <= std::max<size_t>(most_parts, 1) &&
+         local.count <= std::max(most_parts, kMaxBuffers) &&
+         std::ranges::none_of(pieces, [](const Piece& piece) { return piece.count == 0; });
+}
+
 bool is_nic_atomic(const Post& post) {
   const RequestHeader& header = post.header;
-  return header.verb == Verb::kAtomic && (header.datatype == FI_UINT64 || header.datatype == FI_INT64) &&
+  return header.verb == Verb::kAtomic && header.pieces == 1 &&
+         (header.datatype == FI_UINT64 || header.datatype == FI_INT64) &&
          (header.op == FI_SUM || header.op == FI_CSWAP) && post.pieces->count == 1 && post.result.count <= 1;
 }
 
 }  // namespace
 
 // The PinAccess that the request needs of its region, or 0 if it is not one for the NIC.
-unsigned NicRequests::access_needed(const Op& op, const Post& post) const noexcept {
+unsigned NicRequests::access_needed(const Op& op, const Post& post, bool lists) const noexcept {
   const RequestHeader& header = post.header;
   if (context_.ordering != Ordering::kBasic || op.by_frames_only || post.inject) return 0;
-  if (header.pieces != 1 || header.has(kNotify) || header.signals() || header.has(kCommit) ||
+  if (header.pieces == 0 || header.has(kNotify) || header.signals() || header.has(kCommit) ||
       post.pieces->count == 0)
     return 0;
-  if (header.verb == Verb::kWrite) return post.data.count == 1 ? unsigned{kPinRemoteWrite} : 0;
-  if (header.verb == Verb::kRead) return post.result.count == 1 ? unsigned{kPinRemoteRead} : 0;
+  if (header.verb == Verb::kWrite) return suits_nic(post, lists) ? unsigned{kPinRemoteWrite} : 0;
+  if (header.verb == Verb::kRead) return suits_nic(post, lists) ? unsigned{kPinRemoteRead} : 0;
   // Atomics keep their order, so one goes to the NIC only when it is alone. A run of them is faster in
   // frames.
   return !op.peer->queue().has_requests() && is_nic_atomic(post) ? unsigned{kPinRemoteAtomic} : 0;
 }
 
 NicRequests::Outcome NicRequests::aim(TxConnection& route, Op& op, const Post& post) {
-  const unsigned access = access_needed(op, post);
+  const unsigned access = access_needed(op, post, route.connection().traits().lists);
   if (access == 0) return Outcome::kByFrames;
-  const Piece& piece = *post.pieces;
-  const size_t bytes = piece.count * post.header.element_bytes();
-  // Once a key is known, each message asks to be confirmed. This covers the earlier ones.
-  if (context_.fences && !route.keys().has_asked(piece.key)) route.window().query_seen(route.outbox());
-  const RemoteKeys::Answer answer = route.keys().aim(op, piece, bytes, access, route.outbox());
+  using Answer = RemoteKeys::Answer;
+  op.ranges.clear();
+  size_t total = 0;
+  bool pending = false;
+  for (const Piece& piece : std::span(post.pieces, post.header.pieces)) {
+    const size_t bytes = piece.count * post.header.element_bytes();
+    // Once a key is known, each message asks to be confirmed. This covers the earlier ones.
+    if (context_.fences && !route.keys().has_asked(piece.key)) route.window().query_seen(route.outbox());
+    RemoteRange range{};
+    const Answer answer = route.keys().aim(range, piece, bytes, access, route.outbox());
+    if (answer == Answer::kDenied) return Outcome::kByFrames;
+    pending = pending || answer == Answer::kPending;
+    total += bytes;
+    op.remote_address = range.address;
+    op.remote_key = range.key;
+    if (post.header.pieces > 1 || (access != kPinRemoteAtomic && local_side(post).count > 1))
+      op.ranges.push_back(range);
+  }
+  if (!pending) return Outcome::kStarted;
   // A large transfer takes a round trip before its data moves anyway.
-  if (answer == RemoteKeys::Answer::kPending && bytes > kSegmentBytes) return Outcome::kNotYet;
-  return answer == RemoteKeys::Answer::kAllowed ? Outcome::kStarted : Outcome::kByFrames;
+  return total > kSegmentBytes ? Outcome::kNotYet : Outcome::kByFrames;
 }
 
 NicRequests::Outcome NicRequests::try_start(TxConnection& route, Op& op, const Post& post) {
@@ -50,6 +83,9 @@ void NicRequests::start(TxConnection& route, Op& op) {
   const Post& post = op.post;
   Channel& channel = route.connection().channel();
   op.pin = nullptr;
+  op.urgency = post.urgency();
+  op.remote_list = op.ranges;
+  op.local_list = op.ranges.empty() ? nullptr : &local_side(post);
   if (post.header.verb == Verb::kAtomic) {
     std::array<uint64_t, 2> operands{};
     post.data.gather(reinterpret_cast<std::byte*>(operands.data()));
@@ -61,7 +97,7 @@ void NicRequests::start(TxConnection& route, Op& op) {
   } else {
     const bool writes = post.header.verb == Verb::kWrite;
     op.kind = writes ? RdmaJob::Kind::kWrite : RdmaJob::Kind::kRead;
-    op.local = span_of(writes ? *post.data.list : *post.result.list);
+    op.local = span_of(*local_side(post).list);
     if (auto pin = pins_.for_transfer(channel.link(), post.descriptor, op.local))
       op.pin = op.pins.emplace_back(std::move(pin)).get();
   }

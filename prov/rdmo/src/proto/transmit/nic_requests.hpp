@@ -19,7 +19,7 @@ class NicRequests : Immovable {
   Outcome aim(TxConnection& route, Op& op, const Post& post);
 
  private:
-  [[nodiscard]] unsigned access_needed(const Op& op, const Post& post) const noexcept;
+  [[nodiscard]] unsigned access_needed(const Op& op, const Post& post, bool lists) const noexcept;
   void start(TxConnection& route, Op& op);
 
   Context& context_;

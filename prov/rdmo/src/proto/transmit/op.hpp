@@ -99,6 +99,7 @@ struct Op final : Stream, RdmaJob, Immovable {
   std::array<iovec, kMaxBuffers> result_list{};
   std::vector<iovec> long_lists;  // In place of those two: the data's buffers, and then the result's.
   std::vector<Piece> piece_list;
+  std::vector<RemoteRange> ranges;  // The pieces as the NIC names them, for a job with lists.
   std::vector<std::shared_ptr<Pin>> pins;
   Operations& owner;
   ContextHook context_hook;  // While it can be cancelled.

@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "proto/transmit/operations.hpp"
 
+#include "proto/transfer/pins.hpp"
+
 namespace rdmo {
 namespace {
 
 constexpr size_t kSparesKept = 64;
+// The receiver registers its side of such a piece too, rather than copy it.
+constexpr size_t kLentPieceBytes = 2 * kCopiedBytes;
 
 }  // namespace
 
@@ -184,6 +188,23 @@ void Operations::on_pull(TxConnection& connection, const PullFrame& frame) {
   connection.outbox().start(*op, op->id, kAskedFor, op->post.data, frame.offset, frame.end);
 }
 
+void Operations::on_lend_query(TxConnection& connection, const LendFrame& query) {
+  Op* op = awaited(connection, query.id);
+  if (op == nullptr) return;
+  const Buffers& data = op->post.data;
+  Channel& channel = connection.connection().channel();
+  if (!channel.traits().slow_pins || op->post.is_request || data.bytes <= kCopiedBytes ||
+      query.offset >= data.bytes)
+    return connection.connection().reject("a request for data that was not offered");
+  if (op->pins.size() > 1) op->pins.erase(op->pins.begin(), op->pins.end() - 1);
+  const MutableBytes piece = Cursor(data.list, query.offset).run(kLentPieceBytes);
+  LendFrame lent{.type = FrameType::kLent, .id = query.id, .offset = query.offset};
+  if (std::shared_ptr<Pin> pin = channel.link().pin(piece, kTransferAccess))
+    lent.piece = {address_of(piece.data()), piece.size(),
+                  channel.share(*op->pins.emplace_back(std::move(pin)))};
+  connection.outbox().send(lent);
+}
+
 Op* Operations::awaiting_result(TxConnection& connection, const DataHeader& header, size_t length) {
   Op* op = awaited(connection, header.id);
   if (op == nullptr) return nullptr;
@@ -258,7 +279,7 @@ void Operations::on_nic_end(Op& op, RdmaJob::End end) {
     return succeed(op);
   }
   // The request goes to the executor, which has the last word and knows why.
-  op.connection->keys().forget(op.post.pieces->key);
+  for (const Piece& piece : op.piece_list) op.connection->keys().forget(piece.key);
   leave_connection(op);
   op.hook.unlink();
   op.by_frames_only = true;

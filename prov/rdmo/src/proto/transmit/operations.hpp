@@ -60,6 +60,7 @@ class Operations : Immovable {
   void on_results(TxConnection& connection, Bytes frame);
   void on_fail(TxConnection& connection, const FailFrame& frame);
   void on_pull(TxConnection& connection, const PullFrame& frame);
+  void on_lend_query(TxConnection& connection, const LendFrame& query);
   // Data and Body frames with a result, and the link's body behind the latter.
   void on_result(TxConnection& connection, const DataHeader& header, Bytes data);
   void on_body_header(TxConnection& connection, const DataHeader& header, size_t length);

@@ -59,6 +59,20 @@ TEST(WorkerBound, ALargeWriteAndReadGoInSlicesAndAreToldOnce) {
       {.caps = FI_RMA | FI_ATOMIC | FI_RMA_EVENT, .counters = true});
 }
 
+TEST_IF(worker::has_two_rdma_devices() && on_link("verbs"), WorkerBound, OnANicAWriteAndAReadTakeUnder16MiB) {
+  const char* asked = std::getenv("RDMO_TEST_MIB");
+  Bytes data((asked != nullptr ? std::stoul(asked) : 18) * kMiB, 7);
+  worker::for_each_way([&](worker::Trio& trio) {
+    const Region region(trio.target, data.size());
+    const size_t before = peak_bytes(trio.worker.pid());
+    ASSERT_EQ(trio.self.run(Verb::kWrite, data, {{region.remote(), data.size()}}), 0);
+    region.data()[data.size() - 1] = 8;
+    ASSERT_EQ(trio.self.run(Verb::kRead, data, {{region.remote(), data.size()}}), 0);
+    EXPECT_TRUE(data.front() == 7 && data.back() == 8 && same_bytes(region.data(), data.data(), data.size()));
+    EXPECT_LT(peak_bytes(trio.worker.pid()), before + 16 * kMiB);
+  });
+}
+
 TEST_IF(faults::counts_bytes(), WorkerBound, ARecordOverTheLimitIsHeldOnce) {
   constexpr size_t kRecordBytes = 16 * kMiB + 1;
   worker::Trio trio({}, {.settings = kSmallStaging});

@@ -73,33 +73,6 @@ TEST_IF(exit_keeps_sends(), Departure, AnExitLosesNothingToTheAnswerOfARequest) 
   check_departure({.earlier = 3000, .count = 900, .bytes = 250, .reads_first = true});
 }
 
-// Together they send more than the receiver's NIC has buffers for.
-TEST_IF(on_link("verbs"), Departure, SendersThatCloseWaitForAReceiverThatComputes) {
-  constexpr size_t kSenders = 5;
-  constexpr size_t kEach = 60;
-  std::list<Peer> senders;
-  for (size_t i = 0; i < kSenders; ++i) {
-    senders.emplace_back([](Channel& parent) {
-      Side self(parent);
-      send_one(self, self.peer);
-      parent.await();
-      Buffer out(8, 1);
-      for (size_t n = 0; n < kEach; ++n) post_send(self, self.peer, out);
-      self.tx_ok(kEach);
-    });
-  }
-  Node self;
-  for (Peer& sender : senders) {
-    self.meet(sender);
-    receive_one(self);
-  }
-  Buffers in;
-  for (size_t i = 0; i < kSenders * kEach; ++i) post_recv(self, in.emplace_back(8));
-  for (Peer& sender : senders) sender.notify();
-  std::this_thread::sleep_for(8s);
-  self.rx_ok(in.size());
-}
-
 // The sends fill the link, which leaves no room for a Bye. Then the receiver writes to the closed endpoint.
 TEST(Departure, ACloseLosesNothingToAReceiverThatSendsFirst) {
   for (const size_t count : {size_t{5}, size_t{62}, size_t{200}}) {

@@ -42,7 +42,7 @@ std::vector<size_t> boundary_sizes() {
     sizes.insert(sizes.end(), {size, size + 1});
   for (const size_t edge : {kKiB, 8 * kKiB, 16 * kKiB, 32 * kKiB, 64 * kKiB})
     sizes.insert(sizes.end(), {edge - 1, edge, edge + 1});
-  sizes.insert(sizes.end(), {256 * kKiB, 256 * kKiB + 3, scaled(64 * kMiB, kMiB)});
+  sizes.insert(sizes.end(), {256 * kKiB, 256 * kKiB + 3, scaled(64 * kMiB, kMiB + 8)});
   return sizes;
 }
 

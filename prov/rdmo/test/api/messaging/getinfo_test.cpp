@@ -134,12 +134,22 @@ TEST(Getinfo, RefusesWhatItLacksAndLogsWhy) {
 }
 
 TEST(Settings, ABadOneFailsGetinfoAndIsNamed) {
-  const Settings mistakes{
-      {"FI_RDMO_LINKS", "shm,pigeon"},    {"FI_RDMO_LINKS", ","},
-      {"FI_RDMO_IFACE", "no-such-if"},    {"FI_RDMO_UNEXPECTED_LIMIT", "plenty"},
-      {"FI_RDMO_UNEXPECTED_LIMIT", "-1"}, {"FI_RDMO_STAGING_LIMIT", "99999999999999999999"},
-      {"FI_RDMO_TIMEOUT", "0"},           {"FI_RDMO_TIMEOUT", "1.5"},
-      {"FI_RDMO_CMA", "perhaps"},         {"FI_RDMO_STATS", "%s%n"}};
+  const Settings mistakes{{"FI_RDMO_LINKS", "shm,pigeon"},
+                          {"FI_RDMO_LINKS", ","},
+                          {"FI_RDMO_IFACE", "no-such-if"},
+                          {"FI_RDMO_UNEXPECTED_LIMIT", "plenty"},
+                          {"FI_RDMO_UNEXPECTED_LIMIT", "-1"},
+                          {"FI_RDMO_STAGING_LIMIT", "99999999999999999999"},
+                          {"FI_RDMO_TIMEOUT", "0"},
+                          {"FI_RDMO_TIMEOUT", "1.5"},
+                          {"FI_RDMO_CMA", "perhaps"},
+                          {"FI_RDMO_STATS", "%s%n"},
+                          {"FI_RDMO_DEVICE", "mlx5_0:first"},
+                          {"FI_RDMO_DEVICE", ":1"},
+                          {"FI_RDMO_TRAFFIC_CLASS", "256"},
+                          {"FI_RDMO_SERVICE_LEVEL", "0x10"},
+                          {"FI_RDMO_PKEY", "0"},
+                          {"FI_RDMO_GID_INDEX", "auto"}};
   for (const auto& mistake : mistakes) {
     const ScopedSettings in_force({mistake});
     const LogCapture log(FI_LOG_WARN);

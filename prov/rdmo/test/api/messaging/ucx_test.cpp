@@ -80,10 +80,13 @@ TEST_IF(on_link("ucx") && !on_nic(), Ucx, GetsNothingOverTcpHoweverThatWasChosen
   }
 }
 
+// The verbs link would copy a smaller one.
+constexpr size_t kPinnedBytes = kMiB + 4 * kKiB;
+
 // Sends its registered buffer to each of two peers, and has it back from each.
 void exchange_with_both(Channel& by_ucx, Channel& by_verbs) {
   Node hub({.settings = {{"FI_RDMO_LINKS", "ucx,verbs,tcp"}}, .stats = true});
-  const Region buffer(hub, kRendezvousBytes);
+  const Region buffer(hub, kPinnedBytes);
   for (Channel* channel : {&by_ucx, &by_verbs}) {
     const fi_addr_t peer = hub.meet(*channel);
     fill_pattern(buffer.data(), buffer.size(), 1);
@@ -96,12 +99,12 @@ void exchange_with_both(Channel& by_ucx, Channel& by_verbs) {
   }
   const Stats stats = hub.close_for_stats();
   EXPECT_TRUE(stats.at("ucx") > 0 && stats.at("verbs") > 0);
-  EXPECT_EQ(stats.at("rdma_bytes"), 2 * kRendezvousBytes);
+  EXPECT_EQ(stats.at("rdma_bytes"), 2 * kPinnedBytes);
 }
 
 void answer_hub(Channel& hub, const char* link) {
   Side self(hub, {.settings = {{"FI_RDMO_LINKS", link}}, .stats = true});
-  Bytes data(kRendezvousBytes);
+  Bytes data(kPinnedBytes);
   POST(fi_recv(self.ep, data.data(), data.size(), nullptr, self.peer, nullptr));
   self.rx_ok();
   EXPECT_TRUE(has_pattern(data.data(), data.size(), 1));
@@ -109,7 +112,7 @@ void answer_hub(Channel& hub, const char* link) {
   POST(fi_send(self.ep, data.data(), data.size(), nullptr, self.peer, nullptr));
   self.tx_ok();
   self.barrier();
-  EXPECT_EQ(self.close_for_stats().at("rdma_bytes"), kRendezvousBytes) << link;
+  EXPECT_EQ(self.close_for_stats().at("rdma_bytes"), kPinnedBytes) << link;
 }
 
 TEST_IF(on_link("verbs") && std::getenv("RDMO_TEST_PEER_IFACE") != nullptr, Ucx,

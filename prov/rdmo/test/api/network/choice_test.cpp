@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // Which interface an endpoint takes by default, and which fi_getinfo lists.
+#include <netinet/in.h>
+
 #include <filesystem>
+#include <set>
 
 #include "network/sandbox.hpp"
 
@@ -95,17 +98,76 @@ TEST_IF(runs_once(), Interfaces, OfTheFastestActiveRdmaPortWinOverTheDefaultRout
   });
 }
 
+TEST_IF(runs_once(), Interfaces, ComeBehindTheRdmaPortsWhereVerbsIsWanted) {
+  in_sandbox([] {
+    const ScopedSettings verbs(Settings{{"FI_RDMO_LINKS", "verbs,tcp"}});
+    add_interface("uplink", {"198.51.100.1/24"});
+    add_interface("roce0", {"10.1.0.1/24"});
+    add_rdma_port("roce0", "Ethernet", 25);
+    if (domains_in(list_for()).size() == 3) GTEST_SKIP() << "needs a build with verbs";
+    for (const char* name : {"ib0", "ib1"}) add_rdma_port(name, "InfiniBand", 200);
+    const Info list = list_for();
+    const std::string first = list->nic->device_attr->name;
+    const std::string second = first == "nic_ib0" ? "nic_ib1:1" : "nic_ib0:1";
+    EXPECT_EQ(domains_in(list), (Names{"rdmo", first + ":1", second, "nic_roce0:1", "roce0", "uplink"}));
+    EXPECT_EQ(like_the_first_in(list), (Names{"rdmo", second}));
+    EXPECT_EQ(list->nic->link_attr->speed, 200'000'000'000U);
+    EXPECT_STREQ(list->nic->link_attr->network_type, "InfiniBand");
+    EXPECT_EQ(list->nic->bus_attr->attr.pci.bus_id, 0x3b);
+    EXPECT_STREQ(list_for(in_domain("nic_roce0:1"))->nic->device_attr->name, "nic_roce0");
+    {
+      // No library knows these ports, so each is explained, and TCP takes over.
+      const messaging::LogCapture log(FI_LOG_WARN);
+      messaging::Duo().deliver();
+      EXPECT_TRUE(log.mentions("the RDMA port nic_ib1:1 is not used: libibverbs has no driver"));
+    }
+    const ScopedSettings confined(Settings{{"FI_RDMO_DEVICE", "nic_ib1"}, {"FI_RDMO_IFACE", "uplink"}});
+    EXPECT_EQ(domains_in(list_for()), (Names{"rdmo", "nic_ib1:1", "uplink"}));
+    EXPECT_EQ(host_in(list_for()->src_addr), "198.51.100.1");
+    EXPECT_EQ(list_for(in_domain("nic_ib0:1")), nullptr);
+  });
+}
+
+// The classes of this process's connected TCP sockets.
+std::multiset<int> socket_classes() {
+  std::multiset<int> classes;
+  for (int fd = 0; fd < 256; ++fd) {
+    sockaddr_in peer{};
+    socklen_t length = sizeof peer;
+    int tos = 0;
+    if (getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &length) != 0 || peer.sin_family != AF_INET)
+      continue;
+    length = sizeof tos;
+    if (getsockopt(fd, IPPROTO_IP, IP_TOS, &tos, &length) == 0) classes.insert(tos >> 2);
+  }
+  return classes;
+}
+
+TEST_IF(on_link("tcp") && !with_worker(), TrafficClass, OfAnEndpointOrElseItsDomainMarksItsSockets) {
+  const auto classes = [](uint32_t of_domain, uint32_t of_endpoint) {
+    return Options{.hints = [=](fi_info& hints) {
+      hints.domain_attr->tclass = of_domain;
+      hints.tx_attr->tclass = of_endpoint;
+    }};
+  };
+  messaging::Duo duo(classes(FI_TC_SCAVENGER, fi_tc_dscp_set(26)), classes(FI_TC_BULK_DATA, FI_TC_UNSPEC));
+  duo.deliver();
+  EXPECT_EQ(socket_classes(), (std::multiset{10, 26}));
+  EXPECT_EQ(list_for(classes(FI_TC_UNSPEC, fi_tc_dscp_set(64))), nullptr);
+}
+
 // Only the virtual machine has this interface, which leads nowhere and has the default route.
 TEST_IF(std::filesystem::exists("/sys/class/net/rdmo-decoy"), Interfaces,
         OfRealRdmaPortsAreFoundAndCarryVerbs) {
   const ScopedSettings defaults(Settings{{"FI_RDMO_IFACE", ""}, {"FI_RDMO_LINKS", "verbs"}});
   const Info list = list_for();
   ASSERT_NE(list->nic, nullptr);
-  EXPECT_TRUE(std::string(list->nic->device_attr->name).starts_with("roce"));
+  EXPECT_TRUE(std::string(list->nic->device_attr->name).starts_with("rxe"));
   EXPECT_EQ(domains_in(list).back(), "rdmo-decoy");
   EXPECT_EQ(like_the_first_in(list).size(), 2U);
   messaging::Duo().deliver();
   messaging::Duo(in_domain("roce0"), in_domain("roce1")).deliver();
+  messaging::Duo(in_domain("rxe1:1"), in_domain("rxe0:1")).deliver();
 }
 
 TEST_IF(runs_once(), Interfaces, AreListedBehindTheAutomaticChoiceWithTheirNics) {

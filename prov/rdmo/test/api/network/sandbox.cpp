@@ -90,6 +90,7 @@ void add_rdma_port(const std::string& interface, const std::string& link_layer, 
   write_file(device / "ports/1/state", state);
   write_file(device / "ports/1/link_layer", link_layer);
   write_file(device / "ports/1/rate", std::to_string(gbps) + " Gb/sec (4X)");
+  write_file(device / "device/uevent", "PCI_SLOT_NAME=0000:3b:00.0");
   if (link_layer != "Ethernet") return write_file(device / "device/net" / interface / "dev_port", "0");
   write_file(device / "ports/1/gid_attrs/types/3", "RoCE v2");
   write_file(device / "ports/1/gid_attrs/ndevs/3", interface);

@@ -32,13 +32,17 @@ class VerbsTest : public testing::Test {
   static constexpr uint64_t kUnknownKey = 0x7ffff00;
 
   // On the fake device, unless an interface is named.
-  void open(Host& host, const char* iface = nullptr) {
+  void open(Host& host, const char* iface = nullptr, std::shared_ptr<verbs::Adapters> domain = nullptr) {
     host.address.target = local_address(iface != nullptr ? iface : "lo", AF_INET);
-    auto device = iface != nullptr ? verbs::open_device(iface, host.address.target) : fabric_.make_device();
-    if (!device) throw std::runtime_error("the interface has no RDMA device");
+    if (iface != nullptr) host.settings.iface = iface;
+    if (!domain) domain = iface != nullptr ? std::make_shared<verbs::Adapters>() : fabric_.make_adapters();
+    const verbs::AdapterSource source{std::move(domain), host.address.target};
+    auto adapter = source.open(host.settings);
+    if (!adapter) throw std::runtime_error("the interface has no RDMA device");
     auto port = std::make_shared<tcp::SharedListener>(host.poller, bound_to(host.address.target),
                                                       host.settings.timeout);
-    host.link = std::make_unique<verbs::VerbsLink>(host.context(), std::move(port), std::move(device));
+    host.link =
+        std::make_unique<verbs::VerbsLink>(host.context(), std::move(port), source, std::move(adapter));
   }
 
   void until(const std::function<bool()>& done) { run_until({&a_, &b_}, done); }
@@ -48,6 +52,14 @@ class VerbsTest : public testing::Test {
     ends.far.channel->admit();
     ends.near.channel->admit();
     return ends;
+  }
+
+  // Afterwards that side's jobs need no progress of the other's.
+  void expect_jobs(const Side& side, const Side& other) {
+    side.channel->expect_jobs();
+    const size_t heard = other.frames.size();
+    until([&] { return side.send(pattern(8, 0)).has_value(); });
+    until([&] { return other.frames.size() > heard; });
   }
 
   End finish(const Side& side, Job& job) {
@@ -87,6 +99,45 @@ class VerbsTest : public testing::Test {
   FakeFabric fabric_;
   Host a_;
   Host b_;
+};
+
+// For what only the fake can be made to do.
+class FakeVerbsTest : public VerbsTest {
+ protected:
+  void open_both() {
+    open(a_);
+    open(b_);
+  }
+  Ends open_and_connect() {
+    open_both();
+    return admitted();
+  }
+  // Both sides' jobs can start at once.
+  Ends open_for_jobs() {
+    const Ends ends = open_and_connect();
+    expect_jobs(ends.near, ends.far);
+    expect_jobs(ends.far, ends.near);
+    settle();
+    return ends;
+  }
+  // Lets the links' timers run.
+  void skip(Instant time) {
+    a_.clock_offset += time;
+    b_.clock_offset += time;
+    a_.progress();
+    b_.progress();
+  }
+  void settle() {
+    for (int i = 0; i < 50; ++i) skip({});
+  }
+  static size_t fill(const Side& side) {
+    size_t count = 0;
+    while (side.send(pattern(8, count))) ++count;
+    return count;
+  }
+  void await_both_closed(const Ends& ends) {
+    until([&] { return ends.near.error != 0 && ends.far.error != 0; });
+  }
 };
 
 }  // namespace rdmo::test

@@ -4,35 +4,7 @@
 namespace rdmo::test {
 namespace {
 
-class VerbsLimits : public VerbsTest {
- protected:
-  void open_both() {
-    open(a_);
-    open(b_);
-  }
-  Ends open_and_connect() {
-    open_both();
-    return admitted();
-  }
-  // Lets the links' timers run.
-  void skip(Instant time) {
-    a_.clock_offset += time;
-    b_.clock_offset += time;
-    a_.progress();
-    b_.progress();
-  }
-  void settle() {
-    for (int i = 0; i < 50; ++i) skip({});
-  }
-  static size_t fill(const Side& side) {
-    size_t count = 0;
-    while (side.send(pattern(8, count))) ++count;
-    return count;
-  }
-  void await_both_closed(const Ends& ends) {
-    until([&] { return ends.near.error != 0 && ends.far.error != 0; });
-  }
-};
+class VerbsLimits : public FakeVerbsTest {};
 
 TEST_F(VerbsLimits, NothingIsAllocatedBeforeTheFirstConnection) {
   open_both();
@@ -40,15 +12,21 @@ TEST_F(VerbsLimits, NothingIsAllocatedBeforeTheFirstConnection) {
   EXPECT_EQ(fabric_.regions + fabric_.receive_batches, 0U);
 }
 
-TEST_F(VerbsLimits, BothSidesOutOfCreditGoOn) {
+TEST_F(VerbsLimits, BothSidesOutOfWindowGoOn) {
   const Ends ends = open_and_connect();
-  EXPECT_EQ(fill(ends.near), verbs::kCredits);
-  EXPECT_EQ(fill(ends.far), verbs::kCredits);
+  // A link's first two peers have the widest window, which a send queue takes in two parts.
+  const auto fill_window = [](Host& host, const Side& side) {
+    const size_t first = fill(side);
+    while (host.link->progress(false) != 0) continue;
+    return first + fill(side);
+  };
+  EXPECT_EQ(fill_window(a_, ends.near), verbs::kMostWindow);
+  EXPECT_EQ(fill_window(b_, ends.far), verbs::kMostWindow);
   settle();
-  EXPECT_EQ(ends.near.frames.size(), verbs::kCredits);
-  EXPECT_EQ(ends.far.frames.size(), verbs::kCredits);
-  EXPECT_GT(fill(ends.near), verbs::kCredits / 2);
-  EXPECT_GT(fill(ends.far), verbs::kCredits / 2);
+  EXPECT_EQ(ends.near.frames.size(), verbs::kMostWindow);
+  EXPECT_EQ(ends.far.frames.size(), verbs::kMostWindow);
+  EXPECT_GT(fill(ends.near), verbs::kMostWindow / 2);
+  EXPECT_GT(fill(ends.far), verbs::kMostWindow / 2);
 }
 
 TEST_F(VerbsLimits, SignalsAreFewAndReceivesArePostedInBatches) {
@@ -57,6 +35,7 @@ TEST_F(VerbsLimits, SignalsAreFewAndReceivesArePostedInBatches) {
   for (size_t i = 0; i < 1000; ++i) {
     ends.near.send(pattern(8, i));
     b_.link->progress(false);
+    b_.link->flush();
     a_.link->progress(false);
   }
   EXPECT_EQ(ends.far.frames.size(), 1000U);
@@ -66,7 +45,7 @@ TEST_F(VerbsLimits, SignalsAreFewAndReceivesArePostedInBatches) {
 }
 
 TEST_F(VerbsLimits, AFullSendQueueMakesJobsWait) {
-  const Ends ends = open_and_connect();
+  const Ends ends = open_for_jobs();
   uint64_t word = 0;
   const auto pin = b_.link->pin(word_bytes(word), kAnyAccess);
   fabric_.paused = true;
@@ -90,7 +69,7 @@ TEST_F(VerbsLimits, AFullSendQueueMakesFramesAndGrantsWait) {
     fill(ends.far);
     settle();
   }
-  EXPECT_GT(sent, verbs::kCredits);
+  EXPECT_GT(sent, verbs::kMostWindow / 2);
   EXPECT_EQ(ends.near.channel->reserve(1), nullptr);
   fabric_.unacknowledged_pair = 0;
   settle();
@@ -149,8 +128,8 @@ TEST_F(VerbsLimits, AFailedPostOfAFrameEndsTheChannelAndDeliversNoPart) {
 }
 
 TEST_F(VerbsLimits, AFailedPostOfAJobRefusesIt) {
-  const Ends ends = open_and_connect();
-  Blob remote(kMiB);
+  const Ends ends = open_for_jobs();
+  Blob remote(2 * kMiB);
   Blob local = pattern(remote.size(), 1);
   const auto pin = b_.link->pin(remote, kAnyAccess);
   const size_t regions = fabric_.regions;
@@ -226,7 +205,7 @@ TEST_F(VerbsLimits, APeerThatMakesNoProgressIsNotDead) {
 }
 
 TEST_F(VerbsLimits, AnAtomicOfUnknownOutcomeEndsTheChannel) {
-  const Ends ends = open_and_connect();
+  const Ends ends = open_for_jobs();
   uint64_t word = 0;
   Job add(Kind::kFetchAdd, {}, &word, kUnknownKey);
   fabric_.severed = true;
@@ -238,9 +217,9 @@ TEST_F(VerbsLimits, AnAtomicOfUnknownOutcomeEndsTheChannel) {
 }
 
 TEST_F(VerbsLimits, CancellingAReadSparesTheAtomicsAroundIt) {
-  const Ends ends = open_and_connect();
-  Blob remote(kMiB);
-  Blob local(100 * kKiB);
+  const Ends ends = open_for_jobs();
+  Blob remote(2 * kMiB);
+  Blob local(remote.size());
   const auto pin = b_.link->pin(remote, kAnyAccess);
   Job read(Kind::kRead, local, remote.data(), pin->remote_key());
   Job add(Kind::kFetchAdd, {}, remote.data(), pin->remote_key());
@@ -253,17 +232,25 @@ TEST_F(VerbsLimits, CancellingAReadSparesTheAtomicsAroundIt) {
   EXPECT_EQ(load<uint64_t>(remote.data()), 1U);
 }
 
-TEST_F(VerbsLimits, LittleLockableMemoryRefusesLargeJobsAndSlowsFrames) {
+TEST_F(VerbsLimits, LittleLockableMemorySlowsFramesAndJobsAndLosesNeither) {
   fabric_.max_receives = 16;
   fabric_.lockable_bytes = 600 * kKiB;
   const Ends ends = open_and_connect();
   exchange({&ends.near, &ends.far}, 200, mixed_size);
-  Blob memory(kMiB);
-  EXPECT_EQ(a_.link->pin(memory, kAnyAccess), nullptr);
-  Job write(Kind::kWrite, memory, memory.data(), kUnknownKey);
-  const size_t pairs_made = fabric_.next_number;
-  EXPECT_EQ(finish(ends.near, write), End::kRefused);
-  EXPECT_EQ(fabric_.next_number, pairs_made);
+  Blob remote(2 * kMiB);
+  Blob local = pattern(remote.size(), 1);
+  EXPECT_EQ(a_.link->pin(local, kAnyAccess), nullptr);
+  Job refused(Kind::kWrite, local, remote.data(), kUnknownKey);
+  EXPECT_EQ(finish(ends.near, refused), End::kRefused);
+
+  fabric_.lockable_bytes = SIZE_MAX;
+  const auto pin = b_.link->pin(remote, kAnyAccess);
+  Job first(Kind::kWrite, MutableBytes(local).first(8), remote.data(), pin->remote_key());
+  EXPECT_EQ(finish(ends.near, first), End::kDone);
+  fabric_.lockable_bytes = 0;
+  Job copied(Kind::kWrite, local, remote.data(), pin->remote_key());
+  EXPECT_EQ(finish(ends.near, copied), End::kDone);
+  EXPECT_TRUE(same(remote, local));
 }
 
 TEST_F(VerbsLimits, SetUpEndsWhicheverStepFails) {
@@ -271,16 +258,34 @@ TEST_F(VerbsLimits, SetUpEndsWhicheverStepFails) {
   fabric_.lockable_bytes = 64 * kKiB;
   EXPECT_EQ(a_.link->dial(b_.address), nullptr);
   fabric_.lockable_bytes = SIZE_MAX;
-  for (int pair = 0; pair < 3; ++pair) {
-    fabric_.pairs_until_failure = pair;
-    EXPECT_EQ(a_.link->dial(b_.address), nullptr);
-    fabric_.pairs_until_failure = 3 + pair;
-    const Side& near = a_.dial(b_);
-    until([&] { return near.error != 0; });
-    EXPECT_EQ(near.error, ECONNRESET);
-  }
+  fabric_.max_pairs = 0;
+  EXPECT_EQ(a_.link->dial(b_.address), nullptr);
+  fabric_.max_pairs = 1;
+  const Side& near = a_.dial(b_);
+  fabric_.max_pairs = 0;
+  until([&] { return near.error != 0; });
+  EXPECT_EQ(near.error, ECONNRESET);
   until([&] { return std::ranges::count(b_.accepted, 0, &Side::error) == 0; });
+  fabric_.max_pairs = SIZE_MAX;
   admitted();
+}
+
+TEST_F(VerbsLimits, WithoutPairsForJobsTheyAreRefusedAndFramesGoOn) {
+  const Ends ends = open_and_connect();
+  uint64_t word = 0;
+  const auto pin = b_.link->pin(word_bytes(word), kAnyAccess);
+  // First the requester cannot be had, then the responder, and then both can.
+  for (int step = 0; step < 3; ++step) {
+    Job add(Kind::kFetchAdd, {}, &word, pin->remote_key());
+    add.operand = 1;
+    fabric_.max_pairs = step == 0 ? 1 : 2;
+    ends.near.channel->start(add);
+    fabric_.max_pairs = step == 2 ? 2 : 1;
+    until([&] { return add.end.has_value(); });
+    EXPECT_EQ(add.end, step == 2 ? End::kDone : End::kRefused);
+    exchange({&ends.near, &ends.far}, 11, mixed_size);
+  }
+  EXPECT_EQ(word, 1U);
 }
 
 TEST_F(VerbsLimits, GarbageOnTheControlConnectionEndsIt) {
@@ -289,15 +294,15 @@ TEST_F(VerbsLimits, GarbageOnTheControlConnectionEndsIt) {
   auto port =
       std::make_shared<tcp::SharedListener>(a_.poller, bound_to(a_.address.target), a_.settings.timeout);
   a_.link = std::make_unique<tcp::TcpLink>(a_.context(), std::move(port), LinkKind::kVerbs);
-  const verbs::Renewal early{verbs::SetupKind::kRenew, {}};
+  const verbs::Offer no_window{.port = {.mtu = IBV_MTU_1024, .reads = 1, .pkey = 0xffff}, .frames = {1, 1}};
   const verbs::Offer no_mtu{};
-  for (const Bytes message : {bytes_of(early), bytes_of(no_mtu), bytes_of(no_mtu).first(7)}) {
+  for (const Bytes message : {bytes_of(no_window), bytes_of(no_mtu), bytes_of(no_mtu).first(7)}) {
     const Side& near = a_.dial(b_);
     until([&] { return near.send(message).has_value(); });
     until([&] { return near.error != 0; });
     EXPECT_NE(b_.accepted.back().error, 0);
   }
-  EXPECT_TRUE(fabric_.pairs.empty());
+  while (!fabric_.pairs.empty()) skip(std::chrono::milliseconds(10));
 }
 
 TEST_F(VerbsLimits, AFatalEventEndsEveryChannelAndTheLinkRecovers) {
@@ -318,6 +323,8 @@ TEST_F(VerbsLimits, TeardownInMidStreamLeaksNeitherBuffersNorRoom) {
   const auto pin = b_.link->pin(memory, kAnyAccess);
   for (int round = 0; round < 20; ++round) {
     const Ends ends = admitted();
+    expect_jobs(ends.near, ends.far);
+    settle();
     ends.far.send(pattern(kMaxFrameBytes, 1));
     fabric_.paused = true;
     Job read(Kind::kRead, memory, memory.data(), pin->remote_key());

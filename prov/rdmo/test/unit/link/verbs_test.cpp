@@ -73,6 +73,7 @@ TEST_P(Verbs, ASleeperIsWokenByAFrameAndByTheEnd) {
 
 TEST_P(Verbs, ReadsAndWritesNeedNoProgressAtTheTarget) {
   const Ends ends = admitted();
+  expect_jobs(ends.near, ends.far);
   for (const size_t size : {size_t{1}, size_t{4000}, kMaxFrameBytes + 1, kMiB + 300 * kKiB + 1}) {
     for (const bool pinned : {false, true}) {
       Blob remote(size);
@@ -93,6 +94,76 @@ TEST_P(Verbs, ReadsAndWritesNeedNoProgressAtTheTarget) {
       EXPECT_TRUE(same(remote, source) && same(copy, source)) << size;
     }
   }
+}
+
+TEST_P(Verbs, ListsOfBuffersAndRangesAreScatteredAndGathered) {
+  const Ends ends = admitted();
+  Blob remote(300 * kKiB);
+  const auto pin = b_.link->pin(remote, kAnyAccess);
+  const auto at = [&](size_t offset, size_t length) {
+    return RemoteRange{address_of(&remote[offset]), length, pin->remote_key()};
+  };
+  const std::array ranges{at(200 * kKiB, 70 * kKiB), at(1, 9), at(100 * kKiB, 30 * kKiB - 9)};
+  Blob source = pattern(100 * kKiB, 1);
+  for (const size_t pinned : {size_t{0}, 50 * kKiB, source.size()}) {
+    std::ranges::fill(remote, std::byte{});
+    Blob copy(source.size());
+    for (Blob* local : {&source, &copy}) {
+      std::vector<iovec> list;
+      size_t start = 0;
+      for (const size_t end : {size_t{3}, size_t{3}, kKiB, 2 * kKiB, 9 * kKiB, 50 * kKiB, local->size()}) {
+        list.push_back({&(*local)[start], end - start});
+        start = end;
+      }
+      const Buffers buffers{list.data(), list.size(), local->size()};
+      const auto own = a_.link->pin(MutableBytes(*local).first(pinned), kPinLocalWrite);
+      Job job(local == &source ? Kind::kWrite : Kind::kRead, {}, nullptr, 0);
+      job.local_list = &buffers;
+      job.remote_list = ranges;
+      job.pin = own.get();
+      EXPECT_EQ(finish(ends.near, job), End::kDone);
+    }
+    EXPECT_TRUE(same(Bytes(remote).subspan(1, 9), Bytes(source).subspan(70 * kKiB, 9)));
+    EXPECT_TRUE(same(copy, source)) << pinned;
+  }
+}
+
+TEST_P(Verbs, APeerReadsWhatIsLentAndNoMoreAndNoLonger) {
+  const Ends ends = admitted();
+  Blob memory = pattern(64 * kKiB, 1);
+  const auto region = b_.link->pin_region({1, memory, 0, 0});
+  const MutableBytes part = MutableBytes(memory).subspan(5000, 20000);
+  Blob copy(part.size());
+  // A frame follows each change to a window, as its key or the next one's would.
+  const auto read = [&](const std::byte* from, uint64_t key) {
+    expect_jobs(ends.far, ends.near);
+    Job job(Kind::kRead, copy, from, key);
+    return finish(ends.near, job);
+  };
+  const auto lend = [&] {
+    expect_jobs(ends.near, ends.far);
+    return ends.far.channel->lend(*region, part);
+  };
+  EXPECT_EQ(ends.far.channel->lend(*region, part), nullptr) << "there is no responder yet";
+  EXPECT_EQ(read(part.data(), region->remote_key()), End::kRefused);
+  uint64_t old_key = 0;
+  for (int round = 0; round < 3; ++round) {
+    const auto loan = lend();
+    ASSERT_NE(loan, nullptr);
+    std::ranges::fill(copy, std::byte{});
+    EXPECT_EQ(read(part.data(), old_key = loan->remote_key()), End::kDone);
+    EXPECT_TRUE(same(copy, part));
+  }
+  EXPECT_EQ(read(part.data(), old_key), End::kRefused);
+  auto loan = lend();
+  // Soft-RoCE holds an access to the window's region, and not to the window.
+  const std::byte* outside = GetParam() == "fake" ? part.data() + 1 : memory.data() - 1;
+  EXPECT_EQ(read(outside, loan->remote_key()), End::kRefused);
+  loan = lend();
+  EXPECT_EQ(read(part.data(), loan->remote_key()), End::kDone);
+  b_.link->recall(*region);
+  region->revoke();
+  EXPECT_EQ(read(part.data(), loan->remote_key()), End::kRefused);
 }
 
 TEST_P(Verbs, AtomicsReturnTheOldValue) {
@@ -121,7 +192,7 @@ TEST_P(Verbs, ABadKeyRefusesJobsButNotTheChannel) {
       uint64_t local = 0;
       const auto pin = target->link->pin(word_bytes(word), kAnyAccess);
       std::deque<Job> jobs;
-      for (int i = 0; i < 40; ++i) {
+      for (int i = 0; i < 60; ++i) {  // More than the pair takes at once.
         Job& job = i == 3 ? jobs.emplace_back(bad_kind, word_bytes(local), &word, kUnknownKey)
                           : jobs.emplace_back(Kind::kFetchAdd, MutableBytes{}, &word, pin->remote_key());
         job.operand = 1;
@@ -168,6 +239,7 @@ TEST_P(Verbs, AStrangerThatAnswersReachesNoMemory) {
 
 TEST_P(Verbs, ACancelledReadLeavesItsMemoryAlone) {
   const Ends ends = admitted();
+  expect_jobs(ends.near, ends.far);
   Blob remote = pattern(2 * kMiB, 1);
   const auto pin = b_.link->pin(remote, kAnyAccess);
   for (const size_t size : {size_t{100}, 100 * kKiB, remote.size()}) {

@@ -33,6 +33,10 @@ class FakePin final : public Pin {
   }
   ~FakePin() override { network_.pins_.erase(key_); }
   [[nodiscard]] uint64_t remote_key() const noexcept override { return key_; }
+  std::shared_ptr<void> revoke() noexcept override {
+    network_.pins_.at(key_).access = 0;
+    return nullptr;
+  }
 
  private:
   FakeNetwork& network_;
@@ -249,13 +253,36 @@ class FakeChannel final : public Channel {
     job.on_end(end);
   }
 
+  struct Part final : RdmaJob {
+    void on_end(End /*end*/) override {}
+  };
+
+  bool run_lists(const RdmaJob& job) {
+    require(traits().lists, "a job with lists on a link without them");
+    Cursor local(job.local_list->list);
+    Part part;
+    part.kind = job.kind;
+    for (const RemoteRange& range : job.remote_list) {
+      for (size_t done = 0; done != range.length; done += part.local.size()) {
+        part.local = local.run(range.length - done);
+        part.remote_address = range.address + done;
+        part.remote_key = range.key;
+        if (!run(part)) return false;
+        local.advance(part.local.size());
+      }
+    }
+    return true;
+  }
+
   bool run(const RdmaJob& job) {
+    if (job.local_list != nullptr) return run_lists(job);
     using Kind = RdmaJob::Kind;
     constexpr std::array<unsigned, 4> kNeeds{kPinRemoteRead, kPinRemoteWrite, kPinRemoteAtomic,
                                              kPinRemoteAtomic};
     const bool atomic = job.kind == Kind::kFetchAdd || job.kind == Kind::kCompareSwap;
     const auto pin = network_.pins_.find(job.remote_key);
-    if (pin == network_.pins_.end() || network_.dice_.chance(network_.options.refuse_job_percent))
+    if (pin == network_.pins_.end() || pin->second.access == 0 ||
+        network_.dice_.chance(network_.options.refuse_job_percent))
       return false;
     // A stale key cannot be helped. Anything else would have broken a queue pair for nothing.
     require(other->admitted_ && pin->second.link == &other->link(),

@@ -137,6 +137,7 @@ Ticket& Node::post(fi_addr_t to, const Call& call) {
 
 ReceivePost Node::receive_post(const iovec& buffer, const Wanted& wanted, Ticket& ticket) const {
   return {.buffers = {&buffer, 1, buffer.iov_len},
+          .descriptor = wanted.descriptor,
           .context = &ticket,
           .source = wanted.source != FI_ADDR_UNSPEC ? engine->context().peers().at(wanted.source) : nullptr,
           .tag = wanted.tag,

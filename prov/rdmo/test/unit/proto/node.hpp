@@ -76,6 +76,7 @@ struct Wanted {
   uint64_t ignore = 0;
   fi_addr_t source = FI_ADDR_UNSPEC;
   bool tagged = true;
+  const void* descriptor = nullptr;
 };
 
 // Zeroed memory with its region.

@@ -76,8 +76,13 @@ struct Route {
 
 FakeOptions random_link(Dice& dice) {
   FakeOptions link;
-  link.traits = dice.one_of<Channel::Traits>(
-      {{}, {.bodies = true}, {.bodies = true, .high_latency = true}, {.cma = true}, {.rdma = true}});
+  link.traits =
+      dice.one_of<Channel::Traits>({{},
+                                    {.bodies = true},
+                                    {.bodies = true, .high_latency = true},
+                                    {.cma = true},
+                                    {.rdma = true},
+                                    {.rdma = true, .lists = true, .slow_pins = true, .fragments = true}});
   link.coherent_atomics = dice.chance(70);
   link.queue_bytes = dice.one_of<size_t>({2000, 40 * kKiB, kMiB});
   link.delay_percent = dice.one_of({0U, 20U, 60U});
