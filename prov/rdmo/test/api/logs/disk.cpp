@@ -58,15 +58,16 @@ void Disk::end_sync() {
 
 void Disk::lose_power(model::Dice& dice) {
   kill_owner();
-  // The header decides what recovery looks at, so its extremes matter most.
-  const uint64_t newest_in_four = dice.below(4);
+  // Most sectors are their oldest version, their newest, or any. The header has a draw of its own.
+  enum class Usual { kOldest, kNewest, kAny };
+  const auto usual = static_cast<Usual>(dice.below(3));
   for (Sector& sector : sectors_) {
     const size_t newest = sector.versions.size() - 1;
     size_t kept = dice.between(0, newest);
     if (&sector == sectors_.data()) {
       kept = dice.pick<size_t>({0, kept, newest, newest});
-    } else if (dice.below(4) < newest_in_four) {
-      kept = newest;
+    } else if (usual != Usual::kAny && !dice.one_in(4)) {
+      kept = usual == Usual::kOldest ? 0 : newest;
     }
     sector = {{sector.versions[kept]}};
   }

@@ -114,14 +114,14 @@ class History {
   // In fi_rdmo_log_open or fi_rdmo_log_close.
   int on_own_sync() {
     disk_.begin_sync();
-    if (!disk_.is_down() && dice_.one_in(8)) go_down();
+    if (!disk_.is_down() && dice_.one_in(6)) go_down();
     if (disk_.is_down()) return EIO;
     disk_.end_sync();
     return 0;
   }
 
   void end_life() {
-    whole_tail_ = state_.tail;
+    whole_tail_ = file_.log->tail;
     reached_.broken_truncations += file_.log->cut_end != 0 ? 1 : 0;
     if (!dice_.one_in(8)) go_down();
     mr_.reset();
@@ -141,7 +141,8 @@ class History {
       check(error);
       break;
     }
-    if (whole_tail_ && whole_tail_ != file_.log->tail) fail("records were lost, though the power was not");
+    if (whole_tail_ && whole_tail_ != file_.log->tail)
+      fail("the tail has moved from " + std::to_string(*whole_tail_) + ", though the power has stayed");
     promises_.check_recovered(file_.log);
   }
 
@@ -230,14 +231,15 @@ class History {
     }
     reached_.repeated_records += repeats ? 1 : 0;
     promises_.append(len, seed, end);
-    const bool commits = dice_.one_in(6);
+    const bool commits = dice_.one_in(dropped != nullptr ? 20 : 6);
     Request& request = expect(commits, pattern(len, seed));
     POST(fi_rdmo_append_if(rig_.self.ep, request.data.data(), len, nullptr, condition, rig_.self.peer, 0,
                            key(), &request, commits ? FI_COMMIT_COMPLETE : 0));
     for (settle(); !is_applied(); end_sync()) {
       if (dice_.one_in(10)) return false;
     }
-    return true;
+    // This is when a record that has stayed on storage could come back.
+    return dropped == nullptr || repeats || dice_.one_in(2);
   }
 
   // The end of a record that has not been released, or the head.
