@@ -18,6 +18,8 @@ sanitized_abi = $(call sanitized,$(nodist_prov_rdmo_librdmo_fi_la_SOURCES))
 sanitized_worker = $(call sanitized,$(nodist_prov_rdmo_worker_libworker_la_SOURCES))
 sanitized_main = $(call sanitized,$(prov_rdmo_worker_rdmo_worker_SOURCES) prov/rdmo/worker/command_line.cpp)
 sanitized_fuzz = $(call sanitized,units/prov/rdmo/test/fuzz.cpp units/prov/rdmo/test/fuzz/engine.cpp)
+# The core has the rest of what they need.
+sanitized_lib = asan/prov/rdmo/lib/consumer.o asan/prov/rdmo/lib/recovery.o
 sanitized_ucx = $(call sanitized,$(nodist_prov_rdmo_librdmo_ucx_la_SOURCES))
 sanitized_unit = $(call sanitized,$(filter %.cpp,$(prov_rdmo_test_unit_unit_test_SOURCES) \
   $(nodist_prov_rdmo_test_unit_unit_test_SOURCES)))
@@ -59,7 +61,7 @@ $(sanitized_unit): asan_compile += -fno-sanitize=fuzzer-no-link -O0 $(GTEST_CFLA
 $(SANITIZER)/prov/rdmo/worker/command_line.o: $(SANITIZER)_compile += -O0 $(CLI11_CFLAGS)
 $(sanitized_ucx): asan_compile += $(UCX_CFLAGS)
 
-asan/rdmo-fuzz: $(sanitized_core) $(sanitized_abi) $(sanitized_worker) $(sanitized_fuzz)
+asan/rdmo-fuzz: $(sanitized_core) $(sanitized_abi) $(sanitized_worker) $(sanitized_fuzz) $(sanitized_lib)
 	$(sanitized_link) -fsanitize=address,undefined,fuzzer -Wl,--wrap=clock_gettime,--wrap=getrandom
 
 # The branches of the engines' harness, which has the unit tests' fake link in it, would only distract the fuzzer.
@@ -71,4 +73,9 @@ $(sanitized_objects): $(SANITIZER)/%.o: %.cpp
 	$(AM_V_CXX)$($(SANITIZER)_cxx) $(DEFS) -I$(top_srcdir) $(WORKER_CPPFLAGS) $(RDMO_CXXFLAGS) -O1 -g1 -fPIC \
 	  -fno-omit-frame-pointer $($(SANITIZER)_compile) -DRDMO_BIN_TO_PROVIDERS='"."' -MMD -MP -c $< -o $@
 
--include $(sanitized_objects:.o=.d)
+$(sanitized_lib): asan/%.o: %.c
+	@mkdir -p $(@D)
+	$(AM_V_CC)$(asan_cxx) -x c $(prov_rdmo_lib_librdmo_a_CPPFLAGS) -O1 -g1 -fPIC -fno-omit-frame-pointer $(asan_compile) \
+	  -MMD -MP -c $< -o $@
+
+-include $(sanitized_objects:.o=.d) $(sanitized_lib:.o=.d)

@@ -1,5 +1,6 @@
 #include "test/fuzz/engine/samples.hpp"
 
+#include "exec/log_records.h"
 #include "test/fuzz/engine/outlet.hpp"
 
 namespace rdmo::test::fuzz {
@@ -16,18 +17,54 @@ struct Shape {
 
 constexpr uint32_t kWaitingFlags =
     FI_RDMO_LOG_RING | FI_RDMO_LOG_FRAMED | FI_RDMO_LOG_WAIT | FI_RDMO_LOG_STRICT;
-constexpr std::array<Shape, kKeys> kShapes{
-    {{kPulledBytes + 3, kMayRead | kMayWrite, {}},
-     {100, kMayRead, {}},
-     {100, kMayWrite, {}},
-     {sizeof(fi_rdmo_log) + 2048, kMayRead | kMayWrite, kWaitingFlags},
-     {sizeof(fi_rdmo_log) + 99, kMayRead | kMayWrite, FI_RDMO_LOG_RING},
-     {kPulledBytes + kKiB, kMayWrite, FI_RDMO_LOG_FRAMED}}};
+constexpr uint8_t kChanges = kMayWrite | kMayAppend;
+constexpr std::array<Shape, kKeys> kShapes{{{kPulledBytes + 3, kMayRead | kChanges, {}},
+                                            {100, kMayRead, {}},
+                                            {100, kChanges, {}},
+                                            {sizeof(fi_rdmo_log) + 2048, kMayRead | kChanges, kWaitingFlags},
+                                            {sizeof(fi_rdmo_log) + 99, kMayRead | kChanges, FI_RDMO_LOG_RING},
+                                            {kPulledBytes + kKiB, kChanges, FI_RDMO_LOG_FRAMED},
+                                            {sizeof(fi_rdmo_log) + 1000, kMayRead | kChanges,
+                                             FI_RDMO_LOG_CHECKED | FI_RDMO_LOG_RING | FI_RDMO_LOG_WAIT}}};
 
 Call with_pieces(Call call, std::vector<Piece> pieces, uint8_t flags = 0) {
   call.pieces = std::move(pieces);
   call.post.header.flags |= flags;
   return call;
+}
+
+Call log_call(Verb verb, LogCommand command, Operands operands, Bytes data, MutableBytes result) {
+  Call call = Call::append(data, kCheckedKey);
+  call.post.header.verb = verb;
+  call.post.header.op = static_cast<uint8_t>(command);
+  call.post.header.flags = kFetch;
+  call.post.operands = operands;
+  call.post.operands.result_bytes = result.size();
+  call.result = {{result.data(), result.size()}};
+  return call;
+}
+
+// A fetch's result with one record, which has no bytes, from the start of a checked log.
+Bytes one_fetched_record(Pending& buffers) {
+  const MutableBytes bytes = buffers.data.emplace(sizeof(fi_rdmo_records) + FI_RDMO_RECORD_HEAD_).bytes();
+  const fi_rdmo_record record{0, 0, 0, {24, rdmo_record_checksum(0, 0, 0, "", 0)}, nullptr};
+  store(bytes.data(), fi_rdmo_records{bytes.size(), 1, {}, record.end, {}});
+  std::memcpy(&bytes[sizeof(fi_rdmo_records)], &record, FI_RDMO_RECORD_HEAD_);
+  return bytes;
+}
+
+Call log_sample(size_t which, Pending& buffers) {
+  constexpr uint64_t kWaitMs = 5;
+  if (which == 0)
+    return log_call(Verb::kLogFetch, {}, {kWaitMs, FI_RDMO_LOG_AT_HEAD}, {},
+                    buffers.result.emplace(300).bytes());
+  if (which == 1)
+    return log_call(Verb::kLogFetch, {}, {0, 0}, {}, buffers.result.emplace(kPulledBytes).bytes());
+  const MutableBytes state = buffers.result.emplace(sizeof(fi_rdmo_log_state)).bytes();
+  if (which == 2) return log_call(Verb::kLogQuery, {}, {}, {}, state);
+  const auto command = static_cast<LogCommand>(which - 3);
+  return log_call(Verb::kLogCommand, command, {command == LogCommand::kClaim ? FI_RDMO_NEXT_EPOCH : 0, 0},
+                  command == LogCommand::kCopy ? one_fetched_record(buffers) : Bytes(), state);
 }
 
 }  // namespace
@@ -110,8 +147,19 @@ Call sample(size_t which, Pending& buffers) {
       call.result = {{result(16).data(), 16}};
       return call;
     }
-    default:
+    case 19:
       return Call::flush();
+    case 20:
+      return Call::append(data(400), kCheckedKey);
+    case 21:
+    case 22: {
+      Call call = Call::append(data(30), kCheckedKey);
+      call.post.header.extras = which == 21 ? kConditional : kCommit;
+      call.post.operands.position = 0;
+      return call;
+    }
+    default:
+      return log_sample(which - 23, buffers);
   }
 }
 

@@ -6,7 +6,16 @@
 
 namespace rdmo::test::fuzz {
 
-enum Key : uint8_t { kPlainKey, kReadOnlyKey, kWriteOnlyKey, kWaitingKey, kStreamKey, kLargeLogKey, kKeys };
+enum Key : uint8_t {
+  kPlainKey,
+  kReadOnlyKey,
+  kWriteOnlyKey,
+  kWaitingKey,
+  kStreamKey,
+  kLargeLogKey,
+  kCheckedKey,
+  kKeys
+};
 
 class Estate : Immovable {
  public:
@@ -32,7 +41,7 @@ struct Pending {
   Ticket* ticket = nullptr;
 };
 
-inline constexpr size_t kSamples = 20;
+inline constexpr size_t kSamples = 31;
 Call sample(size_t which, Pending& buffers);
 
 // What a real engine sends for that sample, over a link with those traits.
