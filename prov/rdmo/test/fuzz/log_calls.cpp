@@ -9,7 +9,7 @@ namespace rdmo::test::fuzz {
 namespace {
 
 // Each copy is a block of its own, so the sanitizer sees a read beyond it or after its end.
-class LoadedCopies final : public FarCopies {
+class LatestCopies final : public FarCopies {
  public:
   [[nodiscard]] const std::byte* find(const std::byte* at, size_t bytes) const noexcept override {
     for (const auto& [start, copy] : copies_) {
@@ -24,6 +24,8 @@ class LoadedCopies final : public FarCopies {
     copies_.emplace_front(at, Blob(at, at + bytes));
     if (copies_.size() > kKept) copies_.pop_back();
   }
+
+  void forget_copies() noexcept override { copies_.clear(); }
 
  private:
   std::deque<std::pair<const std::byte*, Blob>> copies_;
@@ -88,7 +90,7 @@ void LogCalls::play(Step step) {
 }
 
 bool LogCalls::run(const Access& access, Bytes data) {
-  LoadedCopies copies;
+  LatestCopies copies;
   CallEnd far_end{CallEnd::Kind::kLoading};
   for (runner_.begin(&copies, data); far_end.kind == CallEnd::Kind::kLoading;)
     far_end = runner_.run(access, false);
