@@ -74,6 +74,10 @@ class LogState {
   [[nodiscard]] std::byte* address() const noexcept { return log_; }
   [[nodiscard]] std::byte* data() const noexcept { return log_ + sizeof(fi_rdmo_log); }
   [[nodiscard]] uint64_t tail() const noexcept { return tail_; }
+  // No record can end beyond this position until more is released.
+  [[nodiscard]] uint64_t end_of_room() const noexcept {
+    return (has(FI_RDMO_LOG_RING) ? head_ : 0) + capacity_ - kept_behind_head();
+  }
   [[nodiscard]] rdmo_log_view view() const noexcept {
     return {flags_, capacity_, head_, tail_, nullptr, nullptr};
   }

@@ -179,10 +179,24 @@ CallEnd LogCommands::claim(uint64_t epoch) {
   if (epoch == FI_RDMO_NEXT_EPOCH) epoch = held + 1;
   if (epoch <= held || epoch == FI_RDMO_NEXT_EPOCH) return CallEnd::refusal(Reason::kStaleEpoch, held);
   if (const Verdict verdict = words.check_storage(*region_); !verdict.ok()) return CallEnd::of(verdict);
+  if (is_in_file_) cut_unpublished();
   words.set(Words::kEpoch, epoch);
   records_.log.epoch = epoch;
   on_synced();
   return {};
+}
+
+// An executor or a sender that dies within a run of appends leaves whole records behind the tail. They are
+// wiped like truncated ones, or a loss of power could bring them back in place of the new holder's.
+void LogCommands::cut_unpublished() {
+  const Words words(memory_, log_.address());
+  rdmo_log_view room = view_;
+  room.tail = log_.end_of_room();
+  fi_rdmo_log_mark end{view_.tail, records_.log.checksum};
+  for (fi_rdmo_record record{}; rdmo_log_step(&room, &end, UINT64_MAX, &record) == 1;) continue;
+  if (end.position <= std::max(view_.tail, words[Words::kCutEnd])) return;
+  words.set(Words::kTruncations, words[Words::kTruncations] + 1);
+  words.set(Words::kCutEnd, end.position);
 }
 
 CallEnd LogCommands::close(uint64_t epoch) {

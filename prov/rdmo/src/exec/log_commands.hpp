@@ -25,6 +25,7 @@ class LogCommands : Immovable {
   static const void* bytes_at(void* self, uint64_t offset, uint64_t count) noexcept;
   CallEnd command(const Access& access, Bytes data);
   CallEnd claim(uint64_t epoch);
+  void cut_unpublished();
   CallEnd truncate(const Operands& operands);
   CallEnd close(uint64_t epoch);
   CallEnd release(const Operands& operands);

@@ -24,8 +24,7 @@ bool LogKeeper::wipe_some() noexcept {
     return false;
   }
   const uint64_t capacity = log_.view().capacity;
-  const uint64_t kept = log_.has(FI_RDMO_LOG_RING) ? log_.view().head - FI_RDMO_LOG_TRAILER_ : 0;
-  const uint64_t end = std::min(words[Words::kCutEnd], kept + capacity);
+  const uint64_t end = std::min(words[Words::kCutEnd], log_.end_of_room());
   if (wiped_ >= end) return false;
   const uint64_t offset = fi_rdmo_log_offset_(capacity, wiped_);
   const MutableBytes part(log_.data() + offset, std::min({end - wiped_, capacity - offset, kWipedAtOnce}));

@@ -223,6 +223,19 @@ TEST_IF(worker::once_only(), LogFiles, WhatWasTruncatedInMemoryDoesNotReachStora
                         log.get()->capacity - first.position, 0));
 }
 
+TEST_IF(worker::once_only(), LogFiles, AClaimWipesTheRecordsThatADeadExecutorHasNotPublished) {
+  const Directory directory;
+  Rig rig(durable());
+  const LogFile log(rig.target, directory / "log", kKiB);
+  RemoteLog remote(rig.self, log.remote());
+  for (uint64_t seed = 0; seed < 3; ++seed) ASSERT_EQ(remote.append({0, kAnyTail}, 100, seed), 0);
+  __atomic_store_n(&log.get()->tail, checked_size(100), __ATOMIC_RELEASE);
+  ASSERT_EQ(remote.claim(1), 0);
+  ASSERT_EQ(remote.append({1, checked_size(100)}, 0, 0), 0);
+  EXPECT_TRUE(is_record(records_in(log.get()).at(0), 100, 0));
+  EXPECT_TRUE(all_bytes(reinterpret_cast<uint8_t*>(log.get() + 1) + log.get()->tail, 300, 0));
+}
+
 void use_a_log_in_memory(const std::string& path) {
   Rig rig(durable());
   for (uint64_t epoch = 1; epoch <= 2; ++epoch) {
