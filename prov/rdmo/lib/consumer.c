@@ -14,6 +14,7 @@ static struct rdmo_log_view view_now(const struct fi_rdmo_log* log, const struct
 int fi_rdmo_log_next(const struct fi_rdmo_log* log, struct fi_rdmo_log_mark* mark,
                      struct fi_rdmo_record* record) {
   if (log == NULL || mark == NULL || record == NULL) return -FI_EINVAL;
+  if (rdmo_log_step_mapped(log, mark, record)) return 1;
   for (;;) {
     const uint64_t truncations = __atomic_load_n(&log->truncations, __ATOMIC_ACQUIRE);
     const struct rdmo_log_view view = view_now(log, mark);

@@ -197,8 +197,8 @@ RDMO_INLINE bool append_if_small(fid_ep* ep, const fi_msg_atomic& msg, Elements 
       !compare.is_one(Operands::kConditionBytes) ||
       !Elements{msg.msg_iov, msg.iov_count}.is_one(msg.rma_iov->count))
     return false;
-  SmallPost post =
-      small_post(endpoint_of(ep), Verb::kAppend, kAsAtomic, load<Piece>(msg.rma_iov), msg.context, flags);
+  SmallPost post = small_post(endpoint_of(ep), Verb::kAppend, kAsAtomic,
+                              {msg.rma_iov->addr, msg.rma_iov->count, msg.rma_iov->key}, msg.context, flags);
   post.header.extras = kConditional;
   post.condition = compare.list->addr;
   post.data = bytes_at(msg.msg_iov->addr, msg.msg_iov->count);

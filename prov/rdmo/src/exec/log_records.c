@@ -5,8 +5,8 @@
 #include <xxhash.h>
 
 /* The factors are odd, so a change of any one term changes the seed. */
-uint64_t rdmo_record_checksum(uint64_t previous, uint64_t position, uint64_t epoch, const void* data,
-                              size_t len) {
+__attribute__((flatten)) uint64_t rdmo_record_checksum(uint64_t previous, uint64_t position, uint64_t epoch,
+                                                       const void* data, size_t len) {
   return XXH3_64bits_withSeed(data, len,
                               previous + position * 0x9e3779b97f4a7c15ULL + epoch * 0xbf58476d1ce4e5b9ULL);
 }
@@ -69,8 +69,9 @@ static int verify(uint64_t previous, struct fi_rdmo_record* record) {
   record->epoch = trailer.epoch;
   record->end.checksum =
       rdmo_record_checksum(previous, record->position, trailer.epoch, record->data, record->len);
-  return record->end.checksum == trailer.checksum && memcmp(end, &zeros, padding) == 0 ? 0
-                                                                                       : -FI_RDMO_EDAMAGED;
+  return record->end.checksum == trailer.checksum && (padding == 0 || memcmp(end, &zeros, padding) == 0)
+             ? 0
+             : -FI_RDMO_EDAMAGED;
 }
 
 static int step_in_frames(const struct rdmo_log_view* log, uint64_t previous, uint64_t most,
@@ -152,4 +153,29 @@ struct rdmo_log_view rdmo_log_view_of(const struct fi_rdmo_log* log, uint64_t he
   const struct rdmo_log_view view = {log->flags, log->capacity, head,
                                      tail,       mapped_bytes,  (void*)(uintptr_t)log};
   return view;
+}
+
+__attribute__((flatten)) bool rdmo_log_step_mapped(const struct fi_rdmo_log* log,
+                                                   struct fi_rdmo_log_mark* mark,
+                                                   struct fi_rdmo_record* record) {
+  const uint64_t position = mark->position;
+  const uint64_t tail = fi_rdmo_log_tail(log);
+  if (!(log->flags & FI_RDMO_LOG_CHECKED) || position >= tail || position < fi_rdmo_log_head(log) ||
+      position % 8 != 0)
+    return false;
+  const uint64_t offset = fi_rdmo_log_offset_(log->capacity, position);
+  const uint64_t room = log->capacity - offset < tail - position ? log->capacity - offset : tail - position;
+  const char* frame = (const char*)(log + 1) + offset;
+  uint64_t len = 0;
+  memcpy(&len, frame, sizeof len);
+  const uint64_t bytes = fi_rdmo_log_frame_(len) + FI_RDMO_LOG_TRAILER_;
+  if (len > room || bytes > room) return false;
+  record->len = len;
+  record->position = position;
+  record->data = frame + sizeof len;
+  record->end.position = position + bytes;
+  if (verify(mark->checksum, record) != 0) return false;
+  mark->position = position + bytes;
+  mark->checksum = record->end.checksum;
+  return true;
 }

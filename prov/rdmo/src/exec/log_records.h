@@ -52,6 +52,13 @@ int rdmo_log_seek(const struct rdmo_log_view* log, struct fi_rdmo_log_mark* mark
 int rdmo_log_step(const struct rdmo_log_view* log, struct fi_rdmo_log_mark* mark, uint64_t most,
                   struct fi_rdmo_record* record);
 
+/*
+ * The short path of fi_rdmo_log_next. A checked record that verifies behind a mark proves the mark too.
+ * False, with the mark unchanged, in any other case.
+ */
+bool rdmo_log_step_mapped(const struct fi_rdmo_log* log, struct fi_rdmo_log_mark* mark,
+                          struct fi_rdmo_record* record);
+
 /* The view of a log that this process has mapped, between these ends. */
 struct rdmo_log_view rdmo_log_view_of(const struct fi_rdmo_log* log, uint64_t head, uint64_t tail);
 

@@ -36,7 +36,7 @@ RDMO_INLINE void SmallServer::serve_while(Batch& batch, auto apply) noexcept {
   constexpr size_t kPieceAt = sizeof(RequestHeader) + (Notifies ? sizeof(uint64_t) : 0);
   constexpr size_t kDataAt = kPieceAt + sizeof(Piece);
   FrameRun::Cursor run(batch.run);
-  HeaderWords words = HeaderWords::of(batch.header, batch.header.id);
+  auto words = std::bit_cast<HeaderWords>(batch.header);
   const uint64_t key = batch.piece.key;
   const size_t element_bytes = batch.header.element_bytes();
   const size_t result_bytes = batch.result_bytes;
@@ -182,13 +182,12 @@ template <bool Notifies, bool Fetches, Verb Kind>
 }
 
 template <bool Notifies, bool Fetches>
-RDMO_INLINE void SmallServer::serve_as(Batch& batch) noexcept {
-  const Verb verb = batch.header.verb;
+RDMO_INLINE void SmallServer::serve_as(Batch& batch, Verb verb) noexcept {
   if (verb == Verb::kWrite) {
     if constexpr (!Fetches) write<Notifies>(batch);
   } else if (verb == Verb::kRead) {
     if constexpr (Fetches && !Notifies) read(batch);
-  } else if (updates_.is_idle() && !batch.header.is_call()) {
+  } else if (updates_.is_idle()) {
     const Updating updating(context_.regions.update_gate(), *batch.region);
     if (verb == Verb::kAppend) return append<Notifies, Fetches>(batch);
     verb == Verb::kAtomic ? update<Notifies, Fetches, Verb::kAtomic>(batch)
@@ -196,43 +195,46 @@ RDMO_INLINE void SmallServer::serve_as(Batch& batch) noexcept {
   }
 }
 
-RDMO_INLINE bool SmallServer::may_serve(const Batch& batch) const noexcept {
-  const RequestHeader& header = batch.header;
-  if (check_piece(batch.region, context_.realm, batch.piece.address, 0, rights_needed(header)) !=
-          Reason::kNone ||
-      !backend_.is_unwatched(*batch.region, header) || batch.from.is_throttled() || batch.from.is_fenced())
+RDMO_INLINE bool SmallServer::may_serve(const TargetConnection& from, const RequestHeader& header,
+                                        const Region* region, uint64_t address,
+                                        size_t result_bytes) const noexcept {
+  if (check_piece(region, context_.realm, address, 0, rights_needed(header)) != Reason::kNone ||
+      !backend_.is_unwatched(*region, header) || from.is_throttled() || from.is_fenced())
     return false;
-  if (batch.region->allocated && !header.is_append() && grants_.may_offer(batch.from, *batch.region))
-    return false;
+  if (region->allocated && !header.is_append() && grants_.may_offer(from, *region)) return false;
   if (header.has(kNotify) && context_.reporter.receive == nullptr) return false;
-  return !header.has(kFetch) ||
-         (batch.result_bytes - 1 < kLongestResult && !batch.from.outbox().has_deferred());
+  return !header.has(kFetch) || (result_bytes - 1 < kLongestResult && !from.outbox().has_deferred());
 }
 
 [[gnu::noinline]] RunEnd SmallServer::serve(TargetConnection& from, FrameRun& run) {
   Bytes frame = run.frame();
-  Batch batch{from, run, {}, {}, nullptr};
-  RequestHeader& header = batch.header;
+  // The batch is made last, so that these stay in registers, and the first checks simplify the others.
+  RequestHeader header;
+  Piece piece;
   uint64_t cq_data = 0;
-  if (!take(frame, header) || header.pieces != 1 ||
-      (header.flags & (kUniform | kPulled | kAfterFailure)) != 0 || !header.well_formed() ||
-      (header.has(kNotify) && !take(frame, cq_data)) || !take(frame, batch.piece) ||
-      batch.piece.count > kSegmentBytes) [[unlikely]]
+  if (!take(frame, header) || header.pieces != 1 || header.verb > Verb::kAppendPointer ||
+      (header.flags & (kUniform | kPulled | kAfterFailure)) != 0 || (header.extras & ~kConditional) != 0 ||
+      !header.well_formed() || (header.has(kNotify) && !take(frame, cq_data)) || !take(frame, piece) ||
+      piece.count > kSegmentBytes) [[unlikely]]
     return RunEnd::kDeclined;
-  batch.region = checker_.find(batch.piece.key);
-  batch.result_bytes = header.result_bytes(batch.piece.count * header.element_bytes());
-  if (!may_serve(batch)) [[unlikely]]
+  Region* region = checker_.find(piece.key);
+  const size_t result_bytes =
+      header.has(kFetch) ? header.result_bytes(piece.count * header.element_bytes()) : 0;
+  if (!may_serve(from, header, region, piece.address, result_bytes)) [[unlikely]]
     return RunEnd::kDeclined;
+  Batch batch{from, run, header, piece, region, result_bytes, 0, false};
   if (header.has(kFetch)) {
-    header.has(kNotify) ? serve_as<true, true>(batch) : serve_as<false, true>(batch);
+    header.has(kNotify) ? serve_as<true, true>(batch, header.verb)
+                        : serve_as<false, true>(batch, header.verb);
   } else {
-    header.has(kNotify) ? serve_as<true, false>(batch) : serve_as<false, false>(batch);
+    header.has(kNotify) ? serve_as<true, false>(batch, header.verb)
+                        : serve_as<false, false>(batch, header.verb);
   }
   if (batch.served == 0) [[unlikely]]
     return RunEnd::kDeclined;
-  backend_.notify_small(header, batch.served);
-  const IdRun ids{header.id, batch.served};
-  if (header.has(kFetch)) {
+  backend_.notify_small(batch.header, batch.served);
+  const IdRun ids{batch.header.id, batch.served};
+  if (batch.header.has(kFetch)) {
     const iovec results{results_.data(), batch.served * batch.result_bytes};
     from.outbox().send(bytes_of(ResultsHeader{.ids = ids}), {&results, 1, results.iov_len});
   } else if (batch.exhausted && from.connection().is_shm()) {

@@ -38,14 +38,15 @@ class SmallServer : Immovable {
     RequestHeader header;  // Of the first.
     Piece piece;
     Region* region;
-    uint32_t served = 0;
-    size_t result_bytes = 0;  // Of each.
-    bool exhausted = false;
+    size_t result_bytes;  // Of each.
+    uint32_t served;
+    bool exhausted;
   };
 
-  [[nodiscard]] bool may_serve(const Batch& batch) const noexcept;
+  [[nodiscard]] bool may_serve(const TargetConnection& from, const RequestHeader& header,
+                               const Region* region, uint64_t address, size_t result_bytes) const noexcept;
   template <bool Notifies, bool Fetches>
-  void serve_as(Batch& batch) noexcept;
+  void serve_as(Batch& batch, Verb verb) noexcept;
   template <bool Notifies, bool Fetches>
   void serve_while(Batch& batch, auto apply) noexcept;
   template <bool Notifies>
