@@ -161,7 +161,7 @@ struct fi_rdmo_signal {
 /* With this flag, a message's `data` is the address of the struct below. Hooks copy a message, but not that.
  */
 #define FI_RDMO_SIGNAL_ (1ULL << 61)
-struct fi_rdmo_signal_data_ {
+struct fi_rdmo_signal_data_ { /* NOLINT(readability-identifier-naming) */
   struct fi_rdmo_signal signal;
   uint64_t data;
 };
@@ -219,7 +219,7 @@ struct fi_rdmo_pages {
   const uint32_t* remote;
 };
 
-struct fi_rdmo_page_lists_ {
+struct fi_rdmo_page_lists_ { /* NOLINT(readability-identifier-naming) */
   struct fi_msg_rma msg;
   struct iovec local[FI_RDMO_MAX_PAGES];
   void* descs[FI_RDMO_MAX_PAGES];

@@ -27,7 +27,8 @@ class Cursor {
     return {static_cast<std::byte*>(buffer_->iov_base) + skip_, std::min(limit, buffer_->iov_len - skip_)};
   }
 
-  // Lists the runs of up to `limit` bytes from here in `room`, as far as that goes, and returns what it filled.
+  // Lists the runs of up to `limit` bytes from here in `room`, as far as that goes, and returns what it
+  // filled.
   [[nodiscard]] std::span<const iovec> runs(size_t limit, std::span<iovec> room) const noexcept {
     size_t count = 0;
     for (Cursor next = *this; limit != 0 && count != room.size(); ++count) {

@@ -258,7 +258,8 @@ void add_edge_seeds(Seeds& seeds) {
 // Signals, and fences behind appends that wait for room, with and without a peer that hangs up.
 void add_fence_seeds(Seeds& seeds) {
   const auto request = [](Verb verb, int flags, int extras, Key key, size_t bytes) {
-    const RequestHeader header{FrameType::kRequest, verb, static_cast<uint8_t>(flags), 0, 0, 0, static_cast<uint8_t>(extras), 1, 0};
+    const RequestHeader header{
+        FrameType::kRequest, verb, static_cast<uint8_t>(flags), 0, 0, 0, static_cast<uint8_t>(extras), 1, 0};
     const Blob signal = header.signals() ? frame_of(Signal{8, kPlainKey, 1}) : Blob();
     return frame_of(header, signal, Piece{0, bytes, key}, filler(bytes));
   };
