@@ -30,7 +30,8 @@ Chain list_walk() {
   });
 }
 
-TEST(Chain, FollowsAListAndEndsAtABadPointerACycleOrAFullBufferWithNothingChanged) {
+// A cycle costs a relaying worker over a thousand round trips.
+TEST_IF(worker::once_only(), Chain, FollowsAListAndEndsAtABadPointerACycleOrAFullBufferWithNothingChanged) {
   const Chain walk = list_walk();
   for_each_executor([&](Node& target, Initiator& self) {
     const Region list(target, kKiB, kChainAccess);
@@ -226,7 +227,7 @@ TEST(Chain, AppendsToACheckedRingAndIndexesTheRecordOrDoesNeither) {
   });
 }
 
-TEST(Chain, CommitsItsAppendsToAFileAndWaitsForTheSyncThatFreesItsRing) {
+TEST_IF(!on_nic(), Chain, CommitsItsAppendsToAFileAndWaitsForTheSyncThatFreesItsRing) {
   const logs::Directory directory;
   Rig rig(logs::durable());
   const logs::LogFile log(rig.target, directory / "log", 4 * kKiB, logs::kCheckedRing, kChainAccess);

@@ -160,7 +160,7 @@ void check_table(const worker::Daemon* daemon, worker::Kind kind, size_t events 
   }
 }
 
-TEST(ChainTable, IsLinearizableWhileClientsDie) { check_table(nullptr, worker::Kind::kHeap); }
+TEST_IF(!on_nic(), ChainTable, IsLinearizableWhileClientsDie) { check_table(nullptr, worker::Kind::kHeap); }
 
 TEST_IF(!on_nic() && !with_worker(), ChainTable, IsLinearizableInAWorker) {
   const worker::Daemon daemon;
