@@ -2,11 +2,13 @@
 
 /* Creates, owns, recovers and closes a log's file. */
 #include <fcntl.h>
+#include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
 #include <rdma/fabric.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -79,23 +81,26 @@ static int reserve(int descriptor, size_t bytes) {
 static int create(const char* path, size_t capacity, uint32_t flags) {
   struct fi_rdmo_log header;
   char copy[PATH_MAX];
-  char nameless[32];
+  char draft[PATH_MAX];
+  uint64_t unique = 0;
   const size_t bytes = fi_rdmo_log_size(capacity);
   int error = fi_rdmo_log_init(&header, bytes, flags | FI_RDMO_LOG_CHECKED);
   if (error != 0) return error;
   if (snprintf(copy, sizeof copy, "%s", path) >= PATH_MAX) return -ENAMETOOLONG;
   const char* directory = dirname(copy);
-  const int descriptor = open(directory, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  if (getrandom(&unique, sizeof unique, 0) != sizeof unique) return last_error();
+  if (snprintf(draft, sizeof draft, "%s/rdmo-draft-%016" PRIx64, directory, unique) >= PATH_MAX)
+    return -ENAMETOOLONG;
+  const int descriptor = open(draft, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
   if (descriptor < 0) return last_error();
-  path_of(descriptor, nameless);
   error = check_room(descriptor, bytes);
   if (error == 0) error = reserve(descriptor, bytes);
   errno = ENOSPC; /* A short write sets none. */
-  if (error == 0 &&
-      (pwrite(descriptor, &header, sizeof header, 0) != sizeof header || fsync(descriptor) != 0 ||
-       (linkat(AT_FDCWD, nameless, AT_FDCWD, path, AT_SYMLINK_FOLLOW) != 0 && errno != EEXIST)))
+  if (error == 0 && (pwrite(descriptor, &header, sizeof header, 0) != sizeof header ||
+                     fsync(descriptor) != 0 || (link(draft, path) != 0 && errno != EEXIST)))
     error = last_error();
   close(descriptor);
+  unlink(draft);
   return error != 0 ? error : sync_directory(directory);
 }
 
