@@ -19,6 +19,10 @@ int fi_rdmo_log_next(const struct fi_rdmo_log* log, struct fi_rdmo_log_mark* mar
     const uint64_t truncations = __atomic_load_n(&log->truncations, __ATOMIC_ACQUIRE);
     const struct rdmo_log_view view = view_now(log, mark);
     uint64_t walked = 0;
+    /* A record that matches the mark's checksum proves the mark too. */
+    if ((view.flags & FI_RDMO_LOG_CHECKED) && mark->checksum != 0 && mark->position >= view.head &&
+        mark->position % 8 == 0 && rdmo_log_step(&view, mark, UINT64_MAX, record) == 1)
+      return 1;
     int found = rdmo_log_seek(&view, mark, &walked);
     if (found == 0) found = rdmo_log_step(&view, mark, UINT64_MAX, record);
     if (found >= 0) return found;
