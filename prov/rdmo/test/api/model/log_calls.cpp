@@ -27,6 +27,7 @@ class LogCall : public Operation {
 
   [[nodiscard]] ssize_t post(const Call& call) const override {
     std::vector<fi_rma_ioc> remote;
+    remote.reserve(lens.size());
     for (const size_t len : lens) remote.push_back({log_offset_, len, kCommonsKey});
     const std::vector<fi_ioc> local =
         family == Family::kAppend ? split_elements(call.input, input_bytes, 1) : std::vector<fi_ioc>(1);
