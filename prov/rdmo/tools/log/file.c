@@ -20,8 +20,6 @@ void quit_on_file(const char* path, const struct fi_rdmo_log_file* file, int err
       quit(kFailure, "%s: the file system has no room for a log of that size", path);
     case EFBIG:
       quit(kFailure, "%s: a log of that size is larger than the file system or ulimit -f allows", path);
-    case FI_EOPNOTSUPP:
-      quit(kFailure, "%s: the file system lacks O_TMPFILE, which making a log needs", path);
     default:
       quit(kFailure, "%s: %s", path, strerror(error));
   }

@@ -227,7 +227,7 @@ TEST(Chain, AppendsToACheckedRingAndIndexesTheRecordOrDoesNeither) {
   });
 }
 
-TEST_IF(!on_nic(), Chain, CommitsItsAppendsToAFileAndWaitsForTheSyncThatFreesItsRing) {
+TEST(Chain, CommitsItsAppendsToAFileAndWaitsForTheSyncThatFreesItsRing) {
   const logs::Directory directory;
   Rig rig(logs::durable());
   const logs::LogFile log(rig.target, directory / "log", 4 * kKiB, logs::kCheckedRing, kChainAccess);
