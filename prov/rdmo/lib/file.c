@@ -43,6 +43,12 @@ static void path_of(int descriptor, char path[32]) {
   (void)snprintf(path, 32, "/proc/self/fd/%d", descriptor);
 }
 
+static int64_t now_ms(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (int64_t)time.tv_sec * 1000 + time.tv_nsec / 1000000;
+}
+
 static int own(struct fi_rdmo_log_file* file) {
   const struct timespec millisecond = {0, 1000000};
   char path[32];
@@ -50,14 +56,16 @@ static int own(struct fi_rdmo_log_file* file) {
   file->descriptors_[kOwner] = open(path, O_WRONLY | O_CLOEXEC);
   int error = file->descriptors_[kOwner] < 0 ? last_error() : lock_byte(file, kOwner);
   if (error != 0) return error;
-  for (int waited = 0; (error = lock_byte(file, kMapped)) == -FI_EBUSY && waited < kWorkerPatienceMs;
-       ++waited)
+  const int64_t limit_ms = now_ms() + kWorkerPatienceMs;
+  while ((error = lock_byte(file, kMapped)) == -FI_EBUSY && now_ms() < limit_ms)
     nanosleep(&millisecond, NULL);
   return error;
 }
 
-static int sync_directory(const char* directory) {
-  const int descriptor = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+static int sync_directory_of(const char* path) {
+  char copy[PATH_MAX];
+  (void)snprintf(copy, sizeof copy, "%s", path);
+  const int descriptor = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   const int error = descriptor < 0 || fsync(descriptor) != 0 ? last_error() : 0;
   if (descriptor >= 0) close(descriptor);
   return error;
@@ -101,7 +109,7 @@ static int create(const char* path, size_t capacity, uint32_t flags) {
     error = last_error();
   close(descriptor);
   unlink(draft);
-  return error != 0 ? error : sync_directory(directory);
+  return error;
 }
 
 /* The header is checked first, since a hole in what is no log might be a SIGBUS. */
@@ -204,21 +212,50 @@ static int survey_at_rest(const struct fi_rdmo_log_file* file, struct rdmo_surve
   }
 }
 
-static int open_log(const char* path, size_t capacity, uint32_t flags, struct fi_rdmo_log_file* file) {
+/* Recovery believes the durable position over a tail that lies before it. A reader gets such a header of its
+ * own. */
+static int show_recovered_tail(const struct fi_rdmo_log_file* file) {
+  struct fi_rdmo_log* log = file->log;
+  const uint64_t durable = __atomic_load_n(&log->durable, __ATOMIC_ACQUIRE);
+  if (!(log->flags & FI_RDMO_LOG_CHECKED) || fi_rdmo_log_tail(log) >= durable ||
+      __atomic_load_n(&log->durable, __ATOMIC_ACQUIRE) != durable)
+    return 0;
+  if (mmap(log, sizeof *log, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, file->descriptors_[kMapped],
+           0) == MAP_FAILED)
+    return last_error();
+  log->tail = durable;
+  return 0;
+}
+
+static int open_or_create(const char* path, size_t capacity, uint32_t flags, struct fi_rdmo_log_file* file) {
   const bool writable = !(flags & FI_RDMO_LOG_READ_ONLY);
   const int mode = (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
-  struct rdmo_survey survey;
-  int error = 0;
-  if ((file->descriptors_[kMapped] = open(path, mode)) < 0 && errno == ENOENT && writable && capacity != 0) {
-    if ((error = create(path, capacity, flags)) != 0) return error;
+  file->descriptors_[kMapped] = open(path, mode);
+  if (file->descriptors_[kMapped] < 0 && errno == ENOENT && writable && capacity != 0) {
+    const int error = create(path, capacity, flags);
+    if (error != 0) return error;
     file->descriptors_[kMapped] = open(path, mode);
   }
   if (file->descriptors_[kMapped] < 0) return last_error();
-  if ((error = map(file, writable)) != 0) return error;
+  /* Whoever made the file may have been killed before its name was durable. */
+  const int error = writable ? sync_directory_of(path) : 0;
+  return error != -EACCES ? error : 0;
+}
+
+static int open_log(const char* path, size_t capacity, uint32_t flags, struct fi_rdmo_log_file* file) {
+  const bool writable = !(flags & FI_RDMO_LOG_READ_ONLY);
+  struct rdmo_survey survey;
+  int error = open_or_create(path, capacity, flags, file);
+  if (error == 0) error = map(file, writable);
+  if (error != 0) return error;
   error = survey_at_rest(file, &survey);
   file->end = survey.end;
   file->torn = survey.torn;
-  if (error != 0 || !writable) return error;
+  if (!writable && (error == 0 || error == -FI_RDMO_EDAMAGED)) {
+    const int shown = show_recovered_tail(file);
+    return shown != 0 ? shown : error;
+  }
+  if (error != 0) return error;
   /* A file of format 1 may be sparse, and stays so. */
   if (!(file->log->flags & FI_RDMO_LOG_CHECKED)) return 0;
   error = reserve(file->descriptors_[kOwner], file->bytes);

@@ -101,7 +101,9 @@ class Executor : Immovable {
   RDMO_INLINE Verdict open(LogState& log, const Access& access, uint16_t piece, const StoppedLogs& stopped) {
     const Reason reason = log.open(memory_, start_of(access, piece), room_of(access, piece));
     if (reason != Reason::kNone) return {{reason, piece}};
-    if (log.has(FI_RDMO_LOG_STRICT) && (access.header.has(kAfterFailure) || stopped.contains(log.address())))
+    // An append that names its place cannot leave a gap.
+    if (log.has(FI_RDMO_LOG_STRICT) && access.operands.position == Operands::kAnyTail &&
+        (access.header.has(kAfterFailure) || stopped.contains(log.address())))
       return {{Reason::kAfterFailure, piece}};
     if (!log.has(FI_RDMO_LOG_CHECKED) && !access.header.has(kConditional)) [[likely]]
       return {};

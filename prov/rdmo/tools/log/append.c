@@ -144,9 +144,15 @@ static int count_landed(void) {
 /* After a failed round. Returns if the rest of it can be posted again. */
 static void recover(void) {
   const struct outcome failure = client.outcome;
+  if (failure.error == ETIME && (client.state.flags & FI_RDMO_LOG_WAIT))
+    give_up(text("nobody has released room in the ring, or %s", failure.why));
   if (failure.error == ETIME) give_up(failure.why);
   for (int error = 0; (error = count_landed()) != 0; await_server()) {
-    if (error == FI_RDMO_ENORECORD) give_up("the log has been truncated, or another has taken its place");
+    if (error != FI_RDMO_ENORECORD) continue;
+    quit(
+        kFailure,
+        "%s: the log has been truncated, or another has taken its place; lines that were durable may be gone",
+        client.name);
   }
   is_in_doubt = false;
   const struct fi_rdmo_log_state* log = &client.records->log;

@@ -78,6 +78,8 @@ void check_file(const char* path) {
     printf("; format 1 has no checksums, so the data was not checked");
   }
   if (file.torn != 0) printf("; recovery will drop a torn end of %" PRIu64 " bytes", file.torn);
+  if (log->storage == FI_RDMO_LOG_SYNC_FAILED_)
+    printf("; a sync has failed, so later records may not be on storage");
   printf("\n");
   (void)fi_rdmo_log_close(&file);
 }

@@ -88,8 +88,10 @@ static void print_ready(const struct node* node, const struct address* address) 
           address->text, port);
 }
 
+/* A failed sync ends it too, since only a new start recovers the log. */
 static void serve_until_stopped(struct node* node, int signals) {
-  const bool has_terminal = isatty(STDERR_FILENO);
+  const char* worker = getenv("FI_RDMO_WORKER");
+  const bool looks = isatty(STDERR_FILENO) || (worker != NULL && *worker != '\0');
   uint64_t shown = 0;
   for (struct pollfd stop = {signals, POLLIN, 0}; stop.revents == 0;) {
     /* A client may send CQ data, which nothing here is waiting for. */
@@ -104,8 +106,9 @@ static void serve_until_stopped(struct node* node, int signals) {
                     100.0 * (double)(tail - start) / (double)file.log->capacity);
       shown = tail;
     }
-    /* A worker's appends do not wake us. */
-    sleep_on(node, &stop, 1, has_terminal ? kProgressMs : -1);
+    if (__atomic_load_n(&file.log->storage, __ATOMIC_ACQUIRE) == FI_RDMO_LOG_SYNC_FAILED_) return;
+    /* What a worker does to the log does not wake us. */
+    sleep_on(node, &stop, 1, looks ? kProgressMs : -1);
   }
 }
 
@@ -131,5 +134,6 @@ void serve_file(const char* path, const struct address* address, uint64_t capaci
   check_call(fi_close(&region->fid), "the worker has not let go of the log");
   close_node(&node);
   const int error = -fi_rdmo_log_close(&file);
-  if (error != 0) quit(kFailure, "%s: a sync has failed: %s", path, strerror(error));
+  if (error != 0)
+    quit(kFailure, "%s: a sync has failed (%s); serving the file again recovers it", path, strerror(error));
 }

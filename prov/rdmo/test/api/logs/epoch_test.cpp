@@ -228,6 +228,17 @@ TEST(ConditionalAppend, ARunStopsAtItsFirstGap) {
   EXPECT_EQ(records_in(log.get()).size(), 25U);
 }
 
+TEST(ConditionalAppend, ResumesOnAStrictLogWithoutAFlush) {
+  Rig rig;
+  const Log log(rig.target, kKiB, kChecked | FI_RDMO_LOG_STRICT);
+  RemoteLog remote(rig.self, log.remote());
+  ASSERT_EQ(remote.append({0, 0}, 8, 0), 0);
+  for (uint64_t i = 0; i < 3; ++i)
+    EXPECT_EQ(remote.append({0, i * checked_size(8)}, 8, i), i == 0 ? FI_RDMO_ETAIL : 0);
+  EXPECT_EQ(remote.append({0, kAnyTail}, 8, 3), FI_ECANCELED);
+  EXPECT_EQ(records_in(log.get()).size(), 3U);
+}
+
 TEST(AppendOnly, TakesAppendsAndClaimsAndNothingThatReadsOrOverwrites) {
   Rig rig;
   const Log log(rig.target, 4 * kKiB, kChecked, FI_RDMO_APPEND);

@@ -289,8 +289,8 @@ TEST_F(VerbsFabric, HeldFramesAndJobsShareADoorbell) {
 
 TEST_F(VerbsFabric, ThirtyTwoSendersNeverFindTheReceiverWithoutABuffer) {
   open_both();
-  std::vector<Side*> senders;
-  for (int i = 0; i < 32; ++i) senders.push_back(&admitted().near);
+  std::vector<Side*> senders(32);
+  for (Side*& sender : senders) sender = &admitted().near;
   size_t last_round = 0;
   for (int round = 0; round < 12; ++round) {
     last_round = 0;
