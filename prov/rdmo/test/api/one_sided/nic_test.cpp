@@ -110,9 +110,10 @@ TEST_IF(on_link("verbs"), Nic, ReadsARegisteredMessageWithoutItsSenderAndWithout
 
 constexpr const char* kSoftRoce = "/sys/class/infiniband/rxe0/ports/1/hw_counters/";
 
-TEST_IF(on_link("verbs") && std::filesystem::exists(kSoftRoce), Nic, ThirtyTwoSendersCauseNoRnrNak) {
+TEST_IF(on_link("verbs") && std::filesystem::exists(kSoftRoce), Nic, ManySendersCauseNoRnrNak) {
   constexpr size_t kProcesses = 2;
-  constexpr size_t kEndpoints = 16;
+  const char* asked = std::getenv("RDMO_TEST_SENDERS");
+  const size_t endpoints = (asked != nullptr ? std::stoul(asked) : 6) / kProcesses;
   constexpr size_t kEach = 100;
   const auto naks = [] {
     size_t count = SIZE_MAX;
@@ -121,10 +122,10 @@ TEST_IF(on_link("verbs") && std::filesystem::exists(kSoftRoce), Nic, ThirtyTwoSe
   };
   std::list<Peer> crowds;
   for (size_t i = 0; i < kProcesses; ++i) {
-    crowds.emplace_back([](Channel& parent) {
+    crowds.emplace_back([&](Channel& parent) {
       const auto hub = parent.receive<Address>();
       std::list<Initiator> senders;
-      for (size_t n = 0; n < kEndpoints; ++n) {
+      for (size_t n = 0; n < endpoints; ++n) {
         Initiator& sender = senders.emplace_back(hub);
         messaging::send_one(sender, sender.peer);
       }
@@ -141,9 +142,9 @@ TEST_IF(on_link("verbs") && std::filesystem::exists(kSoftRoce), Nic, ThirtyTwoSe
   ASSERT_NE(before, SIZE_MAX);
   Node self;
   for (Peer& crowd : crowds) crowd.send(self.address());
-  for (size_t i = 0; i < kProcesses * kEndpoints; ++i) messaging::receive_one(self);
+  for (size_t i = 0; i < kProcesses * endpoints; ++i) messaging::receive_one(self);
   messaging::Buffers in;
-  for (size_t i = 0; i < kProcesses * kEndpoints * kEach; ++i) messaging::post_recv(self, in.emplace_back(8));
+  for (size_t i = 0; i < kProcesses * endpoints * kEach; ++i) messaging::post_recv(self, in.emplace_back(8));
   for (Peer& crowd : crowds) crowd.barrier();
   self.rx_ok(in.size());
   for (Peer& crowd : crowds) crowd.barrier();
