@@ -23,7 +23,7 @@ class Syncer final : Poller::Handler, Immovable {
   };
 
   // The poller becomes readable when a job ends.
-  explicit Syncer(Poller& poller) noexcept : poller_(poller) {}
+  explicit Syncer(Poller& poller) : poller_(poller) {}
   // Waits for the syncs that have begun.
   ~Syncer();
 

@@ -173,7 +173,9 @@ static void check_finds_each_kind_of_damage(void** state) {
   assert_int_equal(fi_rdmo_log_check(sound_log(), kHeader + 63), -FI_EINVAL);
   sound_log()->magic = 0;
   assert_int_equal(check_memory(), -FI_EINVAL);
-  sound_log()->format = 2;
+  sound_log()->format = FI_RDMO_LOG_FORMAT_CHECKED;
+  assert_int_equal(check_memory(), -FI_EINVAL);
+  sound_log()->format = FI_RDMO_LOG_FORMAT_CHECKED + 1;
   assert_int_equal(check_memory(), -FI_ENOSYS);
   sound_log()->flags = 0;
   assert_int_equal(check_memory(), -FI_EINVAL);

@@ -14,7 +14,7 @@ namespace rdmo {
 
 class Commits : Immovable {
  public:
-  explicit Commits(Context& context) noexcept : context_(context), syncer_(context.links().poller()) {}
+  explicit Commits(Context& context) : context_(context), syncer_(context.links().poller()) {}
 
   [[nodiscard]] RDMO_INLINE static bool may_commit(const RequestHeader& header) noexcept {
     return header.has(kCommit) || header.verb == Verb::kLogCommand;
