@@ -29,6 +29,14 @@ bool Staging::may_ask(const Update& update, size_t cost) const noexcept {
          (from.fetching_bytes_ == 0 || from.fetching_bytes_ + cost <= limit_bytes_ / 4);
 }
 
+// Their data cannot move before this update's has, so to wait for it would be in vain.
+void Staging::drop_behind(const Update& update, size_t cost) noexcept {
+  for (auto next = staged_.begin(); next != staged_.end() && !fits(cost);) {
+    Update& staged = *next++;
+    if (&staged.from() == &update.from() && staged.has_data && !staged.is_first()) drop(staged);
+  }
+}
+
 bool Staging::evict_until_fits(size_t cost, const std::function<void(Update&)>& evicted) {
   const Instant time = coarse_now();
   while (!fits(cost)) {
@@ -55,6 +63,7 @@ Staging::Room Staging::make_room(Update& update, const std::function<void(Update
   if (!may_ask(update, cost)) return Room::kLater;
   const bool passes = awaited_bytes_ != 0;
   if (passes && (!fits(cost) || awaited_bytes_ + passing_bytes_ + cost > limit_bytes_)) return Room::kLater;
+  drop_behind(update, cost);
   if (!evict_until_fits(cost, evicted)) {
     awaited_bytes_ = cost;
     return Room::kLater;

@@ -42,6 +42,7 @@ class Staging : Immovable {
   }
   [[nodiscard]] bool fits(size_t cost) const noexcept { return used_bytes_ + cost <= limit_bytes_; }
   [[nodiscard]] bool may_ask(const Update& update, size_t cost) const noexcept;
+  void drop_behind(const Update& update, size_t cost) noexcept;
   [[nodiscard]] bool evict_until_fits(size_t cost, const std::function<void(Update&)>& evicted);
   void charge(Update& update) noexcept;
 
