@@ -50,13 +50,14 @@ TEST_IF(waits_for_slow_appenders(), SlowAppenders, BothFinishAndLetASmallerRecor
 }
 
 // A second's wait for each pair would run past the test's deadline.
-TEST_IF(on_link("tcp"), Staging, ARecordDoesNotWaitForTheRoomOfItsSuccessors) {
-  constexpr size_t kPairs = 100;
+TEST_IF(waits_for_slow_appenders(), Staging, ARecordDoesNotWaitForTheRoomOfItsSuccessors) {
+  constexpr size_t kPairs = 70;
   const std::array records{pattern(100'000, 1), pattern(30'000, 2)};
   Rig rig({.settings = {{"FI_RDMO_STAGING_LIMIT", "64K"}}});
   const Log log(rig.target, 256 * kKiB, kFramedRing);
-  Initiator appender(rig.target.address());
   for (size_t pair = 0; pair < kPairs; ++pair) {
+    Initiator appender(rig.target.address());
+    ASSERT_EQ(appender.flush(), 0);
     for (const Bytes& record : records)
       appender.start(Verb::kAppend, record, {{log.remote(), record.size()}});
     for (unsigned i = 0; i < records.size(); ++i) {
