@@ -9,8 +9,7 @@ struct Fences::Held final : PendingRequest {
       : PendingRequest(initiator, access, status::Wait::kFence),
         cost(fence_window_cost(its_frame.size())),
         is_fence(access.header.has(kFenced)),
-        needs_initiator(!access.header.has(kInjected) || !access.header.writes() ||
-                        access.data_bytes() > kNeverPulledBytes),
+        needs_initiator(!outlives_initiator(access)),
         frame(std::move(its_frame)) {}
   ~Held();
 

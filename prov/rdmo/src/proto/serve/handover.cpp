@@ -41,14 +41,12 @@ void Handover::vacate() noexcept {
   backend_.end_direct_access();
 }
 
-void Handover::stand_in(const std::function<void(TargetConnection&, Bytes)>& serve) {
+void Handover::stand_in(const std::function<void(TargetConnection&, Frames)>& serve) {
   state_ = State::kStandIn;
   backend_.set_refusal(Reason::kNone);
   is_asked_ = holds_requests_ = false;
   for (TargetConnection& each : connections_) {
-    for (const std::vector<std::byte>& frame : std::exchange(each.held_requests_, {})) {
-      if (each.connection().is_open()) serve(each, frame);
-    }
+    serve(each, std::exchange(each.held_requests_, {}));
     if (each.owes_server_frame_ || each.lease_ == Lease::kRecalled) answer(each);
   }
 }

@@ -30,8 +30,9 @@ class Handover : Immovable {
 
   void delegate(const ServerFrame& worker);
   void vacate() noexcept;
-  // Calls `serve` with each request that was held.
-  void stand_in(const std::function<void(TargetConnection&, Bytes)>& serve);
+  // Calls `serve` with each connection's held requests.
+  using Frames = std::span<const std::vector<std::byte>>;
+  void stand_in(const std::function<void(TargetConnection&, Frames)>& serve);
   void recall();
 
   // ---- What calls for them

@@ -88,12 +88,13 @@ void Target::on_open(TargetConnection& connection) {
 }
 
 bool Target::may_keep_injects(const TargetConnection& connection) const noexcept {
-  if (connection.pending_injects_ == 0 || context_.is_closing() || connection.connection().error() == EPROTO)
-    return false;
-  size_t requests = connection.pending_requests();
-  for (const TargetConnection& departed : departed_) requests += departed.pending_requests();
+  const size_t injects = connection.pending_injects_ + connection.held_requests_.size();
+  if (injects == 0 || context_.is_closing() || connection.connection().error() == EPROTO) return false;
+  size_t requests = connection.pending_requests() + connection.held_requests_.size();
+  for (const TargetConnection& departed : departed_)
+    requests += departed.pending_requests() + departed.held_requests_.size();
   if (requests <= kMaxDepartedRequests) return true;
-  log_warn("%zu injects of a peer that has gone were dropped: too many wait", connection.pending_injects_);
+  log_warn("%zu injects of a peer that has gone were dropped: too many wait", injects);
   return false;
 }
 
@@ -113,15 +114,36 @@ bool Target::on_lost(TargetConnection& connection, Fault fault) {
 }
 
 void Target::abandon_requests(TargetConnection& connection, Fault fault) {
+  connection.held_requests_.clear();
   while (!connection.pending_.empty()) connection.pending_.front().abandon(fault);
 }
 
 // ---- Who serves
 
+// Of an initiator that has gone, the same requests land as if they had been waiting here.
+void Target::serve_held(TargetConnection& from, Handover::Frames frames) {
+  bool lost_one = false;
+  for (const Bytes frame : frames) {
+    if (!from.connection().is_open()) {
+      RequestView request;
+      Access access;
+      if (from.connection().error() == EPROTO || !request.parse(frame) || !checker_.check(request, access) ||
+          (lost_one && access.header.has(kFenced)))
+        return;
+      if (!outlives_initiator(access)) {
+        lost_one = true;
+        if (access.header.is_append()) from.stopped_logs().add_all();
+        continue;
+      }
+    }
+    on_request(from, frame);
+  }
+}
+
 void Target::stand_in() {
-  handover_.stand_in([this](TargetConnection& from, Bytes frame) {
+  handover_.stand_in([this](TargetConnection& from, Handover::Frames frames) {
     try {
-      on_request(from, frame);
+      serve_held(from, frames);
     } catch (const std::bad_alloc&) {
       from.outbox().give_up();
     }

@@ -46,7 +46,7 @@ class Target : Immovable {
   // True if the connection has to stay until is_finished, because its injects are still to be applied.
   [[nodiscard]] bool on_lost(TargetConnection& connection, Fault fault);
   static bool is_finished(const TargetConnection& departed) noexcept {
-    return departed.pending_requests() == 0;
+    return departed.pending_requests() == 0 && departed.held_requests_.empty();
   }
   // Ends the connection's pending requests, injects too.
   static void abandon_requests(TargetConnection& connection, Fault fault);
@@ -100,6 +100,7 @@ class Target : Immovable {
 
   void hold(TargetConnection& from, Bytes frame);
   unsigned serve_released(TargetConnection& from);
+  void serve_held(TargetConnection& from, Handover::Frames frames);
   void serve_other(TargetConnection& from, const Access& access, Bytes data);
   [[nodiscard]] bool may_keep_injects(const TargetConnection& connection) const noexcept;
 

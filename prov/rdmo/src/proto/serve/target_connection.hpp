@@ -76,6 +76,11 @@ class PendingRequest : Stream, Immovable {
   ListHook hook_;
 };
 
+// Is this an inject that is applied even if its initiator has gone?
+[[nodiscard]] inline bool outlives_initiator(const Access& access) noexcept {
+  return access.header.has(kInjected) && access.header.writes() && access.data_bytes() <= kNeverPulledBytes;
+}
+
 class TargetConnection : Immovable {
  public:
   TargetConnection(Connection& connection, FetchTable& fetches) noexcept

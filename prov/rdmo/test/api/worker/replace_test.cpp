@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // A worker ends, and another listens at its address.
+#include <netinet/in.h>
+#include <sys/socket.h>
+
 #include <csignal>
 
 #include "worker/ledger.hpp"
@@ -229,6 +232,37 @@ TEST_IF(on_link("tcp"), WorkerUpgrade, ServesARequestThatReachesTheTargetAfterIt
   EXPECT_EQ(self.append(log.remote(), 8, 2), 0);
   for (uint64_t seed = 0; seed < 3; ++seed) EXPECT_TRUE(log.take(8, seed));
   EXPECT_EQ(target.close_for_stats().at("executed"), 2U);
+}
+
+// Has this process's TCP sockets drop what arrives, by asking for a time to live that no packet has.
+void lose_packets(bool lose) {
+  const int least_ttl = lose ? 255 : 0;
+  for (const int fd : messaging::numbers_in("/proc/self/fd")) {
+    int protocol = 0;
+    socklen_t size = sizeof protocol;
+    if (getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &size) == 0 && protocol == IPPROTO_TCP)
+      check(setsockopt(fd, IPPROTO_IP, IP_MINTTL, &least_ttl, sizeof least_ttl));
+  }
+}
+
+TEST_IF(on_link("tcp"), WorkerUpgrade, AppliesALateInjectWhoseSenderHasClosed) {
+  Workers worker;
+  Node target(worker->attaching());
+  const Log log(target, kKiB, kFramed | FI_RDMO_LOG_STRICT);
+  Initiator self(target.address());
+  worker.terminate();
+  ASSERT_EQ(self.append(log.remote(), 8, 0), 0);
+  self.paused = true;
+  lose_packets(true);
+  self.inject_append(log.remote(), 8, 1);
+  worker.start();
+  wait_until([&] { return has_worker(target); });
+  ASSERT_EQ(log.tail(), framed_size(8));
+  lose_packets(false);
+  self.close_endpoint();
+  wait_until([&] { return log.tail() != framed_size(8); });
+  EXPECT_TRUE(log.take(8, 0) && log.take(8, 1));
+  wait_until([&] { return has_worker(target); });
 }
 
 TEST_IF(once_only(), WorkerUpgrade, WaitsForAnAppendThatWaitsForRoomAtTheTarget) {
