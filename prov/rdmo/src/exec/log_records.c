@@ -61,7 +61,6 @@ static int step_in_stream(const struct rdmo_log_view* log, uint64_t most, struct
 
 /* A checked record's position is the end of the one before, even where a skip follows that. */
 static int verify(uint64_t previous, struct fi_rdmo_record* record) {
-  const uint64_t zeros = 0;
   const uint64_t padding = -record->len % 8;
   const char* end = (const char*)record->data + record->len;
   struct rdmo_trailer trailer;
@@ -69,9 +68,10 @@ static int verify(uint64_t previous, struct fi_rdmo_record* record) {
   record->epoch = trailer.epoch;
   record->end.checksum =
       rdmo_record_checksum(previous, record->position, trailer.epoch, record->data, record->len);
-  return record->end.checksum == trailer.checksum && (padding == 0 || memcmp(end, &zeros, padding) == 0)
-             ? 0
-             : -FI_RDMO_EDAMAGED;
+  for (uint64_t i = 0; i != padding; ++i) {
+    if (end[i] != 0) return -FI_RDMO_EDAMAGED;
+  }
+  return record->end.checksum == trailer.checksum ? 0 : -FI_RDMO_EDAMAGED;
 }
 
 static int step_in_frames(const struct rdmo_log_view* log, uint64_t previous, uint64_t most,
