@@ -14,15 +14,17 @@ namespace rdmo {
 // here.
 class LogState {
  public:
-  // Copies and checks the header. `room` is the part of the region from `log` on.
+  // Copies and checks the header. `room` is the part of the region from `log` on. A caller that has no
+  // use for a log with one of the `unwanted` flags gets kNoLog for it, and is spared the checks of that kind.
   template <LogMemory Memory>
-  RDMO_INLINE Reason open(Memory& memory, std::byte* log, size_t room) noexcept {
+  RDMO_INLINE Reason open(Memory& memory, std::byte* log, size_t room, uint32_t unwanted = 0) noexcept {
     log_ = log;
     if (room < sizeof(fi_rdmo_log)) return room == 0 ? Reason::kOutOfBounds : Reason::kNoLog;
     if (address_of(log) % FI_RDMO_LOG_ALIGN != 0) return Reason::kMisaligned;
     if (memory.load_word(log + offsetof(fi_rdmo_log, magic)) != FI_RDMO_LOG_MAGIC) return Reason::kNoLog;
     const uint64_t format_and_flags = memory.load_word(log + offsetof(fi_rdmo_log, format));
     flags_ = static_cast<uint32_t>(format_and_flags >> 32);
+    if (has(unwanted)) return Reason::kNoLog;
     capacity_ = memory.load_word(log + offsetof(fi_rdmo_log, capacity));
     head_ = memory.load_word(log + offsetof(fi_rdmo_log, head));
     tail_ = memory.load_word(log + offsetof(fi_rdmo_log, tail));

@@ -186,10 +186,12 @@ class ShmChannel final : public Channel, Poller::Handler, FrameRun::Source {
 
   RDMO_INLINE static void prefetch_lines(Bytes frame) noexcept {
     constexpr size_t kMostBytes = 10 * kCacheLine;
-    const uint64_t start = address_of(frame.data());
-    const uint64_t end = start + std::min(frame.size(), kMostBytes);
-    for (uint64_t line = round_up(start + 1, kCacheLine); line < end; line += kCacheLine)
+    const uint64_t end = address_of(frame.data()) + std::min(frame.size(), kMostBytes);
+    uint64_t line = round_up(address_of(frame.data()) + 1, kCacheLine);
+    do {
       __builtin_prefetch(pointer_at(line));
+      line += kCacheLine;
+    } while (line < end);
   }
   void offer_memory(Instant now);
   void on_bell() noexcept;

@@ -103,10 +103,10 @@ template <bool Notifies, bool Fetches>
   const MutableBytes memory = batch.region->from(log_address);
   LocalMemory local;
   LogState log;
-  if (!batch.region->backing.is_memory(memory) || batch.from.stopped_logs().any() ||
-      log.open(local, memory.data(), memory.size()) != Reason::kNone) [[unlikely]]
+  if (!batch.region->backing.is_memory(memory) || batch.from.stopped_logs().any()) [[unlikely]]
     return;
-  if (log.has(FI_RDMO_LOG_CHECKED) || batch.header.has(kConditional))
+  if (batch.header.has(kConditional) ||
+      log.open(local, memory.data(), memory.size(), FI_RDMO_LOG_CHECKED) != Reason::kNone)
     return append_admitted<Notifies, Fetches>(batch);
   LogState::Stretch stretch = log.stretch();
   const auto append_all = [&]<bool Framed>() __attribute__((always_inline)) {
