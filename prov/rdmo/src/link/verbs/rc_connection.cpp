@@ -306,7 +306,9 @@ void RcConnection::release_channel() noexcept {
   link_.count_channels(-1);
   if (jobs_) jobs_->clear();
   responder_.reset();
-  if (state_ == State::kOpen && frames_->has_unacknowledged()) {
+  // A dial that is given up ends at once. Or the peer could still welcome it, and send into it.
+  const bool is_given_up = origin_ == Origin::kDialled && !trusted_;
+  if (state_ == State::kOpen && frames_->has_unacknowledged() && !is_given_up) {
     // The bootstrap socket stays, since its end would make the peer halt its pair.
     state_ = State::kLingering;
     deadline_ = now() + link_.timeout();
