@@ -69,6 +69,7 @@ include prov/rdmo/tools/Makefile.include
 include prov/rdmo/tools/log/Makefile.include
 include prov/rdmo/test/abi/Makefile.include
 include prov/rdmo/test/api/Makefile.include
+include prov/rdmo/test/cuda/Makefile.include
 include prov/rdmo/test/unit/Makefile.include
 include prov/rdmo/test/failover/Makefile.include
 include prov/rdmo/test/fuzz/Makefile.include
