@@ -26,6 +26,9 @@
 extern "C" {
 #endif
 
+/* ep_attr->protocol: "RDMO" in ASCII. It lacks FI_PROV_SPECIFIC, which Mercury refuses. */
+#define FI_PROTO_RDMO 0x52444d4fU
+
 /* fi_getopt at level FI_OPT_ENDPOINT: a uint32_t, the version of these extensions. */
 #define FI_OPT_RDMO_VERSION (-(0xd30 << 16))
 #define FI_RDMO_VERSION 2

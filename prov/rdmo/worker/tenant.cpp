@@ -197,7 +197,8 @@ control::AccessMethod Tenant::add_region(const control::Register& command, shm::
                         : Fd();
   if (regions_.size() >= context_.options.max_regions)
     throw Error(FI_ENOSPC, "a target has reached --max-regions");
-  const bool sound = command.rights != 0 && command.rights <= kAllRights && command.address < kFarBit;
+  const bool sound = command.rights != 0 && command.rights <= kAllRights && command.address < kFarBit &&
+                     (command.continues == 0 || command.durable == 0);
   if (!sound || regions_.contains(command.region)) throw Error(FI_EINVAL, "a malformed region");
   Held held{table_for(command.domain), std::make_unique<LentRegion>()};
   LentRegion& region = *held.region;
@@ -222,12 +223,13 @@ control::AccessMethod Tenant::add_region(const control::Register& command, shm::
     if (region.method != control::AccessMethod::kRdma) region.file = {command.files_start, command.files_end};
   }
   RegionTable& table = *regions_.emplace(command.region, std::move(held)).first->second.table;
-  if (table.add(region)) {
+  Region* first = command.continues != 0 ? table.find(region.key) : nullptr;
+  if (command.continues != 0 ? first != nullptr && table.extend(*first, region) : table.add(region)) {
     if (region.durable_file) durable_.push_back({&region});
     return region.method;
   }
   regions_.erase(command.region);
-  throw Error(FI_ENOKEY, "a key is in use");
+  throw Error(FI_ENOKEY, command.continues != 0 ? "a buffer continues no region" : "a key is in use");
 }
 
 bool Tenant::bind_counter(uint64_t region, uint64_t count_index) noexcept {

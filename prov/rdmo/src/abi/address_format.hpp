@@ -9,6 +9,7 @@ namespace rdmo {
 
 class AddressFormat {
  public:
+  static bool exists(uint32_t format) noexcept;
   // Throws for a format that we do not have.
   explicit AddressFormat(uint32_t format);
 
@@ -30,6 +31,8 @@ class AddressFormat {
   [[nodiscard]] Address resolve(const char* node, const char* service, bool numeric) const;
 
  private:
+  [[nodiscard]] bool takes_both_families() const noexcept;
+
   uint32_t format_;
 };
 

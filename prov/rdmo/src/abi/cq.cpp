@@ -1,5 +1,7 @@
 #include "abi/cq.hpp"
 
+#include "abi/info.hpp"
+
 namespace rdmo {
 namespace {
 
@@ -82,6 +84,11 @@ void give_error(Cq& cq, const Completion& completion, const Failure& failure, fi
   if (cq.domain->fabric->api_version >= FI_VERSION(1, 20))
     store(reinterpret_cast<std::byte*>(&to) + kSourceAt, completion.source);
   const auto data = failure.sender ? cq.domain->format.encode(*failure.sender) : std::vector<std::byte>();
+  if (is_before_1_5(cq.domain->fabric->api_version)) {
+    // The struct ends before err_data_size, and err_data is no input.
+    to.err_data = data.empty() ? nullptr : cq.error_data.data();
+    return copy_bytes(to.err_data, data.data(), data.size());
+  }
   if (to.err_data_size == 0 || to.err_data == nullptr) {
     to.err_data = data.empty() ? nullptr : cq.error_data.data();
     to.err_data_size = cq.error_data.size();

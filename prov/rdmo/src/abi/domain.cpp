@@ -55,6 +55,7 @@ Domain::Domain(Fabric& owner, const fi_info& info)
       format(info.addr_format),
       mr_mode(info.domain_attr->mr_mode == kMrBasic ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY
                                                     : info.domain_attr->mr_mode),
+      region_buffers(region_buffers_for(*info.domain_attr)),
       has_durable_regions((info.caps & FI_RMA_PMEM) != 0),
       auth_key(auth_key_in(info.domain_attr, {})),
       default_auth_key(auth_key_in(info.domain_attr, auth_key_from_file(settings))),
@@ -100,6 +101,7 @@ int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** domain, void* co
     made->fid = {FI_CLASS_DOMAIN, context, table_of<fi_ops>([](fi_ops& ops) {
                    ops.close = domain_close;
                    ops.bind = domain_bind;
+                   ops.control = control_keys;
                    ops.ops_open = open_memory_ops;
                  })};
     made->ops = table_of<fi_ops_domain>([](fi_ops_domain& ops) {

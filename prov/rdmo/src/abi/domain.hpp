@@ -38,6 +38,7 @@ class Domain : public fid_domain, public Shared {
   const Settings settings;
   const AddressFormat format;
   const int mr_mode;
+  const size_t region_buffers;     // The most in one region.
   const bool has_durable_regions;  // FI_RMA_PMEM
   const AuthKey auth_key;
   // Of endpoints that have none of their own. A key from a file binds no region, so that it shuts none off

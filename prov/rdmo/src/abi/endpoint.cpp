@@ -169,7 +169,7 @@ int Endpoint::bind_cq(Cq& cq, uint64_t flags) {
   return 0;
 }
 
-int Endpoint::bind_cntr(Cntr& cntr, uint64_t flags) {
+int Endpoint::check_cntr(const Cntr& cntr, uint64_t flags) const noexcept {
   uint64_t unknown = flags;
   bool taken = false;
   for (size_t i = 0; i < cntrs_.size(); ++i) {
@@ -178,11 +178,59 @@ int Endpoint::bind_cntr(Cntr& cntr, uint64_t flags) {
   }
   if (unknown != 0) return -FI_EBADFLAGS;
   if (cntr.domain.get() != domain.get()) return -FI_EDOMAIN;
-  if (taken) return -FI_EINVAL;
+  return taken ? -FI_EINVAL : 0;
+}
+
+int Endpoint::bind_cntr(Cntr& cntr, uint64_t flags) {
+  if (const int error = check_cntr(cntr, flags)) return error;
   for (size_t i = 0; i < cntrs_.size(); ++i) {
     if ((flags & kCountedEvents[i]) != 0) cntrs_[i].start(cntr);
   }
   return 0;
+}
+
+// Peers may hold mappings and NIC keys by now, and a counter of their operations would miss those accesses.
+int Endpoint::bind_late(Cntr& cntr, uint64_t flags) {
+  if (const int error = check_cntr(cntr, flags); error != 0 || flags == 0) return error;
+  if ((flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0) return -FI_EOPBADSTATE;
+  const ControlLocked control(domain->control);
+  Waiter& waiter = cntr.counter.waiter();
+  try {
+    if (attached_) waiter.add(*attached_, lock);
+    waiter.add(*engine, lock);
+  } catch (...) {
+    // A counter that drove the endpoint already has been given nothing, so it cannot have failed.
+    if (attached_) waiter.remove(*attached_);
+    throw;
+  }
+  const Locked locked(lock);
+  for (size_t i = 0; i < cntrs_.size(); ++i) {
+    if ((flags & kCountedEvents[i]) == 0) continue;
+    cntrs_[i].start(cntr);
+    engine->context().reporter.counters[i] = &cntr.counter;
+  }
+  open_for_posts();
+  return 0;
+}
+
+int Endpoint::permit_shared_memory(bool permitted) {
+  if (engine) return -FI_EOPBADSTATE;
+  auto links = domain->settings.links;
+  if (!permitted) std::erase(links, LinkKind::kShm);
+  if (links.empty()) return -FI_EOPNOTSUPP;
+  settings_.links = std::move(links);
+  return 0;
+}
+
+bool Endpoint::hears_of_sends() const noexcept {
+  return transmit_cq_ ||
+         std::ranges::any_of(
+             std::array{CounterKind::kSend, CounterKind::kRead, CounterKind::kWrite},
+             [&](CounterKind counted) { return static_cast<bool>(cntrs_[static_cast<size_t>(counted)]); });
+}
+
+bool Endpoint::hears_of_receives() const noexcept {
+  return receive_cq_ || cntrs_[static_cast<size_t>(CounterKind::kReceive)];
 }
 
 Reporter Endpoint::open_rings() {
@@ -222,14 +270,8 @@ int Endpoint::enable() {
   if (engine) return 0;
   if (!av_) return -FI_ENOAV;
   // Programs that only write bind nothing for receives, whatever their caps, so that is left to the receive.
-  const auto counted = [&](CounterKind counter_kind) {
-    return static_cast<bool>(cntrs_[static_cast<size_t>(counter_kind)]);
-  };
-  const bool hears_of_sends = transmit_cq_ || counted(CounterKind::kSend) || counted(CounterKind::kRead) ||
-                              counted(CounterKind::kWrite);
-  if ((caps & (FI_SEND | FI_READ | FI_WRITE)) != 0 && !hears_of_sends) return -FI_ENOCQ;
-  const bool hears_of_receives = receive_cq_ || counted(CounterKind::kReceive);
-  if ((caps & FI_RECV) != 0 && !hears_of_receives && !hears_of_sends) return -FI_ENOCQ;
+  if ((caps & (FI_SEND | FI_READ | FI_WRITE)) != 0 && !hears_of_sends()) return -FI_ENOCQ;
+  if ((caps & FI_RECV) != 0 && !hears_of_receives() && !hears_of_sends()) return -FI_ENOCQ;
 
   const bool has_worker = domain->attached.check(domain->settings);
   Address chosen = name;
@@ -253,13 +295,17 @@ int Endpoint::enable() {
   }
   const Locked locked(lock);
   name = chosen;
-  can_receive = hears_of_receives;
-  can_transmit = hears_of_sends;
+  open_for_posts();
+  return 0;
+}
+
+void Endpoint::open_for_posts() noexcept {
+  can_receive = hears_of_receives();
+  can_transmit = hears_of_sends();
   const bool plain = ordering_ != Ordering::kAll;
   short_transmit = plain && can_transmit ? engine.get() : nullptr;
   short_receive = plain && can_receive ? engine.get() : nullptr;
   choose_shortcuts();
-  return 0;
 }
 
 void Endpoint::choose_shortcuts() noexcept {

@@ -23,10 +23,13 @@ class Endpoint : public fid_ep, public Shared {
 
   // These need `calls` and the lock.
   int bind(struct fid& bound, uint64_t flags);
+  int permit_shared_memory(bool permitted);
   [[nodiscard]] bool has_worker();
   int set_op_flags(uint64_t flags) noexcept;
-  // This needs `calls`, and takes the other locks.
+  // These need `calls`, and take the other locks.
   int enable();
+  // For an endpoint that is enabled.
+  int bind_late(Cntr& cntr, uint64_t flags);
   // Before it is destroyed. It waits for peers, without a lock.
   int finish() noexcept;
 
@@ -65,7 +68,11 @@ class Endpoint : public fid_ep, public Shared {
 
  private:
   int bind_cq(Cq& cq, uint64_t flags);
+  [[nodiscard]] int check_cntr(const Cntr& cntr, uint64_t flags) const noexcept;
   int bind_cntr(Cntr& cntr, uint64_t flags);
+  [[nodiscard]] bool hears_of_sends() const noexcept;
+  [[nodiscard]] bool hears_of_receives() const noexcept;
+  void open_for_posts() noexcept;
   void for_each_waiter(auto visit);
   void drive(Progressor& source);
   void abandon(Progressor& source) noexcept;
@@ -81,7 +88,7 @@ class Endpoint : public fid_ep, public Shared {
   bool unasked_receive_ = false;
   const Ordering ordering_;
   const AuthKey auth_key_;
-  const Settings settings_;  // The domain's, with the endpoint's class.
+  Settings settings_;  // The domain's, with the endpoint's class and links. Fixed once it is enabled.
   std::unique_ptr<AttachedEndpoint> attached_;
   Use<Av> av_;
   Use<Eq> eq_;

@@ -11,8 +11,9 @@
 namespace rdmo {
 namespace {
 
-// Options that libfabric 1.17's header lacks: FI_OPT_MAX_*_SIZE, then FI_OPT_INJECT_*_SIZE, each for
-// messages, tagged messages, RMA and atomics.
+// Options that libfabric 1.17's header lacks: FI_OPT_SHARED_MEMORY_PERMITTED, FI_OPT_MAX_*_SIZE, then
+// FI_OPT_INJECT_*_SIZE, each for messages, tagged messages, RMA and atomics.
+constexpr int kSharedMemoryPermitted = 11;
 constexpr int kFirstSizeOption = 12;
 constexpr std::array<size_t, 8> kSizeOptions{kMaxTransferBytes, kMaxTransferBytes, kMaxTransferBytes,
                                              kMaxAtomicBytes,   kInjectBytes,      kInjectBytes,
@@ -33,17 +34,22 @@ auto with_engine(fid* handle, Body body) noexcept {
   });
 }
 
-// For a control call that does not wait.
+// For a control call that does not wait. The caller holds `calls`.
+template <class Body>
+auto with_locks(Endpoint& endpoint, Body body) {
+  // Where the endpoint's lock does nothing, this keeps out the control calls on other objects.
+  std::unique_lock control(endpoint.domain->control, std::defer_lock);
+  if (!endpoint.lock.is_needed()) control.lock();
+  const Locked locked(endpoint.lock);
+  return body(endpoint);
+}
+
 template <class Body>
 auto with_endpoint(fid* handle, Body body) noexcept {
   auto& endpoint = object_of<Endpoint>(handle);
   return guarded([&] {
     const std::lock_guard one_call(endpoint.calls);
-    // Where the endpoint's lock does nothing, this keeps out the control calls on other objects.
-    std::unique_lock control(endpoint.domain->control, std::defer_lock);
-    if (!endpoint.lock.is_needed()) control.lock();
-    const Locked locked(endpoint.lock);
-    return body(endpoint);
+    return with_locks(endpoint, body);
   });
 }
 
@@ -55,8 +61,13 @@ int ep_enable(Endpoint& endpoint) noexcept {
 }
 
 int ep_bind(fid* handle, fid* bound, uint64_t flags) noexcept {
-  return with_endpoint(handle, [&](Endpoint& endpoint) {
-    return bound != nullptr ? endpoint.bind(*bound, flags) : -FI_EINVAL;
+  if (bound == nullptr) return -FI_EINVAL;
+  auto& endpoint = object_of<Endpoint>(handle);
+  return guarded([&] {
+    const std::lock_guard one_call(endpoint.calls);
+    if (endpoint.engine && bound->fclass == FI_CLASS_CNTR)
+      return endpoint.bind_late(object_of<Cntr>(bound), flags);
+    return with_locks(endpoint, [&](Endpoint&) { return endpoint.bind(*bound, flags); });
   });
 }
 
@@ -101,6 +112,10 @@ int get_option(fid* handle, int level, int name, void* value, size_t* length) no
 
 int set_option(fid* handle, int level, int name, const void* value, size_t length) noexcept {
   return with_endpoint(handle, [&](Endpoint& endpoint) {
+    if (level == FI_OPT_ENDPOINT && name == kSharedMemoryPermitted) {
+      if (value == nullptr || length != sizeof(bool)) return -FI_EINVAL;
+      return endpoint.permit_shared_memory(load<uint8_t>(value) != 0);
+    }
     const std::optional<size_t> limit = size_option(name);
     if (level != FI_OPT_ENDPOINT || (name != FI_OPT_MIN_MULTI_RECV && !limit)) return -FI_ENOPROTOOPT;
     if (value == nullptr || length != sizeof(size_t)) return -FI_EINVAL;

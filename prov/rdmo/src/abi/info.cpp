@@ -1,5 +1,7 @@
 #include "abi/info.hpp"
 
+#include <rdma/fi_ext_rdmo.h>
+
 #include "abi/address_format.hpp"
 #include "abi/auth_key.hpp"
 #include "abi/boundary.hpp"
@@ -82,7 +84,7 @@ const char* unmet(const fi_rx_attr& rx) {
 const char* unmet(const fi_ep_attr& ep) {
   return first_unmet(
       {{number_in(ep.type) == FI_EP_UNSPEC || number_in(ep.type) == FI_EP_RDM, "ep_attr->type"},
-       {ep.protocol == FI_PROTO_UNSPEC, "ep_attr->protocol"},
+       {ep.protocol == FI_PROTO_UNSPEC || ep.protocol == FI_PROTO_RDMO, "ep_attr->protocol"},
        {ep.protocol_version <= kWireVersion, "ep_attr->protocol_version"},
        {ep.max_msg_size <= kMaxTransferBytes, "ep_attr->max_msg_size"},
        {ep.tx_ctx_cnt <= 1, "ep_attr->tx_ctx_cnt"},
@@ -106,16 +108,22 @@ const char* unmet(const fi_domain_attr& domain) {
        {domain.max_ep_tx_ctx <= 1 && domain.max_ep_rx_ctx <= 1, "scalable endpoints"},
        {domain.max_ep_stx_ctx == 0 && domain.max_ep_srx_ctx == 0, "shared contexts"},
        {is_class(domain.tclass), "domain_attr->tclass"},
-       {domain.mr_iov_limit <= 1, "domain_attr->mr_iov_limit"},
+       {domain.mr_iov_limit <= kMaxRegionBuffers, "domain_attr->mr_iov_limit"},
+       {(domain.mr_mode & kMrBasic) == 0 || domain.mr_mode == kMrBasic,
+        "domain_attr->mr_mode, whose FI_MR_BASIC takes no other bit"},
+       {(domain.mr_mode & kMrScalable) == 0 || domain.mr_mode == kMrScalable,
+        "domain_attr->mr_mode, whose FI_MR_SCALABLE takes no other bit"},
        {only(domain.caps, kDomainCaps), "domain_attr->caps"},
        {domain.auth_key_size <= kMaxAuthKeyBytes, "domain_attr->auth_key_size"}});
 }
 
-// The fields that follow those of libfabric 1.17, if the caller's version has them.
-const char* unmet_since_1_17(const fi_domain_attr& domain, uint32_t version) {
+// What depends on the caller's version: the meaning of mr_mode, and the fields that follow those of 1.17.
+const char* unmet_in_version(const fi_domain_attr& domain, uint32_t version) {
   constexpr size_t kMaxEpAuthKeyAt = 192;
   constexpr size_t kMaxGroupIdAt = 200;
   const auto* bytes = reinterpret_cast<const std::byte*>(&domain);
+  if (version < FI_VERSION(1, 5) && !only(static_cast<unsigned>(domain.mr_mode), kMrBasic | kMrScalable))
+    return "domain_attr->mr_mode, which has no bits before API version 1.5";
   if (version >= FI_VERSION(1, 20) && load<size_t>(bytes + kMaxEpAuthKeyAt) != 0)
     return "domain_attr->max_ep_auth_key";
   if (version >= FI_VERSION(2, 0) && load<uint32_t>(bytes + kMaxGroupIdAt) != 0)
@@ -167,7 +175,8 @@ void describe_domain(const fi_domain_attr& asked, fi_domain_attr& domain) {
   domain.mr_key_size = domain.cq_data_size = sizeof(uint64_t);
   domain.cq_cnt = domain.ep_cnt = domain.tx_ctx_cnt = domain.rx_ctx_cnt = domain.cntr_cnt = domain.mr_cnt =
       kManyObjects;
-  domain.max_ep_tx_ctx = domain.max_ep_rx_ctx = domain.mr_iov_limit = 1;
+  domain.max_ep_tx_ctx = domain.max_ep_rx_ctx = 1;
+  domain.mr_iov_limit = region_buffers_for(asked);
   domain.caps = kDomainCaps;
   domain.max_err_data = sizeof(Address);
   domain.tclass = asked.tclass;
@@ -194,6 +203,7 @@ void describe_endpoint(const fi_info& hints, fi_info& info) {
   info.rx_attr->iov_limit = kMaxBuffers;
   fi_ep_attr& ep = *info.ep_attr;
   ep.type = FI_EP_RDM;
+  ep.protocol = FI_PROTO_RDMO;
   ep.protocol_version = kWireVersion;
   ep.max_msg_size = kMaxTransferBytes;
   ep.max_order_raw_size = ep.max_order_war_size = ep.max_order_waw_size = SIZE_MAX;
@@ -237,13 +247,12 @@ OwnedInfo describe_offer(const fi_info& hints, const Offer& offer) {
 }  // namespace
 
 const char* unmet(const fi_info& info) noexcept {
-  const bool format_met = info.addr_format <= FI_SOCKADDR_IN6;
   const char* field = first_unmet(
       {{only(info.caps, kCaps), "caps"},
        {(info.caps & (FI_SOURCE | FI_SOURCE_ERR)) != FI_SOURCE_ERR, "FI_SOURCE_ERR without FI_SOURCE"},
        {(info.caps & FI_RMA_PMEM) != 0 || (or_empty(info.tx_attr).op_flags & FI_COMMIT_COMPLETE) == 0,
         "tx_attr->op_flags, whose FI_COMMIT_COMPLETE needs FI_RMA_PMEM"},
-       {format_met, "addr_format"},
+       {AddressFormat::exists(info.addr_format), "addr_format"},
        {info.fabric_attr == nullptr || names_us(info.fabric_attr->name), "fabric_attr->name"}});
   if (field == nullptr && info.ep_attr != nullptr) field = unmet(*info.ep_attr);
   if (field == nullptr && info.tx_attr != nullptr) field = unmet(*info.tx_attr);
@@ -266,6 +275,10 @@ size_t transmit_buffers_for(const fi_info& info) noexcept {
   return std::max(or_empty(info.tx_attr).iov_limit, kMaxBuffers);
 }
 
+size_t region_buffers_for(const fi_domain_attr& domain) noexcept {
+  return std::max(domain.mr_iov_limit, kMaxBuffers);
+}
+
 Ordering ordering_for(const fi_info& info) noexcept {
   const uint64_t orders = or_empty(info.tx_attr).msg_order;
   if ((orders & kCrossOrders) != 0) return Ordering::kAll;
@@ -278,8 +291,8 @@ int get_info(uint32_t version, const char* node, const char* service, uint64_t f
   constexpr uint64_t kCoreOnly = 1ULL << 59;
   if ((flags & kCoreOnly) != 0) return -FI_ENODATA;
   const fi_info asked = or_empty(hints);
-  const char* field = version < FI_VERSION(1, 5) ? "an API version before 1.5" : unmet(asked);
-  if (field == nullptr && asked.domain_attr != nullptr) field = unmet_since_1_17(*asked.domain_attr, version);
+  const char* field = unmet(asked);
+  if (field == nullptr && asked.domain_attr != nullptr) field = unmet_in_version(*asked.domain_attr, version);
   if (field != nullptr) {
     std::array<char, 256> names{};
     const uint64_t lacking = asked.caps & ~kCaps;
@@ -292,6 +305,8 @@ int get_info(uint32_t version, const char* node, const char* service, uint64_t f
     OwnedInfo answer(nullptr, fi_freeinfo);
     for (auto offer = offers.rbegin(); offer != offers.rend(); ++offer) {
       OwnedInfo entry = describe_offer(asked, *offer);
+      if (version < FI_VERSION(1, 5) && entry->domain_attr->mr_mode == 0)
+        entry->domain_attr->mr_mode = kMrScalable;
       entry->next = answer.release();
       answer = std::move(entry);
     }

@@ -8,7 +8,9 @@ namespace {
 
 constexpr uint64_t kSendFlags = (kTransmitFlags & ~FI_COMMIT_COMPLETE) | FI_TAGGED;
 // MPICH passes FI_REMOTE_CQ_DATA, which means nothing here.
-constexpr uint64_t kReceiveFlags = FI_COMPLETION | FI_MORE | FI_RECV | FI_MSG | FI_TAGGED | FI_REMOTE_CQ_DATA;
+// A receive completes once its data is visible, which meets the levels that a program may ask for.
+constexpr uint64_t kReceiveFlags =
+    FI_COMPLETION | kCompletionLevels | FI_MORE | FI_RECV | FI_MSG | FI_TAGGED | FI_REMOTE_CQ_DATA;
 
 // The arguments of any call, sending or receiving.
 struct Call {

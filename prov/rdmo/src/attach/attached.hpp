@@ -26,6 +26,10 @@ class AttachedDomain : Immovable {
   void bind(uint64_t region_id, size_t count_index) { attachment_->bind_counter(region_id, count_index); }
   // False if the worker does not answer, and may still touch the region.
   [[nodiscard]] bool revoke(uint64_t region_id);
+  // For a registration that has failed after some of its buffers were lent.
+  void withdraw(uint64_t region_id) {
+    if (region_id != 0) attachment_->withdraw(region_id);
+  }
 
   // ---- These need the locks of all endpoints.
 

@@ -370,6 +370,7 @@ void Attachment::lend(uint64_t domain, uint64_t id, const Region& region) {
   const std::shared_lock shared(commands_);
   Lock lock(mutex_);
   const control::Register frame{.rights = region.rights,
+                                .continues = region.continues,
                                 .domain = domain,
                                 .region = id,
                                 .key = region.key,
@@ -383,12 +384,23 @@ void Attachment::lend(uint64_t domain, uint64_t id, const Region& region) {
   try {
     send_region(lock, loan);
   } catch (...) {
-    // Nobody has been given the key, and a worker that wakes up reads this right after the registration.
-    loans_.erase(id);
-    session_->lent.erase(id);
-    session_->send(control::Command{.type = control::Type::kRevoke, .object = id});
+    end_loan(id);
     throw;
   }
+}
+
+// Nobody has been given the key, and a worker that wakes up reads this right after the registration.
+void Attachment::end_loan(uint64_t region) {
+  loans_.erase(region);
+  session_->lent.erase(region);
+  if (phase_ != Phase::kGone)
+    session_->send(control::Command{.type = control::Type::kRevoke, .object = region});
+}
+
+void Attachment::withdraw(uint64_t region) {
+  const std::shared_lock shared(commands_);
+  const Lock lock(mutex_);
+  end_loan(region);
 }
 
 void Attachment::bind_counter(uint64_t region, size_t count_index) {

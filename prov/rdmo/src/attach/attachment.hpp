@@ -59,6 +59,8 @@ class Attachment final : ChannelSink, Immovable {
   void bind_counter(uint64_t region, size_t count_index);
   // On return the worker does not touch the region.
   void revoke(uint64_t region);
+  // Undoes `lend` for a registration that has failed, and waits for no answer.
+  void withdraw(uint64_t region);
 
   // What an endpoint has to report, and what it is to do about requests.
   struct Report {
@@ -108,6 +110,7 @@ class Attachment final : ChannelSink, Immovable {
   void open_links();
   void connect();
   void lend_all();
+  void end_loan(uint64_t region);
   void open_proxies();
   void drain();
   void open_proxy(Lock& lock, Endpoint& endpoint);

@@ -24,6 +24,9 @@ struct Access {
   // A signal's word stands behind the pieces in both arrays.
   uint64_t signal_value = 0;
   Operands operands{};
+  // Null unless pieces may have been cut between a region's buffers. Then `header` counts the parts, and this
+  // has each one's place in the request as it was sent.
+  const uint16_t* sent_as = nullptr;
 
   // The regions of the pieces and of the signal.
   [[nodiscard]] std::span<Region* const> all_regions() const noexcept { return {regions, header.places()}; }
@@ -50,7 +53,7 @@ inline uint8_t rights_for_call(const RequestHeader& header) noexcept {
 // Anywhere but at the region's start, an appender could aim at a header that it has forged inside a record.
 inline bool may_only_append(const Region& region, uint64_t address, uint8_t rights) noexcept {
   return (rights & kMayAppend) != 0 && (region.rights & (kMayAppend | kMayWrite)) == kMayAppend &&
-         address == region.origin;
+         address == region.origin && !region.continues;
 }
 
 // May an initiator of this realm use these bytes of the region, with these Rights? The region is null if its
@@ -108,36 +111,71 @@ class AccessChecker : Immovable {
         piece = load<Piece>(std::exchange(next, next + sizeof piece));
         if (piece.count > kMaxTransferBytes) return false;
         region = find(piece.key);
+        if (region != nullptr && region->next != nullptr) [[unlikely]]
+          return check_in_buffers(request, access);
       } else {
         piece.address = load<uint64_t>(std::exchange(next, next + sizeof piece.address));
       }
       const size_t bytes = piece.count * element_bytes;
       total += bytes;
-      // How much of a log is touched is for its header to say.
-      Reason reason = check_piece(region, realm_, piece.address, appends ? 0 : bytes, rights);
-      if (reason == Reason::kNone) [[likely]] {
-        // An append's first pages are those of its log's header or its pointer word. The executor sees to the
-        // records.
-        const MutableBytes rest = region->from(piece.address);
-        const size_t touched = appends ? std::min(rest.size(), sizeof(fi_rdmo_log)) : bytes;
-        if (!region->populate(rest.first(touched), (rights & kMayWrite) != 0)) reason = Reason::kNoSpace;
-      }
+      const Reason reason = admit(region, piece.address, bytes, appends, rights);
       record(access, i, region, piece.address, bytes, reason);
+      if (reason != Reason::kNone && is_bare_notice(header, bytes)) [[unlikely]]
+        drop_piece(access);
     }
     if (records != header.pieces) [[unlikely]]
       check_window(access, uniform ? Piece{load<uint64_t>(next), piece.count, piece.key} : load<Piece>(next));
     if (header.signals()) [[unlikely]]
       check_signal(access, request.signal);
     access.total = total;
-    return total <= (header.verb == Verb::kAtomic ? kMaxAtomicBytes : kMaxTransferBytes);
+    return is_within_limit(access);
   }
 
  private:
+  RDMO_INLINE static bool is_within_limit(const Access& access) noexcept {
+    return access.total <= (access.header.verb == Verb::kAtomic ? kMaxAtomicBytes : kMaxTransferBytes);
+  }
+
+  // An empty write with CQ data touches no memory, so it needs no region.
+  static bool is_bare_notice(const RequestHeader& header, size_t bytes) noexcept {
+    return bytes == 0 && header.verb == Verb::kWrite && header.has(kNotify) && header.places() == 1;
+  }
+  static void drop_piece(Access& access) noexcept {
+    access.header.pieces = 0;
+    access.fault = {};
+  }
+
+  Region* find_buffer(uint64_t key, uint64_t address) noexcept {
+    Region* region = find(key);
+    while (region != nullptr && region->next != nullptr && address >= region->next->origin)
+      region = region->next;
+    return region;
+  }
+
+  // Checks a piece, and gives it its pages.
+  RDMO_INLINE Reason admit(Region* region, uint64_t address, size_t bytes, bool appends,
+                           uint8_t rights) const noexcept {
+    // How much of a log is touched is for its header to say.
+    const Reason reason = check_piece(region, realm_, address, appends ? 0 : bytes, rights);
+    if (reason != Reason::kNone) [[unlikely]]
+      return reason;
+    // An append's first pages are those of its log's header or its pointer word. The executor sees to the
+    // records.
+    const MutableBytes rest = region->from(address);
+    const size_t touched = appends ? std::min(rest.size(), sizeof(fi_rdmo_log)) : bytes;
+    return region->populate(rest.first(touched), (rights & kMayWrite) != 0) ? Reason::kNone
+                                                                            : Reason::kNoSpace;
+  }
+
+  // As check, from the first piece again, once one has named a region of several buffers.
+  [[gnu::noinline]] bool check_in_buffers(const RequestView& request, Access& access) noexcept;
+  void place_in_buffers(Access& access, const Piece& piece, size_t& spare) noexcept;
+
   // A call's piece names its log, and its count is the call's data.
   [[gnu::noinline]] bool check_call(const RequestView& request, Access& access) noexcept {
     const RequestHeader& header = access.header;
     const auto piece = load<Piece>(request.pieces);
-    Region* region = find(piece.key);
+    Region* region = find_buffer(piece.key, piece.address);
     record(access, 0, region, piece.address, 0,
            check_piece(region, realm_, piece.address, 0, rights_for_call(header)));
     access.total = piece.count;
@@ -169,13 +207,13 @@ class AccessChecker : Immovable {
 
   // A pointer append's second piece, which has no data.
   void check_window(Access& access, const Piece& window) noexcept {
-    Region* region = find(window.key);
+    Region* region = find_buffer(window.key, window.address);
     record(access, 1, region, window.address, window.count,
            check_piece(region, realm_, window.address, window.count, kMayWrite));
   }
 
   void check_signal(Access& access, const Signal& signal) noexcept {
-    Region* region = find(signal.key);
+    Region* region = find_buffer(signal.key, signal.address);
     Reason reason = check_piece(region, realm_, signal.address, sizeof signal.value, kMayWrite);
     if (reason == Reason::kNone) {
       const Bytes word = region->from(signal.address).first(sizeof signal.value);
@@ -205,6 +243,7 @@ class AccessChecker : Immovable {
   const uint64_t realm_;
   std::array<iovec, kMaxPlaces> extents_;
   std::array<Region*, kMaxPlaces> regions_;
+  std::array<uint16_t, kMaxPlaces> sent_as_;
 };
 
 }  // namespace rdmo

@@ -18,8 +18,26 @@ bool RegionTable::add(Region& region) {
   return true;
 }
 
+bool RegionTable::extend(Region& first, Region& buffer) {
+  Region* last = &first;
+  size_t buffers = 1;
+  for (; last->next != nullptr; last = last->next) ++buffers;
+  if (buffers == kMaxRegionBuffers || buffer.origin < last->origin ||
+      buffer.origin - last->origin != last->length)
+    return false;
+  buffer.serial = ++serials_;
+  by_serial_.set(buffer.serial, &buffer);
+  buffer.continues = true;
+  buffer.previous = last;
+  last->next = &buffer;
+  if (buffer.allocated) ++allocated_;
+  return true;
+}
+
 void RegionTable::remove(Region& region) noexcept {
-  if (region.rights != 0) by_key_.erase(region.key);
+  if (region.rights != 0 && !region.continues) by_key_.erase(region.key);
+  if (region.previous != nullptr) std::exchange(region.previous, nullptr)->next = nullptr;
+  if (region.next != nullptr) std::exchange(region.next, nullptr)->previous = nullptr;
   by_serial_.erase(region.serial);
   durable_.erase(&region);
   if (region.counter != nullptr) --counted_;
@@ -38,10 +56,10 @@ void RegionTable::changed(const Region& region) noexcept {
 
 const Region* RegionTable::holding(const void* descriptor, Bytes memory) const noexcept {
   const Region* region = by_serial_.find(address_of(descriptor));
-  if (region == nullptr) return nullptr;
-  return within(address_of(memory.data()) - address_of(region->base), memory.size(), region->length)
-             ? region
-             : nullptr;
+  while (region != nullptr &&
+         !within(address_of(memory.data()) - address_of(region->base), memory.size(), region->length))
+    region = region->next;
+  return region;
 }
 
 }  // namespace rdmo

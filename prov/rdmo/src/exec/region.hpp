@@ -24,6 +24,10 @@ enum Rights : uint8_t {
   kAllRights = 15,
 };
 
+inline constexpr size_t kMaxRegionBuffers = 256;
+
+// Contiguous memory under a key. A registration of several buffers is a list of these, whose RMA addresses
+// follow each other. The key finds the first.
 struct Region {
   uint64_t key = 0;
   uint64_t serial = 0;  // Never reused in a domain. The serial is also the region's descriptor.
@@ -37,7 +41,10 @@ struct Region {
   UpdateLock* update_lock = nullptr;            // Null where one thread serves all, as in a worker.
   std::shared_ptr<DurableFile> durable_file{};  // With FI_RMA_PMEM.
   bool starts_file = false;
-  bool closing = false;  // The region is no longer offered for mapping.
+  bool closing = false;    // The region is no longer offered for mapping.
+  bool continues = false;  // It is a later buffer of the registration that has its key.
+  Region* previous = nullptr;
+  Region* next = nullptr;
   // Endpoints change only these two, each under its own lock.
   size_t users = 0;  // Pieces of requests under way.
   Backing backing{};
@@ -79,6 +86,9 @@ class RegionTable : Immovable {
  public:
   // Adds a region, and gives it a serial. One without rights takes no key. False if the key is taken.
   [[nodiscard]] bool add(Region& region);
+  // Adds one more buffer to the registration that begins with `first`. False if it does not start at the
+  // address where that ends, or is one too many.
+  [[nodiscard]] bool extend(Region& first, Region& buffer);
   void remove(Region& region) noexcept;
   void changed(const Region& region) noexcept;
 

@@ -83,7 +83,8 @@ struct Register {
   // is where the file would begin.
   uint8_t durable = 0;
   uint8_t sync_failed = 0;
-  std::array<uint8_t, 3> unused{};
+  uint8_t continues = 0;  // It is the next buffer of the region that has this key.
+  std::array<uint8_t, 2> unused{};
   uint64_t serial = 0;
   uint64_t domain = 0;
   uint64_t region = 0;

@@ -69,6 +69,8 @@ constexpr std::array kMeanings{
     Meaning{FI_RDMO_EBUDGET, false, "the chain has used up its budget of steps, writes or bytes"},
     Meaning{FI_EINVAL, false, "the range is beyond the chain's input"},
     Meaning{FI_EOPNOTSUPP, false, "a chain cannot append to a strict log"},
+    Meaning{FI_EINVAL, true, "an element lies in two of the region's buffers"},
+    Meaning{FI_EMSGSIZE, true, "cut between the region's buffers, the request has over 1024 pieces"},
 };
 static_assert(kMeanings.size() == static_cast<size_t>(Reason::kCount));
 

@@ -59,6 +59,8 @@ enum class Reason : uint8_t {
   kOverBudget,
   kBeyondInput,
   kStrictLog,
+  kSplitElement,
+  kTooManyPieces,
   kCount,
 };
 

@@ -24,7 +24,7 @@ struct EndpointOptions {
   const Settings& settings;
   RegionTable& regions;
   AddressBook& book;
-  const Reporter reporter{};
+  Reporter reporter{};  // It may gain counters of local operations.
   const Ordering ordering = Ordering::kBasic;
   const bool fences = false;         // FI_FENCE
   const bool sources = false;        // FI_SOURCE

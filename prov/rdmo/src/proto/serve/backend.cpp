@@ -26,7 +26,8 @@ void Backend::notify_endpoint(TargetConnection& from, const Access& access) {
 uint8_t Backend::direct_rights(const Region& region) const noexcept {
   // Regions that are lent to a worker have one executor, which is that or its stand-in.
   if (!has_direct_access_) return 0;
-  if ((region.rights & kMayChain) != 0) return 0;  // A direct access could fall between two steps.
+  if ((region.rights & kMayChain) != 0) return 0;            // A direct access could fall between two steps.
+  if (region.continues || region.next != nullptr) return 0;  // An initiator knows one range for each key.
   const Reporter& reporter = context_.reporter;
   uint8_t rights = region.rights & (kMayRead | kMayWrite);
   if (region.durable_file) rights &= ~kMayWrite;  // A sync would miss a NIC's writes.

@@ -24,6 +24,7 @@ class HeldAccess : public Access, Immovable {
   CompletionRing* reserved_in_;
   std::vector<iovec> extent_list_;
   std::vector<Region*> region_list_;
+  std::vector<uint16_t> sent_as_list_;
 };
 
 }  // namespace rdmo

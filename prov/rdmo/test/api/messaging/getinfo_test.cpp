@@ -109,8 +109,7 @@ TEST(Getinfo, GrantsEachLimitAndNotOneMore) {
       {"max_msg_size", [](fi_info& info) -> size_t& { return info.ep_attr->max_msg_size; }},
       {"tx_ctx_cnt", [](fi_info& info) -> size_t& { return info.ep_attr->tx_ctx_cnt; }},
       {"cq_data_size", [](fi_info& info) -> size_t& { return info.domain_attr->cq_data_size; }},
-      {"mr_key_size", [](fi_info& info) -> size_t& { return info.domain_attr->mr_key_size; }},
-      {"mr_iov_limit", [](fi_info& info) -> size_t& { return info.domain_attr->mr_iov_limit; }}};
+      {"mr_key_size", [](fi_info& info) -> size_t& { return info.domain_attr->mr_key_size; }}};
   const Info offered = offer();
   for (const auto& limit : limits) {
     const Field field = limit.second;

@@ -37,8 +37,8 @@ TEST(Misuse, AnEndpointIsUsedOnlyAfterItIsEnabledAndBoundOnlyBefore) {
   EXPECT_EQ(try_recv(duo.sender.ep, in), -FI_EOPBADSTATE);
   EXPECT_EQ(try_trecv(duo.sender.ep, in), -FI_EOPBADSTATE);
   check(fi_enable(duo.sender.ep));
-  const auto counter = open_counter(duo.sender.domain);
-  EXPECT_EQ(fi_ep_bind(duo.sender.ep, &counter->fid, FI_SEND), -FI_EOPBADSTATE);
+  const auto cq = open_cq(duo.sender.domain);
+  EXPECT_EQ(fi_ep_bind(duo.sender.ep, &cq->fid, FI_SEND), -FI_EOPBADSTATE);
   duo.deliver();
 }
 
