@@ -21,17 +21,22 @@ class alignas(kCacheLine) DataLock : Immovable {
   explicit DataLock(Threading threading) : needed_(threading == Threading::kConcurrent) {}
 
   [[nodiscard]] bool is_needed() const noexcept { return needed_; }
+  // From here on this is the same lock as `other`, which outlives it. No other thread may be using this one.
+  void merge_into(DataLock& other) noexcept { root_ = &other; }
+  [[nodiscard]] DataLock& root() const noexcept { return *root_; }
+
   void lock() {
     if (needed_) [[unlikely]]
-      mutex_.lock();
+      root_->mutex_.lock();
   }
   void unlock() {
     if (needed_) [[unlikely]]
-      mutex_.unlock();
+      root_->mutex_.unlock();
   }
 
  private:
   const bool needed_;
+  DataLock* root_ = this;
   std::mutex mutex_;
 };
 

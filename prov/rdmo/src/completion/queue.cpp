@@ -14,7 +14,12 @@ CompletionRing& CompletionQueue::open_ring(DataLock& writer) {
     waiter_.watch_sources();
     locked.lock();
   }
-  auto& member = *new Member(waiter_, writer, asked_size_);
+  if (const auto found = std::ranges::find(members_, &writer.root(), &Member::writer);
+      found != members_.end()) {
+    ++found->endpoints;
+    return found->ring;
+  }
+  auto& member = *new Member(waiter_, writer.root(), asked_size_);
   members_.push_back(member);
   note_members();
   return member.ring;
@@ -23,7 +28,7 @@ CompletionRing& CompletionQueue::open_ring(DataLock& writer) {
 void CompletionQueue::close_ring(const CompletionRing& ring) noexcept {
   const Locked locked(waiter_.lock());
   for (Member& member : members_) {
-    if (&member.ring == &ring) member.writer = &no_writer_;
+    if (&member.ring == &ring && --member.endpoints == 0) member.writer = &no_writer_;
   }
   drop_drained_rings();
 }

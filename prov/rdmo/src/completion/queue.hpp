@@ -15,6 +15,7 @@ class CompletionQueue : Immovable {
   Waiter& waiter() noexcept { return waiter_; }
 
   // These take the queue's lock. `writer` is the endpoint's lock, which covers its ring until close_ring.
+  // Endpoints that share a lock share a ring too, so that their entries keep their order.
   CompletionRing& open_ring(DataLock& writer);
   // The ring's entries can still be read.
   void close_ring(const CompletionRing& ring) noexcept;
@@ -77,6 +78,7 @@ class CompletionQueue : Immovable {
 
     CompletionRing ring;
     DataLock* writer;
+    size_t endpoints = 1;
     ListHook hook;
   };
   using Members = List<Member, &Member::hook>;

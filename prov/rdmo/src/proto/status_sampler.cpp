@@ -32,7 +32,7 @@ status::Queues StatusSampler::queues() noexcept {
   for (const bool tagged : {false, true}) {
     if (const Receive* receive = inbox_.receives().queue_of(tagged).oldest(time)) {
       sampled.receives[tagged ? 1 : 0] = {receive->seen_at, receive->tag, receive->ignore, receive->bytes,
-                                          receive->source ? receive->source->status().number() : 0};
+                                          receive->source ? receive->peer()->status().number() : 0};
     }
     if (const Unexpected* message = inbox_.oldest_unexpected(tagged)) {
       sampled.unexpected[tagged ? 1 : 0] = {status::long_time(message->arrived_ms, time),

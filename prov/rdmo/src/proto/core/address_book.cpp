@@ -4,9 +4,10 @@
 
 namespace rdmo {
 
-fi_addr_t AddressBook::insert(const Address& address) {
+fi_addr_t AddressBook::insert(const Address& address, std::optional<fi_addr_t> id) {
   const bool fresh = free_.empty();
   const fi_addr_t index = fresh ? entries_.size() : free_.top();
+  if (id) extend_ids(index);
   (fresh ? entries_.emplace_back() : entries_[index]) = address;
   try {
     indexes_.insert(index);
@@ -16,8 +17,21 @@ fi_addr_t AddressBook::insert(const Address& address) {
     throw;
   }
   if (!fresh) free_.pop();
+  if (index < ids_.size()) ids_[index] = id.value_or(index);
   ++edition_;
   return index;
+}
+
+bool AddressBook::set_id(fi_addr_t index, fi_addr_t id) {
+  if (at(index) == nullptr) return false;
+  extend_ids(index);
+  ids_[index] = id;
+  ++edition_;
+  return true;
+}
+
+void AddressBook::extend_ids(fi_addr_t index) {
+  while (ids_.size() <= index) ids_.push_back(ids_.size());
 }
 
 bool AddressBook::remove(fi_addr_t index) {

@@ -4,6 +4,7 @@
 #include <rdma/fabric.h>
 
 #include <deque>
+#include <optional>
 #include <queue>
 #include <unordered_set>
 #include <vector>
@@ -23,8 +24,11 @@ class AddressBook : Immovable {
     ~Watcher() = default;
   };
 
-  // Takes the lowest free index, even for an address that is there already.
-  fi_addr_t insert(const Address& address);
+  // Takes the lowest free index, even for an address that is there already. Completions give `id` as their
+  // source, or without one the index.
+  fi_addr_t insert(const Address& address, std::optional<fi_addr_t> id = {});
+  // False if it is not there.
+  bool set_id(fi_addr_t index, fi_addr_t id);
   // False if it is not there.
   bool remove(fi_addr_t index);
 
@@ -36,7 +40,10 @@ class AddressBook : Immovable {
     return find_alias(alias_of(address));
   }
   [[nodiscard]] fi_addr_t find_alias(const Address& alias) const noexcept;
-  // Changes whenever an answer of find may.
+  [[nodiscard]] fi_addr_t id_at(fi_addr_t index) const noexcept {
+    return index < ids_.size() ? ids_[index] : index;
+  }
+  // Changes whenever an answer of find or id_at may.
   [[nodiscard]] uint64_t edition() const noexcept { return edition_; }
 
   void watch(Watcher& watcher) { watchers_.push_back(&watcher); }
@@ -55,7 +62,10 @@ class AddressBook : Immovable {
     bool operator()(const auto& a, const auto& b) const noexcept { return of(a) == of(b); }
   };
 
+  void extend_ids(fi_addr_t index);
+
   std::deque<Address> entries_;
+  std::vector<fi_addr_t> ids_;  // As far as the last entry that has been given one.
   std::unordered_multiset<fi_addr_t, ByAddress, ByAddress> indexes_{0, ByAddress{&entries_},
                                                                     ByAddress{&entries_}};
   std::priority_queue<fi_addr_t, std::vector<fi_addr_t>, std::greater<>> free_;

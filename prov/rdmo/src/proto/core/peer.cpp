@@ -20,6 +20,11 @@ PeerRef PeerTable::with_address(const Address& address) {
   return found->get();
 }
 
+Peer* PeerTable::find(const Address& address) const noexcept {
+  const auto found = peers_.find(address);
+  return found != peers_.end() ? found->get() : nullptr;
+}
+
 Peer* PeerTable::first_use(fi_addr_t index) {
   const Address* address = book_.at(index);
   if (address == nullptr) return nullptr;
@@ -28,6 +33,12 @@ Peer* PeerTable::first_use(fi_addr_t index) {
   by_index_[index] = with_address(*address);
   by_index_[index]->status_.set_index(index);
   return by_index_[index].get();
+}
+
+[[gnu::noinline]] void PeerTable::look_up(Peer& peer) const noexcept {
+  peer.index_edition_ = book_.edition();
+  peer.index_ = book_.find(peer.address_);
+  peer.id_ = book_.id_at(peer.index_);
 }
 
 void PeerTable::show_indexes() noexcept {
@@ -39,8 +50,7 @@ void PeerTable::show_indexes() noexcept {
 }
 
 PeerRef PeerTable::on_removed(fi_addr_t index, const Address& address) noexcept {
-  const auto found = peers_.find(address);
-  PeerRef peer = found != peers_.end() ? found->get() : nullptr;
+  PeerRef peer = find(address);
   if (peer) peer->status_.set_index(index_of(*peer));
   if (index < by_index_.size()) by_index_[index] = nullptr;
   return peer && index_of(*peer) == FI_ADDR_NOTAVAIL ? peer : nullptr;

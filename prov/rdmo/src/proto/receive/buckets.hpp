@@ -10,16 +10,16 @@ namespace rdmo {
 struct Pattern {
   uint64_t tag = 0;
   uint64_t ignore = 0;
-  const Peer* source = nullptr;  // Null: anyone.
+  const Sender* source = nullptr;  // Null: anyone.
 
-  [[nodiscard]] bool matches(uint64_t its_tag, const Peer* its_source) const noexcept {
+  [[nodiscard]] bool matches(uint64_t its_tag, const Sender* its_source) const noexcept {
     return ((tag ^ its_tag) & ~ignore) == 0 && (source == nullptr || source == its_source);
   }
 };
 
 struct BucketKey {
   uint64_t tag;
-  const Peer* source;
+  const Sender* source;
 
   bool operator==(const BucketKey&) const = default;
 };
@@ -30,7 +30,7 @@ struct Shape {
   bool directed = false;
 
   static Shape of(const Pattern& pattern) noexcept { return {pattern.ignore, pattern.source != nullptr}; }
-  [[nodiscard]] BucketKey key(uint64_t tag, const Peer* source) const noexcept {
+  [[nodiscard]] BucketKey key(uint64_t tag, const Sender* source) const noexcept {
     return {tag & ~ignore, directed ? source : nullptr};
   }
   bool operator==(const Shape&) const = default;

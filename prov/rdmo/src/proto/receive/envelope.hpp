@@ -7,6 +7,8 @@ namespace rdmo {
 
 // What a receive's completion says of a message.
 struct Envelope {
+  [[nodiscard]] bool is_tagged() const noexcept { return (header.flags & kTagged) != 0; }
+
   MessageHeader header;
   uint64_t length;
 };

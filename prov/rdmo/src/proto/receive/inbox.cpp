@@ -110,7 +110,8 @@ Unexpected& Inbox::keep(RxConnection& from, const Envelope& envelope, size_t dat
   from.window_.hold(message.cost);
   from.unexpected_.push_back(message);
   context_.heap().add(message.cost);
-  queue_of((envelope.header.flags & kTagged) != 0).push(message);
+  ReceiveOwner* owner = receives_.owner();
+  owner != nullptr ? owner->queue(message) : queue_of(envelope.is_tagged()).push(message);
   context_.stats().add(Stat::kUnexpected);
   return message;
 }
@@ -139,7 +140,7 @@ void Inbox::on_large(RxConnection& from, Bytes frame) {
     return connection.reject("a malformed message, or one without credit");
   from.window_.spend(kMessageOverheadBytes + data_bytes);
   if (!sar) envelope.header.type = FrameType::kRendezvous;
-  if (Receive* receive = receives_.match(envelope, &connection.peer())) {
+  if (Receive* receive = match(envelope, connection.peer())) {
     fill(from, envelope, *receive, rest);
   } else if (sar) {
     Unexpected& message = keep(from, envelope, data_bytes, data_bytes);
@@ -257,10 +258,7 @@ bool Inbox::receive_unexpected(const ReceivePost& post) {
 
 void Inbox::receive_many(const ReceivePost& post, size_t minimum) {
   Receive& whole = make_receive(post);
-  whole.multi = true;
-  whole.plain = false;
-  whole.parts = 0;
-  whole.minimum = minimum;
+  whole.make_multi(minimum);
   receives_.post(whole, false);
   UnexpectedQueue& queue = queue_of(false);
   try {
@@ -282,34 +280,38 @@ Receive& Inbox::make_discard(const ReceivePost& post) {
   Receive& receive = make_receive(post);
   receive.count = 0;
   receive.bytes = 0;
-  receive.discards = true;
+  receive.kind = Receive::Kind::kDiscard;
   receive.reports = true;
   return receive;
 }
 
 bool Inbox::peek(const ReceivePost& post, Peek mode) {
   UnexpectedQueue& queue = queue_of(true);
-  CompletionRing& completions = *context_.reporter.receive;
   Unexpected* message = queue.find(post.pattern());
-  if (message == nullptr) {
-    completions.push_failure({post.context, FI_RECV | FI_TAGGED, 0, nullptr, 0, post.tag}, FI_ADDR_NOTAVAIL,
-                             {{Reason::kNoMessage}});
-    return false;
-  }
-  if (mode == Peek::kDiscard) {
+  if (message != nullptr && mode == Peek::kDiscard) {
     Receive& receive = make_discard(post);
     queue.remove(*message);
     hand_over(*message, receive);
     return true;
   }
-  completions.make_room();
-  if (mode == Peek::kClaim) {
+  if (message != nullptr && mode == Peek::kClaim) {
+    context_.reporter.receive->make_room();
     claimed_.emplace(post.context, message);
     queue.remove(*message);
   }
-  completions.push() = {Receives::entry_for(post.context, message->envelope),
-                        context_.source_of(*message->sender), false};
-  return true;
+  report_peek(post, message);
+  return message != nullptr;
+}
+
+void Inbox::report_peek(const ReceivePost& post, const Unexpected* message) {
+  CompletionRing& completions = *context_.reporter.receive;
+  if (message == nullptr) {
+    completions.push_failure({post.context, FI_RECV | FI_TAGGED, 0, nullptr, 0, post.tag}, FI_ADDR_NOTAVAIL,
+                             {{Reason::kNoMessage}});
+  } else {
+    completions.push() = {Receives::entry_for(post.context, message->envelope),
+                          context_.source_of(*message->sender), false};
+  }
 }
 
 bool Inbox::receive_claimed(const ReceivePost& post, bool discard) {
@@ -320,6 +322,34 @@ bool Inbox::receive_claimed(const ReceivePost& post, bool discard) {
   claimed_.erase(claim);
   hand_over(message, receive);
   return true;
+}
+
+// ---- An owner holds the receives
+
+Receive* Inbox::ask_owner(const Envelope& envelope, Peer& sender) {
+  receives_.reserve();
+  const std::optional<Loan> loan = receives_.owner()->match(envelope, sender);
+  return loan ? &borrow(*loan) : nullptr;
+}
+
+Receive& Inbox::borrow(const Loan& loan) {
+  Receive& receive = make_receive(loan.post);
+  receive.kind = Receive::Kind::kLent;
+  receive.loan = loan.id;
+  receive.shows_buffer = loan.shows_buffer;
+  return receive;
+}
+
+void Inbox::dismiss(Unexpected& message) {
+  Receive& receive = make_discard({});
+  receive.kind = Receive::Kind::kDismissal;
+  hand_over(message, receive);
+}
+
+void Inbox::withdraw(const ReceivePost& post, bool multi, Fault fault) {
+  Receive& receive = borrow({post, nullptr});
+  if (multi) receive.make_multi(0);
+  receives_.withdraw(receive, fault);
 }
 
 }  // namespace rdmo

@@ -10,20 +10,6 @@
 
 namespace rdmo {
 
-// A receive as the caller posts it, with its arguments checked.
-struct ReceivePost {
-  Buffers buffers;
-  const void* descriptor = nullptr;
-  void* context = nullptr;
-  Peer* source = nullptr;
-  uint64_t tag = 0;
-  uint64_t ignore = 0;
-  bool tagged = false;
-  bool reports = true;  // Success writes an entry.
-
-  [[nodiscard]] Pattern pattern() const noexcept { return {tag, ignore, source}; }
-};
-
 class Inbox : Immovable {
  public:
   Inbox(Context& context, Fetcher& fetcher)
@@ -60,6 +46,20 @@ class Inbox : Immovable {
   // False, with no entry, if the context has claimed nothing.
   bool receive_claimed(const ReceivePost& post, bool discard);
 
+  // ---- The calls of a ReceiveOwner, on the messages that it keeps
+
+  // This follows Receives::reserve.
+  void start(Unexpected& message, const Loan& loan) { hand_over(message, borrow(loan)); }
+  // So do these two. The first writes an entry, and the second none.
+  void discard(Unexpected& message, const ReceivePost& post) { hand_over(message, make_discard(post)); }
+  void dismiss(Unexpected& message);
+  // The endpoint is about to close.
+  void take_back(Unexpected& message) noexcept { queue_of(message.envelope.is_tagged()).push(message); }
+  // Writes a peek's entry. `message` is null for a miss.
+  void report_peek(const ReceivePost& post, const Unexpected* message);
+  // Fails a receive that no message has taken.
+  void withdraw(const ReceivePost& post, bool multi, Fault fault);
+
   // ---- The peers' frames
 
   RDMO_INLINE void on_eager(RxConnection& from, Bytes frame) {
@@ -70,7 +70,7 @@ class Inbox : Immovable {
       return connection.reject("a malformed message, or one without credit");
     from.window_.spend(kMessageOverheadBytes + frame.size());
     envelope.length = frame.size();
-    if (Receive* receive = receives_.match(envelope, &connection.peer())) [[likely]] {
+    if (Receive* receive = match(envelope, connection.peer())) [[likely]] {
       receive->buffers().scatter(frame.first(std::min(frame.size(), receive->bytes)));
       receives_.complete(*receive, envelope, connection.peer());
       if ((envelope.header.flags & (kAckArrival | kAckMatch)) != 0) answer(from, envelope.header.id);
@@ -175,19 +175,16 @@ class Inbox : Immovable {
 
   RDMO_INLINE Receive& make_receive(const ReceivePost& post) {
     Receive& receive = receives_.make(post.source);
-    receive.tag = post.tag;
-    receive.ignore = post.ignore;
-    receive.context = post.context;
-    receive.bytes = post.buffers.bytes;
-    receive.count = static_cast<uint8_t>(post.buffers.count);
-    receive.tagged = post.tagged;
-    receive.reports = post.reports;
-    receive.plain = post.reports && post.buffers.count == 1;
-    (void)post.buffers.kept_in(receive.list);
-    receive.descriptor = post.descriptor;
+    receive.assign(post);
     return receive;
   }
 
+  RDMO_INLINE Receive* match(const Envelope& envelope, Peer& sender) {
+    Receive* receive = receives_.match(envelope, &sender);
+    return receive != nullptr || receives_.owner() == nullptr ? receive : ask_owner(envelope, sender);
+  }
+  Receive* ask_owner(const Envelope& envelope, Peer& sender);
+  Receive& borrow(const Loan& loan);
   Receive& make_discard(const ReceivePost& post);
   bool receive_unexpected(const ReceivePost& post);
   Unexpected& keep(RxConnection& from, const Envelope& envelope, size_t data_bytes, size_t payload_bytes);

@@ -8,6 +8,21 @@ constexpr size_t kIndexesKept = 8;
 
 }  // namespace
 
+bool Receive::carve(Receive& part, size_t length) noexcept {
+  part.context = context;
+  part.bytes = std::min(length, bytes);
+  part.count = 1;
+  part.list[0] = {list[0].iov_base, part.bytes};
+  part.descriptor = descriptor;
+  part.tagged = false;
+  part.reports = reports;
+  part.whole = this;
+  ++parts;
+  list[0].iov_base = static_cast<std::byte*>(list[0].iov_base) + part.bytes;
+  bytes -= part.bytes;
+  return bytes >= minimum && bytes != 0;
+}
+
 Receive* PostedQueue::search_fresh(auto accepts) {
   Receive* oldest = nullptr;
   size_t passed = 0;
@@ -24,7 +39,7 @@ Receive* PostedQueue::search_fresh(auto accepts) {
   return oldest;
 }
 
-Receive* PostedQueue::search(uint64_t tag, const Peer* source) {
+Receive* PostedQueue::search(uint64_t tag, const Sender* source) {
   Receive* oldest = nullptr;
   if (indexed_ != 0) {
     for (const Index& each : indexes_) {
@@ -78,7 +93,7 @@ const Receive* PostedQueue::oldest(uint64_t time) noexcept {
   return found;
 }
 
-ReceiveList PostedQueue::take_directed(const Peer& source) noexcept {
+ReceiveList PostedQueue::take_directed(const Sender& source) noexcept {
   ReceiveList taken;
   for (const Index& each : indexes_) {
     each.buckets.for_each(links_of, [&](Receive& receive) {

@@ -9,11 +9,57 @@
 
 namespace rdmo {
 
+// A receive as the caller posts it, with its arguments checked.
+struct ReceivePost {
+  Buffers buffers;
+  const void* descriptor = nullptr;
+  void* context = nullptr;
+  Peer* source = nullptr;
+  uint64_t tag = 0;
+  uint64_t ignore = 0;
+  bool tagged = false;
+  bool reports = true;  // Success writes an entry.
+
+  [[nodiscard]] Pattern pattern() const noexcept { return {tag, ignore, source}; }
+};
+
 // What a match needs comes first, to touch few cache lines.
 struct Receive : Immovable {
-  // It leaves most members unwritten.
+  enum class Kind : uint8_t {
+    kPosted,
+    kDiscard,    // FI_DISCARD
+    kLent,       // Its buffer is a ReceiveOwner's.
+    kDismissal,  // A discard that nobody hears of.
+  };
 
-  explicit Receive(Peer* from = nullptr) noexcept : source(from) {}
+  // It leaves most members unwritten.
+  explicit Receive(Sender* from = nullptr) noexcept : source(from) {}
+
+  // Takes all but the source.
+  RDMO_INLINE void assign(const ReceivePost& post) noexcept {
+    tag = post.tag;
+    ignore = post.ignore;
+    context = post.context;
+    bytes = post.buffers.bytes;
+    count = static_cast<uint8_t>(post.buffers.count);
+    tagged = post.tagged;
+    reports = post.reports;
+    plain = post.reports && post.buffers.count == 1;
+    (void)post.buffers.kept_in(list);
+    descriptor = post.descriptor;
+  }
+  // FI_MULTI_RECV. The buffer is used up when less than `least` is left.
+  void make_multi(size_t least) noexcept {
+    multi = true;
+    plain = false;
+    parts = 0;
+    minimum = least;
+  }
+  // Gives `part` as much of this multi-receive buffer as a message needs. False if that uses the buffer up.
+  [[nodiscard]] bool carve(Receive& part, size_t length) noexcept;
+
+  // The source of an endpoint's own receive.
+  [[nodiscard]] Peer* peer() const noexcept { return static_cast<Peer*>(source.get()); }
 
   [[nodiscard]] Pattern pattern() const noexcept { return {tag, ignore, source.get()}; }
   [[nodiscard]] Buffers buffers() const noexcept { return {list.data(), count, bytes}; }
@@ -25,7 +71,7 @@ struct Receive : Immovable {
   uint64_t order = 0;  // 0 unless it is indexed.
   uint64_t tag;
   uint64_t ignore;
-  PeerRef source;
+  SenderRef source;
   void* context;
   size_t bytes;
   const void* descriptor;
@@ -37,12 +83,15 @@ struct Receive : Immovable {
   bool tagged;
   bool reports;  // FI_COMPLETION
   bool multi = false;
-  bool discards = false;
+  Kind kind = Kind::kPosted;
   std::array<iovec, kMaxBuffers> list;
   // A multi-receive buffer's.
   size_t parts;
   size_t minimum;
   BucketLinks<Receive> context_links;
+  // A lent one's.
+  void* loan;
+  bool shows_buffer;
 };
 
 using ReceiveList = List<Receive, &Receive::hook>;
@@ -60,7 +109,7 @@ class PostedQueue : Immovable {
   // The receives that are not indexed, if those are all.
   [[nodiscard]] RDMO_INLINE ReceiveList* in_order() noexcept { return indexed_ == 0 ? &fresh_ : nullptr; }
   // The oldest that accepts the message. It stays in the queue.
-  RDMO_INLINE Receive* find(uint64_t tag, const Peer* source) {
+  RDMO_INLINE Receive* find(uint64_t tag, const Sender* source) {
     if (Receive* oldest = first(); oldest != nullptr && oldest->pattern().matches(tag, source)) return oldest;
     return search(tag, source);
   }
@@ -83,7 +132,7 @@ class PostedQueue : Immovable {
   }
 
   // Removes those that name this source, and gives them oldest first. It needs no memory.
-  ReceiveList take_directed(const Peer& source) noexcept;
+  ReceiveList take_directed(const Sender& source) noexcept;
 
   // The oldest with this context. It stays in the queue.
   Receive* find_context(const void* context);
@@ -102,7 +151,7 @@ class PostedQueue : Immovable {
   static BucketLinks<Receive>& context_links_of(Receive& receive) noexcept { return receive.context_links; }
   static BucketKey context_key(const void* context) noexcept { return {address_of(context), nullptr}; }
 
-  Receive* search(uint64_t tag, const Peer* source);
+  Receive* search(uint64_t tag, const Sender* source);
   Receive* search_fresh(auto accepts);
   void index_contexts();
   void index(Receive& receive);

@@ -1,6 +1,21 @@
 #include "proto/receive/receives.hpp"
 
 namespace rdmo {
+namespace {
+
+// Shortens the entry to what the buffer has taken.
+Failure outcome_of(const Receive& receive, fi_cq_tagged_entry& entry, Fault fault) noexcept {
+  const size_t length = entry.len;
+  if (fault) {
+    entry.len = 0;
+  } else if (length > receive.bytes && receive.kind != Receive::Kind::kDiscard) {
+    entry.len = receive.bytes;
+    return {{Reason::kTruncated}, length - receive.bytes};
+  }
+  return {fault};
+}
+
+}  // namespace
 
 Receives::~Receives() {
   // The endpoint is closing, so these end without a word.
@@ -10,32 +25,18 @@ Receives::~Receives() {
 
 Receive& Receives::carve(Receive& whole, size_t length) {
   Receive& part = make();
-  part.context = whole.context;
-  part.bytes = std::min(length, whole.bytes);
-  part.count = 1;
-  part.list[0] = {whole.list[0].iov_base, part.bytes};
-  part.descriptor = whole.descriptor;
-  part.tagged = false;
-  part.reports = whole.reports;
-  part.whole = &whole;
-  ++whole.parts;
-  whole.list[0].iov_base = static_cast<std::byte*>(whole.list[0].iov_base) + part.bytes;
-  whole.bytes -= part.bytes;
+  const bool has_room = whole.carve(part, length);
   // Empty messages never fill the buffer, so nothing else would bound their entries.
   const bool floods = length == 0 && whole.reports && context_.reporter.receive->is_full();
-  if (whole.bytes < whole.minimum || whole.bytes == 0 || floods) queue_of(false).remove(whole);
+  if (!has_room || floods) queue_of(false).remove(whole);
   return part;
 }
 
 void Receives::finish(Receive& receive, const Envelope& envelope, Peer& sender, Fault fault) noexcept {
+  if (receive.kind == Receive::Kind::kDismissal) return destroy(receive);
+  if (receive.kind == Receive::Kind::kLent) return finish_loan(receive, envelope, sender, fault);
   fi_cq_tagged_entry entry = entry_for(receive.context, envelope);
-  Failure failure{fault};
-  if (fault) {
-    entry.len = 0;
-  } else if (envelope.length > receive.bytes && !receive.discards) {
-    entry.len = receive.bytes;
-    failure = {{Reason::kTruncated}, envelope.length - receive.bytes};
-  }
+  const Failure failure = outcome_of(receive, entry, fault);
   // A multi-receive buffer is released by the last entry for it, whichever of its messages that is.
   Receive* whole = receive.whole;
   const bool last = whole != nullptr && whole->parts == 1 && !whole->posted();
@@ -51,11 +52,28 @@ void Receives::finish(Receive& receive, const Envelope& envelope, Peer& sender, 
   if (last) whole->withdrawn ? withdraw(*whole, whole->withdrawn) : destroy(*whole);
 }
 
+// The buffer outlives the endpoint, so the program hears of it even while that closes.
+void Receives::finish_loan(Receive& receive, const Envelope& envelope, Peer& sender, Fault fault) noexcept {
+  if (fault && context_.is_closing()) fault = {Reason::kCancelled};
+  fi_cq_tagged_entry entry = entry_for(receive.context, envelope);
+  const Failure failure = outcome_of(receive, entry, fault);
+  void* const loan = receive.loan;
+  if (receive.shows_buffer) entry.buf = receive.list[0].iov_base;
+  if (owner_->releases_buffer(loan)) entry.flags |= FI_MULTI_RECV;
+  try {
+    report(receive, entry, sender, failure);
+  } catch (const std::bad_alloc&) {
+    if (!context_.is_closing()) return postpone(receive, envelope, sender, fault);
+  }
+  destroy(receive);
+  owner_->on_ended(loan);
+}
+
 // Only the first of its buffers is still of use, so the envelope takes the others' place.
 void Receives::postpone(Receive& receive, Envelope envelope, Peer& sender, Fault fault) noexcept {
   static_assert(sizeof envelope <= sizeof receive.list - sizeof(iovec));
   store(&receive.list[1], envelope);
-  receive.source = PeerRef(&sender);
+  receive.source = SenderRef(&sender);
   receive.withdrawn = fault;
   overdue_.push_back(receive);
   context_.pending().schedule();
@@ -68,7 +86,7 @@ unsigned Receives::report_overdue() noexcept {
       Receive& receive = list->front();
       receive.hook.unlink();
       if (list == &overdue_) {
-        const PeerRef sender = receive.source;
+        const PeerRef sender = receive.peer();
         finish(receive, load<Envelope>(&receive.list[1]), *sender, receive.withdrawn);
       } else {
         withdraw(receive, receive.withdrawn);
@@ -83,7 +101,7 @@ void Receives::report(const Receive& receive, const fi_cq_tagged_entry& entry, P
   CompletionRing* queue = context_.reporter.receive;
   const fi_addr_t source = context_.source_of(sender);
   const bool received = !failure.fault;
-  if (received && source == FI_ADDR_NOTAVAIL && context_.source_errors)
+  if (received && context_.source_errors && context_.peers().index_of(sender) == FI_ADDR_NOTAVAIL)
     failure = {{Reason::kUnknownSource}, 0, sender.address()};
   if (queue != nullptr && failure.fault) {
     failure.peer = context_.name_of(sender);
@@ -103,13 +121,14 @@ void Receives::withdraw(Receive& receive, Fault fault) noexcept {
   const uint64_t flags =
       FI_RECV | (receive.tagged ? FI_TAGGED : FI_MSG) | (receive.multi ? FI_MULTI_RECV : 0);
   const fi_cq_tagged_entry entry{receive.context, flags, 0, nullptr, 0, receive.tag};
-  const fi_addr_t source = receive.source ? context_.source_of(*receive.source) : FI_ADDR_NOTAVAIL;
-  if (context_.is_closing()) return destroy(receive);
+  const fi_addr_t source = receive.source ? context_.source_of(*receive.peer()) : FI_ADDR_NOTAVAIL;
+  if (context_.is_closing() && receive.kind != Receive::Kind::kLent) return destroy(receive);
   Failure failure{fault};
-  if (receive.source) failure.peer = context_.name_of(*receive.source);
+  if (receive.source) failure.peer = context_.name_of(*receive.peer());
   try {
     if (CompletionRing* queue = context_.reporter.receive) queue->push_failure(entry, source, failure);
   } catch (const std::bad_alloc&) {
+    if (context_.is_closing()) return destroy(receive);
     overdue_withdrawals_.push_back(receive);
     context_.pending().schedule();
     return;
@@ -128,7 +147,8 @@ bool Receives::cancel(const void* op_context) {
   return false;
 }
 
-void Receives::fail_directed(const Peer& peer, Fault fault) noexcept {
+void Receives::fail_directed(Peer& peer, Fault fault) noexcept {
+  if (owner_ != nullptr) owner_->on_gone(peer, fault);
   for (PostedQueue& queue : queues_) {
     queue.take_directed(peer).clear_and_dispose([&](Receive* receive) { withdraw(*receive, fault); });
   }

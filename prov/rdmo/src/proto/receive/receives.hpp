@@ -3,8 +3,7 @@
 
 #include "base/pool.hpp"
 #include "proto/core/context.hpp"
-#include "proto/receive/envelope.hpp"
-#include "proto/receive/posted_queue.hpp"
+#include "proto/receive/receive_owner.hpp"
 
 namespace rdmo {
 
@@ -12,12 +11,23 @@ inline constexpr size_t kMaxReceives = size_t{1} << 20;
 
 class Receives : Immovable {
  public:
-  explicit Receives(Context& context) : context_(context) {}
+  explicit Receives(Context& context) : context_(context), always_finishes_(context.source_errors) {}
   ~Receives();
+
+  // Null unless somebody else holds the program's receives.
+  [[nodiscard]] ReceiveOwner* owner() const noexcept { return owner_; }
+  void set_owner(ReceiveOwner& owner) noexcept {
+    owner_ = &owner;
+    always_finishes_ = true;
+  }
 
   [[nodiscard]] size_t room() const noexcept { return kMaxReceives - std::min(count_, kMaxReceives); }
 
   [[nodiscard]] bool has_spare() const noexcept { return pool_.has_spare() && count_ < kMaxReceives; }
+  // The next make does not throw.
+  void reserve() {
+    if (!pool_.has_spare()) pool_.destroy(pool_.make());
+  }
   RDMO_INLINE Receive& make(Peer* source = nullptr) {
     Receive& receive = pool_.make(source);
     ++count_;
@@ -42,7 +52,7 @@ class Receives : Immovable {
 
   // The buffer has the message, or as much as fits. This ends the receive.
   RDMO_INLINE void complete(Receive& receive, const Envelope& envelope, Peer& sender) noexcept {
-    if (envelope.length > receive.bytes || receive.whole != nullptr || context_.source_errors) [[unlikely]] {
+    if (envelope.length > receive.bytes || receive.whole != nullptr || always_finishes_) [[unlikely]] {
       return finish(receive, envelope, sender, {});
     }
     try {
@@ -112,14 +122,16 @@ class Receives : Immovable {
 
   // False if no such receive is posted.
   bool cancel(const void* op_context);
-  void fail_directed(const Peer& peer, Fault fault) noexcept;
+  void fail_directed(Peer& peer, Fault fault) noexcept;
 
   [[nodiscard]] bool may_trim() const noexcept {
-    return pool_.may_trim() || std::ranges::any_of(queues_, &PostedQueue::may_trim);
+    return pool_.may_trim() || std::ranges::any_of(queues_, &PostedQueue::may_trim) ||
+           (owner_ != nullptr && owner_->may_trim());
   }
   void trim() noexcept {
     pool_.trim();
     for (PostedQueue& queue : queues_) queue.trim();
+    if (owner_ != nullptr) owner_->trim();
   }
 
   static fi_cq_tagged_entry entry_for(void* op_context, const Envelope& envelope) noexcept {
@@ -138,10 +150,13 @@ class Receives : Immovable {
     context_.status().on_receives_ended(1);
   }
   Receive& carve(Receive& whole, size_t length);
+  void finish_loan(Receive& receive, const Envelope& envelope, Peer& sender, Fault fault) noexcept;
   [[gnu::cold]] void postpone(Receive& receive, Envelope envelope, Peer& sender, Fault fault) noexcept;
   void report(const Receive& receive, const fi_cq_tagged_entry& entry, Peer& sender, Failure failure);
 
   Context& context_;
+  ReceiveOwner* owner_ = nullptr;
+  bool always_finishes_;  // `complete` has no short way.
   size_t count_ = 0;
   Pool<Receive> pool_;
   std::array<PostedQueue, 2> queues_;

@@ -4,11 +4,11 @@ namespace rdmo {
 namespace {
 
 bool accepts(const Pattern& pattern, const Unexpected& message) {
-  return pattern.matches(message.envelope.header.tag, message.sender.get());
+  return pattern.matches(message.envelope.header.tag, &message.sender->as_sender());
 }
 
 BucketKey key_in(const Shape& shape, const Unexpected& message) {
-  return shape.key(message.envelope.header.tag, message.sender.get());
+  return shape.key(message.envelope.header.tag, &message.sender->as_sender());
 }
 
 }  // namespace

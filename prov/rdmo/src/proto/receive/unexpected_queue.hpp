@@ -49,6 +49,10 @@ class UnexpectedQueue : Immovable {
   // The oldest that matches. It stays in the queue.
   Unexpected* find(const Pattern& pattern);
   void remove(Unexpected& message) noexcept;
+  // `visit` may remove the message that it is given.
+  void for_each(auto visit) {
+    for (auto next = entries_.begin(); next != entries_.end();) visit(*next++);
+  }
 
   [[nodiscard]] bool may_trim() const noexcept {
     return std::ranges::any_of(indexes_, [](const Index& each) { return each.buckets.may_trim(); });
