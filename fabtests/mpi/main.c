@@ -10,29 +10,18 @@ static const struct named_case {
   const char* name;
   test_case* run;
 } kCases[] = {
-    {"sizes", test_sizes},
-    {"unexpected", test_unexpected},
-    {"ssend", test_ssend},
-    {"probe", test_probe},
-    {"mprobe", test_mprobe},
-    {"ssend-mprobe", test_ssend_mprobe},
-    {"cancel", test_cancel},
-    {"truncate", test_truncate},
-    {"types", test_types},
-    {"self", test_self},
-    {"wildcard", test_wildcard},
-    {"halves", test_halves},
-    {"backlog", test_backlog},
-    {"collectives", test_collectives},
-    {"threads", test_threads},
-    {"put-get", test_put_get},
-    {"accumulate", test_accumulate},
-    {"fetch-add", test_fetch_add},
-    {"swap", test_swap},
-    {"swap-self", test_swap_self},
-    {"dynamic", test_dynamic},
-    {"allocated", test_allocated},
-    {"allocated-swap", test_allocated_swap},
+    {"sizes", test_sizes},         {"unexpected", test_unexpected},
+    {"ssend", test_ssend},         {"probe", test_probe},
+    {"mprobe", test_mprobe},       {"ssend-mprobe", test_ssend_mprobe},
+    {"cancel", test_cancel},       {"truncate", test_truncate},
+    {"types", test_types},         {"self", test_self},
+    {"wildcard", test_wildcard},   {"halves", test_halves},
+    {"backlog", test_backlog},     {"collectives", test_collectives},
+    {"threads", test_threads},     {"threads-apart", test_threads_apart},
+    {"put-get", test_put_get},     {"accumulate", test_accumulate},
+    {"fetch-add", test_fetch_add}, {"swap", test_swap},
+    {"swap-self", test_swap_self}, {"dynamic", test_dynamic},
+    {"allocated", test_allocated}, {"allocated-swap", test_allocated_swap},
 };
 
 void fail(const char* file, int line, const char* condition) {
@@ -97,7 +86,7 @@ int main(int argc, char** argv) {
   if (argc < 2) refuse_arguments();
   for (int i = 1; i < argc; ++i) {
     if (!find_case(argv[i])) refuse_arguments();
-    if (find_case(argv[i]) == test_threads) wanted = MPI_THREAD_MULTIPLE;
+    if (strstr(argv[i], "threads") == argv[i]) wanted = MPI_THREAD_MULTIPLE;
   }
   MPI_Init_thread(NULL, NULL, wanted, &provided);
   EXPECT(provided >= wanted);

@@ -39,7 +39,7 @@ test_case test_sizes, test_unexpected, test_ssend, test_probe, test_mprobe, test
 test_case test_collectives;
 
 /* threads.c */
-test_case test_threads;
+test_case test_threads, test_threads_apart;
 
 /* windows.c */
 test_case test_put_get, test_accumulate, test_fetch_add, test_swap, test_swap_self, test_dynamic,

@@ -10,6 +10,7 @@ enum { kThreads = 4, kRounds = 12, kMaxBytes = 100000 };
 
 struct worker {
   const struct world* world;
+  MPI_Comm comm;
   int tag;
   pthread_t thread;
 };
@@ -31,8 +32,8 @@ static void* exchange(void* argument) {
     MPI_Request receive = MPI_REQUEST_NULL;
     MPI_Request send = MPI_REQUEST_NULL;
     fill(out, bytes, seed + world->rank);
-    MPI_Irecv(in, bytes, MPI_BYTE, world->previous, worker->tag, MPI_COMM_WORLD, &receive);
-    MPI_Isend(out, bytes, MPI_BYTE, world->next, worker->tag, MPI_COMM_WORLD, &send);
+    MPI_Irecv(in, bytes, MPI_BYTE, world->previous, worker->tag, worker->comm, &receive);
+    MPI_Isend(out, bytes, MPI_BYTE, world->next, worker->tag, worker->comm, &send);
     wait_yielding(&receive);
     wait_yielding(&send);
     EXPECT(holds(in, bytes, seed + world->previous));
@@ -42,11 +43,25 @@ static void* exchange(void* argument) {
   return NULL;
 }
 
-void test_threads(const struct world* world) {
+static void run_threads(const struct world* world, const MPI_Comm comms[kThreads]) {
   struct worker workers[kThreads];
   for (int i = 0; i < kThreads; ++i) {
-    workers[i] = (struct worker){.world = world, .tag = i};
+    workers[i] = (struct worker){.world = world, .comm = comms[i], .tag = i};
     EXPECT(pthread_create(&workers[i].thread, NULL, exchange, &workers[i]) == 0);
   }
   for (int i = 0; i < kThreads; ++i) EXPECT(pthread_join(workers[i].thread, NULL) == 0);
+}
+
+void test_threads(const struct world* world) {
+  MPI_Comm comms[kThreads];
+  for (int i = 0; i < kThreads; ++i) comms[i] = MPI_COMM_WORLD;
+  run_threads(world, comms);
+}
+
+/* Each thread has a communicator of its own, which an MPI may give its own endpoint. */
+void test_threads_apart(const struct world* world) {
+  MPI_Comm comms[kThreads];
+  for (int i = 0; i < kThreads; ++i) MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
+  run_threads(world, comms);
+  for (int i = 0; i < kThreads; ++i) MPI_Comm_free(&comms[i]);
 }

@@ -21,4 +21,7 @@ conda_environment() {
 # conda_prefix mpich|openmpi
 conda_prefix() { conda_environment "$1-5.0-libfabric-2.6" "$1=5.0" libfabric=2.6 ucx=1.22; }
 
+# It brings a libfabric of its own, and no headers.
+intel_mpi_prefix() { conda_environment impi-2021.17 impi_rt=2021.17; }
+
 python_checkers() { conda_environment ruff-0.16-mypy-2.3 ruff=0.16 mypy=2.3; }
