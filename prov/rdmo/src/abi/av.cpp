@@ -3,6 +3,7 @@
 #include <charconv>
 #include <climits>
 
+#include "abi/av_set.hpp"
 #include "os/interfaces.hpp"
 
 namespace rdmo {
@@ -140,7 +141,9 @@ int open_av(fid_domain* domain, fi_av_attr* attributes, fid_av** av, void* conte
       ops.remove = av_remove;
       ops.lookup = av_lookup;
       ops.straddr = av_text;
+      ops.av_set = open_av_set;
     });
+    made->is_map = attributes->type == FI_AV_MAP;
     if (attributes->type == FI_AV_UNSPEC) attributes->type = FI_AV_TABLE;
     *av = made;
     return 0;

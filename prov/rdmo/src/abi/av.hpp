@@ -10,6 +10,8 @@ struct Av : fid_av, Shared {
 
   Use<Domain> domain;
   AddressBook book;
+  bool is_map = false;
+  std::vector<const fid_av_set*> sets;  // The open ones.
 };
 
 int open_av(fid_domain* domain, fi_av_attr* attributes, fid_av** av, void* context) noexcept;

@@ -3,6 +3,7 @@
 #include "abi/atomic.hpp"
 #include "abi/av.hpp"
 #include "abi/cntr.hpp"
+#include "abi/collective.hpp"
 #include "abi/cq.hpp"
 #include "abi/endpoint.hpp"
 #include "abi/memory_ops.hpp"
@@ -14,6 +15,13 @@ namespace {
 
 bool wants_thread(const fi_info& info) {
   return load<int>(&info.domain_attr->data_progress) == FI_PROGRESS_AUTO;
+}
+
+// An event queue drives the endpoints that join groups, and is no part of what a program serialises.
+Threading threading_for(const fi_info& info) {
+  const bool is_serial = info.domain_attr->threading == FI_THREAD_DOMAIN && !wants_thread(info) &&
+                         (info.caps & FI_COLLECTIVE) == 0;
+  return is_serial ? Threading::kSerial : Threading::kConcurrent;
 }
 
 AuthKey auth_key_from_file(const Settings& settings) {
@@ -46,9 +54,7 @@ int domain_bind(fid* handle, fid* bound, uint64_t flags) noexcept {
 
 Domain::Domain(Fabric& owner, const fi_info& info)
     : fid_domain{},
-      threading(info.domain_attr->threading == FI_THREAD_DOMAIN && !wants_thread(info)
-                    ? Threading::kSerial
-                    : Threading::kConcurrent),
+      threading(threading_for(info)),
       fabric(owner),
       settings(settings_in_domain(Settings::read(), info.domain_attr->name, AddressFormat(info.addr_format),
                                   FI_EINVAL)),
@@ -110,6 +116,7 @@ int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** domain, void* co
       ops.endpoint = open_endpoint;
       ops.cntr_open = open_cntr;
       ops.query_atomic = query_atomic;
+      ops.query_collective = query_collective;
     });
     made->mr = registration_table();
     *domain = made;

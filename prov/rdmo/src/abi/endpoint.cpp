@@ -70,6 +70,7 @@ void Endpoint::for_each_waiter(auto visit) {
   for (const Use<Cntr>& cntr : cntrs_) {
     if (cntr) visit(cntr->counter.waiter());
   }
+  if (groups && groups->eq != nullptr) visit(groups->eq->waiter);
 }
 
 void Endpoint::drive(Progressor& source) {
@@ -112,6 +113,7 @@ void Endpoint::stop() noexcept {
   {
     const Locked locked(lock);
     attached_.reset();
+    groups.reset();
     engine.reset();
     domain->control.remove_endpoint(lock);
   }
@@ -264,6 +266,8 @@ void Endpoint::start_engine(const Reporter& reporter, Address& chosen) {
   std::unique_ptr<Engine> made = std::make_unique<Engine>(options, opener, chosen);
   const Locked locked(lock);
   engine = std::move(made);
+  if ((caps & FI_COLLECTIVE) != 0)
+    groups = std::make_unique<EndpointGroups>(*engine, *av_, eq_ ? eq_.get() : domain->eq.get());
 }
 
 int Endpoint::enable() {

@@ -7,6 +7,7 @@
 #include "abi/cntr.hpp"
 #include "abi/cq.hpp"
 #include "abi/info.hpp"
+#include "abi/join.hpp"
 #include "proto/engine.hpp"
 
 namespace rdmo {
@@ -65,6 +66,7 @@ class Endpoint : public fid_ep, public Shared {
   const size_t transmit_buffers;  // The most in one call.
   size_t min_multi_recv = 64;
   Address name;
+  std::unique_ptr<EndpointGroups> groups;  // Once it is enabled, with FI_COLLECTIVE.
 
  private:
   int bind_cq(Cq& cq, uint64_t flags);

@@ -1,8 +1,8 @@
 // An endpoint's control tables: its name, its options, and cancelling.
-#include <rdma/fi_collective.h>
 #include <rdma/fi_ext_rdmo.h>
 
 #include "abi/atomic.hpp"
+#include "abi/collective.hpp"
 #include "abi/endpoint.hpp"
 #include "abi/messages.hpp"
 #include "abi/rma.hpp"
@@ -164,6 +164,8 @@ int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** endpoint, void* co
   return guarded([&] {
     if (const char* field = unmet(*info))
       throw Error(FI_EINVAL, std::string("cannot open an endpoint with that ") + field);
+    if ((info->caps & FI_COLLECTIVE) != 0 && static_cast<Domain*>(domain)->threading == Threading::kSerial)
+      throw Error(FI_EINVAL, "an endpoint with FI_COLLECTIVE needs a domain that was opened with it");
     auto* made = new Endpoint(*static_cast<Domain*>(domain), *info);
     made->fid = {FI_CLASS_EP, context, table_of<fi_ops>([](fi_ops& ops) {
                    ops.close = close_in_domain<Endpoint>;
@@ -180,12 +182,13 @@ int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** endpoint, void* co
     made->cm = table_of<fi_ops_cm>([](fi_ops_cm& ops) {
       ops.setname = set_name;
       ops.getname = get_name;
+      ops.join = join_group;
     });
     made->msg = message_table();
     made->tagged = tagged_table();
     made->rma = rma_table();
     made->atomic = atomic_table();
-    made->collective = table_of<fi_ops_collective>([](fi_ops_collective&) {});
+    made->collective = collective_table();
     *endpoint = made;
     return 0;
   });

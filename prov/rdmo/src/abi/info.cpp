@@ -17,10 +17,10 @@ constexpr uint64_t kOneSidedCaps = FI_RMA | FI_ATOMIC;
 constexpr uint64_t kOneSidedModifiers = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 constexpr uint64_t kDomainCaps = FI_LOCAL_COMM | FI_REMOTE_COMM;
 constexpr uint64_t kTransmitCaps =
-    kMessageCaps | kOneSidedCaps | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_RMA_PMEM;
-constexpr uint64_t kReceiveCaps = kMessageCaps | kOneSidedCaps | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |
-                                  FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR |
-                                  FI_RMA_EVENT | FI_RMA_PMEM;
+    kMessageCaps | FI_COLLECTIVE | kOneSidedCaps | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_RMA_PMEM;
+constexpr uint64_t kReceiveCaps = kMessageCaps | FI_COLLECTIVE | kOneSidedCaps | FI_RECV | FI_REMOTE_READ |
+                                  FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE |
+                                  FI_SOURCE_ERR | FI_RMA_EVENT | FI_RMA_PMEM;
 constexpr uint64_t kCaps = kTransmitCaps | kReceiveCaps | kDomainCaps;
 
 constexpr uint64_t kBasicOrders =
@@ -247,11 +247,13 @@ OwnedInfo describe_offer(const fi_info& hints, const Offer& offer) {
 }  // namespace
 
 const char* unmet(const fi_info& info) noexcept {
+  const uint64_t all_caps = info.caps | or_empty(info.tx_attr).caps | or_empty(info.rx_attr).caps;
   const char* field = first_unmet(
       {{only(info.caps, kCaps), "caps"},
        {(info.caps & (FI_SOURCE | FI_SOURCE_ERR)) != FI_SOURCE_ERR, "FI_SOURCE_ERR without FI_SOURCE"},
        {(info.caps & FI_RMA_PMEM) != 0 || (or_empty(info.tx_attr).op_flags & FI_COMMIT_COMPLETE) == 0,
         "tx_attr->op_flags, whose FI_COMMIT_COMPLETE needs FI_RMA_PMEM"},
+       {(all_caps & FI_COLLECTIVE) == 0 || (all_caps & FI_HMEM) == 0, "FI_COLLECTIVE together with FI_HMEM"},
        {AddressFormat::exists(info.addr_format), "addr_format"},
        {info.fabric_attr == nullptr || names_us(info.fabric_attr->name), "fabric_attr->name"}});
   if (field == nullptr && info.ep_attr != nullptr) field = unmet(*info.ep_attr);
@@ -263,8 +265,8 @@ const char* unmet(const fi_info& info) noexcept {
 
 uint64_t caps_for(uint64_t caps) noexcept {
   // FI_SOURCE_ERR turns messages from strangers into errors, so only those who ask get it.
-  if (caps == 0) return kCaps & ~(FI_SOURCE_ERR | FI_RMA_PMEM);
-  if ((caps & (kMessageCaps | kOneSidedCaps)) == 0)
+  if (caps == 0) return kCaps & ~(FI_COLLECTIVE | FI_SOURCE_ERR | FI_RMA_PMEM);
+  if ((caps & (kMessageCaps | kOneSidedCaps | FI_COLLECTIVE)) == 0)
     caps |= (caps & FI_DIRECTED_RECV) != 0 ? 0 : kMessageCaps | kOneSidedCaps;
   if ((caps & kMessageCaps) != 0 && (caps & (FI_SEND | FI_RECV)) == 0) caps |= FI_SEND | FI_RECV;
   if ((caps & kOneSidedCaps) != 0 && (caps & kOneSidedModifiers) == 0) caps |= kOneSidedModifiers;

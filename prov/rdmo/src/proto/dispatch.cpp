@@ -1,7 +1,20 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "proto/dispatch.hpp"
 
+#include "wire/collective.hpp"
+
 namespace rdmo {
+namespace {
+
+// We have no groups, and a peer that takes us for a member would wait for good.
+void decline_collective(Connection& connection, Bytes frame) {
+  CollectiveHeader header;
+  if (!take(frame, header)) return connection.reject("a short frame");
+  if (header.kind != CollectiveKind::kGreeting) return;
+  connection.outbox().send(AbortFrame(header.group, {.rank = Abort::kSender, .reason = Reason::kNoCollectives}));
+}
+
+}  // namespace
 
 // Each step away from the usual frame is a function of its own, so that the usual one does not pay for its
 // stack frame.
@@ -135,6 +148,9 @@ void Dispatcher::on_control(FrameType type, Bytes frame) {
     case FrameType::kKeepOpen:
       return with(QueryFrame{type}, [&](const QueryFrame&) { Disconnector::on_keep_open(*this); });
 
+    case FrameType::kCollective:
+      return roles_.upper != nullptr ? roles_.upper->on_frame(*this, frame) : decline_collective(*this, frame);
+
     default:
       return reject("a frame of an unknown type");
   }
@@ -186,6 +202,7 @@ void Dispatcher::on_closed(int reason) {
 
 void Dispatcher::on_drained() {
   if (!roles_.context.is_closing()) roles_.transmit.operations().on_drained(transmit);
+  if (roles_.upper != nullptr && has_peer()) roles_.upper->on_drained(peer());
 }
 
 }  // namespace rdmo

@@ -160,13 +160,14 @@ RDMO_INLINE unsigned Engine::pump() {
   if (roles_.serve.busy()) work += roles_.serve.pump();
   if (roles_.receive.busy()) work += roles_.receive.pump();
   if (roles_.transmit.busy()) work += roles_.transmit.pump();
+  if (roles_.upper != nullptr) work += roles_.upper->pump();
   // A connection that a role has just closed must not take the next call's operation.
   if (roles_.connect.busy()) work += roles_.connect.pump();
   if (!departed_.empty())
     drop_departed([](const ConnectionRecord& record) { return Target::is_finished(record.serve); });
   const bool busy = roles_.connect.busy() || roles_.fetcher.busy() || roles_.serve.busy() ||
                     roles_.receive.busy() || roles_.transmit.busy() || roles_.disconnector.busy() ||
-                    !departed_.empty();
+                    !departed_.empty() || (roles_.upper != nullptr && roles_.upper->busy());
   if (!busy) context().pending().on_roles_idle();
   return work;
 }
@@ -259,6 +260,7 @@ bool Engine::awaits_route(Peer& peer) const noexcept {
 void Engine::on_no_route(Peer& peer, Fault fault) {
   PeerRecord& record = PeerRecord::of(peer);
   roles_.transmit.router().on_no_route(record.transmit, fault);
+  if (roles_.upper != nullptr) roles_.upper->on_lost(peer, fault);
   if (record.connect.is_lost())
     roles_.receive.receives().fail_directed(
         peer, fault.fi_errno() == FI_ECONNREFUSED ? Fault{Reason::kConnectionLost} : fault);
@@ -297,6 +299,7 @@ void Engine::end_connections(int error) {
 void Engine::on_removed(fi_addr_t index, const Address& address) noexcept {
   const PeerRef peer = context().peers().on_removed(index, address);
   if (!peer || context().is_closing()) return;
+  if (roles_.upper != nullptr) roles_.upper->on_lost(*peer, {Reason::kRemoved});
   roles_.disconnector.on_removed(PeerRecord::of(*peer));
   try {
     roles_.connect.pump();

@@ -103,6 +103,22 @@ class Engine final : public Progressor,
 
   void cancel(const void* op_context);
 
+  // ---- The layer above
+
+  // Null takes it away.
+  void set_upper_layer(UpperLayer* layer) noexcept { roles_.upper = layer; }
+  // Sees to it that the peer has a route or is being dialled, or says why not.
+  Fault reach(Peer& peer) { return roles_.connect.reach(PeerRecord::of(peer).connect); }
+  // Null unless the peer has a route that takes frames.
+  static Connection* open_route(Peer& peer) noexcept {
+    Connection* route = PeerRecord::of(peer).connect.route();
+    return route != nullptr && route->is_open() ? route : nullptr;
+  }
+  // Ends a call of the application's in which that layer has sent or dialled.
+  void after_upper_call() noexcept {
+    if (!sleepers_.empty()) wake_sleepers();
+  }
+
   // ---- A target and its worker
 
   // In a target: we are known by `name`, which tells of a worker. No peer has connected yet.

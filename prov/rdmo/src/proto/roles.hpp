@@ -2,6 +2,7 @@
 // One endpoint's roles, with what they share. The engine runs them, and dispatch hands them frames.
 #pragma once
 
+#include "proto/core/upper_layer.hpp"
 #include "proto/disconnector.hpp"
 #include "proto/receive/inbox.hpp"
 #include "proto/records.hpp"
@@ -33,6 +34,7 @@ struct Roles : Immovable {
   Inbox receive{context, fetcher};
   Target serve;
   Disconnector disconnector;
+  UpperLayer* upper = nullptr;
 };
 
 }  // namespace rdmo

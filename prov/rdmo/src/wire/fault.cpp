@@ -71,6 +71,11 @@ constexpr std::array kMeanings{
     Meaning{FI_EOPNOTSUPP, false, "a chain cannot append to a strict log"},
     Meaning{FI_EINVAL, true, "an element lies in two of the region's buffers"},
     Meaning{FI_EMSGSIZE, true, "cut between the region's buffers, the request has over 1024 pieces"},
+    Meaning{FI_EINVAL, false,
+            "the group's members disagree about a collective's kind, count, datatype, operation or root, or "
+            "about their own order"},
+    Meaning{FI_ECONNRESET, false, "a member has closed the group"},
+    Meaning{FI_EOPNOTSUPP, false, "a member's endpoint lacks FI_COLLECTIVE"},
 };
 static_assert(kMeanings.size() == static_cast<size_t>(Reason::kCount));
 

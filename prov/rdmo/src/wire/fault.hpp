@@ -61,6 +61,9 @@ enum class Reason : uint8_t {
   kStrictLog,
   kSplitElement,
   kTooManyPieces,
+  kDisagreement,
+  kMemberLeft,
+  kNoCollectives,
   kCount,
 };
 

@@ -42,6 +42,7 @@ enum class FrameType : uint8_t {
   kResults,
   kLendQuery,
   kLent,
+  kCollective,
 };
 
 // Names an operation to the endpoint that started it.

@@ -43,6 +43,8 @@ class AddressBook : Immovable {
   [[nodiscard]] fi_addr_t id_at(fi_addr_t index) const noexcept {
     return index < ids_.size() ? ids_[index] : index;
   }
+  // No entry has this index or a higher one.
+  [[nodiscard]] fi_addr_t index_limit() const noexcept { return entries_.size(); }
   // Changes whenever an answer of find or id_at may.
   [[nodiscard]] uint64_t edition() const noexcept { return edition_; }
 

@@ -120,7 +120,7 @@ TEST(Getinfo, GrantsEachLimitAndNotOneMore) {
 }
 
 TEST(Getinfo, RefusesWhatItLacksAndLogsWhy) {
-  for (const uint64_t cap : {FI_HMEM, FI_COLLECTIVE, FI_MULTICAST, FI_TRIGGER, FI_NAMED_RX_CTX, FI_SHARED_AV})
+  for (const uint64_t cap : {FI_HMEM, FI_MULTICAST, FI_TRIGGER, FI_NAMED_RX_CTX, FI_SHARED_AV})
     expect_refusal(fi_tostr(&cap, FI_TYPE_CAPS), [&](fi_info& hints) { hints.caps |= cap; });
   expect_refusal("FI_SOURCE", [](fi_info& hints) { hints.caps |= FI_SOURCE_ERR; });
   expect_refusal("type", [](fi_info& hints) { hints.ep_attr->type = FI_EP_MSG; });

@@ -217,9 +217,6 @@ TEST(Misuse, WhatIsNotOfferedIsNotImplemented) {
   fid_ep* ep = nullptr;
   fid_stx* shared = nullptr;
   fid_mc* group = nullptr;
-  fid_av_set* set = nullptr;
-  fi_av_set_attr set_attr{};
-  fi_collective_attr collective{};
   fi_av_attr named{};
   named.name = "shared";
   fid_av* av = nullptr;
@@ -239,9 +236,7 @@ TEST(Misuse, WhatIsNotOfferedIsNotImplemented) {
       {"accept", fi_accept(node.ep, nullptr, 0)},
       {"shutdown", fi_shutdown(node.ep, 0)},
       {"join", fi_join(node.ep, name.bytes.data(), 0, &group, nullptr)},
-      {"av_set", fi_av_set(node.av, &set_attr, &set, nullptr)},
-      {"query_collective", fi_query_collective(node.domain, FI_BARRIER, &collective, 0)},
-      {"barrier", fi_barrier(node.ep, 0, nullptr)},
+      {"gather", fi_gather(node.ep, nullptr, 0, nullptr, nullptr, nullptr, 0, 0, FI_UINT8, 0, nullptr)},
       {"a named address vector", fi_av_open(node.domain, &named, &av, nullptr)},
       {"FI_WAIT_MUTEX_COND", fi_cq_open(node.domain, &cq_attr, &cq, nullptr)},
       {"open_ops", fi_open_ops(&node.domain->fid, "no such ops", 0, &ops, nullptr)}};

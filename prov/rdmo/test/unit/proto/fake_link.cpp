@@ -47,11 +47,11 @@ class FakeChannel final : public Channel {
  public:
   FakeChannel(FakeNetwork& network, Link& link, const NetAddress& at)
       : Channel(link, network.options.traits), place(at), network_(network), stalled_(network.delays()) {
-    network_.channels_.push_back(this);
+    network_.channels_[&link].push_back(this);
   }
 
   ~FakeChannel() override {
-    std::erase(network_.channels_, this);
+    std::erase(network_.channels_[&link()], this);
     if (other == nullptr) return;
     other->last_delivery_ =
         other->delivery() == Delivery::kRead && aborted_ ? Delivery::kAtHost : other->delivery();
@@ -71,7 +71,8 @@ class FakeChannel final : public Channel {
 
   bool commit(size_t bytes, Urgency urgency) override {
     hold(bytes);
-    const bool may_hold = urgency == Urgency::kHold || (urgency == Urgency::kBurst && in_burst_);
+    const bool may_hold = urgency == Urgency::kHold || (urgency == Urgency::kBurst && in_burst_) ||
+                          network_.dice_.chance(network_.options.hold_percent);
     in_burst_ = true;
     if (!may_hold || rings) release();
     stalled_ = network_.delays() && network_.delays();
@@ -332,6 +333,7 @@ class FakeLink final : public Link {
   }
   ~FakeLink() override { std::erase(network_.links_, this); }
 
+  [[nodiscard]] const NetAddress& place() const noexcept { return place_; }
   [[nodiscard]] LinkKind kind() const noexcept override { return network_.options.kind; }
   [[nodiscard]] bool coherent_atomics() const noexcept override { return network_.options.coherent_atomics; }
 
@@ -370,16 +372,12 @@ class FakeLink final : public Link {
   unsigned progress(bool /*others_busy*/) override {
     unsigned work = 0;
     // A copy, since a receiver may dial.
-    for (FakeChannel* channel : std::vector(network_.channels_)) {
-      if (&channel->link() == this) work += channel->progress();
-    }
+    for (FakeChannel* channel : std::vector(network_.channels_[this])) work += channel->progress();
     return work;
   }
 
   void flush() override {
-    for (FakeChannel* channel : network_.channels_) {
-      if (&channel->link() == this) channel->flush();
-    }
+    for (FakeChannel* channel : network_.channels_[this]) channel->flush();
   }
 
   std::unique_ptr<Pin> pin(MutableBytes memory, unsigned access) override {
@@ -410,11 +408,22 @@ unsigned FakeNetwork::accept() {
   return work;
 }
 
-bool FakeNetwork::idle() const { return std::ranges::all_of(channels_, &FakeChannel::idle); }
+bool FakeNetwork::idle() const {
+  return std::ranges::all_of(channels_,
+                             [](const auto& of_link) { return std::ranges::all_of(of_link.second, &FakeChannel::idle); });
+}
+
+size_t FakeNetwork::channels() const {
+  size_t count = 0;
+  for (const auto& of_link : channels_) count += of_link.second.size();
+  return count;
+}
 
 void FakeNetwork::cut(const NetAddress& one, const NetAddress& other) {
-  for (FakeChannel* channel : channels_) {
-    if (channel->place != one || channel->other == nullptr || channel->other->place != other) continue;
+  const auto link = std::ranges::find(links_, one, &FakeLink::place);
+  if (link == links_.end()) return;
+  for (FakeChannel* channel : channels_[*link]) {
+    if (channel->other == nullptr || channel->other->place != other) continue;
     channel->cut();
     channel->other->cut();
   }

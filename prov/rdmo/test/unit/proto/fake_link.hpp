@@ -23,6 +23,7 @@ struct FakeOptions {
   // That a frame, a part of a body, a job, an accept or an end waits for a later round; and that a channel
   // turns full for a while.
   unsigned delay_percent = 0;
+  unsigned hold_percent = 0;  // That an urgent frame waits for the next flush, as behind a full socket.
   unsigned refuse_job_percent = 0;
   unsigned refuse_pin_percent = 0;
   unsigned refuse_copy_percent = 0;
@@ -52,7 +53,7 @@ class FakeNetwork : Immovable {
   // Resets the connections between two endpoints. Some of what is on its way is lost.
   void cut(const NetAddress& one, const NetAddress& other);
 
-  [[nodiscard]] size_t channels() const { return channels_.size(); }  // Two to a connection.
+  [[nodiscard]] size_t channels() const;  // Two to a connection.
   [[nodiscard]] size_t pins() const { return pins_.size(); }
   [[nodiscard]] size_t sent(FrameType type) const { return sent_[static_cast<size_t>(type)]; }
   [[nodiscard]] size_t jobs_started() const { return jobs_started_; }
@@ -74,7 +75,7 @@ class FakeNetwork : Immovable {
 
   Dice dice_;
   std::vector<FakeLink*> links_;
-  std::vector<FakeChannel*> channels_;
+  std::map<const Link*, std::vector<FakeChannel*>> channels_;
   std::map<uint64_t, Pinned> pins_;
   uint64_t last_key_ = 0;
   std::array<size_t, 256> sent_{};
