@@ -15,6 +15,9 @@ void check_links(void);
 /* All settings together, the worker included. Can rdmo be used? */
 bool check_endpoint(void);
 
+/* Each back end for device memory. */
+void check_hmem(void);
+
 /* A variable without the space around it, or null if that leaves nothing. */
 const char* variable(const char* name);
 

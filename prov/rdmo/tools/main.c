@@ -18,7 +18,8 @@
 
 static const char kHelp[] =
     "usage: rdmo-info [--pid PID] [--json]\n\n"
-    "Tries the rdmo provider with this environment: the plugin, each link, the worker and the settings.\n"
+    "Tries the rdmo provider with this environment: the plugin, each link, the worker, device memory and\n"
+    "the settings.\n"
     "Exits with 1 if rdmo cannot be used.\n\n"
     "  --pid PID  instead, show that process's endpoints and peers, and what each waits for\n"
     "  --json     print one JSON object\n"
@@ -34,6 +35,7 @@ static bool run_checks(void) {
   if (usable) {
     check_links();
     usable = check_endpoint();
+    check_hmem();
   }
   (void)fflush(stdout);
   dup2(output, STDOUT_FILENO);

@@ -105,6 +105,20 @@ struct outcome probe_offer(void) {
   return outcome_of(code);
 }
 
+struct outcome probe_hmem_offer(void) {
+  struct fi_info* info = NULL;
+  struct fi_info* hints = fi_allocinfo();
+  if (hints == NULL) return outcome_of(-FI_ENOMEM);
+  hints->caps = FI_HMEM;
+  hints->domain_attr->mr_mode = FI_MR_HMEM;
+  hints->fabric_attr->prov_name = text("rdmo");
+  const uint32_t version = fi_version() < FI_VERSION(1, 18) ? fi_version() : FI_VERSION(1, 18);
+  const int code = fi_getinfo(version, NULL, NULL, 0, hints, &info);
+  fi_freeinfo(hints);
+  fi_freeinfo(info);
+  return outcome_of(code);
+}
+
 const char* probe_address(void) {
   struct fi_info* info = NULL;
   char host[NI_MAXHOST] = "an unknown address";

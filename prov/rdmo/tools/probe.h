@@ -19,6 +19,9 @@ void capture_warnings(void);
 /* Only asks fi_getinfo. */
 struct outcome probe_offer(void);
 
+/* Likewise, for FI_HMEM. */
+struct outcome probe_hmem_offer(void);
+
 /* The IP address that endpoints give to their peers. */
 const char* probe_address(void);
 

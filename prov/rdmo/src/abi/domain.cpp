@@ -50,6 +50,15 @@ int domain_bind(fid* handle, fid* bound, uint64_t flags) noexcept {
   return 0;
 }
 
+int domain_set_ops(fid* handle, const char* name, uint64_t flags, void* ops, void* /*context*/) noexcept {
+  if (name == nullptr || std::string_view(name) != FI_SET_OPS_HMEM_OVERRIDE) return -FI_ENOSYS;
+  if (flags != 0) return -FI_EBADFLAGS;
+  return guarded([&] {
+    object_of<Domain>(handle).hmem.override_copies(static_cast<const fi_hmem_override_ops*>(ops));
+    return 0;
+  });
+}
+
 }  // namespace
 
 Domain::Domain(Fabric& owner, const fi_info& info)
@@ -66,6 +75,7 @@ Domain::Domain(Fabric& owner, const fi_info& info)
       auth_key(auth_key_in(info.domain_attr, {})),
       default_auth_key(auth_key_in(info.domain_attr, auth_key_from_file(settings))),
       tclass(info.domain_attr->tclass),
+      hmem(info, owner.api_version, settings, FI_EINVAL),
       source_(format.decode(info.src_addr, info.src_addrlen).value_or(Address{}).target) {
   if (!wants_thread(info)) return;
   thread_ = std::make_unique<ProgressThread>();
@@ -109,6 +119,7 @@ int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** domain, void* co
                    ops.bind = domain_bind;
                    ops.control = control_keys;
                    ops.ops_open = open_memory_ops;
+                   ops.ops_set = domain_set_ops;
                  })};
     made->ops = table_of<fi_ops_domain>([](fi_ops_domain& ops) {
       ops.av_open = open_av;

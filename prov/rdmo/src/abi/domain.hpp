@@ -6,6 +6,7 @@
 #include "abi/auth_key.hpp"
 #include "abi/control_lock.hpp"
 #include "abi/eq.hpp"
+#include "abi/hmem.hpp"
 #include "attach/attached.hpp"
 #include "completion/progress_thread.hpp"
 #include "exec/region.hpp"
@@ -21,6 +22,11 @@ class Domain : public fid_domain, public Shared {
 
   // Opened before a fork, by our parent. Its descriptors and mappings are not here, so it cannot be used.
   [[nodiscard]] bool inherited() const noexcept { return forks_ != fork_count(); }
+
+  // Null unless the domain has FI_HMEM.
+  [[nodiscard]] const std::shared_ptr<device::Backend>& device_backend() const noexcept {
+    return hmem.backend();
+  }
 
   // These need the control lock, and no other. A follower drives all of the domain's endpoints.
   void add_endpoint(Progressor& endpoint, DataLock& lock);
@@ -45,6 +51,7 @@ class Domain : public fid_domain, public Shared {
   // from an endpoint that has its own.
   const AuthKey default_auth_key;
   const uint32_t tclass;  // Of endpoints that have none of their own.
+  const Hmem hmem;
   Nics nics;
   RegionTable regions;
   AttachedDomain attached{settings};

@@ -65,6 +65,7 @@ class Endpoint : public fid_ep, public Shared {
   const uint64_t caps;
   const size_t transmit_buffers;  // The most in one call.
   size_t min_multi_recv = 64;
+  int hmem_p2p_mode = FI_HMEM_P2P_ENABLED;
   Address name;
   std::unique_ptr<EndpointGroups> groups;  // Once it is enabled, with FI_COLLECTIVE.
 

@@ -105,6 +105,7 @@ int get_option(fid* handle, int level, int name, void* value, size_t* length) no
     if (name == FI_OPT_RDMO_WORKER)
       return endpoint.engine ? give(uint32_t{endpoint.has_worker()}) : -FI_EOPBADSTATE;
     if (name == FI_OPT_MIN_MULTI_RECV) return give(endpoint.min_multi_recv);
+    if (name == FI_OPT_FI_HMEM_P2P && endpoint.domain->device_backend()) return give(endpoint.hmem_p2p_mode);
     const std::optional<size_t> size = size_option(name);
     return size ? give(*size) : -FI_ENOPROTOOPT;
   });
@@ -116,6 +117,8 @@ int set_option(fid* handle, int level, int name, const void* value, size_t lengt
       if (value == nullptr || length != sizeof(bool)) return -FI_EINVAL;
       return endpoint.permit_shared_memory(load<uint8_t>(value) != 0);
     }
+    if (const Hmem& hmem = endpoint.domain->hmem; level == FI_OPT_ENDPOINT && hmem.is_option(name))
+      return hmem.set_option(name, value, length, endpoint.hmem_p2p_mode);
     const std::optional<size_t> limit = size_option(name);
     if (level != FI_OPT_ENDPOINT || (name != FI_OPT_MIN_MULTI_RECV && !limit)) return -FI_ENOPROTOOPT;
     if (value == nullptr || length != sizeof(size_t)) return -FI_EINVAL;
@@ -166,6 +169,8 @@ int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** endpoint, void* co
       throw Error(FI_EINVAL, std::string("cannot open an endpoint with that ") + field);
     if ((info->caps & FI_COLLECTIVE) != 0 && static_cast<Domain*>(domain)->threading == Threading::kSerial)
       throw Error(FI_EINVAL, "an endpoint with FI_COLLECTIVE needs a domain that was opened with it");
+    if (asks_for_hmem(*info) && !static_cast<Domain*>(domain)->device_backend())
+      throw Error(FI_EINVAL, "an endpoint with FI_HMEM needs a domain with it");
     auto* made = new Endpoint(*static_cast<Domain*>(domain), *info);
     made->fid = {FI_CLASS_EP, context, table_of<fi_ops>([](fi_ops& ops) {
                    ops.close = close_in_domain<Endpoint>;

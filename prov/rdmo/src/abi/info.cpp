@@ -5,6 +5,7 @@
 #include "abi/address_format.hpp"
 #include "abi/auth_key.hpp"
 #include "abi/boundary.hpp"
+#include "abi/hmem.hpp"
 #include "abi/nic.hpp"
 #include "abi/offers.hpp"
 #include "proto/receive/receives.hpp"
@@ -16,11 +17,11 @@ constexpr uint64_t kMessageCaps = FI_MSG | FI_TAGGED;
 constexpr uint64_t kOneSidedCaps = FI_RMA | FI_ATOMIC;
 constexpr uint64_t kOneSidedModifiers = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 constexpr uint64_t kDomainCaps = FI_LOCAL_COMM | FI_REMOTE_COMM;
-constexpr uint64_t kTransmitCaps =
-    kMessageCaps | FI_COLLECTIVE | kOneSidedCaps | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_RMA_PMEM;
-constexpr uint64_t kReceiveCaps = kMessageCaps | FI_COLLECTIVE | kOneSidedCaps | FI_RECV | FI_REMOTE_READ |
-                                  FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE |
-                                  FI_SOURCE_ERR | FI_RMA_EVENT | FI_RMA_PMEM;
+constexpr uint64_t kTransmitCaps = kMessageCaps | FI_COLLECTIVE | kOneSidedCaps | FI_HMEM | FI_SEND |
+                                   FI_READ | FI_WRITE | FI_FENCE | FI_RMA_PMEM;
+constexpr uint64_t kReceiveCaps = kMessageCaps | FI_COLLECTIVE | kOneSidedCaps | FI_HMEM | FI_RECV |
+                                  FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV |
+                                  FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | FI_RMA_PMEM;
 constexpr uint64_t kCaps = kTransmitCaps | kReceiveCaps | kDomainCaps;
 
 constexpr uint64_t kBasicOrders =
@@ -229,6 +230,8 @@ OwnedInfo describe_offer(const fi_info& hints, const Offer& offer) {
   if (!info) throw std::bad_alloc();
   describe_endpoint(hints, *info);
   describe_domain(or_empty(hints.domain_attr), *info->domain_attr);
+  if (asks_for_hmem(hints))
+    info->domain_attr->mr_mode = mr_mode_for(or_empty(hints.domain_attr).mr_mode & ~FI_MR_HMEM) | FI_MR_HMEM;
   info->fabric_attr->name = copy_of(kName);
   info->domain_attr->name = copy_of(offer.domain_name.c_str());
   const AddressFormat format = AddressFormat(hints.addr_format).narrowed_to(offer.source);
@@ -256,6 +259,7 @@ const char* unmet(const fi_info& info) noexcept {
        {(all_caps & FI_COLLECTIVE) == 0 || (all_caps & FI_HMEM) == 0, "FI_COLLECTIVE together with FI_HMEM"},
        {AddressFormat::exists(info.addr_format), "addr_format"},
        {info.fabric_attr == nullptr || names_us(info.fabric_attr->name), "fabric_attr->name"}});
+  if (field == nullptr) field = unmet_for_hmem(info);
   if (field == nullptr && info.ep_attr != nullptr) field = unmet(*info.ep_attr);
   if (field == nullptr && info.tx_attr != nullptr) field = unmet(*info.tx_attr);
   if (field == nullptr && info.rx_attr != nullptr) field = unmet(*info.rx_attr);
@@ -265,7 +269,7 @@ const char* unmet(const fi_info& info) noexcept {
 
 uint64_t caps_for(uint64_t caps) noexcept {
   // FI_SOURCE_ERR turns messages from strangers into errors, so only those who ask get it.
-  if (caps == 0) return kCaps & ~(FI_COLLECTIVE | FI_SOURCE_ERR | FI_RMA_PMEM);
+  if (caps == 0) return kCaps & ~(FI_COLLECTIVE | FI_HMEM | FI_SOURCE_ERR | FI_RMA_PMEM);
   if ((caps & (kMessageCaps | kOneSidedCaps | FI_COLLECTIVE)) == 0)
     caps |= (caps & FI_DIRECTED_RECV) != 0 ? 0 : kMessageCaps | kOneSidedCaps;
   if ((caps & kMessageCaps) != 0 && (caps & (FI_SEND | FI_RECV)) == 0) caps |= FI_SEND | FI_RECV;
@@ -303,7 +307,9 @@ int get_info(uint32_t version, const char* node, const char* service, uint64_t f
     return -FI_ENODATA;
   }
   return guarded([&] {
-    const std::vector<Offer> offers = offers_for(node, service, flags, asked, Settings::read());
+    const Settings settings = Settings::read();
+    const Hmem possible(asked, version, settings, FI_ENODATA);
+    const std::vector<Offer> offers = offers_for(node, service, flags, asked, settings);
     OwnedInfo answer(nullptr, fi_freeinfo);
     for (auto offer = offers.rbegin(); offer != offers.rend(); ++offer) {
       OwnedInfo entry = describe_offer(asked, *offer);

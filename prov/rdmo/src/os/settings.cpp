@@ -25,6 +25,17 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
 }
 
+// What stands between commas, without the empty ones.
+std::vector<std::string_view> items_of(std::string_view list) {
+  std::vector<std::string_view> items;
+  while (!list.empty()) {
+    const size_t end = std::min(list.find(','), list.size());
+    if (const std::string_view item = trimmed(list.substr(0, end)); !item.empty()) items.push_back(item);
+    list.remove_prefix(std::min(end + 1, list.size()));
+  }
+  return items;
+}
+
 // One variable as the user typed it. An empty value counts as unset.
 class Variable {
  public:
@@ -69,17 +80,25 @@ class Variable {
     if (text_.empty()) return;
     constexpr const char* kAccepted = "one or more of shm, verbs, tcp and ucx, with commas between them";
     links.clear();
-    for (std::string_view rest = lower_; !rest.empty();) {
-      const size_t end = std::min(rest.find(','), rest.size());
-      const std::string_view name = trimmed(rest.substr(0, end));
-      rest.remove_prefix(std::min(end + 1, rest.size()));
-      if (name.empty()) continue;
+    for (const std::string_view name : items_of(lower_)) {
       const auto* found = std::ranges::find(kLinkNames, name);
       if (found == kLinkNames.end()) refuse(kAccepted);
       const auto kind = static_cast<LinkKind>(found - kLinkNames.begin());
       if (std::ranges::find(links, kind) == links.end()) links.push_back(kind);
     }
     if (links.empty()) refuse(kAccepted);
+  }
+
+  void read(HmemKinds& kinds) const {
+    if (text_.empty()) return;
+    constexpr const char* kAccepted = "none, cuda, override, or cuda,override";
+    const std::vector<std::string_view> names = items_of(lower_);
+    if (names.empty()) refuse(kAccepted);
+    if (names.size() == 1 && names[0] == "none") return;
+    for (const std::string_view name : names) {
+      if (name != "cuda" && name != "override") refuse(kAccepted);
+      (name == "cuda" ? kinds.cuda : kinds.override_ops) = true;
+    }
   }
 
   void read(PortRange& ports) const {
@@ -113,11 +132,7 @@ class Variable {
   void read_devices(std::vector<std::string>& devices) const {
     if (text_.empty()) return;
     constexpr const char* kAccepted = "RDMA devices or ports, such as mlx5_0 or mlx5_0:1,mlx5_1:1";
-    for (std::string_view rest = text_; !rest.empty();) {
-      const size_t end = std::min(rest.find(','), rest.size());
-      const std::string_view name = trimmed(rest.substr(0, end));
-      rest.remove_prefix(std::min(end + 1, rest.size()));
-      if (name.empty()) continue;
+    for (const std::string_view name : items_of(text_)) {
       const size_t colon = name.find(':');
       const std::string_view port = colon == std::string_view::npos ? "1" : name.substr(colon + 1);
       if (colon == 0 || name.find_first_of(" \t/") != std::string_view::npos || port.empty() ||
@@ -195,6 +210,9 @@ void Settings::define() noexcept {
   define("cma", "Read large data straight from a neighbour's memory where allowed (default: yes)");
   define("stream_above",
          "Bytes above which a neighbour copies a share of large data, beside CMA (default: as measured)");
+  define("hmem",
+         "Back ends for device memory: cuda, override (the program's own copy functions), both, or none "
+         "(default: none)");
   define("auth_key_file", "File with the auth key of endpoints whose program sets none (default: none)");
   define("worker",
          "The rdmo-worker that executes one-sided requests for this process: unix:NAME or HOST:PORT "
@@ -220,6 +238,7 @@ Settings Settings::read() {
   Variable("timeout").read(settings.timeout);
   Variable("cma").read(settings.cma);
   Variable("stream_above").read_bytes(settings.stream_above_bytes);
+  Variable("hmem").read(settings.hmem);
   Variable("stats").read(settings.stats);
   Variable("auth_key_file").read(settings.auth_key_file);
   Variable("worker").read(settings.worker);

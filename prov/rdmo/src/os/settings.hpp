@@ -18,6 +18,12 @@ inline constexpr size_t kLinkKinds = 4;
 
 const char* name_of(LinkKind kind) noexcept;
 
+// The back ends that may serve FI_HMEM.
+struct HmemKinds {
+  bool cuda = false;
+  bool override_ops = false;
+};
+
 struct Settings {
   std::vector<LinkKind> links{LinkKind::kShm, LinkKind::kVerbs, LinkKind::kTcp};
   std::string iface;       // Empty: choose one.
@@ -34,6 +40,7 @@ struct Settings {
   std::chrono::seconds timeout{30};
   bool cma = true;
   size_t stream_above_bytes = 0;  // 0 leaves the choice to measurement.
+  HmemKinds hmem;
   bool stats = false;
   std::string auth_key_file;  // Empty: none.
   std::string worker;         // Empty: none.

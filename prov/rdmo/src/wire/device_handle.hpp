@@ -9,6 +9,8 @@
 namespace rdmo {
 
 struct DeviceHandle {
+  friend bool operator==(const DeviceHandle&, const DeviceHandle&) = default;
+
   uint64_t exporter = 0;    // A random number for the process that has the memory, and never 0.
   uint64_t allocation = 0;  // Never used again by that process, even for the same address.
   uint64_t address = 0;     // Of the allocation, in that process.
