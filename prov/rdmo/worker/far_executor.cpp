@@ -135,6 +135,7 @@ uint64_t FarExecutor::Recorder::load_word(std::byte* at) const noexcept {
 
 void FarExecutor::Recorder::publish_word(std::byte* at, uint64_t value) const {
   if (owner->recording_ == nullptr) return LocalMemory::publish_word(at, value);
+  if (owner->data_only_) return;
   // A later record may pass a tail in the batch, and must not pass a call's words.
   if (owner->recording_->header.is_call() && is_far(at)) return write(at, bytes_of(value));
   owner->open_->batch.publish(owner->location_of(at, sizeof value), value);
@@ -144,21 +145,26 @@ void FarExecutor::Recorder::publish_word(std::byte* at, uint64_t value) const {
 void FarExecutor::Recorder::write(std::byte* at, Bytes bytes) const {
   if (owner->recording_ == nullptr) return LocalMemory::write(at, bytes);
   owner->last_source_ = bytes.data();
-  if (bytes.empty()) return;
-  const Location location = owner->location_of(at, bytes.size());
-  Batch& batch = owner->open_->batch;
-  owner->recording_->header.is_append() ? batch.write_record(location, bytes) : batch.write(location, bytes);
-  owner->headers_.spoil(location.at, bytes.size(), owner->open_->number);
+  if (!bytes.empty() && !owner->data_only_) owner->write_far(at, bytes);
+}
+
+void FarExecutor::write_far(std::byte* at, Bytes bytes) {
+  const Location location = location_of(at, bytes.size());
+  Batch& batch = open_->batch;
+  recording_->header.is_append() ? batch.write_record(location, bytes) : batch.write(location, bytes);
+  headers_.spoil(location.at, bytes.size(), open_->number);
 }
 
 void FarExecutor::Recorder::remember_words(const std::byte* at, uint64_t first, uint64_t second) const {
-  if (is_far(at)) owner->headers_.keep(address_of(at), std::array{first, second}, owner->open_->number);
+  if (is_far(at) && !owner->data_only_)
+    owner->headers_.keep(address_of(at), std::array{first, second}, owner->open_->number);
 }
 
 void FarExecutor::Recorder::atomic(unsigned datatype, unsigned op, std::byte* at, const std::byte* operand,
                                    const std::byte* compare, std::byte* old, size_t count) const {
   if (owner->recording_ == nullptr)
     return LocalMemory::atomic(datatype, op, at, operand, compare, old, count);
+  if (owner->data_only_) return;
   const size_t bytes = count * datatype_size(datatype);
   owner->open_->batch.atomic(datatype, op, owner->location_of(at, bytes), operand, compare, old, count);
   if (op != FI_ATOMIC_READ) owner->headers_.spoil(address_of(at), bytes, owner->open_->number);
@@ -182,9 +188,10 @@ FarExecutor::FarExecutor(FarMemory& memory, size_t limit_bytes, Counts& counts)
 
 // A request that is past a batch's limit by itself goes alone. Each connection may hold one large result
 // regardless, so none waits for a reader that has stalled.
-bool FarExecutor::has_room(const TargetConnection& connection, const Access& access) const noexcept {
+bool FarExecutor::has_room(const TargetConnection& connection, const Access& access,
+                           size_t data_bytes) const noexcept {
   const size_t held = open_->batch.bytes() + open_->requests.size() * kTicketBytes;
-  if (held != 0 && held + access.total > limit_bytes_ / 4) return false;
+  if (held != 0 && held + data_bytes > limit_bytes_ / 4) return false;
   const size_t bytes = access.result_bytes();
   return bytes <= kSegmentBytes || connection.large_result_bytes() == 0 ||
          (connection.large_result_bytes() + bytes <= limit_bytes_ / 16 &&
@@ -198,10 +205,12 @@ bool FarExecutor::holds_back(const TargetConnection& connection) const noexcept 
          (in_flight_ != nullptr && in_flight_->initiators.contains(&connection));
 }
 
-bool FarExecutor::may_take(const TargetConnection& connection, const Access& access) noexcept {
-  if (!has_room(connection, access)) return false;
+bool FarExecutor::may_take(const TargetConnection& connection, const Access& access,
+                           const FarPlacement* placement) noexcept {
+  if (!has_room(connection, access, placement != nullptr ? placement->slice_bytes() : access.total))
+    return false;
   if (!has_piece(access, true)) return !holds_back(connection);
-  if (calls_.keeps_waiting()) return false;
+  if (placements_.keep_waiting(access, placement) || calls_.keeps_waiting()) return false;
   if (open_->batch.sealed() || (in_flight_ != nullptr && in_flight_->batch.sealed())) return false;
   if (!passed(mixed_batch_) && has_piece(access, false)) return false;
   return access.header.is_append() || !access.header.writes() ||
@@ -255,10 +264,10 @@ void FarExecutor::prefetch(const Access& access) {
   for (HeaderCache::Entry* entry : planned_) entry->wanted = true;
 }
 
-std::optional<Verdict> FarExecutor::plan(TargetConnection& connection, const Access& access,
-                                         uint64_t& asked) {
+std::optional<Verdict> FarExecutor::plan(TargetConnection& connection, const Access& access, uint64_t& asked,
+                                         const FarPlacement* placement) {
   if (asked == 0) asked = headers_.next_read_number();
-  if (!access.fault && !may_take(connection, access)) {
+  if (!access.fault && !may_take(connection, access, placement)) {
     if (calls_.keeps_waiting()) prefetch(access);
     return std::nullopt;
   }
@@ -321,6 +330,13 @@ void FarExecutor::execute(const Access& access, Bytes data, MutableBytes result)
   }
 }
 
+void FarExecutor::execute_placed(const Access& access, FarPlacement& placement, Bytes data,
+                                 MutableBytes result) {
+  FarPlacement::Fill fill(placement, data, [this](std::byte* at, Bytes bytes) { write_far(at, bytes); });
+  data_only_ = !fill.is_last();
+  (void)executor_.append(access, fill, result.empty() ? nullptr : result.data());
+}
+
 void FarExecutor::probe(const Access& access) {
   for (size_t i = 0; i < access.header.places(); ++i) {
     const iovec& extent = access.extents[i];
@@ -352,10 +368,26 @@ void FarExecutor::submit_slice(Callbacks& callbacks, TargetConnection& connectio
   record(std::move(made), connection, slice.access, taken);
 }
 
+std::unique_ptr<Placement> FarExecutor::place(const Access& access, size_t slice_bytes) {
+  // Appends to a mapped log pass by the executor, and so would not wait.
+  return has_piece(access, false) ? nullptr : std::make_unique<FarPlacement>(access, slice_bytes);
+}
+
+void FarExecutor::submit_placed(Callbacks& callbacks, TargetConnection& connection, const Access& access,
+                                FarPlacement& placement, Payload& data, Slice::Owner* owner) {
+  auto made = std::make_unique<SubmittedRequest>(*this, callbacks, connection, access,
+                                                 owner != nullptr ? 0 : access.result_bytes());
+  if (owner != nullptr) made->make_slice(Slice::Kind::kPart, *owner);
+  made->data().take(data);
+  const Bytes taken = made->data().span();
+  record(std::move(made), connection, access, taken, &placement);
+}
+
 CallEnd FarExecutor::call(Callbacks& callbacks, TargetConnection& connection, const Access& access,
                           Payload& data, CallTurn& turn, bool may_wait) {
-  if (!turn.has_begun && !has_room(connection, access)) turn.leave();
-  if (!turn.has_begun && (!has_room(connection, access) || !calls_.await_turn(turn) || has_batches()))
+  if (!turn.has_begun && !has_room(connection, access, access.total)) turn.leave();
+  if (!turn.has_begun &&
+      (!has_room(connection, access, access.total) || !calls_.await_turn(turn) || has_batches()))
     return {CallEnd::Kind::kLoading};
   const CallEnd end = calls_.run(turn, access, data.span(), has_piece(access, false), may_wait);
   if (end.kind == CallEnd::Kind::kLoading) return end;
@@ -371,7 +403,7 @@ CallEnd FarExecutor::call(Callbacks& callbacks, TargetConnection& connection, co
 }
 
 void FarExecutor::record(std::unique_ptr<SubmittedRequest> made, TargetConnection& connection,
-                         const Access& access, Bytes data) {
+                         const Access& access, Bytes data, FarPlacement* placement) {
   // A request without pieces touches no memory but the notice board.
   if (access.header.places() != 0 ? !has_piece(access, true) : !made->notices().far()) {
     made->report_start();
@@ -388,12 +420,17 @@ void FarExecutor::record(std::unique_ptr<SubmittedRequest> made, TargetConnectio
   piece_ = 0;
   open_->batch.begin_request(&connection, request.data().span());
   try {
-    request.is_probe() ? probe(access) : execute(access, data, request.result());
+    if (placement != nullptr) {
+      execute_placed(access, *placement, data, request.result());
+    } else {
+      request.is_probe() ? probe(access) : execute(access, data, request.result());
+    }
     request.mark = open_->batch.end_request();
   } catch (const std::bad_alloc&) {
     open_->batch.drop_request();
   }
   recording_ = nullptr;
+  data_only_ = false;
 }
 
 unsigned FarExecutor::pump() noexcept {
@@ -435,6 +472,7 @@ bool FarExecutor::is_published(Run& run) noexcept {
 void FarExecutor::end(Run& run) noexcept {
   const Reason failure = run.batch.failure();
   ended_ = run.number;
+  placements_.on_batch_ended(ended_);
   if (failure != Reason::kNone) {
     // The open batch was planned on tails that never reached the target.
     if (!open_->requests.empty()) open_->batch.abort(failure);

@@ -13,6 +13,7 @@
 #include "worker/far_calls.hpp"
 #include "worker/header_cache.hpp"
 #include "worker/notice_writer.hpp"
+#include "worker/placement.hpp"
 
 namespace rdmo::worker {
 
@@ -35,12 +36,19 @@ class FarExecutor : Immovable {
   ~FarExecutor() = default;
 
   // These implement the calls of Offload that have the same names.
-  std::optional<Verdict> plan(TargetConnection& connection, const Access& access, uint64_t& asked);
+  std::optional<Verdict> plan(TargetConnection& connection, const Access& access, uint64_t& asked,
+                              const FarPlacement* placement = nullptr);
   void prefetch(const Access& access);
   void submit(Callbacks& callbacks, TargetConnection& connection, const Access& access, Bytes data);
   void submit_staged(Callbacks& callbacks, TargetConnection& connection, const Access& access, Payload& data);
   void submit_slice(Callbacks& callbacks, TargetConnection& connection, const Access& whole,
                     const Slice& slice, Payload& data, Slice::Owner& owner);
+  static std::unique_ptr<Placement> place(const Access& access, size_t slice_bytes);
+  [[nodiscard]] bool hold_place(FarPlacement& placement) {
+    return placements_.hold(placement, headers_, open_->number);
+  }
+  void submit_placed(Callbacks& callbacks, TargetConnection& connection, const Access& access,
+                     FarPlacement& placement, Payload& data, Slice::Owner* owner);
   CallEnd call(Callbacks& callbacks, TargetConnection& connection, const Access& access, Payload& data,
                CallTurn& turn, bool may_wait);
 
@@ -92,17 +100,21 @@ class FarExecutor : Immovable {
     FarExecutor* owner;
   };
 
-  [[nodiscard]] bool has_room(const TargetConnection& connection, const Access& access) const noexcept;
-  [[nodiscard]] bool may_take(const TargetConnection& connection, const Access& access) noexcept;
+  [[nodiscard]] bool has_room(const TargetConnection& connection, const Access& access,
+                              size_t data_bytes) const noexcept;
+  [[nodiscard]] bool may_take(const TargetConnection& connection, const Access& access,
+                              const FarPlacement* placement) noexcept;
   [[nodiscard]] uint64_t last_write_to(uint64_t at, size_t bytes) const noexcept;
   [[nodiscard]] bool gather_headers(const Access& access);
   [[nodiscard]] bool gather_trailers(const Access& access);
   [[nodiscard]] bool has_gathered() const noexcept;
   std::optional<Verdict> judge(const Access& access, Verdict verdict, uint64_t& asked);
   void record(std::unique_ptr<SubmittedRequest> made, TargetConnection& connection, const Access& access,
-              Bytes data);
+              Bytes data, FarPlacement* placement = nullptr);
   void probe(const Access& access);
   void execute(const Access& access, Bytes data, MutableBytes result);
+  void execute_placed(const Access& access, FarPlacement& placement, Bytes data, MutableBytes result);
+  void write_far(std::byte* at, Bytes bytes);
   [[nodiscard]] Location location_of(const std::byte* at, size_t bytes) noexcept;
   void write_notices(Run& run) noexcept;
   [[nodiscard]] static bool is_published(Run& run) noexcept;
@@ -113,12 +125,15 @@ class FarExecutor : Immovable {
   Counts& counts_;
   HeaderCache headers_;
   std::vector<HeaderCache::Entry*> planned_;  // The headers that the current request reads.
+  Placements placements_;
   FarCalls calls_{memory_};
   uint64_t call_batch_ = 0;  // Of the last call.
   const std::byte* last_source_ = nullptr;
   Executor<Recorder> executor_{Recorder{this}};
   const Access* recording_ = nullptr;  // The current request, unless it is done on the spot.
   size_t piece_ = 0;                   // The piece of that request that was touched last.
+  bool data_only_ =
+      false;  // That request is a slice of an append, but not the last: it frames and publishes nothing.
   // Two runs take turns, so that no batch needs memory in order to begin or end.
   std::array<std::optional<Run>, 2> runs_;
   Run* open_ = &runs_[1].emplace();

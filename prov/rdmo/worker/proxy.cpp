@@ -53,6 +53,12 @@ std::optional<Verdict> Proxy::plan(TargetConnection& connection, const Access& a
                                             : services_.executor.plan(connection, access, asked);
 }
 
+std::optional<Verdict> Proxy::plan_placed(TargetConnection& connection, const Access& access, uint64_t& asked,
+                                          const Placement& placement) {
+  if (!access.fault && must_wait(access)) return std::nullopt;
+  return services_.executor.plan(connection, access, asked, static_cast<const FarPlacement*>(&placement));
+}
+
 void Proxy::submit(TargetConnection& connection, const Access& access, Bytes data) {
   services_.executor.submit(*this, connection, access, data);
 }

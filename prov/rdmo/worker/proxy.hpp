@@ -45,6 +45,19 @@ class Proxy final : Offload, FarExecutor::Callbacks, Immovable {
                     Slice::Owner& owner) override {
     services_.executor.submit_slice(*this, connection, whole, slice, data, owner);
   }
+  std::unique_ptr<Placement> place(const Access& access, size_t slice_bytes) override {
+    return FarExecutor::place(access, slice_bytes);
+  }
+  std::optional<Verdict> plan_placed(TargetConnection& connection, const Access& access, uint64_t& asked,
+                                     const Placement& placement) override;
+  bool hold_place(Placement& placement) override {
+    return services_.executor.hold_place(static_cast<FarPlacement&>(placement));
+  }
+  void submit_placed(TargetConnection& connection, const Access& access, Placement& placement, Payload& data,
+                     Slice::Owner* owner) override {
+    services_.executor.submit_placed(*this, connection, access, static_cast<FarPlacement&>(placement), data,
+                                     owner);
+  }
   bool is_far(const Access& access) const noexcept override;
   bool may_call(const TargetConnection& connection, const Access& access) const noexcept override {
     return !must_wait(access) && !services_.executor.holds_back(connection);

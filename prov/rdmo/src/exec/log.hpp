@@ -121,7 +121,7 @@ class LogState {
   }
 
   // Writes the next planned record past the tail, where no consumer looks. `fill(at, bytes)` supplies its
-  // data.
+  // data. One that never has all of that at once supplies the checksum too.
   template <LogMemory Memory, class Fill>
   [[nodiscard]] RDMO_INLINE bool put(Memory& memory, size_t length, Fill& fill, uint64_t& position) {
     if (!has(FI_RDMO_LOG_FRAMED)) {
@@ -143,8 +143,12 @@ class LogState {
     if (!fill(frame + sizeof(uint64_t), length)) return false;
     if (has(FI_RDMO_LOG_CHECKED)) {
       position = last_end;
-      last_.checksum = rdmo_record_checksum(last_.checksum, position, last_.epoch,
-                                            memory.last_written(frame + sizeof(uint64_t)), length);
+      if constexpr (requires { fill.checksum(position); }) {
+        last_.checksum = fill.checksum(rdmo_record_seed(last_.checksum, position, last_.epoch));
+      } else {
+        last_.checksum = rdmo_record_checksum(last_.checksum, position, last_.epoch,
+                                              memory.last_written(frame + sizeof(uint64_t)), length);
+      }
     }
     // Zeros up to the next record, so that a run of records is one run of bytes to write.
     constexpr uint64_t kZeros = 0;

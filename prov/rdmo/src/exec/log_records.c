@@ -4,11 +4,9 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-/* The factors are odd, so a change of any one term changes the seed. */
 __attribute__((flatten)) uint64_t rdmo_record_checksum(uint64_t previous, uint64_t position, uint64_t epoch,
                                                        const void* data, size_t len) {
-  return XXH3_64bits_withSeed(data, len,
-                              previous + position * 0x9e3779b97f4a7c15ULL + epoch * 0xbf58476d1ce4e5b9ULL);
+  return XXH3_64bits_withSeed(data, len, rdmo_record_seed(previous, position, epoch));
 }
 
 /* In a log without checksums, a mark's says only that we have found a record's start there before. */

@@ -26,6 +26,11 @@ struct rdmo_trailer {
   uint64_t checksum;
 };
 
+/* A record's checksum is the 64-bit XXH3 of its data, with this seed. The factors are odd, so a change of any
+ * one term changes it. */
+static inline uint64_t rdmo_record_seed(uint64_t previous, uint64_t position, uint64_t epoch) {
+  return previous + position * 0x9e3779b97f4a7c15ULL + epoch * 0xbf58476d1ce4e5b9ULL;
+}
 uint64_t rdmo_record_checksum(uint64_t previous, uint64_t position, uint64_t epoch, const void* data,
                               size_t len);
 

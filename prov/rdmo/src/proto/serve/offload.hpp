@@ -33,6 +33,12 @@ struct Slice {
   Access access;
 };
 
+// The worker's state for an append that goes in slices. Later appends to its logs may wait until it is gone.
+class Placement : Immovable {
+ public:
+  virtual ~Placement() = default;
+};
+
 // A call's place among those that wait for far memory. Leaving it makes the call start afresh.
 struct CallTurn {
   void leave() noexcept {
@@ -65,6 +71,18 @@ class Offload {
   // within this call.
   virtual void submit_slice(TargetConnection& from, const Access& whole, const Slice& slice, Payload& data,
                             Slice::Owner& owner) = 0;
+
+  // For an append that stays in place meanwhile. Null if it cannot go in slices.
+  virtual std::unique_ptr<Placement> place(const Access& access, size_t slice_bytes) = 0;
+  // As plan, before each slice.
+  virtual std::optional<Verdict> plan_placed(TargetConnection& from, const Access& access, uint64_t& asked,
+                                             const Placement& placement) = 0;
+  // Follows that, and comes just before submit_placed. False if the earlier slices have lost their place.
+  [[nodiscard]] virtual bool hold_place(Placement& placement) = 0;
+  // As submit_slice, for the append's next bytes. The last have no owner, and are as for submit_staged.
+  virtual void submit_placed(TargetConnection& from, const Access& access, Placement& placement,
+                             Payload& data, Slice::Owner* owner) = 0;
+
   // Is any of the request's memory not mapped here?
   [[nodiscard]] virtual bool is_far(const Access& access) const noexcept = 0;
   // May a call to mapped memory run now?

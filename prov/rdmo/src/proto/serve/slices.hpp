@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-// How far a read or a write that goes in slices has got.
+// How far a request that goes in slices has got.
 #pragma once
 
 #include "proto/serve/offload.hpp"
@@ -21,7 +21,7 @@ class Slices {
     return begin_ + bytes() == total_ ? Slice::Kind::kLast : Slice::Kind::kPart;
   }
 
-  // Its pieces are valid until the next call. `whole` has no fault.
+  // Its pieces are valid until the next call. `whole` is a read or a write, and has no fault.
   [[nodiscard]] Slice cut(const Access& whole) {
     extents_.clear();
     regions_.clear();

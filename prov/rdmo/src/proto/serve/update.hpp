@@ -44,6 +44,8 @@ struct Update final : PendingRequest, Fetch, Lanes::Member, Slice::Owner {
   std::optional<Slices> slices;
   // Of the slice that Offload has. A write's `slices` are at the next one by then.
   std::optional<Slice::Kind> submitted;
+  std::unique_ptr<Placement> placement;  // Of an append with `slices`.
+  unsigned lost_places = 0;
 
   CallTurn call_turn;
 

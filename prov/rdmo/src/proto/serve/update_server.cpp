@@ -17,8 +17,11 @@ constexpr size_t kWriteSlicesInLimit = 16;
 constexpr size_t kLeastWriteSliceBytes = 64 * kKiB;
 // Where a slice costs no round trip over a network, it is best small enough to stay in the cache.
 constexpr size_t kCachedSliceBytes = 256 * kKiB;
-// A NIC's round trip is short beside a slice of this size, and a DPU has little memory.
-constexpr size_t kNicSliceBytes = 4 * kMiB;
+// A NIC's round trip is short beside a slice of this size, the next is fetched meanwhile, and a DPU has
+// little memory.
+constexpr size_t kNicSliceBytes = 2 * kMiB;
+// An append whose slices have lost their place so often is staged whole, so that it ends.
+constexpr unsigned kMostLostPlaces = 3;
 
 bool is_read_directly(const Update& update) noexcept {
   constexpr size_t kWorthACall = 4 * kKiB;
@@ -26,6 +29,10 @@ bool is_read_directly(const Update& update) noexcept {
   const Connection& connection = update.from().connection();
   return access.header.is_append() && update.has_sources() && connection.has_channel() &&
          connection.channel().may_copy() && access.total / access.header.records() >= kWorthACall;
+}
+
+bool is_read_by_nic(const Update& update) noexcept {
+  return update.has_sources() && update.from().connection().traits().rdma && !update.is_fetching();
 }
 
 }  // namespace
@@ -214,6 +221,8 @@ std::optional<Verdict> UpdateServer::plan(Update& update) {
   update.diverted = update.diverted || backend_.diverts_alone(from, update.access);
   if (update.diverted) {
     consider_slices(update);
+    if (update.placement)
+      return backend_.offload().plan_placed(from, update.access, update.asked, *update.placement);
     const bool whole = !update.slices || update.access.fault;
     return backend_.offload().plan(from, whole ? update.access : update.slices->cut(update.access).access,
                                    update.asked);
@@ -346,7 +355,7 @@ void UpdateServer::fetch_ahead(Update& update) {
 
 void UpdateServer::consider_slices(Update& update) {
   const Access& access = update.access;
-  if (update.slices || access.fault) return;
+  if (update.slices || access.fault || (update.has_data && access.header.writes())) return;
   size_t write_bytes =
       std::max(context_.settings.staging_limit_bytes / kWriteSlicesInLimit, kLeastWriteSliceBytes);
   if (update.from().connection().is_shm() && backend_.offload().copies_at_once(access))
@@ -356,7 +365,43 @@ void UpdateServer::consider_slices(Update& update) {
     update.slices.emplace(access.total, kReadSliceBytes, false);
   } else if (access.header.verb == Verb::kWrite && access.total > write_bytes) {
     update.slices.emplace(access.total, write_bytes, backend_.offload().may_meet_holes(access));
+  } else if (access.header.is_append() && access.total > write_bytes && is_read_by_nic(update) &&
+             update.lost_places < kMostLostPlaces) {
+    update.placement = backend_.offload().place(access, write_bytes);
+    if (update.placement) update.slices.emplace(access.total, write_bytes, false);
   }
+}
+
+// Takes the current slice's data, which Offload is about to get.
+void UpdateServer::hand_over(Update& update, Payload& data) {
+  const Slice::Kind kind = update.slices->kind();
+  data.take(update.data);
+  staging_.drop(update);
+  update.ready_hook.unlink();
+  update.wait_for(status::Wait::kTargetMemory);
+  update.submitted = kind;
+  if (!update.access.header.writes() || kind == Slice::Kind::kLast) return;
+  update.slices->advance();
+  // The next slice comes while the worker writes this one.
+  if (kind == Slice::Kind::kPart && staging_.make_room_ahead(update)) start_fetching(update);
+}
+
+bool UpdateServer::execute_placed(Update& update) {
+  if (!update.has_data) return fetch(update);
+  if (!backend_.offload().hold_place(*update.placement)) {
+    ++update.lost_places;
+    staging_.drop(update);
+    update.placement.reset();
+    update.slices.reset();
+    return true;
+  }
+  const bool last = update.slices->kind() == Slice::Kind::kLast;
+  Payload data;
+  hand_over(update, data);
+  backend_.offload().submit_placed(update.from(), update.access, *update.placement, data,
+                                   last ? nullptr : &update);
+  if (last) end(update);
+  return true;
 }
 
 bool UpdateServer::execute_slice(Update& update) {
@@ -364,20 +409,12 @@ bool UpdateServer::execute_slice(Update& update) {
     update.ready_hook.unlink();
     return false;
   }
+  if (update.placement) return execute_placed(update);
   const Slice slice = update.slices->cut(update.access);
   if (update.access.header.writes() && slice.kind != Slice::Kind::kProbe && !update.has_data)
     return fetch(update);
   Payload data;
-  data.take(update.data);
-  staging_.drop(update);
-  update.ready_hook.unlink();
-  update.wait_for(status::Wait::kTargetMemory);
-  update.submitted = slice.kind;
-  if (update.access.header.writes() && slice.kind != Slice::Kind::kLast) {
-    update.slices->advance();
-    // The initiator copies the next slice while the worker writes this one.
-    if (slice.kind == Slice::Kind::kPart && staging_.make_room_ahead(update)) start_fetching(update);
-  }
+  hand_over(update, data);
   backend_.offload().submit_slice(update.from(), update.access, slice, data, update);
   return true;
 }
@@ -420,6 +457,7 @@ void UpdateServer::acknowledge(Update& update) {
 void UpdateServer::fail(Update& update, Fault fault) noexcept {
   update.access.fault = fault;
   update.call_turn.leave();
+  update.placement.reset();
   staging_.drop(update);
   if (update.is_first()) make_ready(update);
 }

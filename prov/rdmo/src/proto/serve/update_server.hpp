@@ -3,7 +3,7 @@
 //
 // An update that waits for its data holds up only its connection's later ones in the same lane: that log, or
 // the atomics. One that waits for room holds up every connection's appends to that log. Nothing is reserved
-// in a log until the record can be written to its end.
+// in a log until the record can be written to its end, except by a worker's Placement.
 #pragma once
 
 #include "exec/call_runner.hpp"
@@ -82,6 +82,8 @@ class UpdateServer : Immovable {
   [[nodiscard]] bool execute(Update& update);
   void consider_slices(Update& update);
   [[nodiscard]] bool execute_slice(Update& update);
+  [[nodiscard]] bool execute_placed(Update& update);
+  void hand_over(Update& update, Payload& data);
   void on_slice_ended(Update& update, Reason failure, Payload& result);
   void next_slice(Update& update) noexcept;
   [[nodiscard]] bool fetch(Update& update);

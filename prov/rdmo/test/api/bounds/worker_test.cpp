@@ -59,17 +59,23 @@ TEST(WorkerBound, ALargeWriteAndReadGoInSlicesAndAreToldOnce) {
       {.caps = FI_RMA | FI_ATOMIC | FI_RMA_EVENT, .counters = true});
 }
 
-TEST_IF(worker::has_two_rdma_devices() && on_link("verbs"), WorkerBound, OnANicAWriteAndAReadTakeUnder16MiB) {
+TEST_IF(worker::has_two_rdma_devices() && on_link("verbs"), WorkerBound, OnANicLargeRequestsTakeUnder16MiB) {
   const char* asked = std::getenv("RDMO_TEST_MIB");
   Bytes data((asked != nullptr ? std::stoul(asked) : 18) * kMiB, 7);
   worker::for_each_way([&](worker::Trio& trio) {
     const Region region(trio.target, data.size());
+    const Log log(trio.target, data.size(), 0);
     const size_t before = peak_bytes(trio.worker.pid());
     ASSERT_EQ(trio.self.run(Verb::kWrite, data, {{region.remote(), data.size()}}), 0);
     region.data()[data.size() - 1] = 8;
     ASSERT_EQ(trio.self.run(Verb::kRead, data, {{region.remote(), data.size()}}), 0);
     EXPECT_TRUE(data.front() == 7 && data.back() == 8 && same_bytes(region.data(), data.data(), data.size()));
-    EXPECT_LT(peak_bytes(trio.worker.pid()), before + 16 * kMiB);
+    ASSERT_EQ(trio.self.run(Verb::kAppend, data, {{log.remote(), data.size()}}), 0);
+    EXPECT_TRUE(log.tail() == data.size() &&
+                same_bytes(log.data() + sizeof(fi_rdmo_log), data.data(), data.size()));
+    const size_t growth = peak_bytes(trio.worker.pid()) - before;
+    std::printf("the worker's peak has grown by %zu KiB\n", growth / kKiB);
+    EXPECT_LT(growth, 16 * kMiB);
   });
 }
 

@@ -101,6 +101,7 @@ void Director::start_worker() {
   if (plan_.route.worker == Worker::kOnAnotherDevice) {
     launch.listen = std::string(worker_port_.node()) + ":" + worker_port_.port();
     launch.secret_file = secret_.path();
+    launch.settings = {{"FI_RDMO_STAGING_LIMIT", "1M"}};  // So that the larger appends go in slices.
   }
   worker_.emplace(launch);
 }

@@ -82,10 +82,10 @@ class Rig : Immovable {
   static constexpr fi_addr_t kProxy = 6;
   static constexpr fi_addr_t kOtherProxy = 7;  // Of another domain.
 
-  explicit Rig(uint64_t seed)
+  explicit Rig(uint64_t seed, const Channel::Traits& traits = {}, const Settings& settings = {})
       : memory(seed),
         dice(seed),
-        world_({.delay_percent = 25}, seed),
+        world_({.traits = traits, .delay_percent = 25}, seed),
         first(world_.add()),
         second(world_.add()) {
     for (const fi_addr_t index : {kProxy, kOtherProxy}) {
@@ -95,7 +95,7 @@ class Rig : Immovable {
       region->length = sizeof(control::NoticeBoard);
       region->rights = kMayWrite;
       proxies_.emplace_back(worker::Proxy::Services{executor, to_target_, counts}, control::OpenEndpoint{},
-                            std::move(region), Settings{}, tables_[index - kProxy],
+                            std::move(region), settings, tables_[index - kProxy],
                             fake_opener({&world_.network}), self);
     }
   }
@@ -130,6 +130,8 @@ class Rig : Immovable {
     const uint64_t mark = executor.mark();
     run_until([&] { return executor.passed(mark) && !executor.reads_from(&area.region); });
   }
+
+  World& world() { return world_; }
 
   void round() {
     world_.round();
