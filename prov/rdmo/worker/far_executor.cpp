@@ -207,7 +207,8 @@ bool FarExecutor::holds_back(const TargetConnection& connection) const noexcept 
 
 bool FarExecutor::may_take(const TargetConnection& connection, const Access& access,
                            const FarPlacement* placement) noexcept {
-  if (!has_room(connection, access, placement != nullptr ? placement->slice_bytes() : access.total))
+  const size_t whole_bytes = access.header.has(kMoved) ? 0 : access.total;
+  if (!has_room(connection, access, placement != nullptr ? placement->slice_bytes() : whole_bytes))
     return false;
   if (!has_piece(access, true)) return !holds_back(connection);
   if (placements_.keep_waiting(access, placement) || calls_.keeps_waiting()) return false;
@@ -313,6 +314,11 @@ void FarExecutor::execute(const Access& access, Bytes data, MutableBytes result)
     const Recorder memory{this};
     calls_.runner().commit(memory);
     return copy_bytes(result.data(), calls_.runner().result().data(), result.size());
+  }
+  if (access.header.has(kMoved)) {
+    for (const iovec& extent : std::span(access.extents, access.header.pieces))
+      headers_.spoil(address_of(extent.iov_base), extent.iov_len, mark());
+    return;
   }
   if (access.header.verb == Verb::kWrite) {
     executor_.write(access, data);

@@ -79,6 +79,9 @@ class RdmaJob {
   // For a write on verbs, where one queue pair carries all jobs: it lands after the one that was started just
   // before it, and is refused untouched if that one is refused.
   bool follows = false;
+  // The owner has a way that needs nothing of the peer, so the job is refused rather than wait for the peer's
+  // progress. That cannot be helped if a job before it fails in flight, other than for its key.
+  bool has_detour = false;
   Urgency urgency{};
   // A read's or write's buffer, which is not empty. For an atomic: 8 bytes for the old value, or empty to
   // drop it.

@@ -104,6 +104,7 @@ void JobQueue::start(RdmaJob& job) {
   entry.bytes = has_lists ? job.local_list->bytes : job.local.size();
   waiting_.splice(waiting_.end(), spare_, spare_.begin());
   if (state_ == State::kIdle) state_ = State::kRenewalDue;
+  if (job.has_detour && state_ != State::kConnected) end_detoured(waiting_);
 }
 
 void JobQueue::cancel(RdmaJob& job) noexcept {
@@ -179,6 +180,7 @@ void JobQueue::on_completion(ibv_wc_status status) {
   if (posting_atomics_ && !rejected)
     connection_.fail(status == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : ECONNRESET);
   abandon_pair();
+  if (rejected) end_detoured(awaiting_renewal_);
 }
 
 // The first so many requests have succeeded.
@@ -320,7 +322,18 @@ void JobQueue::abandon_pair() noexcept {
   bytes_in_flight_ = 0;
   flush_.reset();
   unflushed_ = false;
+  end_detoured(waiting_);
   connection_.defer();
+}
+
+// Nothing of these jobs can still land.
+void JobQueue::end_detoured(Entries& entries) noexcept {
+  for (auto next = entries.begin(); next != entries.end();) {
+    const auto entry = next++;
+    if (entry->job == nullptr || !entry->job->has_detour) continue;
+    move(entries, entry, ended_, End::kRefused);
+    connection_.schedule();
+  }
 }
 
 // Moves an entry whose memory the NIC is done with to another list, and records how it ended.

@@ -86,6 +86,7 @@ class JobQueue final : Pair::Callbacks {
   void post_flush() noexcept;
   void end_chain() noexcept;
   void abandon_pair() noexcept;
+  void end_detoured(Entries& entries) noexcept;
   static void move(Entries& from, Entries::iterator entry, Entries& to, RdmaJob::End end) noexcept;
 
   Queues& queues_;

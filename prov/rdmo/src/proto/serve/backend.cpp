@@ -23,18 +23,23 @@ void Backend::notify_endpoint(TargetConnection& from, const Access& access) {
   }
 }
 
-uint8_t Backend::direct_rights(const Region& region) const noexcept {
-  // Regions that are lent to a worker have one executor, which is that or its stand-in.
-  if (!has_direct_access_) return 0;
+// What may happen without the executor, leaving aside the counts of writes.
+uint8_t Backend::unseen_rights(const Region& region) const noexcept {
   if ((region.rights & kMayChain) != 0) return 0;            // A direct access could fall between two steps.
   if (region.continues || region.next != nullptr) return 0;  // An initiator knows one range for each key.
   const Reporter& reporter = context_.reporter;
   uint8_t rights = region.rights & (kMayRead | kMayWrite);
   if (region.durable_file) rights &= ~kMayWrite;  // A sync would miss a NIC's writes.
   if (reporter.counter(CounterKind::kRemoteRead) != nullptr) rights &= ~kMayRead;
-  if (reporter.counter(CounterKind::kRemoteWrite) != nullptr || region.counter != nullptr)
-    rights &= ~kMayWrite;
   return rights;
+}
+
+uint8_t Backend::direct_rights(const Region& region) const noexcept {
+  // Regions that are lent to a worker have one executor, which is that or its stand-in.
+  if (!has_direct_access_) return 0;
+  const bool counts =
+      context_.reporter.counter(CounterKind::kRemoteWrite) != nullptr || region.counter != nullptr;
+  return unseen_rights(region) & (counts ? kMayRead : kMayRead | kMayWrite);
 }
 
 }  // namespace rdmo

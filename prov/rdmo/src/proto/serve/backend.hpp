@@ -24,7 +24,7 @@ class Backend : Immovable {
   [[nodiscard]] Reason refusal() const noexcept { return refusal_; }
   void set_refusal(Reason reason) noexcept { refusal_ = reason; }
   [[nodiscard]] bool is_worker() const noexcept { return offload_ != nullptr; }
-  // No initiator has a mapping or a NIC's key yet, and none is to get one.
+  // No initiator has a mapping or a NIC's key yet, and from now on gets only bulk_rights.
   void end_direct_access() noexcept { has_direct_access_ = false; }
 
   // Is the request for the worker to execute, through `offload`?
@@ -89,9 +89,15 @@ class Backend : Immovable {
 
   // The Rights that an initiator may use without the executor, which has to see whatever a counter counts.
   [[nodiscard]] uint8_t direct_rights(const Region& region) const noexcept;
+  // Those for large transfers by its NIC, where the region is lent to a worker. The executor hears of each
+  // write.
+  [[nodiscard]] uint8_t bulk_rights(const Region& region) const noexcept {
+    return has_direct_access_ || is_worker() ? 0 : unseen_rights(region);
+  }
 
  private:
   void notify_endpoint(TargetConnection& from, const Access& access);
+  [[nodiscard]] uint8_t unseen_rights(const Region& region) const noexcept;
 
   Context& context_;
   Offload* const offload_;

@@ -2,6 +2,7 @@
 #include "proto/serve/grants.hpp"
 
 #include "os/allocator.hpp"
+#include "proto/transfer/remote_keys.hpp"
 
 namespace rdmo {
 namespace {
@@ -25,14 +26,16 @@ class NeighbourMapper final : public Mapper {
 
 }  // namespace
 
-// The PinAccess that initiators' NICs get to the region.
+// The PinAccess or bulk bits that initiators' NICs get to the region.
 unsigned Grants::nic_access(const Link& link, const Region& region) const noexcept {
-  const uint8_t rights = backend_.direct_rights(region);
+  const uint8_t bulk_rights = backend_.bulk_rights(region);
+  const uint8_t rights = bulk_rights | backend_.direct_rights(region);
   const bool reads = (rights & kMayRead) != 0;
   const bool writes = (rights & kMayWrite) != 0;
   unsigned access = 0;
   if (reads) access |= kPinRemoteRead;
-  if (writes) access |= kPinRemoteWrite | kPinLocalWrite;
+  if (writes) access |= kPinRemoteWrite;
+  if (bulk_rights != 0) return as_bulk(access);
   if (reads && writes && link.coherent_atomics()) access |= kPinRemoteAtomic;
   return access;
 }

@@ -16,8 +16,10 @@ void Target::serve_other(TargetConnection& from, const Access& access, Bytes dat
   Sources sources;
   const bool sound = header.has(kPulled)
                          ? access.data_bytes() > kNeverPulledBytes && sources.parse(data, access.data_bytes())
-                         : data.size() == access.data_bytes();
-  if (!sound) return from.connection().reject("a request whose data and pieces differ");
+                         : data.size() == (header.has(kMoved) ? 0 : access.data_bytes());
+  const bool may_be_moved = header.verb == Verb::kWrite && !header.has(kPulled) && !header.signals();
+  if (!sound || (header.has(kMoved) && !may_be_moved))
+    return from.connection().reject("a request whose data and pieces differ");
   if (!from.admits(access)) return from.connection().reject("too many requests at once");
   const bool diverted = backend_.diverts(from, access);
   if (refusal() != Reason::kNone) {
@@ -37,6 +39,9 @@ void Target::serve_other(TargetConnection& from, const Access& access, Bytes dat
     from.refuse(header.id, access.fault);
   } else if (header.verb == Verb::kRead) {
     rma_.read(from, access);
+  } else if (header.has(kMoved)) {
+    backend_.notify(from, access);
+    from.reply(header.id, {});
   } else {
     rma_.pull(from, access, sources);
   }

@@ -12,6 +12,10 @@
 
 namespace rdmo {
 
+// A target that has a worker allows only bulk access: large reads, and large writes that its executor then
+// hears of. A KeyReply has these bits for that, in place of the PinAccess bits.
+constexpr unsigned as_bulk(unsigned access) noexcept { return access << 4; }
+
 class RemoteKeys : Immovable {
  public:
   // Has the peer been asked about any region, or about this one?
@@ -19,8 +23,8 @@ class RemoteKeys : Immovable {
   [[nodiscard]] bool has_asked(uint64_t key) const noexcept { return regions_.contains(key); }
 
   enum class Answer : uint8_t { kAllowed, kDenied, kPending };
-  // May the NIC make this access, which needs these PinAccess bits? If so, `range` is set to what the NIC
-  // names. The first call for a region asks the peer.
+  // May the NIC make this access, which needs these PinAccess or bulk bits? If so, `range` is set to what the
+  // NIC names. The first call for a region asks the peer.
   Answer aim(RemoteRange& range, const Piece& piece, size_t bytes, unsigned access, Outbox& outbox);
 
   void on_reply(const KeyReplyFrame& reply);

@@ -163,12 +163,24 @@ bool Initiator::start_request(TxConnection& route, Op& op, const Post& post) {
     operations_.succeed(op);
     return true;
   }
-  if (route.connection().traits().rdma) {
-    const NicRequests::Outcome outcome = nic_.try_start(route, op, post);
+  if (TxConnection* direct = nic_route(peer, route, post)) {
+    const NicRequests::Outcome outcome = nic_.try_start(*direct, op, post);
     if (outcome == NicRequests::Outcome::kStarted) return true;
     if (outcome == NicRequests::Outcome::kNotYet) return hold_back(op, post, Wait::kKey);
   }
   return start_by_frames(route, op, post);
+}
+
+// The connection on which the NIC could take a request whose frames would take `route`, or null.
+TxConnection* Initiator::nic_route(TxPeer& peer, TxConnection& route, const Post& post) {
+  const bool has_nic = route.connection().traits().rdma;
+  if (!peer.uses_worker()) return has_nic ? &route : nullptr;
+  if (!NicRequests::is_bulk(post)) return nullptr;
+  TxConnection* direct = peer.message_route();
+  // UCX cannot revoke a key, and so gives none for a region.
+  if (direct == nullptr && has_nic && route.connection().link_kind() != LinkKind::kUcx)
+    router_.approach(peer);
+  return direct != nullptr && direct->connection().traits().rdma ? direct : nullptr;
 }
 
 // A request that needs no executor waits here instead, since the target may stop polling once it has served
@@ -178,8 +190,9 @@ bool Initiator::start_behind_fence(TxConnection& route, Op& op, const Post& post
   const size_t frame_bytes = Framer::most_frame_bytes(post);
   const bool is_mapped = context_.ordering != Ordering::kAll && needs_no_executor(post.header) &&
                          post.header.pieces != 0 && route.mappings().has(post.pieces->key);
+  TxConnection* direct = nic_route(*op.peer, route, post);
   if (is_mapped || !queue.may_follow_fence(route, frame_bytes) ||
-      (route.connection().traits().rdma && nic_.aim(route, op, post) != NicRequests::Outcome::kByFrames))
+      (direct != nullptr && nic_.aim(*direct, op, post) != NicRequests::Outcome::kByFrames))
     return hold_back(op, post, Wait::kFence);
   if (!start_by_frames(route, op, post)) return false;
   queue.on_following_fence(frame_bytes);

@@ -116,6 +116,7 @@ class Initiator final : PeerQueue::Starter, Immovable {
   void on_fence(TxPeer& peer) noexcept override;
   bool start_message(TxConnection& route, Op& op, const Post& post);
   bool start_request(TxConnection& route, Op& op, const Post& post);
+  TxConnection* nic_route(TxPeer& peer, TxConnection& route, const Post& post);
   bool start_behind_fence(TxConnection& route, Op& op, const Post& post);
   bool start_by_frames(TxConnection& route, Op& op, const Post& post);
 

@@ -30,15 +30,23 @@ bool is_nic_atomic(const Post& post) {
          (header.op == FI_SUM || header.op == FI_CSWAP) && post.pieces->count == 1 && post.result.count <= 1;
 }
 
+// The executor hears of a write afterwards, and so can deliver its CQ data.
+unsigned bulk_access_needed(const Post& post, bool lists) noexcept {
+  if (!NicRequests::is_bulk(post) || !suits_nic(post, lists)) return 0;
+  if (post.header.verb == Verb::kWrite) return as_bulk(kPinRemoteWrite);
+  return post.header.has(kNotify) ? 0 : as_bulk(kPinRemoteRead);
+}
+
 }  // namespace
 
-// The PinAccess that the request needs of its region, or 0 if it is not one for the NIC.
+// The PinAccess or bulk bits that the request needs of its region, or 0 if it is not one for the NIC.
 unsigned NicRequests::access_needed(const Op& op, const Post& post, bool lists) const noexcept {
   const RequestHeader& header = post.header;
-  if (context_.ordering != Ordering::kBasic || op.by_frames_only || post.inject) return 0;
-  if (header.pieces == 0 || header.has(kNotify) || header.signals() || header.has(kCommit) ||
+  if (op.by_frames_only || post.inject || header.pieces == 0 || header.signals() || header.has(kCommit) ||
       post.pieces->count == 0)
     return 0;
+  if (op.peer->uses_worker()) return bulk_access_needed(post, lists);
+  if (context_.ordering != Ordering::kBasic || header.has(kNotify)) return 0;
   if (header.verb == Verb::kWrite) return suits_nic(post, lists) ? unsigned{kPinRemoteWrite} : 0;
   if (header.verb == Verb::kRead) return suits_nic(post, lists) ? unsigned{kPinRemoteRead} : 0;
   // Atomics keep their order, so one goes to the NIC only when it is alone. A run of them is faster in
@@ -56,7 +64,8 @@ NicRequests::Outcome NicRequests::aim(TxConnection& route, Op& op, const Post& p
   for (const Piece& piece : std::span(post.pieces, post.header.pieces)) {
     const size_t bytes = piece.count * post.header.element_bytes();
     // Once a key is known, each message asks to be confirmed. This covers the earlier ones.
-    if (context_.fences && !route.keys().has_asked(piece.key)) route.window().query_seen(route.outbox());
+    if (context_.fences && !op.peer->uses_worker() && !route.keys().has_asked(piece.key))
+      route.window().query_seen(route.outbox());
     RemoteRange range{};
     const Answer answer = route.keys().aim(range, piece, bytes, access, route.outbox());
     if (answer == Answer::kDenied) return Outcome::kByFrames;
@@ -69,7 +78,7 @@ NicRequests::Outcome NicRequests::aim(TxConnection& route, Op& op, const Post& p
   }
   if (!pending) return Outcome::kStarted;
   // A large transfer takes a round trip before its data moves anyway.
-  return total > kSegmentBytes ? Outcome::kNotYet : Outcome::kByFrames;
+  return total > kSegmentBytes && !op.peer->uses_worker() ? Outcome::kNotYet : Outcome::kByFrames;
 }
 
 NicRequests::Outcome NicRequests::try_start(TxConnection& route, Op& op, const Post& post) {
@@ -83,6 +92,7 @@ void NicRequests::start(TxConnection& route, Op& op) {
   const Post& post = op.post;
   Channel& channel = route.connection().channel();
   op.pin = nullptr;
+  op.has_detour = op.peer->uses_worker();
   op.urgency = post.urgency();
   op.remote_list = op.ranges;
   op.local_list = op.ranges.empty() ? nullptr : &local_side(post);
@@ -100,6 +110,7 @@ void NicRequests::start(TxConnection& route, Op& op) {
     op.local = span_of(*local_side(post).list);
     if (auto pin = pins_.for_transfer(channel.link(), post.descriptor, op.local))
       op.pin = op.pins.emplace_back(std::move(pin)).get();
+    if (context_.ordering != Ordering::kBasic) op.peer->queue().hold_requests_behind(op);
   }
   Operations::launch(op, route, Op::State::kWithNic);
   context_.stats().add(route.connection().link_kind());

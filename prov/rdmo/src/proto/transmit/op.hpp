@@ -85,7 +85,7 @@ struct Op final : Stream, RdmaJob, Immovable {
   TxConnection* connection = nullptr;
   const OpId id;
   State state = State::kFree;
-  bool by_frames_only = false;  // The NIC has refused it.
+  bool by_frames_only = false;  // The NIC has refused it, or has done its part.
   bool awaits_receive = false;  // It is a send that has left, and that only a receive ends.
   Aftermath cancelled_next;  // Of the requests that stood right behind it in the queue, and were cancelled.
   Fault outcome;             // An error that it reports even if it succeeds, as a flush does.

@@ -276,10 +276,14 @@ void Operations::on_left(TxConnection& connection, OpList& sends) {
 void Operations::on_nic_end(Op& op, RdmaJob::End end) {
   if (end == RdmaJob::End::kDone) {
     context_.stats().add(Stat::kDirect);
-    return succeed(op);
+    if (!op.has_detour || op.kind != RdmaJob::Kind::kWrite) return succeed(op);
+    // A worker may have copies of log headers in those bytes. It also delivers the CQ data and the counts.
+    op.post.header.extras |= kMoved;
+    op.post.data = {};
+  } else {
+    // The request goes to the executor, which has the last word and knows why.
+    for (const Piece& piece : op.piece_list) op.connection->keys().forget(piece.key);
   }
-  // The request goes to the executor, which has the last word and knows why.
-  for (const Piece& piece : op.piece_list) op.connection->keys().forget(piece.key);
   leave_connection(op);
   op.hook.unlink();
   op.by_frames_only = true;

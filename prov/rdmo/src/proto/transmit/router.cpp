@@ -44,10 +44,16 @@ Fault Router::reach_server(TxPeer& peer) {
   return reach_target(peer);
 }
 
+void Router::approach(TxPeer& peer) {
+  if (reaches_target(peer) || std::exchange(peer.was_approached_, true)) return;
+  peer.is_dial_optional_ = !reach_target(peer);
+}
+
 void Router::on_open(TxPeer& peer, TxConnection& connection) noexcept {
   connection.peer_ = &peer;
   connection.serial_ = ++serials_;
   peer.was_reached_ = true;
+  peer.was_approached_ = peer.is_dial_optional_ = false;
   peer.queue().on_connected();
   TxPeer* target = peer.works_for_;
   if (target == nullptr) return;
@@ -234,6 +240,7 @@ unsigned Router::pump_searches() {
 // ---- The end of connections
 
 void Router::on_no_route(TxPeer& peer, Fault fault) {
+  if (std::exchange(peer.is_dial_optional_, false) && !context_.is_closing()) return;
   const bool agreed = std::exchange(peer.disconnected_, false) && !peer.queue().doubt();
   if (!agreed) operations_.fail_waiting(peer, fault);
   if (context_.is_closing()) return end_search(peer);
@@ -258,6 +265,7 @@ void Router::dial_again(TxPeer& peer) {
 }
 
 void Router::release_worker(TxPeer& peer, bool at_once) noexcept {
+  if (std::exchange(peer.is_dial_optional_, false)) peer.connections_.cancel_dial();
   if (peer.worker_ == nullptr) return;
   TxConnection* route = peer.worker_->route_;
   if (!at_once && (route == nullptr || route->connection().traits().stays_open)) return;

@@ -24,6 +24,9 @@ class Router : Immovable {
   Fault reach(TxPeer& peer, const Post& post) {
     return post.is_request ? reach_server(peer) : reach_target(peer);
   }
+  // Dials a target whose worker serves us, for the sake of its NIC. No operation waits for that, or fails
+  // with it.
+  void approach(TxPeer& peer);
   // Could the peer's messages still go, although its requests cannot?
   static bool reaches_target(const TxPeer& peer) noexcept {
     return peer.route_ != nullptr || peer.connections_.is_dialling();
@@ -50,7 +53,10 @@ class Router : Immovable {
  private:
   using Server = TxPeer::Server;
 
-  Fault reach_target(TxPeer& peer) { return connections_.reach(peer.connections_); }
+  Fault reach_target(TxPeer& peer) {
+    peer.is_dial_optional_ = false;
+    return connections_.reach(peer.connections_);
+  }
   Fault reach_server(TxPeer& peer);
   void dial_again(TxPeer& peer);
   void set_server(TxPeer& peer, Server server);

@@ -68,6 +68,8 @@ class TxPeer : Immovable {
   bool disconnected_ = false;      // Its route is ending by agreement.
   bool target_stands_in_ = false;  // It has said so while our connection to its worker was still open.
   bool was_referred_ = false;      // We have the worker's address from a Referral, and have not tried it.
+  bool was_approached_ = false;    // Router::approach has dialled it, and no connection has opened since.
+  bool is_dial_optional_ = false;  // Nothing waits for that dial.
   // While we search for an executor.
   ListHook search_hook_;
   Instant search_began_{};

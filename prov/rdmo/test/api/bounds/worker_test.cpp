@@ -79,6 +79,39 @@ TEST_IF(worker::has_two_rdma_devices() && on_link("verbs"), WorkerBound, OnANicL
   });
 }
 
+TEST_IF(worker::has_two_rdma_devices() && on_link("verbs"), WorkerBound, LargeReadsAndWritesGoFromNicToNic) {
+  worker::for_each_way(
+      [&](worker::Trio& trio) {
+        Region region(trio.target, kPulled);
+        const Pieces all{{region.remote(), kPulled}};
+        Bytes read(kPulled);
+        const auto passes_worker = [&] {
+          const uint64_t before = trio.worker.counts().at("rdma_bytes");
+          EXPECT_EQ(trio.self.run(Verb::kRead, read, all), 0);
+          return trio.worker.counts().at("rdma_bytes") == before;
+        };
+        wait_until(passes_worker);
+        trio.target.paused = true;
+        const uint64_t before = trio.worker.counts().at("rdma_bytes");
+        ASSERT_EQ(trio.self.run(Verb::kWrite, pattern(kPulled, 1), all,
+                                {.flags = FI_COMPLETION | FI_REMOTE_CQ_DATA, .cq_data = 7}),
+                  0);
+        EXPECT_LT(trio.worker.counts().at("rdma_bytes"), before + kPulled);
+        EXPECT_TRUE(passes_worker() && has_pattern(read.data(), kPulled, 1));
+        trio.target.paused = false;
+        const Completion notice = trio.target.rx_ok();
+        EXPECT_TRUE(notice.data == 7 && notice.len == kPulled);
+
+        trio.self.paused = true;
+        region.close();
+        trio.self.paused = false;
+        trio.target.paused = true;
+        EXPECT_EQ(trio.self.run(Verb::kRead, read, all), FI_EACCES);
+        trio.target.paused = false;
+      },
+      {.caps = FI_RMA | FI_ATOMIC});
+}
+
 TEST_IF(faults::counts_bytes(), WorkerBound, ARecordOverTheLimitIsHeldOnce) {
   constexpr size_t kRecordBytes = 16 * kMiB + 1;
   worker::Trio trio({}, {.settings = kSmallStaging});

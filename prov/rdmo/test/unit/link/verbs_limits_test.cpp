@@ -166,6 +166,31 @@ TEST_F(VerbsLimits, AWriteThatFollowsARefusedOneIsRefusedUntouched) {
   EXPECT_EQ(finish(ends.near, alone), End::kDone);
 }
 
+TEST_F(VerbsLimits, AJobWithADetourIsRefusedWithoutThePeersProgress) {
+  const Ends ends = open_for_jobs();
+  Blob local(4 * kMiB);
+  uint64_t word = 0;
+  const auto pin = b_.link->pin(word_bytes(word), kAnyAccess);
+  std::deque<Job> jobs;
+  const auto start = [&](MutableBytes bytes, uint64_t key) {
+    jobs.emplace_back(Kind::kWrite, bytes, &word, key).has_detour = true;
+    ends.near.channel->start(jobs.back());
+  };
+  const MutableBytes eight = MutableBytes(local).first(sizeof word);
+  fabric_.paused = true;
+  start(local, kUnknownKey);
+  start(eight, pin->remote_key());
+  fabric_.paused = false;
+  run_until({&a_}, [&] { return jobs[0].end && jobs[1].end; });
+  start(eight, pin->remote_key());
+  run_until({&a_}, [&] { return jobs[2].end.has_value(); });
+  for (const Job& job : jobs) EXPECT_EQ(job.end, End::kRefused);
+  settle();
+  start(eight, pin->remote_key());
+  run_until({&a_}, [&] { return jobs[3].end.has_value(); });
+  EXPECT_EQ(jobs[3].end, End::kDone);
+}
+
 TEST_F(VerbsLimits, AnUnsignalledTailIsClosedByAnEmptyWriteOrElseAGrant) {
   const Ends ends = open_and_connect();
   for (const bool refuses : {false, true}) {

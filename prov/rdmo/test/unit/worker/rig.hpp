@@ -82,22 +82,15 @@ class Rig : Immovable {
   static constexpr fi_addr_t kProxy = 6;
   static constexpr fi_addr_t kOtherProxy = 7;  // Of another domain.
 
-  explicit Rig(uint64_t seed, const Channel::Traits& traits = {}, const Settings& settings = {})
+  explicit Rig(uint64_t seed, const Channel::Traits& traits = {}, Settings settings = {})
       : memory(seed),
         dice(seed),
+        settings_(std::move(settings)),
         world_({.traits = traits, .delay_percent = 25}, seed),
         first(world_.add()),
         second(world_.add()) {
-    for (const fi_addr_t index : {kProxy, kOtherProxy}) {
-      Address self = Node::address_of(index);
-      auto region = std::make_unique<worker::LentRegion>();
-      region->base = pointer_at(address_of(&boards[index - kProxy]) | worker::kFarBit);
-      region->length = sizeof(control::NoticeBoard);
-      region->rights = kMayWrite;
-      proxies_.emplace_back(worker::Proxy::Services{executor, to_target_, counts}, control::OpenEndpoint{},
-                            std::move(region), settings, tables_[index - kProxy],
-                            fake_opener({&world_.network}), self);
-    }
+    for (const fi_addr_t index : {kProxy, kOtherProxy})
+      add_proxy(Node::address_of(index), index - kProxy, {});
   }
 
   ~Rig() {
@@ -110,12 +103,31 @@ class Rig : Immovable {
     FarArea& area = areas_.emplace_back();
     area.memory = allocate_block(bytes);
     std::memset(area.memory.get(), 0, bytes);
-    area.region.key = key;
-    area.region.base = pointer_at(address_of(area.memory.get()) | worker::kFarBit);
-    area.region.length = bytes;
-    area.region.rights = rights;
-    EXPECT_TRUE(tables_[0].add(area.region));
+    add_region(area, key, {area.memory.get(), bytes}, rights);
     return area;
+  }
+
+  // A node that has a worker, whose proxy serves what is lent. The result is its index for `first` and
+  // `second`.
+  fi_addr_t add_target() {
+    target = &world_.add();
+    Address self = Node::address_of(kProxy - 1);
+    self.secret = worker_secret_for(target->address.secret);
+    add_proxy(self, 0, {.auth_key = AuthKey{}.for_worker(self.secret).digest});
+    target->address.worker = self.target;
+    target->engine->rename(target->address);
+    target->engine->vacate();
+    target->engine->delegate({.who = Executes::kWorker, .worker = self.target, .secret = self.secret});
+    first.book.insert(target->address);
+    second.book.insert(target->address);
+    return Node::kMax;
+  }
+
+  // A region of that target's, which it has lent.
+  Area& expose_and_lend(uint64_t key, size_t bytes) {
+    Area& own = target->expose(key, bytes);
+    add_region(areas_.emplace_back(), key, own.bytes(), own.region.rights);
+    return own;
   }
 
   FarArea& lend_log(uint64_t key, size_t capacity, uint32_t flags) {
@@ -159,13 +171,32 @@ class Rig : Immovable {
   }
   Reason run(const Call& call) { return end_of(post(call)); }
 
-  std::vector<control::NoticeBoard> boards{2};
+  std::vector<control::NoticeBoard> boards{3};
+  Node* target = nullptr;
   SlowMemory memory;
   Dice dice;
   worker::Counts counts;
   worker::FarExecutor executor{memory, 4 * kMiB, counts};
 
  private:
+  void add_proxy(Address self, size_t table, const control::OpenEndpoint& command) {
+    auto region = std::make_unique<worker::LentRegion>();
+    region->base = pointer_at(address_of(&boards[proxies_.size()]) | worker::kFarBit);
+    region->length = sizeof(control::NoticeBoard);
+    region->rights = kMayWrite;
+    proxies_.emplace_back(worker::Proxy::Services{executor, to_target_, counts}, command, std::move(region),
+                          settings_, tables_[table], fake_opener({&world_.network}), self);
+  }
+
+  void add_region(FarArea& area, uint64_t key, MutableBytes bytes, uint8_t rights) {
+    area.region.key = key;
+    area.region.base = pointer_at(address_of(bytes.data()) | worker::kFarBit);
+    area.region.length = bytes.size();
+    area.region.rights = rights;
+    EXPECT_TRUE(tables_[0].add(area.region));
+  }
+
+  const Settings settings_;
   std::deque<FarArea> areas_;
   std::array<RegionTable, 2> tables_;
   World world_;
