@@ -164,7 +164,8 @@ class Channel : Immovable {
   // each other.
   virtual void start(RdmaJob& /*job*/) {}
   // Cancels a job. On return the NIC is done with the job's memory and pin, and there will be no on_end.
-  // Other jobs may be refused.
+  // Other jobs may be refused. On UCX it waits for what is in flight, and ends the channel if that takes
+  // long.
   virtual void cancel(RdmaJob& /*job*/) noexcept {}
 
   // Asks the kernel whether the peer has closed the channel or died. If so, progress leads to on_closed.

@@ -10,11 +10,13 @@ constexpr size_t kSpareParcels = 128;
 Completion& BounceBuffer::begin() noexcept {
   ++operations_;
   ++pool_.operations_;
+  if (in_place) ++pool_.operations_in_place_;
   return *this;
 }
 
 void BounceBuffer::on_complete(bool succeeded) noexcept {
   --pool_.operations_;
+  if (in_place) --pool_.operations_in_place_;
   failed = failed || !succeeded;
   if (--operations_ != 0) return;
   if (channel != nullptr) channel->schedule();
@@ -40,7 +42,7 @@ BouncePool::Loan BouncePool::lend(size_t bytes) {
   spare_.pop_front();
   --spare_count_;
   bounce.size_ = bytes;
-  bounce.failed = false;
+  bounce.failed = bounce.in_place = false;
   return Loan(&bounce);
 }
 

@@ -1,4 +1,5 @@
-// The bounce buffers that UCX works on. UCX cannot cancel an operation, so it never gets a caller's buffer.
+// The bounce buffers that UCX works on. UCX cannot cancel an operation, so small data is copied through
+// these. An empty one stands for an operation on a caller's own buffer.
 #pragma once
 
 #include "base/block.hpp"
@@ -30,6 +31,7 @@ class BounceBuffer final : Completion, Immovable {
   Schedulable* channel = nullptr;  // Is scheduled when the buffer stops being busy.
   std::shared_ptr<RemoteKey> key;  // Kept alive for the buffer's operations.
   bool failed = false;
+  bool in_place = false;  // The operations use a caller's buffer. It is set before the first.
   ListHook pool_hook;
 
  private:
@@ -58,6 +60,7 @@ class BouncePool : Immovable {
 
   [[nodiscard]] Loan lend(size_t bytes);
   [[nodiscard]] bool is_busy() const noexcept { return operations_ != 0; }
+  [[nodiscard]] bool is_busy_in_place() const noexcept { return operations_in_place_ != 0; }
   // Releases the remote keys of busy buffers, which must not outlive the UCX worker.
   void drop_keys() noexcept;
 
@@ -70,6 +73,7 @@ class BouncePool : Immovable {
   List<BounceBuffer, &BounceBuffer::pool_hook> abandoned_;
   size_t spare_count_ = 0;
   size_t operations_ = 0;
+  size_t operations_in_place_ = 0;
 };
 
 }  // namespace rdmo::ucx

@@ -13,6 +13,10 @@ namespace {
 constexpr std::chrono::seconds kSocketGrace{1};
 // Should we die, the peer knows only by an acknowledgement that we have taken its messages.
 constexpr std::chrono::milliseconds kAcknowledgeWithin{10};
+// A NIC has moved the few chunks in flight by then, unless its path has failed. That is likely for a channel
+// that is ending, which has less to lose.
+constexpr std::chrono::seconds kCancellingPatience{1};
+constexpr std::chrono::milliseconds kEndingPatience{100};
 
 }  // namespace
 
@@ -69,7 +73,21 @@ void UcxChannel::start(RdmaJob& job) {
   if (state_ > State::kOpen) return;  // The job ends with the channel.
   link_.note_traffic();
   jobs_.add(job);
+  if (link_.is_inside_ucx()) return schedule();
   if (Endpoint* peer = endpoint()) guard([&] { jobs_.issue(*peer); });
+}
+
+void UcxChannel::cancel(RdmaJob& job) noexcept {
+  jobs_.cancel(job);
+  regain_memory(kCancellingPatience);
+}
+
+// UCX ends an operation early only with its endpoint.
+void UcxChannel::regain_memory(Instant patience) noexcept {
+  const auto is_free = [this] { return !jobs_.uses_cancelled_memory(); };
+  if (link_.await(is_free, patience)) return;
+  shared_endpoint_->close();
+  (void)link_.await(is_free, kCancellingPatience);
 }
 
 bool UcxChannel::unsent() const noexcept {
@@ -199,6 +217,8 @@ void UcxChannel::release() noexcept {
   if (std::exchange(state_, State::kClosed) == State::kClosed) return;
   // The socket first, so that the peer has what we spilled by the time that its endpoint fails.
   close_socket();
+  jobs_.cancel_all();
+  regain_memory(kEndingPatience);
   jobs_.clear();
   messages_.clear();
   // The peer can no longer be asked to leave our pins alone, so it loses the endpoint, shared or not.

@@ -22,7 +22,7 @@ class UcxChannel final : public Channel, public tcp::BootstrappedConnection, Mes
   bool commit(size_t bytes, Urgency urgency) override;
   uint64_t share(const Pin& pin) override;
   void start(RdmaJob& job) override;
-  void cancel(RdmaJob& job) noexcept override { jobs_.cancel(job); }
+  void cancel(RdmaJob& job) noexcept override;
   void admit() noexcept override { admit_socket(); }
   [[nodiscard]] bool peer_has_left() const noexcept override { return has_socket_ended(); }
   void shut_down() noexcept override;
@@ -64,6 +64,7 @@ class UcxChannel final : public Channel, public tcp::BootstrappedConnection, Mes
   void connect();
   void take_spilled(Bytes frame) noexcept;
   void run_open();
+  void regain_memory(Instant patience) noexcept;
   void on_ucx_failed() noexcept;
   void end(State state, int error) noexcept;
   void release() noexcept;

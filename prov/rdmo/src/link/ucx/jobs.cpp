@@ -5,9 +5,15 @@
 namespace rdmo::ucx {
 namespace {
 
-constexpr size_t kChunkBytes = 64 * kKiB;
+// A job of up to this size is one chunk, and is copied. UCX gets the buffer of a larger one, a few chunks at
+// a time, so that a cancellation has little to wait for.
+constexpr size_t kBouncedBytes = 32 * kKiB;
+constexpr size_t kChunkBytes = kMiB;
 constexpr size_t kMaxChunks = 32;
+constexpr size_t kMaxChunksInPlace = 4;
 constexpr size_t kMaxPeerRegions = size_t{1} << 20;
+
+bool is_in_place(const RdmaJob& job) noexcept { return job.local.size() > kBouncedBytes; }
 
 }  // namespace
 
@@ -28,6 +34,18 @@ void Jobs::cancel(RdmaJob& job) noexcept {
   }
 }
 
+void Jobs::cancel_all() noexcept {
+  waiting_.clear();
+  for (Chunk& chunk : chunks_) chunk.job = nullptr;
+  cancelled_chunks_ = chunks_.size();
+}
+
+bool Jobs::uses_cancelled_memory() const noexcept {
+  return std::ranges::any_of(chunks_, [](const Chunk& chunk) {
+    return chunk.job == nullptr && chunk.bounce->in_place && chunk.bounce->is_busy();
+  });
+}
+
 std::shared_ptr<RemoteKey> Jobs::key_for(const RdmaJob& job) const noexcept {
   const auto found = peer_pins_.find(job.remote_key);
   if (found == peer_pins_.end() || (job.kind != RdmaJob::Kind::kRead && job.kind != RdmaJob::Kind::kWrite))
@@ -37,27 +55,40 @@ std::shared_ptr<RemoteKey> Jobs::key_for(const RdmaJob& job) const noexcept {
   return offset <= region.length && job.local.size() <= region.length - offset ? region.key : nullptr;
 }
 
+bool Jobs::has_room() const noexcept {
+  return chunks_.size() < (is_in_place(*waiting_.front()) ? kMaxChunksInPlace : kMaxChunks);
+}
+
 void Jobs::issue(Endpoint& endpoint) {
-  while (!waiting_.empty() && chunks_.size() < kMaxChunks) {
-    RdmaJob& job = *waiting_.front();
-    std::shared_ptr<RemoteKey> key = key_for(job);
-    const size_t offset = issued_bytes_;
-    const size_t bytes = key ? std::min(job.local.size() - offset, kChunkBytes) : 0;
-    const bool last = !key || offset + bytes == job.local.size();
-    BounceBuffer& bounce = *chunks_.emplace_back(Chunk{&job, offset, last, bounce_pool_.lend(bytes)}).bounce;
-    issued_bytes_ = last ? 0 : offset + bytes;
-    if (last) waiting_.pop_front();
-    bounce.channel = &channel_;
-    bounce.key = std::move(key);
-    if (!bounce.key) {
-      bounce.begin().on_complete(false);
-    } else if (job.kind == RdmaJob::Kind::kRead) {
-      endpoint.get(bounce.bytes(), job.remote_address + offset, *bounce.key, bounce.begin());
-    } else {
-      std::ranges::copy(job.local.subspan(offset, bytes), bounce.bytes().data());
-      endpoint.put(bounce.bytes(), job.remote_address + offset, *bounce.key, bounce.begin());
-      endpoint.flush(bounce.begin());
-    }
+  while (!waiting_.empty() && has_room()) issue_chunk(endpoint);
+}
+
+void Jobs::issue_chunk(Endpoint& endpoint) {
+  RdmaJob& job = *waiting_.front();
+  std::shared_ptr<RemoteKey> key = key_for(job);
+  const size_t offset = issued_bytes_;
+  const bool in_place = key && is_in_place(job);
+  MutableBytes part = job.local.subspan(offset);
+  // UCX's cache would merge the registrations of chunks that share a page, and so make ever larger ones.
+  if (in_place) part = part.first(std::min(part.size(), kChunkBytes - address_of(part.data()) % kChunkBytes));
+  const bool last = offset + part.size() == job.local.size();
+  BounceBuffer& bounce =
+      *chunks_.emplace_back(Chunk{&job, offset, last, bounce_pool_.lend(key && !in_place ? part.size() : 0)})
+           .bounce;
+  issued_bytes_ = last ? 0 : offset + part.size();
+  if (last) waiting_.pop_front();
+  bounce.channel = &channel_;
+  bounce.key = std::move(key);
+  bounce.in_place = in_place;
+  const MutableBytes local = in_place ? part : bounce.bytes();
+  if (!bounce.key) {
+    bounce.begin().on_complete(false);
+  } else if (job.kind == RdmaJob::Kind::kRead) {
+    endpoint.get(local, job.remote_address + offset, *bounce.key, bounce.begin());
+  } else {
+    if (!in_place) std::ranges::copy(part, local.data());
+    endpoint.put(local, job.remote_address + offset, *bounce.key, bounce.begin());
+    if (last) endpoint.flush(bounce.begin());
   }
 }
 

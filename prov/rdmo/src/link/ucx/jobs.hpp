@@ -18,6 +18,9 @@ class Jobs : Immovable {
 
   void add(RdmaJob& job) { waiting_.push_back(&job); }
   void cancel(RdmaJob& job) noexcept;
+  void cancel_all() noexcept;
+  // Is UCX still using the buffer of a cancelled job?
+  [[nodiscard]] bool uses_cancelled_memory() const noexcept;
   // Is UCX still working on part of a cancelled job?
   [[nodiscard]] bool has_cancelled_chunks() const noexcept { return cancelled_chunks_ != 0; }
 
@@ -40,6 +43,8 @@ class Jobs : Immovable {
     BouncePool::Loan bounce;
   };
 
+  [[nodiscard]] bool has_room() const noexcept;
+  void issue_chunk(Endpoint& endpoint);
   // Null if the job is to be refused. UCX would end the connection for a bad key, or not notice it.
   [[nodiscard]] std::shared_ptr<RemoteKey> key_for(const RdmaJob& job) const noexcept;
 

@@ -80,7 +80,7 @@ Instant UcxLink::arm() {
   const Instant next = std::min(arm_sockets(), next_check_);
   if (!worker_) return next;
   worker_watch_.change(EPOLLIN);
-  if (!worker_->arm()) return Instant{};
+  if (!held_messages_.empty() || !worker_->arm()) return Instant{};
   return bounce_pool_.is_busy() ? std::min(next, now() + kBusyPollPeriod) : next;
 }
 
@@ -138,8 +138,31 @@ void UcxLink::check_by(Instant when) noexcept {
 }
 
 void UcxLink::drain() noexcept {
-  for (unsigned i = 0; worker_ && i < kLongestDrain && worker_->progress() != 0; ++i) {
+  for (unsigned i = 0; i < kLongestDrain && poll_transport() != 0; ++i) {
   }
+}
+
+unsigned UcxLink::poll_transport() noexcept {
+  if (!worker_) return 0;
+  is_inside_ucx_ = true;
+  unsigned events = worker_->progress();
+  is_inside_ucx_ = false;
+  for (; !held_messages_.empty(); ++events) {
+    const std::vector<std::byte> message = std::move(held_messages_.front());
+    held_messages_.pop_front();
+    deliver(message);
+  }
+  return events;
+}
+
+bool UcxLink::await(const std::function<bool()>& done, Instant patience) noexcept {
+  if (done()) return true;
+  is_awaiting_ = true;
+  for (const Instant deadline = now() + patience; !done() && now() < deadline;) {
+    if (worker_->progress() == 0) std::this_thread::yield();
+  }
+  is_awaiting_ = false;
+  return done();
 }
 
 std::unique_ptr<Channel> UcxLink::accept(std::unique_ptr<Channel> socket) {
@@ -153,6 +176,17 @@ void UcxLink::on_ready(uint32_t /*epoll_events*/) {
 }
 
 void UcxLink::on_message(Bytes message) noexcept {
+  if (!is_awaiting_ && !bounce_pool_.is_busy_in_place() && held_messages_.empty()) return deliver(message);
+  try {
+    held_messages_.emplace_back(message.begin(), message.end());
+  } catch (const std::bad_alloc&) {
+    MessageHeader header{};
+    tcp::BootstrappedConnection* channel = take(message, header) ? find(header.channel) : nullptr;
+    if (channel != nullptr) channel->fail(ENOMEM);
+  }
+}
+
+void UcxLink::deliver(Bytes message) noexcept {
   MessageHeader header{};
   if (!take(message, header)) return;
   if (UcxChannel* channel = find(header.channel)) channel->take_message(header, message);

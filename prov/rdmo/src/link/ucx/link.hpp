@@ -1,6 +1,8 @@
 // The UCX link: frames by active messages and jobs by put and get, set up over TCP.
 #pragma once
 
+#include <deque>
+#include <functional>
 #include <map>
 
 #include "link/ucx/channel.hpp"
@@ -57,6 +59,11 @@ class UcxLink final : public tcp::BootstrappedLink, Poller::Handler, Worker::Cal
   void check_by(Instant when) noexcept;
   // Delivers all that UCX has received.
   void drain() noexcept;
+  // Lets UCX work until `done` or for that long, and returns `done`. It delivers nothing. UCX cannot be
+  // entered twice, so messages wait outside it while it has a caller's buffer, and no job starts while
+  // is_inside_ucx.
+  [[nodiscard]] bool await(const std::function<bool()>& done, Instant patience) noexcept;
+  [[nodiscard]] bool is_inside_ucx() const noexcept { return is_inside_ucx_; }
   void log_failure(const std::exception& error) noexcept override {
     warn_once("a UCX connection failed", error);
   }
@@ -64,10 +71,11 @@ class UcxLink final : public tcp::BootstrappedLink, Poller::Handler, Worker::Cal
  private:
   friend class SharedEndpoint;
 
-  unsigned poll_transport() override { return worker_ ? worker_->progress() : 0; }
+  unsigned poll_transport() noexcept override;
   std::unique_ptr<Channel> accept(std::unique_ptr<Channel> socket) override;
   void on_ready(uint32_t epoll_events) override;
   void on_message(Bytes message) noexcept override;
+  void deliver(Bytes message) noexcept;
   void on_endpoint_failed() noexcept override { check_by(Instant{}); }
 
   std::shared_ptr<Context> ucx_;
@@ -76,10 +84,13 @@ class UcxLink final : public tcp::BootstrappedLink, Poller::Handler, Worker::Cal
   Poller::Watch worker_watch_;
   std::map<std::vector<std::byte>, std::weak_ptr<SharedEndpoint>> endpoints_;
   std::unordered_map<uint32_t, UcxChannel*> channels_;
+  std::deque<std::vector<std::byte>> held_messages_;
 
   uint32_t last_channel_ = 0;
   uint64_t last_key_ = 0;
   Instant next_check_ = kNever;
+  bool is_inside_ucx_ = false;
+  bool is_awaiting_ = false;
   bool one_sided_ = false;  // Some endpoint has had RDMA, so pins for peers are of use.
 };
 

@@ -33,7 +33,7 @@ class UcxTest : public testing::Test {
 
   static bool has_nics() { return secure_getenv("RDMO_TEST_PEER_IFACE") != nullptr; }
 
-  static void open(Host& host, const char* variable) {
+  static void open(Host& host, const char* variable, UcxCalls& calls) {
     const char* named = has_nics() ? secure_getenv(variable) : nullptr;
     const std::string iface = named != nullptr ? named : "lo";
     host.address.target = local_address(iface, AF_INET);
@@ -44,12 +44,12 @@ class UcxTest : public testing::Test {
     auto port = std::make_shared<tcp::SharedListener>(host.poller, bound_to(host.address.target),
                                                       host.settings.timeout);
     host.link = std::make_unique<ucx::UcxLink>(host.context(), std::move(port),
-                                               std::make_shared<EmulatedRdma>(std::move(context)));
+                                               std::make_shared<EmulatedRdma>(std::move(context), calls));
   }
 
   void SetUp() override {
-    open(a_, "FI_RDMO_IFACE");
-    open(b_, "RDMO_TEST_PEER_IFACE");
+    open(a_, "FI_RDMO_IFACE", a_calls_);
+    open(b_, "RDMO_TEST_PEER_IFACE", b_calls_);
   }
 
   void until(const std::function<bool()>& done) { run_until({&a_, &b_}, done); }
@@ -81,6 +81,8 @@ class UcxTest : public testing::Test {
     return job.end.value_or(End::kRefused);
   }
 
+  UcxCalls a_calls_;
+  UcxCalls b_calls_;
   Host a_;
   Host b_;
 };
@@ -157,7 +159,7 @@ TEST_F(UcxTest, WritesAndReadsEverySize) {
   Blob memory(3 * kMiB);
   const auto pin = b_.link->pin(memory, kBothWays);
   const uint64_t key = share(ends, *pin);
-  for (const size_t size : {size_t{1}, size_t{8}, kKiB, 64 * kKiB, 64 * kKiB + 1, memory.size() - 3}) {
+  for (const size_t size : {size_t{1}, size_t{8}, kKiB, 32 * kKiB, 32 * kKiB + 1, memory.size() - 3}) {
     Blob out = pattern(size, size);
     Blob back(size);
     EXPECT_EQ(run(ends, {Kind::kWrite, out, &memory[3], key}), End::kDone);
@@ -165,6 +167,44 @@ TEST_F(UcxTest, WritesAndReadsEverySize) {
     EXPECT_EQ(run(ends, {Kind::kRead, back, &memory[3], key}), End::kDone);
     EXPECT_TRUE(same(back, out)) << size;
   }
+}
+
+TEST_F(UcxTest, WritesAndReadsALargeBufferInPlaceWithOneFlush) {
+  const Ends ends = greeted();
+  Blob memory(3 * kMiB);
+  const auto pin = b_.link->pin(memory, kBothWays);
+  const uint64_t key = share(ends, *pin);
+  Blob local = pattern(memory.size(), 1);
+  for (const Kind kind : {Kind::kWrite, Kind::kRead}) {
+    EXPECT_EQ(run(ends, {kind, local, memory.data(), key}), End::kDone);
+    const std::byte* next = local.data();
+    for (const Bytes part : std::exchange(a_calls_.buffers, {}))
+      EXPECT_EQ(std::exchange(next, next + part.size()), part.data());
+    EXPECT_EQ(next, local.data() + local.size());
+  }
+  EXPECT_EQ(a_calls_.flushes, 1U);
+}
+
+TEST_F(UcxTest, CancellingALargeReadWaitsForUcxAndDeliversNoFrameMeanwhile) {
+  const Ends ends = greeted();
+  Blob memory = pattern(8 * kMiB, 1);
+  const auto pin = b_.link->pin(memory, kBothWays);
+  const uint64_t key = share(ends, *pin);
+  Blob in(memory.size());
+  UcxJob job(Kind::kRead, in, memory.data(), key);
+  const size_t frames = ends.near.frames.size();
+  ASSERT_TRUE(ends.far.send(pattern(8, 1)).has_value());
+  a_calls_.on_progress = [&] { b_.progress(); };
+  ends.near.channel->start(job);
+  ends.near.channel->cancel(job);
+  a_calls_.on_progress = nullptr;
+  EXPECT_EQ(ends.near.frames.size(), frames);
+  std::ranges::fill(in, std::byte{});
+  until([&] { return ends.near.frames.size() > frames; });
+  pass(ends.near, ends.far);
+  pass(ends.far, ends.near);
+  EXPECT_FALSE(job.end.has_value());
+  EXPECT_TRUE(same(in, Blob(memory.size())));
 }
 
 TEST_F(UcxTest, WritesPastFramesThatThePeerHasNotRead) {
@@ -201,7 +241,7 @@ TEST_F(UcxTest, RefusesABadJobAndCarriesOn) {
 
 TEST_F(UcxTest, ACancelledReadLeavesItsBufferAloneAndHoldsFramesBack) {
   const Ends ends = greeted();
-  Blob memory = pattern(3 * kMiB, 1);
+  Blob memory = pattern(32 * kKiB, 1);
   const auto pin = b_.link->pin(memory, kBothWays);
   const uint64_t key = share(ends, *pin);
   Blob in(memory.size());
