@@ -119,8 +119,8 @@ struct Source {
 // In place of a Source's key: the sender pins the buffer piece by piece, as kLendQuery asks.
 inline constexpr uint64_t kLentInPieces = UINT64_MAX;
 
-// kLendQuery: asks for the piece of a message that begins at `offset`, and gives back all but the latest one.
-// kLent: that piece. If it is empty, the receiver has to ask for a stream.
+// kLendQuery: asks for the piece of an operation's data that begins at `offset`, and gives back all but the
+// latest one. kLent: that piece. If it is empty, the receiver has to ask for a stream.
 struct LendFrame {
   FrameType type;
   std::array<uint8_t, 3> unused{};

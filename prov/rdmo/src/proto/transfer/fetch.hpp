@@ -74,7 +74,7 @@ class FetchTable : Immovable {
  public:
   explicit FetchTable(Connection& connection) noexcept : connection_(connection), meter_(connection) {}
 
-  // This changes whenever streamed data arrives, even for a fetch that is over.
+  // This changes whenever streamed data or a lent piece arrives, even for a fetch that is over.
   [[nodiscard]] uint64_t arrivals() const noexcept { return arrivals_; }
 
  private:

@@ -164,6 +164,7 @@ std::optional<Source> Fetcher::next_piece(Fetch& fetch) {
 }
 
 void Fetcher::on_lent(FetchTable& table, const LendFrame& lent) {
+  ++table.arrivals_;
   Fetch* fetch = table.by_id_.find(lent.id);
   if (fetch == nullptr || !fetch->pieces_ || !fetch->pieces_->take(lent)) return;
   if (lent.piece.length == 0) fetch->sources_ = {};

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-// The receiver's view of a message that its sender pins piece by piece. It asks for the next piece as it
+// The receiver's view of data that its sender pins piece by piece. It asks for the next piece as it
 // begins one, so that the sender registers while data moves.
 #pragma once
 

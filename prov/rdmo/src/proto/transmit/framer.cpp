@@ -145,11 +145,11 @@ Sources Framer::share_data(const Connection& connection, Op& op, const Post& pos
   return connection.traits().cma ? sources_of(post.data, 0) : Sources();
 }
 
-// A request's data is pinned whole, so that its executor can read it whatever becomes of us.
+// Other appends wait while a worker reads ours, so that is pinned whole, and needs no more of us.
 Sources Framer::lend_data(Channel& channel, Op& op, const Post& post) {
   const bool slow_pins = channel.traits().slow_pins;
   const bool is_large = post.data.bytes > kCopiedBytes;
-  const bool may_pin = !slow_pins || (is_large && post.is_request);
+  const bool may_pin = !slow_pins || (is_large && op.is_append() && op.peer->uses_worker());
   Sources sources;
   for (const iovec& buffer : std::span(post.data.list, post.data.count)) {
     if (buffer.iov_len == 0) continue;

@@ -316,6 +316,22 @@ TEST_F(VerbsTransfers, ListsGoByTheNicAlone) {
   EXPECT_EQ(near().stat(Stat::kDirect), 2U);
 }
 
+TEST_F(VerbsCosts, ALargeRequestWithoutADescriptorIsPinnedInPieces) {
+  size_t largest = 0;
+  Call write = Call::write(buffer().bytes(), 0, kArrayKey);
+  write.post.header.flags = kNotify;
+  const size_t bytes = buffer().region.length;
+  ASSERT_GT(bytes, 2 * kMiB);
+  EXPECT_TRUE(moves_data(bytes, request(write, Descriptors::kNone)));
+  fabric().on_register = [&](MutableBytes memory, unsigned /*flags*/) {
+    largest = std::max(largest, memory.size());
+  };
+  EXPECT_TRUE(moves_data(bytes, request(write, Descriptors::kNone)));
+  fabric().on_register = nullptr;
+  EXPECT_EQ(largest, 2 * kMiB);
+  EXPECT_EQ(far().stat(Stat::kRdmaBytes), 2 * bytes);
+}
+
 }  // namespace rdmo::test::costs
 
 #endif
