@@ -146,6 +146,7 @@ void ConnectionMap::on_handshake(Lifecycle& lifecycle, Bytes frame) {
   Connection& connection = lifecycle.connection_;
   if (lifecycle.stage_ == Stage::kDialled && redial_by_shm(*lifecycle.peer_)) return;
   if (!lifecycle.handshake_) {
+    lifecycle.serial_ = ++serials_;
     lifecycle.handshake_ = std::make_unique<Handshake>(
         Party::kAcceptor, Handshake::Credentials{.secret = self_.secret, .auth_key = context_.auth_key},
         Identity{.incarnation = context_.incarnation});
@@ -158,6 +159,8 @@ void ConnectionMap::on_handshake(Lifecycle& lifecycle, Bytes frame) {
   if (lifecycle.stage_ == Stage::kAccepted) return on_proved(lifecycle);
   connection.channel().admit();
   lifecycle.peer_->dial_ = nullptr;
+  lifecycle.peer_->welcomed_by_ = lifecycle.incarnation_;
+  lifecycle.peer_->welcomed_after_ = serials_;
   open(lifecycle);
 }
 
@@ -182,8 +185,13 @@ bool ConnectionMap::try_welcome(Lifecycle& lifecycle) {
   PeerConnections& peer = *lifecycle.peer_;
   if (connection.is_closed()) return false;
   const bool from_ourselves = lifecycle.incarnation_ == context_.incarnation;
-  // The peer has restarted or hung up, and what it sent before comes first. Or this one has given way to our
-  // dial.
+  // The peer gave this dial up when it welcomed ours. Its end may come later than our own connection's.
+  if (!from_ourselves && lifecycle.incarnation_ == peer.welcomed_by_ &&
+      lifecycle.serial_ <= peer.welcomed_after_) {
+    connection.close(ECONNRESET);
+    return false;
+  }
+  // The peer has restarted or hung up, and what it sent before comes first.
   if (!from_ourselves && peer.route_ != nullptr && now() < lifecycle.proved_at_ + kRestartGrace) return false;
   if (connection.channel().peer_has_left()) return false;
   if (peer.route_ != nullptr && peer.route_->incarnation_ != lifecycle.incarnation_) {

@@ -76,6 +76,7 @@ class ConnectionMap : Immovable {
   ConnectionOwner& owner_;
   const Address& self_;
   Instant poll_until_{};
+  uint64_t serials_ = 0;
   Lifecycle::StageList dialled_;
   Lifecycle::StageList strangers_;
   Lifecycle::StageList proved_;

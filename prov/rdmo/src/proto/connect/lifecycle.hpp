@@ -47,6 +47,7 @@ class Lifecycle : Immovable {
   size_t next_link_ = 0;    // The link to try if this dial fails.
   unsigned redials_ = 0;    // How often peers have hung up on the dials by this link before this one.
   uint64_t incarnation_ = 0;
+  uint64_t serial_ = 0;  // Of an accepted one: counts them in the order of their Hellos.
   Instant proved_at_{};
   std::unique_ptr<Handshake> handshake_;  // Until the connection is open.
   ListHook stage_hook_;
@@ -119,6 +120,9 @@ class PeerConnections : Immovable {
   Peer& peer_;
   Lifecycle* route_ = nullptr;
   Lifecycle* dial_ = nullptr;
+  // Whose Welcome we have had last, and the serial of the latest Hello at that time.
+  uint64_t welcomed_by_ = 0;
+  uint64_t welcomed_after_ = 0;
   bool lost_ = false;
   bool is_worker_ = false;
   bool was_refused_ = false;

@@ -33,6 +33,27 @@ TEST(Connections, SimultaneousDialsSettleOnOneAndLoseNothing) {
   });
 }
 
+// On verbs a connection's end travels by TCP, and frames by RDMA.
+TEST(Connections, ADialThatGaveWayIsNotWelcomedWhileItsEndIsLate) {
+  World world;
+  Node& a = world.add();
+  Node& b = world.add();
+  world.network.options.ends_wait = true;
+  const Ticket& there = a.post(b.index, Call::flush());
+  const Ticket& back = b.post(a.index, Call::flush());
+  const auto run = [&] {
+    for (int i = 0; i < 100; ++i) world.round();
+  };
+  run();
+  ASSERT_TRUE(there.succeeded() && back.succeeded());
+  a.book.remove(b.index);
+  run();
+  const Ticket& again = b.post(a.index, Call::flush());
+  world.network.options.ends_wait = false;
+  run();
+  EXPECT_TRUE(again.succeeded());
+}
+
 TEST(Connections, NothingOvertakesAWelcomeThatFindsTheLinkFull) {
   World world;
   Node& a = world.add();
