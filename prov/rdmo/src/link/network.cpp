@@ -107,7 +107,9 @@ std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context
 #if RDMO_HAVE_VERBS
     if (kind != LinkKind::kVerbs) continue;
     const verbs::AdapterSource where{share.nics.adapters(), binding.published(), share.realm};
-    if (auto adapter = where.open(context.settings))
+    auto adapter = where.open(context.settings);
+    // An endpoint with no other link is better refused.
+    if (adapter || (where.adapters->expects_port() && context.settings.links.size() > 1))
       links.push_back(
           std::make_unique<verbs::VerbsLink>(context, shared_listener(), where, std::move(adapter)));
 #endif

@@ -46,7 +46,8 @@ struct NicShare {
 
 // Opens those of verbs, tcp and ucx that the settings name and this host has, listening on one port.
 // Throws if the port cannot be had.
-// A host without an RDMA device gets no verbs link, silently. One without UCX gets an error.
+// A host without an RDMA device gets no verbs link, silently; one whose ports are down gets one that waits.
+// One without UCX gets an error.
 std::vector<std::unique_ptr<Link>> open_network_links(const LinkContext& context, Binding& binding,
                                                       NicShare share);
 

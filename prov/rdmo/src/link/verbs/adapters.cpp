@@ -18,12 +18,15 @@ std::shared_ptr<Adapter> Adapters::open(const Settings& settings, const NetAddre
   const std::string interface = ports.size() > 1 ? interface_with(bound) : std::string();
   std::vector<RankedPort> ranked = rank_ports(std::move(ports), settings, interface);
   std::shared_ptr<Adapter> chosen;
+  bool is_expected = std::ranges::any_of(
+      ranked, [](const RankedPort& each) { return !each.is_left_out && !each.port.is_active(); });
   for (auto each = ranked.begin(); !chosen && each != ranked.end() && each->obstacle.empty(); ++each) {
     try {
       const std::pair key(each->port.name(), realm);
       const auto known = open_.find(key);
       auto adapter =
           known != open_.end() ? known->second : std::make_shared<Adapter>(host_.open(each->port), realm);
+      is_expected = true;
       (void)query_local_port(adapter->device(), settings, bound);
       chosen = open_[key] = std::move(adapter);
     } catch (const Error& error) {
@@ -31,6 +34,7 @@ std::shared_ptr<Adapter> Adapters::open(const Settings& settings, const NetAddre
     }
   }
   explain_ports(ranked, settings);
+  expects_port_ = is_expected;
   looked_ = true;
   return chosen;
 }

@@ -23,6 +23,8 @@ class Adapters : Immovable {
   // each other port is not used.
   [[nodiscard]] std::shared_ptr<Adapter> open(const Settings& settings, const NetAddress& bound,
                                               uint64_t realm);
+  // After `open` has found none: was a port only down, or without its address or partition?
+  [[nodiscard]] bool expects_port() const noexcept { return expects_port_; }
   // Has `open` been called?
   [[nodiscard]] bool has_looked() const noexcept { return looked_; }
   // Those that are open, and have not failed.
@@ -33,6 +35,7 @@ class Adapters : Immovable {
   std::mutex mutex_;
   std::map<std::pair<std::string, uint64_t>, std::shared_ptr<Adapter>> open_;  // By port and realm.
   std::atomic<bool> looked_ = false;
+  std::atomic<bool> expects_port_ = false;
 };
 
 // Where one link gets its device, at first and after a reset.

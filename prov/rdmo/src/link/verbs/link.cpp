@@ -23,10 +23,11 @@ VerbsLink::VerbsLink(const LinkContext& context, std::shared_ptr<tcp::SharedList
       source_(std::move(source)),
       adapter_(std::move(adapter)),
       burst_clock_(burst_clock) {
-  event_watch_.start(poller(), adapter_->device().event_fd(), EPOLLIN, *this);
+  if (adapter_) event_watch_.start(poller(), adapter_->device().event_fd(), EPOLLIN, *this);
 }
 
 std::unique_ptr<Channel> VerbsLink::dial(const Address& peer) {
+  if (!adapter_ && !open_device()) return nullptr;
   std::unique_ptr<Channel> socket = dial_socket(peer);
   if (!socket) return nullptr;
   RcConnection& connection = add_connection(std::move(socket), RcConnection::Origin::kDialled);
@@ -93,13 +94,14 @@ void VerbsLink::recall(const Pin& region) noexcept {
 }
 
 Queues& VerbsLink::open_queues() {
-  adapter_->read_events();
+  if (adapter_) adapter_->read_events();
   take_events();
   if (queues_ && queues_->is_broken()) {
     if (queues_->has_pairs()) throw Error(EIO, "the RDMA device has failed");
     queues_.reset();
   }
-  if (adapter_->is_dead()) reopen_device();
+  if ((!adapter_ || adapter_->is_dead()) && !open_device())
+    throw Error(EIO, adapter_ ? "the RDMA device has failed" : "no RDMA port can be used");
   // A port that could not be used is read again each time, since not every change has an event.
   if (const uint32_t changes = adapter_->port_changes(); std::exchange(port_changes_, changes) != changes)
     port_.reset();
@@ -108,17 +110,18 @@ Queues& VerbsLink::open_queues() {
   return *queues_;
 }
 
-void VerbsLink::reopen_device() {
+bool VerbsLink::open_device() {
   event_watch_.stop();
   std::shared_ptr<Adapter> adapter;
   if (time() >= next_reopening_) {
     next_reopening_ = time() + kReopeningPeriod;
     adapter = source_.open(settings_);
   }
-  if (!adapter) throw Error(EIO, "the RDMA device has failed");
+  if (!adapter) return false;
   event_watch_.start(poller(), adapter->device().event_fd(), EPOLLIN, *this);
   adapter_ = std::move(adapter);
   port_.reset();
+  return true;
 }
 
 // A lost packet stalls its pair for this long, 1.07 s as in UCX. It is halved where the retries would take
@@ -149,7 +152,9 @@ void VerbsLink::explain_unreachable(const char* why) noexcept {
 void VerbsLink::log_failure(const std::exception& error) noexcept {
   constexpr const char* kWhat = "an RDMA connection could not be set up";
   const auto* known = dynamic_cast<const Error*>(&error);
-  if (known != nullptr && (known->fi_errno() == ENOMEM || known->fi_errno() == EPERM)) {
+  if (!adapter_) {
+    log_info("%s: %s", kWhat, error.what());  // Each port has had its warning.
+  } else if (known != nullptr && (known->fi_errno() == ENOMEM || known->fi_errno() == EPERM)) {
     adapter_->explain(known->fi_errno());
     log_info("%s: %s", kWhat, error.what());
   } else {

@@ -9,7 +9,8 @@ namespace rdmo::verbs {
 
 class VerbsLink final : public tcp::BootstrappedLink, Poller::Handler {
  public:
-  // `adapter` has come from `source`. `burst_clock` times the pauses between bursts and progress.
+  // `adapter` has come from `source`. If it is null, connections ask that again. `burst_clock` times the
+  // pauses between bursts and progress.
   VerbsLink(const LinkContext& context, std::shared_ptr<tcp::SharedListener> listener, AdapterSource source,
             std::shared_ptr<Adapter> adapter, Instant (*burst_clock)() = now);
 
@@ -27,7 +28,7 @@ class VerbsLink final : public tcp::BootstrappedLink, Poller::Handler {
   // Only the link's connections call the rest.
 
   // Returns the shared queues, which it creates for the first connection, and brings `port` up to date. It
-  // opens the device again after a reset. Throws.
+  // opens the device if there is none, or after a reset. Throws.
   Queues& open_queues();
   [[nodiscard]] Queues& queues() noexcept { return *queues_; }
   [[nodiscard]] const LocalPort& port() const noexcept { return *port_; }
@@ -64,7 +65,7 @@ class VerbsLink final : public tcp::BootstrappedLink, Poller::Handler {
 
   RcConnection& add_connection(std::unique_ptr<Channel> socket, RcConnection::Origin origin);
   [[nodiscard]] bool has_fallback(const Address& peer) const noexcept;
-  void reopen_device();
+  [[nodiscard]] bool open_device();
   void tick_connections(Instant now) noexcept;
   void take_events() noexcept;
   void fail_if_broken() noexcept;

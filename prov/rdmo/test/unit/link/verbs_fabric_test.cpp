@@ -146,6 +146,18 @@ TEST_F(VerbsFabric, APortThatComesBackIsUsedAgainWithItsNewAddress) {
   EXPECT_TRUE(fabric_.last_path.own.address.lid == 77 && fabric_.last_path.peer.lid == 77);
 }
 
+TEST_F(VerbsFabric, AnEndpointThatOpensWhileItsPortIsDownUsesItOnceItIsUp) {
+  open(b_);
+  fabric_.port.active = false;
+  open(a_);
+  EXPECT_EQ(a_.link->dial(b_.address), nullptr);
+  fabric_.port.active = true;
+  const Side& early = b_.dial(a_);
+  until([&] { return early.error != 0; });
+  skip(2s);
+  check_frames_and_jobs(admitted());
+}
+
 TEST_F(VerbsFabric, AfterAResetASleeperSleepsAndTheDeviceIsOpenedAgain) {
   const Ends ends = open_for_jobs();
   Blob memory(kKiB);

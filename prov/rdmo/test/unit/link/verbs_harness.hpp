@@ -38,7 +38,8 @@ class VerbsTest : public testing::Test {
     if (!domain) domain = iface != nullptr ? std::make_shared<verbs::Adapters>() : fabric_.make_adapters();
     const verbs::AdapterSource source{std::move(domain), host.address.target};
     auto adapter = source.open(host.settings);
-    if (!adapter) throw std::runtime_error("the interface has no RDMA device");
+    if (!adapter && !source.adapters->expects_port())
+      throw std::runtime_error("the interface has no RDMA device");
     auto port = std::make_shared<tcp::SharedListener>(host.poller, bound_to(host.address.target),
                                                       host.settings.timeout);
     host.link =
