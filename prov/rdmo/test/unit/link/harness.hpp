@@ -86,7 +86,8 @@ class Host : ChannelSink {
     return dialled.emplace_back(std::move(channel));
   }
 
-  unsigned progress() {
+  unsigned progress() { return progress_elsewhere ? progress_elsewhere() : progress_here(); }
+  unsigned progress_here() {
     unsigned events = link->tick(now() + clock_offset);
     events += poller.dispatch();
     link->flush();
@@ -111,6 +112,7 @@ class Host : ChannelSink {
   Poller poller;
   Address address;
   Instant clock_offset{};
+  std::function<unsigned()> progress_elsewhere;
   std::unique_ptr<Link> link;
   std::deque<Side> dialled;
   std::deque<Side> accepted;

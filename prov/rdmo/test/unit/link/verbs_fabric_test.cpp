@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // The verbs link on fakes of other vendors' devices, on fabrics that fail, and with many peers.
+#include "host_apart.hpp"
 #include "verbs_harness.hpp"
 #include "warnings.hpp"
 
@@ -318,19 +319,25 @@ TEST_F(VerbsFabric, ThirtyTwoSendersNeverFindTheReceiverWithoutABuffer) {
   EXPECT_GT(last_round, senders.size() * verbs::kMostWindow / 2) << "the windows have grown";
 }
 
-// The peers are connections of one other link, which has a device of its own. Both ends of each are in this
-// process, so it takes twice as many descriptors.
+// The peers are connections of one other link, which has a device and descriptors of its own.
 TEST_F(VerbsFabric, APeerOfSmallMessagesCostsOnePairAndUnder32KiB) {
   const char* asked = secure_getenv("RDMO_TEST_PEERS");
   const size_t peers = asked != nullptr ? std::stoul(asked) : 400;
   fabric_.max_pairs = peers + peers / 10;
   open_both();
   admitted();
+  HostApart apart(b_);
   const size_t fixed_bytes = fabric_.pinned_bytes;
   while (a_.dialled.size() < peers) {
+    const size_t first = a_.dialled.size();
     for (int i = 0; i < 64 && a_.dialled.size() < peers; ++i) a_.dial(b_);
     until([&] {
-      return b_.accepted.size() == a_.dialled.size() && b_.accepted.back().channel->reserve(1) != nullptr;
+      return b_.accepted.size() == a_.dialled.size() &&
+             std::all_of(b_.accepted.begin() + static_cast<ptrdiff_t>(first), b_.accepted.end(),
+                         [](const Side& side) { return side.channel->reserve(1) != nullptr; });
+    });
+    apart.run([&] {
+      for (size_t i = first; i < b_.accepted.size(); ++i) b_.accepted[i].channel->admit();
     });
   }
   std::vector<Side*> sides;
