@@ -124,6 +124,7 @@ NetAddress Tenant::open_endpoint(const control::OpenEndpoint& command, shm::ShmC
   Settings settings =
       options.listen_address.local ? settings_like_target(options.settings, command) : options.settings;
   settings.stats = false;
+  if (command.has_dscp != 0) settings.dscp = command.dscp % 64;
   settings.ports = ports_for(command);
   Address self;
   self.target.ip = options.listen_address.local ? command.where.ip : context_.host.ip;

@@ -90,6 +90,8 @@ AttachedEndpoint::AttachedEndpoint(AttachedDomain& domain, Engine& engine, const
     command.links[command.link_count++] = static_cast<uint8_t>(kind);
   context.settings.iface.copy(command.iface.data(), command.iface.size() - 1);
   command.ports = context.settings.ports;
+  command.has_dscp = context.settings.dscp ? 1 : 0;
+  command.dscp = context.settings.dscp.value_or(0);
   // A named service's address has no secret to derive from, and its peers learn this one from a Server frame.
   command.secret = name.is_named() ? random_value<Secret>() : worker_secret_for(name.secret);
   command.auth_key = context.auth_key.for_worker(command.secret).digest;

@@ -82,6 +82,12 @@ std::vector<RankedPort> rank_ports(std::vector<RdmaPort> ports, const Settings& 
   return ranked;
 }
 
+std::optional<unsigned> chosen_traffic_class(const Settings& settings, bool is_roce) noexcept {
+  constexpr unsigned kEcnCapable = 2;
+  if (settings.dscp) return (unsigned{*settings.dscp} << 2) | (is_roce ? kEcnCapable : 0);
+  return settings.traffic_class;
+}
+
 void explain_ports(const std::vector<RankedPort>& ranked, const Settings& settings) {
   const auto chosen =
       std::ranges::find_if(ranked, [](const RankedPort& each) { return each.obstacle.empty(); });

@@ -25,4 +25,7 @@ std::vector<RankedPort> rank_ports(std::vector<RdmaPort> ports, const Settings& 
 // process, if the user has lost RDMA or speed by it. rdmo-info shows these lines.
 void explain_ports(const std::vector<RankedPort>& ranked, const Settings& settings);
 
+// The traffic class of an endpoint's RDMA packets, unless that is left to the link.
+[[nodiscard]] std::optional<unsigned> chosen_traffic_class(const Settings& settings, bool is_roce) noexcept;
+
 }  // namespace rdmo

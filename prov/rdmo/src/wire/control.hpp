@@ -69,7 +69,8 @@ struct OpenEndpoint {
   // The sockets of a named service that were passed after the board: one on which callers are passed
   // back, and then those that it listens on.
   uint8_t sockets = 0;
-  std::array<uint8_t, 2> unused{};
+  uint8_t has_dscp = 0;  // The endpoint has a traffic class.
+  uint8_t dscp = 0;
   PortRange ports{};
 
   auto secrets() noexcept { return std::tie(secret, auth_key, realm); }

@@ -33,11 +33,17 @@ const Module& load_module(const std::vector<std::string>& directories) {
   throw Error(ENODEV, problem + directories.front() + kModuleFile + " is missing; build rdmo --with-ucx");
 }
 
-std::string devices_for(const Settings& settings, const NetAddress& bound) {
-  if (settings.iface.empty() && settings.devices.empty() && bound.is_loopback()) return "lo";
-  std::string interface = settings.iface.empty() ? interface_with(bound) : settings.iface;
-  const std::vector<RankedPort> ports = rank_ports(list_rdma_ports(), settings, interface);
-  return !ports.empty() && ports.front().obstacle.empty() ? ports.front().port.name() : interface;
+Defaults defaults_for(const Settings& settings, const NetAddress& bound) {
+  Defaults defaults{"lo", settings.ports.empty() ? "" : settings.ports.to_string(), ""};
+  if (settings.iface.empty() && settings.devices.empty() && bound.is_loopback()) return defaults;
+  defaults.devices = settings.iface.empty() ? interface_with(bound) : settings.iface;
+  const std::vector<RankedPort> ports = rank_ports(list_rdma_ports(), settings, defaults.devices);
+  if (ports.empty() || !ports.front().obstacle.empty()) return defaults;
+  const RdmaPort& port = ports.front().port;
+  defaults.devices = port.name();
+  if (const auto chosen = chosen_traffic_class(settings, port.kind == RdmaPort::Kind::kRoce))
+    defaults.traffic_class = std::to_string(*chosen);
+  return defaults;
 }
 
 }  // namespace
@@ -65,8 +71,7 @@ std::vector<std::string> module_directories() {
 
 std::shared_ptr<Context> load_context(const Settings& settings, const NetAddress& bound,
                                       const std::vector<std::string>& directories) {
-  return load_module(directories)
-      .open(devices_for(settings, bound), settings.ports.empty() ? "" : settings.ports.to_string());
+  return load_module(directories).open(defaults_for(settings, bound));
 }
 
 }  // namespace rdmo::ucx

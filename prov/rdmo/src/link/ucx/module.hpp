@@ -85,13 +85,19 @@ class Context : Immovable {
   [[nodiscard]] virtual std::unique_ptr<Mapping> map(MutableBytes memory, bool writable) = 0;
 };
 
+// Our defaults for UCX's variables. An empty one leaves UCX's own.
+struct Defaults {
+  std::string devices;        // UCX_NET_DEVICES
+  std::string ports;          // UCX_TCP_PORT_RANGE
+  std::string traffic_class;  // UCX_IB_TRAFFIC_CLASS
+};
+
 struct Module {
-  // `devices` and `ports` are the defaults for UCX_NET_DEVICES and UCX_TCP_PORT_RANGE, or empty for all.
-  // Callers that name the same ones share a context. Throws.
-  std::shared_ptr<Context> (*open)(const std::string& devices, const std::string& ports);
+  // Callers with the same defaults share a context. Throws.
+  std::shared_ptr<Context> (*open)(const Defaults& defaults);
 };
 
 // The module's one symbol, a Module. Its number changes whenever this file's types do.
-inline constexpr const char* kModuleSymbol = "rdmo_ucx_module_3";
+inline constexpr const char* kModuleSymbol = "rdmo_ucx_module_4";
 
 }  // namespace rdmo::ucx

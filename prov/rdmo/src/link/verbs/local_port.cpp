@@ -7,13 +7,13 @@
 #include <tuple>
 
 #include "os/error.hpp"
+#include "os/port_choice.hpp"
 
 namespace rdmo::verbs {
 namespace {
 
 // As in UCX: DSCP 26, which is lossless by the vendors' guides, and capable of ECN.
 constexpr unsigned kRoceTrafficClass = 106;
-constexpr unsigned kEcnCapable = 2;
 constexpr uint16_t kPartitionMask = 0x7fff;
 constexpr uint16_t kDefaultPkey = 0xffff;
 
@@ -50,8 +50,7 @@ size_t choose_pkey(const std::vector<uint16_t>& pkeys, const Settings& settings)
 }
 
 unsigned traffic_class_of(const Settings& settings, bool ethernet) noexcept {
-  if (settings.dscp) return (unsigned{*settings.dscp} << 2) | (ethernet ? kEcnCapable : 0);
-  return settings.traffic_class.value_or(ethernet ? kRoceTrafficClass : 0);
+  return chosen_traffic_class(settings, ethernet).value_or(ethernet ? kRoceTrafficClass : 0);
 }
 
 }  // namespace

@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // Which interface an endpoint takes by default, and which fi_getinfo lists.
 #include <netinet/in.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <filesystem>
 #include <set>
 
 #include "network/sandbox.hpp"
+#include "worker/daemon.hpp"
 
 namespace rdmo::test::network {
 namespace {
@@ -154,6 +157,21 @@ TEST_IF(on_link("tcp") && !with_worker(), TrafficClass, OfAnEndpointOrElseItsDom
   duo.deliver();
   EXPECT_EQ(socket_classes(), (std::multiset{10, 26}));
   EXPECT_EQ(list_for(classes(FI_TC_UNSPEC, fi_tc_dscp_set(64))), nullptr);
+}
+
+TEST_IF(on_link("tcp") && !with_worker(), TrafficClass, OfATargetMarksItsWorkersAnswers) {
+  worker::Daemon daemon;
+  const Node target(
+      daemon.attaching({.hints = [](fi_info& hints) { hints.tx_attr->tclass = FI_TC_LOW_LATENCY; }}));
+  Initiator self(target.address());
+  ASSERT_EQ(self.flush(), 0);
+  const auto process = static_cast<int>(syscall(SYS_pidfd_open, daemon.pid(), 0));
+  std::vector<int> copies;
+  for (int fd = 0; fd < 64; ++fd)
+    copies.push_back(static_cast<int>(syscall(SYS_pidfd_getfd, process, fd, 0)));
+  EXPECT_EQ(socket_classes(), (std::multiset{0, 18}));
+  for (const int copy : copies) close(copy);
+  close(process);
 }
 
 // Only the virtual machine has this interface, which leads nowhere and has the default route.

@@ -1,5 +1,11 @@
 // The UCX link on the real library: over loopback, or between FI_RDMO_IFACE and RDMO_TEST_PEER_IFACE.
+#include <linux/if_ether.h>
+#include <netinet/in.h>
+#include <netinet/ip.h>
+#include <netinet/udp.h>
+
 #include <filesystem>
+#include <set>
 
 #include "emulated_rdma.hpp"
 #include "harness.hpp"
@@ -270,6 +276,27 @@ TEST_F(UcxTest, ClosesWithJobsUnderWay) {
   ends.near.channel.reset();
   until([&] { return ends.far.error != 0; });
   EXPECT_FALSE(read.end || write.end);
+}
+
+TEST_F(UcxTest, CarriesTheEndpointsTrafficClass) {
+  if (!has_nics()) GTEST_SKIP() << "UCX cannot mark its TCP";
+  constexpr uint16_t kRocePort = 4791;
+  a_.settings.dscp = b_.settings.dscp = 18;
+  SetUp();
+  const Ends ends = greeted();
+  const Fd tap =
+      Fd::open("socket", [] { return socket(AF_PACKET, SOCK_DGRAM | SOCK_NONBLOCK, htons(ETH_P_IP)); });
+  pass(ends.near, ends.far);
+  std::set<int> classes;
+  struct {
+    iphdr ip;
+    udphdr udp;
+  } packet{};
+  while (recv(tap.get(), &packet, sizeof packet, 0) > 0) {
+    if (packet.ip.protocol == IPPROTO_UDP && packet.udp.dest == htons(kRocePort))
+      classes.insert(packet.ip.tos >> 2);
+  }
+  EXPECT_EQ(classes, std::set{18});
 }
 
 // The receiving half of a channel, without UCX.

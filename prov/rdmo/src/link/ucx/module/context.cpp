@@ -54,17 +54,23 @@ void set_default(ucp_config_t* config, const std::string& name, const std::strin
     check(ucp_config_modify(config, name.c_str(), value.c_str()), "ucp_config_modify");
 }
 
+// UCX 1.13 takes a transport's setting only without the transport's prefix, and 1.22 only with it.
+void set_transport_default(ucp_config_t* config, const std::string& prefix, const std::string& name,
+                           const std::string& value) {
+  if (!value.empty() && secure_getenv(("UCX_" + prefix + name).c_str()) == nullptr &&
+      ucp_config_modify(config, name.c_str(), value.c_str()) != UCS_OK)
+    set_default(config, prefix + name, value);
+}
+
 class UcpContext final : public Context {
  public:
-  UcpContext(const std::string& devices, const std::string& ports) {
+  explicit UcpContext(const Defaults& defaults) {
     ucp_config_t* config = nullptr;
     check(ucp_config_read(nullptr, nullptr, &config), "ucp_config_read");
     const Handle<ucp_config_t, ucp_config_release> owned(config);
-    if (!devices.empty()) set_default(config, "NET_DEVICES", devices);
-    // UCX 1.13 takes a transport's setting only without the transport's prefix, and 1.22 only with it.
-    if (!ports.empty() && secure_getenv("UCX_TCP_PORT_RANGE") == nullptr &&
-        ucp_config_modify(config, "PORT_RANGE", ports.c_str()) != UCS_OK)
-      set_default(config, "TCP_PORT_RANGE", ports);
+    if (!defaults.devices.empty()) set_default(config, "NET_DEVICES", defaults.devices);
+    set_transport_default(config, "TCP_", "PORT_RANGE", defaults.ports);
+    set_transport_default(config, "IB_", "TRAFFIC_CLASS", defaults.traffic_class);
     // These transports would take memory in every worker, and carry nothing.
     set_default(config, "TLS", "^sm,self");
     // The bootstrap socket watches the peer, and does not take a stopped one for dead.
@@ -123,7 +129,7 @@ void close_context(Context* context) noexcept {
   --registry().open_count;
 }
 
-std::shared_ptr<Context> open_context(const std::string& devices, const std::string& ports) {
+std::shared_ptr<Context> open_context(const Defaults& defaults) {
   Registry& all = registry();
   const std::lock_guard lock(all.mutex);
   if (all.inherited) {
@@ -131,10 +137,11 @@ std::shared_ptr<Context> open_context(const std::string& devices, const std::str
                 "UCX does not work in a process that was forked while it was in use; fork before opening an "
                 "endpoint, or take ucx out of FI_RDMO_LINKS");
   }
-  std::weak_ptr<Context>& known = all.contexts[devices + " " + ports];
+  std::weak_ptr<Context>& known =
+      all.contexts[defaults.devices + " " + defaults.ports + " " + defaults.traffic_class];
   std::shared_ptr<Context> context = known.lock();
   if (!context) {
-    auto* made = new UcpContext(devices, ports);
+    auto* made = new UcpContext(defaults);
     ++all.open_count;
     known = context = {made, close_context};
   }
@@ -145,4 +152,4 @@ std::shared_ptr<Context> open_context(const std::string& devices, const std::str
 }  // namespace rdmo::ucx
 
 // NOLINTNEXTLINE(readability-identifier-naming): a C symbol.
-extern "C" [[gnu::visibility("default")]] const rdmo::ucx::Module rdmo_ucx_module_3{rdmo::ucx::open_context};
+extern "C" [[gnu::visibility("default")]] const rdmo::ucx::Module rdmo_ucx_module_4{rdmo::ucx::open_context};
