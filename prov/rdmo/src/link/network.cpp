@@ -1,6 +1,8 @@
 #include "link/network.hpp"
 
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <atomic>
 
@@ -39,11 +41,20 @@ bool has_lockable_room(size_t bytes) noexcept {
   return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && bytes <= limit.rlim_cur / kShare;
 }
 
+bool is_resident(Bytes memory) {
+  const auto page_bytes = static_cast<size_t>(getpagesize());
+  const uint64_t start = address_of(memory.data()) & ~(page_bytes - 1);
+  const size_t bytes = round_up(address_of(memory.data()) + memory.size(), page_bytes) - start;
+  std::vector<unsigned char> pages(bytes / page_bytes);
+  return mincore(pointer_at(start), bytes, pages.data()) == 0 &&
+         std::ranges::all_of(pages, [](unsigned char page) { return (page & 1) != 0; });
+}
+
 // Pinning a file's pages would fill its holes.
-bool maps_no_file(Bytes memory) noexcept {
+bool meets_no_hole(Bytes memory) {
   Backing backing;
   (void)backing.files_in(memory);
-  return backing.is_memory(memory);
+  return backing.is_memory(memory) || is_resident(memory);
 }
 
 }  // namespace
@@ -64,7 +75,8 @@ std::vector<AheadPin> Nics::pin_ahead(const RegionToPin& region, const Settings&
     if (!adapters_->has_looked())
       (void)adapters_->open(settings, Binding(source, settings).published(), realm);
     const auto adapters = adapters_->all();
-    if (adapters.empty() || (!allocation_holding(region.memory) && !maps_no_file(region.memory))) return pins;
+    if (adapters.empty() || (!allocation_holding(region.memory) && !meets_no_hole(region.memory)))
+      return pins;
     for (const auto& adapter : adapters) {
       if (auto pin = adapter->pin_region(region)) pins.push_back({std::move(pin), nullptr});
     }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // What only a link with one-sided RDMA can do, or can get wrong.
 #include <linux/capability.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -88,6 +89,25 @@ TEST_IF(on_link("verbs") && !with_worker(), Nic, ALargeRegionIsPinnedWhenRegiste
     EXPECT_LT(pinned_bytes(), before + kBytes + kMiB);
   }
   EXPECT_LT(pinned_bytes(), before + kMiB);
+}
+
+TEST_IF(on_link("verbs") && !with_worker(), Nic, AMappedFileIsPinnedWhenRegisteredUnlessItHasHoles) {
+  constexpr size_t kBytes = 2 * kMiB;
+  const Node node;
+  const int file = memfd_create("pool", 0);
+  ASSERT_EQ(ftruncate(file, kBytes), 0);
+  void* pool = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  ASSERT_NE(pool, MAP_FAILED);
+  for (const size_t filled : {kBytes / 2, kBytes}) {
+    std::memset(pool, 1, filled);
+    const size_t before = pinned_bytes();
+    fid_mr* mr = nullptr;
+    ASSERT_EQ(fi_mr_reg(node.domain, pool, kBytes, FI_REMOTE_WRITE, 0, 1, 0, &mr, nullptr), 0);
+    EXPECT_EQ(pinned_bytes() - before, filled == kBytes ? kBytes : 0);
+    EXPECT_EQ(fi_close(&mr->fid), 0);
+  }
+  munmap(pool, kBytes);
+  close(file);
 }
 
 TEST_IF(on_link("verbs"), Nic, ReadsARegisteredMessageWithoutItsSenderAndWithoutPinningIt) {
