@@ -24,8 +24,11 @@ Group& Collectives::join(Roster roster, JoinListener& listener) {
   ++joins;
   for (auto next = greetings_.begin(); next != greetings_.end();) {
     Greetings& kept = next->second;
-    if (const auto greeting = kept.order_digests.extract(id)) group.on_greeting(*kept.peer, greeting.mapped());
-    next = kept.order_digests.empty() ? greetings_.erase(next) : std::next(next);
+    if (const auto greeting = kept.order_digests.extract(id))
+      group.on_greeting(*kept.peer, greeting.mapped());
+    if (const auto abort = kept.aborts.extract(id))
+      (void)group.on_frame(*kept.peer, {.kind = CollectiveKind::kAbort}, bytes_of(abort.mapped()));
+    next = kept.order_digests.empty() && kept.aborts.empty() ? greetings_.erase(next) : std::next(next);
   }
   advance_in_call(group);
   return group;
@@ -40,6 +43,7 @@ void Collectives::leave(Group& group) noexcept {
 bool Collectives::post(Group& group, const CollectivePost& post) {
   if (calls_.is_full()) return false;
   group.add(post);
+  engine_.context().stats().add(Stat::kCollective);
   advance_in_call(group);
   return true;
 }
@@ -75,9 +79,9 @@ void Collectives::on_frame(Connection& connection, Bytes frame) {
     is_sound = on_greeting(connection, header.group, frame);
   } else if (is_sound && found != groups_.end()) {
     is_sound = found->second.on_frame(connection.peer(), header, frame);
-  } else if (const auto kept = greetings_.find(&connection.peer()); kept != greetings_.end()) {
-    // The peer has given up a join before we came to it, and will say so when we greet it.
-    kept->second.order_digests.erase(header.group);
+  } else if (is_sound && !has_joined(header.group)) {
+    is_sound =
+        header.kind == CollectiveKind::kAbort && on_early_abort(connection.peer(), header.group, frame);
   }
   if (found != groups_.end()) make_due(found->second);
   if (!is_sound) connection.reject("a malformed frame of a collective");
@@ -88,7 +92,7 @@ bool Collectives::on_greeting(Connection& connection, const GroupId& id, Bytes r
   if (!parse_whole(rest, order_digest)) return false;
   if (const auto group = groups_.find(id); group != groups_.end()) {
     group->second.on_greeting(connection.peer(), order_digest);
-  } else if (const auto joins = joins_.find(id.members); joins != joins_.end() && id.number < joins->second) {
+  } else if (has_joined(id)) {
     connection.outbox().send(AbortFrame(id, {.rank = Abort::kSender, .reason = Reason::kMemberLeft}));
   } else {
     Greetings& kept = greetings_[&connection.peer()];
@@ -97,6 +101,23 @@ bool Collectives::on_greeting(Connection& connection, const GroupId& id, Bytes r
     kept.order_digests[id] = order_digest;
   }
   return true;
+}
+
+// An abort that is not kept comes again, in answer to our greeting.
+bool Collectives::on_early_abort(Peer& peer, const GroupId& id, Bytes rest) {
+  Abort abort;
+  if (!parse_whole(rest, abort)) return false;
+  Greetings& kept = greetings_[&peer];
+  kept.peer = &peer;
+  kept.order_digests.erase(id);
+  if (kept.aborts.size() != kMaxGroups) kept.aborts[id] = abort;
+  return true;
+}
+
+// The group may have been left since.
+bool Collectives::has_joined(const GroupId& id) const noexcept {
+  const auto joins = joins_.find(id.members);
+  return joins != joins_.end() && id.number < joins->second;
 }
 
 void Collectives::on_drained(const Peer& peer) noexcept {

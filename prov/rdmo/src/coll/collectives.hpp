@@ -24,10 +24,11 @@ class Collectives final : public UpperLayer, Immovable {
   unsigned pump() override;
 
  private:
-  // A peer's greetings for the groups that we have yet to join, each with its digest of the order.
+  // A peer's latest word on each group that we have yet to join: its digest of the order, or its abort.
   struct Greetings {
     PeerRef peer;
     std::map<GroupId, uint64_t> order_digests;
+    std::map<GroupId, Abort> aborts;
   };
 
   void on_frame(Connection& connection, Bytes frame) override;
@@ -36,6 +37,8 @@ class Collectives final : public UpperLayer, Immovable {
   [[nodiscard]] bool busy() const noexcept override { return !due_.empty(); }
 
   [[nodiscard]] bool on_greeting(Connection& connection, const GroupId& id, Bytes rest);
+  [[nodiscard]] bool on_early_abort(Peer& peer, const GroupId& id, Bytes rest);
+  [[nodiscard]] bool has_joined(const GroupId& id) const noexcept;
   void make_due(Group& group) noexcept;
   void advance_in_call(Group& group) noexcept;
 

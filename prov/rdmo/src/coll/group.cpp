@@ -7,6 +7,8 @@ namespace {
 // Other groups and the program's own traffic get their turn after this much.
 constexpr size_t kAdvanceBytes = kMiB;
 constexpr size_t kMostPhases = 2;
+// A neighbour that is stopped, or computes, holds up our error for this long.
+constexpr Instant kLongestSpread = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -59,15 +61,15 @@ void Group::on_greeting(Peer& peer, uint64_t order_digest) {
 }
 
 bool Group::on_frame(const Peer& peer, const CollectiveHeader& header, Bytes rest) {
+  Neighbour* sender = neighbour_at(peer);
+  if (header.kind == CollectiveKind::kAbort) return on_abort(sender, rest);
   if (is_broken()) return true;
-  const Neighbour* sender = neighbour_at(peer);
-  // A member that has the ranks in another order takes other members for its neighbours.
-  if (sender == nullptr) return header.kind == CollectiveKind::kAbort;
-  if (header.kind == CollectiveKind::kAbort) return on_abort(*sender, rest);
+  if (sender == nullptr) return false;
   if (header.kind == CollectiveKind::kFirst) return on_first(*sender, header.step, rest);
   if (!is_in_step() || header.step != run_->number()) return false;
   if (header.kind == CollectiveKind::kMore)
-    return sender->rank() == run_->step().from && run_->receiving() == Run::Stage::kMore && run_->receive(rest);
+    return sender->rank() == run_->step().from && run_->receiving() == Run::Stage::kMore &&
+           run_->receive(rest);
   if (header.kind != CollectiveKind::kReady || !rest.empty() || sender->rank() != run_->step().to ||
       run_->sending() != Run::Stage::kReady)
     return false;
@@ -88,18 +90,25 @@ bool Group::on_first(const Neighbour& sender, unsigned step, Bytes rest) {
     return true;
   }
   if (is_current && is_in_step() && step == run_->number())
-    return sender.rank() == run_->step().from && run_->receiving() == Run::Stage::kFirst && run_->receive(rest);
+    return sender.rank() == run_->step().from && run_->receiving() == Run::Stage::kFirst &&
+           run_->receive(rest);
   early.data.assign(rest);
   early.sender = &sender;
   early.signature = header.signature;
   return true;
 }
 
-bool Group::on_abort(const Neighbour& sender, Bytes rest) noexcept {
+// A member that has the ranks in another order takes us for its neighbour, though it is none of ours.
+bool Group::on_abort(Neighbour* sender, Bytes rest) noexcept {
   Abort abort;
   if (!parse_whole(rest, abort) || abort.reason == Reason::kNone || abort.reason >= Reason::kCount)
     return false;
-  break_from(abort.sequence, abort.reason, abort.rank == Abort::kSender ? sender.rank() : abort.rank);
+  if (sender == nullptr) {
+    if (!is_joined()) break_from(0, Reason::kDisagreement);
+    return true;
+  }
+  sender->on_abort_settled();
+  break_from(abort.sequence, abort.reason, abort.rank == Abort::kSender ? sender->rank() : abort.rank);
   return true;
 }
 
@@ -112,6 +121,7 @@ bool Group::on_lost(const Peer& peer, Fault fault) noexcept {
   Neighbour* neighbour = neighbour_at(peer);
   if (neighbour == nullptr) return false;
   neighbour->on_nothing_held();
+  if (Engine::open_route(neighbour->peer()) == nullptr) neighbour->on_abort_settled();
   break_from(sequence_ + (still_needs(*neighbour) ? 0 : 1), fault.reason, neighbour->rank());
   return true;
 }
@@ -143,10 +153,7 @@ unsigned Group::advance() noexcept {
   } catch (const std::bad_alloc&) {
     break_from(sequence_, Reason::kNoMemory, rank_);
   }
-  if (is_broken()) {
-    announce_abort();
-    fail_all({abort_.reason}, abort_.rank);
-  }
+  if (is_broken() && spread_abort()) fail_all({abort_.reason}, abort_.rank);
   return work_;
 }
 
@@ -226,7 +233,8 @@ void Group::receive_step() {
       return break_from(sequence_, Reason::kProtocol, sender->rank());
     early.data.clear();
   }
-  if (run_->receiving() == Run::Stage::kReady && try_send(from, CollectiveKind::kReady, 0, [](MutableBytes) {}))
+  if (run_->receiving() == Run::Stage::kReady &&
+      try_send(from, CollectiveKind::kReady, 0, [](MutableBytes) {}))
     run_->on_ready_sent();
 }
 
@@ -248,29 +256,49 @@ void Group::break_from(uint64_t sequence, Reason reason, uint32_t rank) noexcept
   if (sequence < abort_.sequence && !is_broken()) abort_ = {sequence, rank, reason};
 }
 
-// Not before we have reached the collective that fails. Until then a neighbour that has exited may have frames
-// for us in its kernel, which one of ours would destroy.
-void Group::announce_abort() {
-  if (std::exchange(has_announced_, true)) return;
-  for (const Neighbour& neighbour : neighbours_) neighbour.send_abort(id_, abort_);
-  ++work_;
+// We tell the neighbours only once we have reached the collective that fails. Until then one that has exited
+// may have frames for us in its kernel, which a frame of ours would destroy.
+//
+// The program may stop polling once it has its error. So this is false while a neighbour has yet to be told,
+// unless that takes too long.
+bool Group::spread_abort() noexcept {
+  run_.reset();
+  was_refused_ = false;
+  sent_bytes_ = 0;
+  report_by_ = std::min(report_by_, now() + kLongestSpread);
+  for (Neighbour& neighbour : neighbours_) {
+    try {
+      if (!neighbour.lacks_abort()) continue;
+      if (engine_.reach(neighbour.peer()) || try_send(neighbour, CollectiveKind::kAbort, sizeof abort_,
+                                                      [&](MutableBytes room) { store(room.data(), abort_); }))
+        neighbour.on_abort_settled();
+    } catch (const std::bad_alloc&) {
+      was_refused_ = true;
+    }
+  }
+  if (!awaits_link() || now() >= report_by_) return true;
+  engine_.context().pending().request_polling();
+  return false;
 }
 
 void Group::fail_all(Fault fault, uint32_t rank) noexcept {
-  run_.reset();
   std::optional<PeerName> peer;
   if (rank < roster_.size()) {
     const fi_addr_t index = roster_.members()[rank];
-    if (const Address* address = engine_.context().book.at(index)) peer = {shown_address(*address), {}, index, 0};
+    if (const Address* address = engine_.context().book.at(index))
+      peer = {shown_address(*address), {}, index, 0};
   }
-  if (listener_ != nullptr) std::exchange(listener_, nullptr)->on_join_ended(fault, peer);
+  if (listener_ != nullptr) {
+    std::exchange(listener_, nullptr)->on_join_ended(fault, peer);
+    ++work_;
+  }
   for (; !queue_.empty(); ++work_) calls_.end(queue_.front(), fault, peer);
 }
 
 void Group::leave() noexcept {
   listener_ = nullptr;
   break_from(sequence_, Reason::kMemberLeft, rank_);
-  announce_abort();
+  for (const Neighbour& neighbour : neighbours_) neighbour.send_last({id_, abort_});
   fail_all({Reason::kCancelled}, Abort::kNobody);
 }
 

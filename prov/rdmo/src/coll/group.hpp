@@ -45,7 +45,7 @@ class Group : Immovable {
   // Does what can be done now, and returns how much that was.
   unsigned advance() noexcept;
   // The last `advance` has found a link full, or has left frames in one. No frame will prompt the next call.
-  [[nodiscard]] bool awaits_link() const noexcept { return !is_broken() && (was_refused_ || holds_frames()); }
+  [[nodiscard]] bool awaits_link() const noexcept { return was_refused_ || holds_frames(); }
 
   ListHook due_hook;
 
@@ -68,7 +68,7 @@ class Group : Immovable {
   [[nodiscard]] bool is_in_step() const noexcept { return run_ && !run_->is_over(); }
 
   [[nodiscard]] bool on_first(const Neighbour& sender, unsigned step, Bytes rest);
-  [[nodiscard]] bool on_abort(const Neighbour& sender, Bytes rest) noexcept;
+  [[nodiscard]] bool on_abort(Neighbour* sender, Bytes rest) noexcept;
   [[nodiscard]] bool still_needs(const Neighbour& neighbour) noexcept;
 
   [[nodiscard]] bool greet();
@@ -80,7 +80,7 @@ class Group : Immovable {
   [[nodiscard]] bool end_run();
 
   void break_from(uint64_t sequence, Reason reason, uint32_t rank = Abort::kNobody) noexcept;
-  void announce_abort();
+  [[nodiscard]] bool spread_abort() noexcept;
   void fail_all(Fault fault, uint32_t rank) noexcept;
 
   Engine& engine_;
@@ -91,13 +91,13 @@ class Group : Immovable {
   JoinListener* listener_;  // Until the join has ended.
   std::vector<Neighbour> neighbours_;
 
-  uint64_t sequence_ = 0;                              // Of the collective that is under way, or else the next.
+  uint64_t sequence_ = 0;  // Of the collective that is under way, or else the next.
   List<CollectiveCall, &CollectiveCall::hook> queue_;  // Its front is under way, after the join.
   std::optional<Run> run_;
   std::vector<Early> early_;  // For each step of two collectives.
 
   Abort abort_{.sequence = kUnbroken};  // The earliest that we know of.
-  bool has_announced_ = false;
+  Instant report_by_ = kNever;          // Set when we reach the collective that fails.
 
   // Of the current `advance`.
   unsigned work_ = 0;

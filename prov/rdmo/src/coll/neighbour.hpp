@@ -31,12 +31,16 @@ class Neighbour {
     const Connection* route = Engine::open_route(*peer_);
     return route != nullptr && route->traits().fragments ? kEagerBytes : kSegmentBytes;
   }
-  // An abort needs no room, and outlives its group. A member that has not been greeted gets it in answer to
-  // its own greeting.
-  void send_abort(const GroupId& group, const Abort& abort) const {
+  // For a group that is about to be destroyed. A member that has had no frame of it gets an abort in answer
+  // to its own greeting.
+  void send_last(const AbortFrame& abort) const {
     Connection* route = Engine::open_route(*peer_);
-    if (route != nullptr && (has_been_greeted_ || has_greeted_)) route->outbox().send(AbortFrame(group, abort));
+    if (route != nullptr && lacks_abort_ && (has_been_greeted_ || has_greeted_)) route->outbox().send(abort);
   }
+
+  // False once it knows that the group is broken, or cannot be told.
+  [[nodiscard]] bool lacks_abort() const noexcept { return lacks_abort_; }
+  void on_abort_settled() noexcept { lacks_abort_ = false; }
 
   // The link has frames of ours that would not arrive without further progress.
   [[nodiscard]] bool holds_frames() const noexcept { return holds_frames_; }
@@ -51,6 +55,7 @@ class Neighbour {
   PeerRef peer_;
   uint32_t rank_;
   bool holds_frames_ = false;
+  bool lacks_abort_ = true;
   bool has_been_greeted_ = false;
   bool has_greeted_ = false;
 };

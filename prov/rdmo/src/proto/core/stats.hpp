@@ -24,6 +24,7 @@ enum class Stat : uint8_t {
   kAppend,
   kFlush,
   kCall,
+  kCollective,
   kEager,
   kSar,
   kOffered,
@@ -40,12 +41,34 @@ enum class Stat : uint8_t {
   kCount,
 };
 
-inline constexpr std::array kStatNames{
-    "shm",        "verbs",        "tcp",        "ucx",          "send",           "tsend",
-    "write",      "read",         "atomic",     "fetch_atomic", "compare_atomic", "append",
-    "flush",      "call",         "eager",      "sar",          "offered",        "rendezvous",
-    "direct",     "received",     "unexpected", "executed",     "syncs",          "cma_bytes",
-    "rdma_bytes", "stream_bytes", "connections"};
+inline constexpr std::array kStatNames{"shm",
+                                       "verbs",
+                                       "tcp",
+                                       "ucx",
+                                       "send",
+                                       "tsend",
+                                       "write",
+                                       "read",
+                                       "atomic",
+                                       "fetch_atomic",
+                                       "compare_atomic",
+                                       "append",
+                                       "flush",
+                                       "call",
+                                       "collective",
+                                       "eager",
+                                       "sar",
+                                       "offered",
+                                       "rendezvous",
+                                       "direct",
+                                       "received",
+                                       "unexpected",
+                                       "executed",
+                                       "syncs",
+                                       "cma_bytes",
+                                       "rdma_bytes",
+                                       "stream_bytes",
+                                       "connections"};
 static_assert(kStatNames.size() == static_cast<size_t>(Stat::kCount));
 
 class Stats {

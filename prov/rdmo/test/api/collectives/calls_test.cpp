@@ -10,7 +10,8 @@
 namespace rdmo::test::collectives {
 namespace {
 
-constexpr std::array kReductions{FI_MIN, FI_MAX, FI_SUM, FI_PROD, FI_LOR, FI_LAND, FI_BOR, FI_BAND, FI_LXOR, FI_BXOR};
+constexpr std::array kReductions{FI_MIN,  FI_MAX, FI_SUM,  FI_PROD, FI_LOR,
+                                 FI_LAND, FI_BOR, FI_BAND, FI_LXOR, FI_BXOR};
 
 int query(const Node& node, fi_collective_op collective, fi_datatype datatype, fi_op op,
           fi_collective_attr* answer = nullptr) {
@@ -34,7 +35,8 @@ void check_reduction(Circle& circle, const std::vector<fi_addr_t>& groups, const
   }
   for (Member& member : circle) {
     uint8_t* data = inputs[member.rank].data();
-    ASSERT_EQ(fi_allreduce(member.node.ep, data, due.size(), nullptr, data, nullptr, groups[member.rank], type.id, op, 0, nullptr),
+    ASSERT_EQ(fi_allreduce(member.node.ep, data, due.size(), nullptr, data, nullptr, groups[member.rank],
+                           type.id, op, 0, nullptr),
               0);
   }
   for (Member& member : circle) member.node.tx_ok();
@@ -70,7 +72,8 @@ TEST_IF(on_link("shm"), Collectives, GiveAllTheSameBitsThoughMembersRoundDiffere
     parent.send(values);
   });
   const auto first = crew[0].receive<std::array<double, kCount>>();
-  for (size_t rank = 1; rank != kMembers; ++rank) EXPECT_EQ((crew[rank].receive<std::array<double, kCount>>()), first);
+  for (size_t rank = 1; rank != kMembers; ++rank)
+    EXPECT_EQ((crew[rank].receive<std::array<double, kCount>>()), first);
   for (size_t i = 0; i != kCount; ++i)
     EXPECT_NEAR(first[i], term(0, i) + term(1, i) + term(2, i) + term(3, i) + term(4, i), 1e-14);
 }
@@ -97,7 +100,8 @@ TEST_IF(on_link("shm"), Collectives, RefuseBadArguments) {
   EXPECT_EQ(fi_allgather(ep, nullptr, 1, nullptr, data, nullptr, group, FI_UINT8, 0, nullptr), -FI_EINVAL);
   EXPECT_EQ(fi_allgather(ep, data, 1, nullptr, nullptr, nullptr, group, FI_UINT8, 0, nullptr), -FI_EINVAL);
   EXPECT_EQ(fi_scatter(ep, nullptr, 1, nullptr, data, nullptr, group, 0, FI_UINT8, 0, nullptr), -FI_EINVAL);
-  EXPECT_EQ(fi_broadcast(ep, data, 1, nullptr, group, 1, FI_UINT8, 0, nullptr), -FI_EINVAL) << "a root outside";
+  EXPECT_EQ(fi_broadcast(ep, data, 1, nullptr, group, 1, FI_UINT8, 0, nullptr), -FI_EINVAL)
+      << "a root outside";
   EXPECT_EQ(fi_barrier(ep, 0, nullptr), -FI_EINVAL) << "a peer's address";
   EXPECT_EQ(fi_barrier(circle[1].node.ep, group, nullptr), -FI_EINVAL) << "another endpoint's group";
   EXPECT_EQ(fi_alltoall(ep, data, 1, nullptr, data, nullptr, group, FI_UINT8, 0, nullptr), -FI_ENOSYS);
@@ -116,14 +120,15 @@ TEST_IF(on_link("shm"), Collectives, RefuseBadArguments) {
 }
 
 TEST_IF(on_link("shm"), Collectives, QueueUpToALimitAndHonourTheirFlags) {
-  Circle circle(2, {.caps = kCaps, .selective = true});
+  Circle circle(2, {.caps = kCaps, .selective = true, .stats = true});
   const std::vector<fi_addr_t> groups = circle.join();
   const size_t limit = circle[0].node.info->tx_attr->size;
   std::array<std::vector<uint64_t>, 2> sums{std::vector<uint64_t>(limit), std::vector<uint64_t>(limit)};
   for (Member& member : circle) {
     for (uint64_t i = 0, value = 0; i != limit; value = ++i) {
-      ASSERT_EQ(fi_allreduce(member.node.ep, &value, 1, nullptr, &sums[member.rank][i], nullptr, groups[member.rank],
-                             FI_UINT64, FI_SUM, FI_INJECT | (i + 1 == limit ? FI_COMPLETION : 0), &sums),
+      ASSERT_EQ(fi_allreduce(member.node.ep, &value, 1, nullptr, &sums[member.rank][i], nullptr,
+                             groups[member.rank], FI_UINT64, FI_SUM,
+                             FI_INJECT | (i + 1 == limit ? FI_COMPLETION : 0), &sums),
                 0);
     }
     EXPECT_EQ(fi_barrier(member.node.ep, groups[member.rank], nullptr), -FI_EAGAIN);
@@ -132,6 +137,8 @@ TEST_IF(on_link("shm"), Collectives, QueueUpToALimitAndHonourTheirFlags) {
     EXPECT_EQ(member.node.tx_ok().op_context, &sums);
     EXPECT_FALSE(poll_cq(member.node.tx_cq));
     for (size_t i = 0; i != limit; ++i) ASSERT_EQ(sums[member.rank][i], 2 * i);
+    member.leave_all();
+    EXPECT_EQ(member.node.close_for_stats().at("collective"), limit);
   }
 }
 
@@ -144,7 +151,8 @@ TEST(Collectives, OnlyReadALargeBroadcastAtItsRoot) {
       fill_pattern(data, bytes, 1);
       ASSERT_EQ(mprotect(data, bytes, PROT_READ), 0);
     }
-    check(fi_broadcast(member.node.ep, data, bytes, nullptr, member.join(member.everyone), 3, FI_UINT8, 0, nullptr));
+    check(fi_broadcast(member.node.ep, data, bytes, nullptr, member.join(member.everyone), 3, FI_UINT8, 0,
+                       nullptr));
     member.node.tx_ok();
     EXPECT_TRUE(has_pattern(data, bytes, 1));
     // Without a close, so that nothing but the completion vouches for the last frames.
@@ -162,13 +170,14 @@ TEST(Collectives, PassAFloodAndShowInNoReceiveOrCounter) {
   check(fi_trecv(sender.ep, caught.data(), caught.size(), nullptr, FI_ADDR_UNSPEC, 0, ~uint64_t{0}, nullptr));
   constexpr size_t kFlood = 1000;
   const Bytes message(400);
-  for (size_t i = 0; i != kFlood; ++i) POST(fi_tsend(sender.ep, message.data(), message.size(), nullptr, 1, 0, nullptr));
+  for (size_t i = 0; i != kFlood; ++i)
+    POST(fi_tsend(sender.ep, message.data(), message.size(), nullptr, 1, 0, nullptr));
 
   const std::vector<fi_addr_t> groups = circle.join();
   std::array<Bytes, 2> data{pattern(100 * kKiB, 1), Bytes(100 * kKiB)};
   for (Member& member : circle) {
-    check(fi_broadcast(member.node.ep, data[member.rank].data(), data[0].size(), nullptr, groups[member.rank], 0,
-                       FI_UINT8, 0, &data));
+    check(fi_broadcast(member.node.ep, data[member.rank].data(), data[0].size(), nullptr, groups[member.rank],
+                       0, FI_UINT8, 0, &data));
   }
   EXPECT_EQ(receiver.tx_ok().op_context, &data);
   size_t sent = 0;
@@ -181,7 +190,8 @@ TEST(Collectives, PassAFloodAndShowInNoReceiveOrCounter) {
     EXPECT_EQ(fi_cntr_read(member.node.rx_counter), 0U);
   }
   for (size_t i = 0; i != kFlood; ++i) {
-    POST(fi_trecv(receiver.ep, caught.data(), caught.size(), nullptr, FI_ADDR_UNSPEC, 0, ~uint64_t{0}, nullptr));
+    POST(fi_trecv(receiver.ep, caught.data(), caught.size(), nullptr, FI_ADDR_UNSPEC, 0, ~uint64_t{0},
+                  nullptr));
     ASSERT_EQ(receiver.rx_ok().len, message.size());
   }
   sender.tx_ok(kFlood - sent);

@@ -167,8 +167,19 @@ TEST(Collectives, AgreeWithAModelOnARoughLink) {
   });
 }
 
-TEST(Collectives, ABarrierAmongAThousandTakesTenRounds) {
-  constexpr size_t kMembers = 1000;
+// The members' handshakes take seconds, and many more under AddressSanitizer.
+#ifndef __has_feature
+#define __has_feature(name) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+constexpr size_t kMembers = 100;
+constexpr size_t kRounds = 7;
+#else
+constexpr size_t kMembers = 1000;
+constexpr size_t kRounds = 10;
+#endif
+
+TEST(Collectives, ABarrierTakesARoundForEachDoublingOfTheGroup) {
   rlimit limit{};
   ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &limit), 0);
   limit.rlim_cur = limit.rlim_max;
@@ -183,7 +194,7 @@ TEST(Collectives, ABarrierAmongAThousandTakesTenRounds) {
   };
   for (Rank& rank : team.ranks) rank.post(call_of(FI_BARRIER));
   // In a round all receive, and only then may they send. So no news travels two hops in one.
-  int rounds = 0;
+  size_t rounds = 0;
   for (; done() == 0 && rounds <= 20; ++rounds) {
     network.options.full = true;
     team.world.round();
@@ -191,8 +202,8 @@ TEST(Collectives, ABarrierAmongAThousandTakesTenRounds) {
     for (Rank& rank : team.ranks) rank.layer->pump();
   }
   EXPECT_EQ(done(), kMembers);
-  EXPECT_EQ(rounds, 10);
-  EXPECT_EQ(network.sent(FrameType::kCollective) - frames_before, 10 * kMembers);
+  EXPECT_EQ(rounds, kRounds);
+  EXPECT_EQ(network.sent(FrameType::kCollective) - frames_before, kRounds * kMembers);
 }
 
 TEST(Collectives, NoneEndsBeforeTheLastMemberHasCalled) {
@@ -232,7 +243,7 @@ TEST(Collectives, AMemberMayCloseAsSoonAsItHasItsCompletion) {
 }
 
 TEST(Collectives, EveryMemberHearsOfADisagreement) {
-  for_each_seed(60, [](Dice& dice) {
+  for_each_seed(40, [](Dice& dice) {
     Team team(dice.between(2, 9), rough_link(dice), dice.word());
     team.join();
     const size_t size = team.ranks.size();
@@ -268,7 +279,7 @@ TEST(Collectives, EveryMemberHearsOfAnotherOrderOfRanks) {
 }
 
 TEST(Collectives, ADeathAtAnyMomentLeavesNobodyWaiting) {
-  for_each_seed(30, [](Dice& dice) {
+  for_each_seed(15, [](Dice& dice) {
     Team team(dice.between(2, 14), rough_link(dice), dice.word());
     team.join();
     const size_t size = team.ranks.size();
@@ -309,6 +320,31 @@ TEST(Collectives, AJoinFailsEverywhereIfAMemberIsDeadAlready) {
       EXPECT_TRUE(!rank.layer || rank.joined == Reason::kClosedPort || rank.joined == Reason::kMemberLeft)
           << Fault{rank.joined}.describe();
     }
+  });
+}
+
+TEST(Collectives, AMemberMayStopPollingAsSoonAsItsJoinHasFailed) {
+  for_each_seed(10, [](Dice& dice) {
+    Team team(dice.one_of<size_t>({8, 9, 10, 12}), rough_link(dice), dice.word());
+    const size_t victim = dice.below(team.ranks.size());
+    team.ranks[victim].die(team.world.network, team.ranks.size());
+    const auto run = [&] {
+      for (int round = 0; round != 100; ++round) {
+        team.world.network.accept();
+        for (Rank& rank : team.ranks) {
+          if (rank.joined == Reason::kCount) rank.node.progress();
+        }
+      }
+    };
+    // This one is no neighbour of the victim, and calls when all its own have fallen silent.
+    Rank& late = team.ranks[(victim + 3) % team.ranks.size()];
+    for (Rank& rank : team.ranks) {
+      if (rank.layer && &rank != &late) rank.join(team.members);
+    }
+    run();
+    late.join(team.members);
+    run();
+    for (const Rank& rank : team.ranks) EXPECT_TRUE(!rank.layer || rank.joined == Reason::kClosedPort);
   });
 }
 

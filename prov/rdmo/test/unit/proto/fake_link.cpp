@@ -342,7 +342,9 @@ class FakeLink final : public Link {
     if (mode == FakeOptions::Dial::kThrows) throw Error(EMFILE, "no descriptor is left");
     if (mode == FakeOptions::Dial::kFailsAtOnce) return nullptr;
     auto near = std::make_unique<FakeChannel>(network_, *this, place_);
-    const auto listener = std::ranges::find(network_.links_, peer.target, &FakeLink::place_);
+    const auto listener = std::ranges::find_if(network_.links_, [&](const FakeLink* each) {
+      return each->place_.port == peer.target.port && each->place_ == peer.target;
+    });
     if (mode == FakeOptions::Dial::kFailsLater || listener == network_.links_.end()) {
       near->error = ECONNREFUSED;
       return near;
@@ -409,8 +411,8 @@ unsigned FakeNetwork::accept() {
 }
 
 bool FakeNetwork::idle() const {
-  return std::ranges::all_of(channels_,
-                             [](const auto& of_link) { return std::ranges::all_of(of_link.second, &FakeChannel::idle); });
+  return std::ranges::all_of(
+      channels_, [](const auto& of_link) { return std::ranges::all_of(of_link.second, &FakeChannel::idle); });
 }
 
 size_t FakeNetwork::channels() const {
