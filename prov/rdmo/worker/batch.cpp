@@ -96,6 +96,12 @@ size_t Batch::end_request() {
     for (uint64_t page = step.location.at / kPageBytes; page <= last; ++page)
       written_pages_.set(page % kPageBits);
   }
+  // A device's copy may fail too.
+  if (std::ranges::any_of(std::span(steps_).subspan(request_start_),
+                          [](const Step& step) { return step.location.region->on_device; })) {
+    sealed_ = true;
+    steps_[request_start_].starts_round = true;
+  }
   if (may_find_file_full()) {
     sealed_ = true;
     steps_[request_start_].starts_round = true;

@@ -26,7 +26,8 @@ class Batch : Immovable {
               const std::byte* compare, std::byte* old, size_t count);
   // Gives pages to the holes that a later write to these bytes would meet.
   void probe(Location location, size_t bytes);
-  // Returns the mark that has_applied takes. The batch is sealed if the request may find a file full.
+  // Returns the mark that has_applied takes. The batch is sealed if the request may find a file full, or uses
+  // a device.
   size_t end_request();
   // The request could not be recorded whole. It fails, and the batch is sealed.
   void drop_request() noexcept;

@@ -22,6 +22,9 @@ class FileMapping;
 struct LentRegion : Region {
   // The memory is the allocator's, or not in this process at all.
   LentRegion() { backing = Backing::without_files(); }
+  ~LentRegion() {
+    if (device_memory) device_memory->backend().unmap(handle.exporter, handle.allocation);
+  }
 
   uint64_t id = 0;
   control::AccessMethod method = control::AccessMethod::kRelay;
@@ -30,6 +33,8 @@ struct LentRegion : Region {
   std::shared_ptr<const SharedMapping> mapping;
   std::shared_ptr<const FileMapping> mapped_file;
   mutable FilePages file;
+  // With AccessMethod::kDevice, `device_memory` is our mapping of this allocation.
+  DeviceHandle handle{};
 };
 
 inline const LentRegion& lent(const Region* region) noexcept {
@@ -43,7 +48,7 @@ struct Transfer {
     const LentRegion* region;
     uint64_t address;  // In the target's address space.
     MutableBytes local;
-    bool ordered = false;  // A read that must not pass those before it.
+    bool ordered = false;  // A read that must not pass those before it, or an atomic's write.
   };
 
   [[nodiscard]] bool done() const noexcept { return pending == 0; }

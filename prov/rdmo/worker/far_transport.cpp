@@ -35,6 +35,8 @@ void FarTransport::advance(Transfer& transfer) noexcept {
         copy(transfer);
       } else if (method == control::AccessMethod::kRdma) {
         start_jobs(transfer);
+      } else if (method == control::AccessMethod::kDevice) {
+        copy_on_device(transfer);
       } else {
         relay(transfer, end_of_way(transfer));
       }
@@ -68,6 +70,29 @@ void FarTransport::copy(Transfer& transfer) {
   if (!target.copy_many(transfer.writes, local_, remote_))
     transfer.fail(in_file && errno == EFAULT ? Reason::kNoSpace : Reason::kTargetMemory);
   std::atomic_thread_fence(std::memory_order_seq_cst);
+}
+
+// One batch for the driver. A write that has to follow those before it, such as a signal's, begins the next.
+void FarTransport::copy_on_device(Transfer& transfer) {
+  const size_t first = transfer.next_move;
+  device::Extents extents;
+  for (; transfer.next_move != transfer.moves.size(); ++transfer.next_move) {
+    const Transfer::Move& move = transfer.moves[transfer.next_move];
+    const LentRegion& region = *move.region;
+    if (region.method != control::AccessMethod::kDevice ||
+        (transfer.writes && move.ordered && transfer.next_move != first))
+      break;
+    extents.add(region.device_memory,
+                region.device_memory->address() + (move.address - region.handle.address), move.local.size());
+  }
+  device::Flow flow(stager_, std::move(extents));
+  const size_t end = flow.extents().bytes();
+  size_t offset = 0;
+  for (const Transfer::Move& move : std::span(transfer.moves).subspan(first, transfer.next_move - first)) {
+    transfer.writes ? flow.write(offset, move.local) : (void)flow.read(offset, move.local, end);
+    offset += move.local.size();
+  }
+  if (!flow.finish()) transfer.fail(Reason::kDeviceCopy);
 }
 
 void FarTransport::start_jobs(Transfer& transfer) {
@@ -138,6 +163,7 @@ bool FarTransport::on_relayed(Bytes frame) {
   copy_bytes(local.data(), frame.data(), frame.size());
   relayed_.pop_front();
   --relays_sent_;
+  if (!allowed && answer.copy_failed != 0) transfer.fail(Reason::kDeviceCopy);
   if (!allowed) transfer.fail(answer.no_space != 0 ? Reason::kNoSpace : Reason::kTargetMemory);
   --transfer.pending;
   advance(transfer);

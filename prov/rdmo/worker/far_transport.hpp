@@ -1,10 +1,11 @@
-// Reaches a target's far memory, each region by its AccessMethod: CMA, one-sided operations, or a relay
-// through the target.
+// Reaches a target's far memory, each region by its AccessMethod: CMA, one-sided operations, a device's
+// copies, or a relay through the target.
 #pragma once
 
 #include <deque>
 #include <list>
 
+#include "device/stager.hpp"
 #include "proto/core/outbox.hpp"
 #include "worker/far_memory.hpp"
 
@@ -41,6 +42,7 @@ class FarTransport final : public FarMemory, Immovable {
   void advance(Transfer& transfer) noexcept;
   // Each of these starts as many of the next moves as its access method keeps in order.
   void copy(Transfer& transfer);
+  void copy_on_device(Transfer& transfer);
   void start_jobs(Transfer& transfer);
   void relay(Transfer& transfer, size_t end);
   void send_relays();
@@ -49,6 +51,7 @@ class FarTransport final : public FarMemory, Immovable {
   Counts& counts_;
   std::vector<iovec> local_;
   std::vector<iovec> remote_;
+  device::Stager stager_;
   std::list<Job> jobs_;
   std::deque<Relayed> relayed_;
   size_t relays_sent_ = 0;  // How many of relayed_, from its front, have been sent.

@@ -124,9 +124,13 @@ void play_atomic(const Step& step, MutableBytes value, WriteList& writes) {
   const size_t size = datatype_size(step.datatype);
   const std::byte* operands = value.data() + step.bytes;
   size_t changed_from = 0;
+  bool is_first = true;
   const auto write_up_to = [&](size_t end) {
-    if (end != changed_from)
-      writes.add(move_of(step, value.subspan(changed_from, end - changed_from), changed_from));
+    if (end != changed_from) {
+      Transfer::Move move = move_of(step, value.subspan(changed_from, end - changed_from), changed_from);
+      move.ordered = std::exchange(is_first, false);
+      writes.add(move);
+    }
     changed_from = end + size;
   };
   std::array<std::byte, 4 * kKiB> scratch;

@@ -85,6 +85,7 @@ void TargetSession::run(const Command& command) {
     } else {
       answer.method = tenant_->add_region(std::get<control::Register>(command), neighbour());
       answer.cma_refused = static_cast<uint8_t>(answer.method == control::AccessMethod::kRelay &&
+                                                std::get<control::Register>(command).on_device == 0 &&
                                                 neighbour() != nullptr && neighbour()->is_cma_refused());
     }
   } catch (const Error& error) {

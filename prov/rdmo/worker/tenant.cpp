@@ -1,5 +1,7 @@
 #include "worker/tenant.hpp"
 
+#include "device/cuda.hpp"
+
 #include <fcntl.h>
 #include <rdma/fi_errno.h>
 
@@ -192,6 +194,20 @@ void Tenant::map_file(LentRegion& region, const control::Register& command, cons
   if (command.sync_failed != 0) region.durable_file->fail();
 }
 
+// The region stays relayed if this fails.
+void Tenant::map_device(LentRegion& region, const DeviceHandle& handle) const {
+  if (!context_.options.settings.hmem.cuda || handle.exporter == 0 ||
+      !within((address_of(region.base) & ~kFarBit) - handle.address, region.length, handle.bytes))
+    return;
+  try {
+    region.device_memory = device::open_cuda()->map(handle);
+  } catch (const Error& error) {
+    log_warn("a region on a device is relayed: %s", error.what());
+  }
+  region.handle = handle;
+  if (region.device_memory) region.method = control::AccessMethod::kDevice;
+}
+
 control::AccessMethod Tenant::add_region(const control::Register& command, shm::ShmChannel* neighbour) {
   const Fd memory = neighbour != nullptr && (command.allocation != 0 || command.durable != 0)
                         ? neighbour->take_descriptor()
@@ -199,7 +215,8 @@ control::AccessMethod Tenant::add_region(const control::Register& command, shm::
   if (regions_.size() >= context_.options.max_regions)
     throw Error(FI_ENOSPC, "a target has reached --max-regions");
   const bool sound = command.rights != 0 && command.rights <= kAllRights && command.address < kFarBit &&
-                     (command.continues == 0 || command.durable == 0);
+                     (command.continues == 0 || command.durable == 0) &&
+                     (command.on_device == 0 || (command.durable == 0 && command.allocation == 0));
   if (!sound || regions_.contains(command.region)) throw Error(FI_EINVAL, "a malformed region");
   Held held{table_for(command.domain), std::make_unique<LentRegion>()};
   LentRegion& region = *held.region;
@@ -216,8 +233,11 @@ control::AccessMethod Tenant::add_region(const control::Register& command, shm::
     // Some programs register the whole address space, most of which no process can have.
     region.base = pointer_at(command.address | kFarBit);
     region.length = std::min(command.length, kFarBit - 1 - command.address);
+    region.on_device = command.on_device != 0;
+    if (region.on_device && neighbour != nullptr) map_device(region, command.handle);
     // CMA goes to the process that the kernel says is at the other end, and to no other.
-    if (neighbour != nullptr && neighbour->can_copy_now()) region.method = control::AccessMethod::kCma;
+    if (!region.on_device && neighbour != nullptr && neighbour->can_copy_now())
+      region.method = control::AccessMethod::kCma;
     if (command.pinned != 0 && to_target_.channel()->traits().rdma)
       region.method = control::AccessMethod::kRdma;
     // Pinned memory has all of its pages.
@@ -288,8 +308,9 @@ unsigned Tenant::close_drained() {
 
 unsigned Tenant::finish_closes() {
   size_t ended = draining_ ? close_drained() : 0;
-  ended += revoked_.remove_if([&](const Revoked& revoked) {
+  ended += revoked_.remove_if([&](Revoked& revoked) {
     if (!executor_.passed(revoked.mark) || executor_.reads_from(revoked.region.get())) return false;
+    revoked.region.reset();  // The target may free its memory as soon as it has the answer.
     answer(revoked.serial);
     return true;
   });

@@ -95,6 +95,7 @@ class Tenant : Immovable {
   [[nodiscard]] uint16_t port_for(const control::OpenEndpoint& command, NetAddress where) const;
   unsigned close_drained();
   bool map(LentRegion& region, const control::Register& command, const Fd& memory);
+  void map_device(LentRegion& region, const DeviceHandle& handle) const;
   void map_file(LentRegion& region, const control::Register& command, const Fd& file);
   unsigned report_failed_syncs();
   void answer(uint64_t serial) {

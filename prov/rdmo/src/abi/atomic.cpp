@@ -60,7 +60,7 @@ ssize_t post_flush(Endpoint& endpoint, const fi_msg_atomic& msg, uint64_t flags)
 // `lists` has room for three of the endpoint's longest lists of buffers.
 [[gnu::noinline]] ssize_t post_atomic_in(iovec* lists, fid_ep* handle, AtomicForm form,
                                          const fi_msg_atomic& msg, Elements compare, Elements result,
-                                         uint64_t flags) noexcept {
+                                         uint64_t flags, DeviceLists* device = nullptr) noexcept {
   const auto datatype = load<unsigned>(&msg.datatype);
   const auto op = load<unsigned>(&msg.op);
   const bool conditional = form == AtomicForm::kCompare && op == kOpAppend;
@@ -107,7 +107,7 @@ ssize_t post_flush(Endpoint& endpoint, const fi_msg_atomic& msg, uint64_t flags)
     stat = stat_of(form);
   }
   return post_request(endpoint, post, msg.addr, reinterpret_cast<const Piece*>(msg.rma_iov),
-                      msg.rma_iov_count, flags, stat);
+                      msg.rma_iov_count, flags, stat, device);
 }
 
 // Each size is a function of its own, so that only an endpoint that asked for long lists has their stack
@@ -221,10 +221,7 @@ template <AtomicForm Form>
                                            Elements compare, Elements result, const Where& where,
                                            void* context) noexcept {
   const Elements& counted = where.op == FI_ATOMIC_READ ? result : operands;
-  fi_rma_ioc remote{where.address, 0, where.key};
-  for (size_t i = 0; counted.list != nullptr && i < std::min(counted.count, endpoint_of(ep).transmit_buffers);
-       ++i)
-    remote.count += counted.list[i].count;
+  const fi_rma_ioc remote{where.address, counted.total(endpoint_of(ep).transmit_buffers), where.key};
   const fi_msg_atomic msg{operands.list,  descriptors, operands.count, where.peer, &remote, 1,
                           where.datatype, where.op,    context,        0};
   return post_atomic(ep, form, msg, compare, result, endpoint_of(ep).transmit_flags);
@@ -265,7 +262,7 @@ template <AtomicForm Form>
     return 0;
   const fi_ioc operands{const_cast<void*>(call.operands), call.count};
   const fi_ioc compares{const_cast<void*>(call.compares), call.count};
-  const fi_ioc results{call.results, appends(load<unsigned>(&where.op)) ? sizeof(uint64_t) : call.count};
+  const fi_ioc results{call.results, fetched_elements(where.op, call.count)};
   return atomic_by_vector(ep, Form, {&operands, 1}, &descriptor, {&compares, 1}, {&results, 1}, where,
                           context);
 }
@@ -341,6 +338,21 @@ void add_comparing_calls(fi_ops_atomic& ops) {
 }
 
 }  // namespace
+
+size_t fetched_elements(fi_op op, size_t count) noexcept {
+  return appends(load<unsigned>(&op)) ? sizeof(uint64_t) : count;
+}
+
+ssize_t atomic_on_device(fid_ep* ep, AtomicForm form, const fi_msg_atomic& msg, Elements compare,
+                         Elements result, uint64_t flags, DeviceLists& lists) {
+  if ((flags & ~kTransmitFlags) != 0) return -FI_EBADFLAGS;
+  if (load<unsigned>(&msg.op) >= kOpFlush)
+    throw Error(FI_EINVAL, "the buffers of a chain, or of a call on a log, have to be host memory");
+  std::vector<iovec> storage(std::min(msg.iov_count, kMaxAskedBuffers) +
+                             std::min(compare.count, kMaxAskedBuffers) +
+                             std::min(result.count, kMaxAskedBuffers));
+  return post_atomic_in(storage.data(), ep, form, msg, compare, result, flags, &lists);
+}
 
 fi_ops_atomic* atomic_table() noexcept {
   return table_of<fi_ops_atomic>([](fi_ops_atomic& ops) {

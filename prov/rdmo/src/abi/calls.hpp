@@ -16,6 +16,13 @@ struct Elements {
            (list->addr != nullptr || elements == 0);
   }
 
+  // Of the first `most` buffers.
+  [[nodiscard]] size_t total(size_t most) const noexcept {
+    size_t elements = 0;
+    for (size_t i = 0; list != nullptr && i < std::min(count, most); ++i) elements += list[i].count;
+    return elements;
+  }
+
   const fi_ioc* list = nullptr;
   size_t count = 0;
 };

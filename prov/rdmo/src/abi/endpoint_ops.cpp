@@ -3,6 +3,7 @@
 
 #include "abi/atomic.hpp"
 #include "abi/collective.hpp"
+#include "abi/device_calls.hpp"
 #include "abi/endpoint.hpp"
 #include "abi/messages.hpp"
 #include "abi/rma.hpp"
@@ -193,6 +194,7 @@ int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** endpoint, void* co
     made->tagged = tagged_table();
     made->rma = rma_table();
     made->atomic = atomic_table();
+    if (made->domain->device_backend()) use_device_calls(*made);
     made->collective = collective_table();
     *endpoint = made;
     return 0;

@@ -25,7 +25,7 @@ struct Call {
 };
 
 template <bool Tagged>
-[[gnu::noinline]] ssize_t send_general(fid_ep* handle, const Call& call) noexcept {
+RDMO_INLINE ssize_t post_send(fid_ep* handle, const Call& call, DeviceLists* device) noexcept {
   Endpoint& endpoint = endpoint_of(handle);
   Post post;
   if (const int error = check_buffers(call.list, call.count, endpoint.transmit_buffers, post.data))
@@ -43,10 +43,18 @@ template <bool Tagged>
   post.descriptor = call.descriptor;
   post.tag = call.tag;
   post.cq_data = has_data ? call.data : 0;
+  constexpr Stat kStat = Tagged ? Stat::kTaggedSend : Stat::kSend;
+  if (device != nullptr) return post_on_device(endpoint, post, call.address, kStat, *device);
   return post_to(
-      endpoint, call.address, Tagged ? Stat::kTaggedSend : Stat::kSend,
-      [&](Initiator & initiator, TxPeer & peer)
-          __attribute__((always_inline)) { return initiator.send(peer, post); });
+      endpoint, call.address,
+      kStat, [&](Initiator & initiator, TxPeer & peer) __attribute__((always_inline)) {
+        return initiator.send(peer, post);
+      });
+}
+
+template <bool Tagged>
+[[gnu::noinline]] ssize_t send_general(fid_ep* handle, const Call& call) noexcept {
+  return post_send<Tagged>(handle, call, nullptr);
 }
 
 // These do not look at `call.list`.
@@ -126,7 +134,8 @@ ssize_t receive_unusual(Endpoint& endpoint, const ReceivePost& post, uint64_t fl
 }
 
 template <bool Tagged>
-[[gnu::noinline]] ssize_t receive_general(fid_ep* handle, const Call& call) noexcept {
+[[gnu::noinline]] ssize_t receive_general(fid_ep* handle, const Call& call,
+                                          std::unique_ptr<device::Extents>* device = nullptr) noexcept {
   constexpr uint64_t kUnusual = Tagged ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV;
   Endpoint& endpoint = endpoint_of(handle);
   ReceivePost post{{},       call.descriptor, call.context, nullptr,
@@ -136,6 +145,7 @@ template <bool Tagged>
     if (const int error = check_buffers(call.list, call.count, kMaxBuffers, post.buffers)) [[unlikely]]
       return error;
   }
+  post.device = device;
   return guarded_data([&]() __attribute__((always_inline))->ssize_t {
     const Locked locked(endpoint.lock);
     Engine* engine = endpoint.engine.get();
@@ -281,6 +291,21 @@ fi_ops_msg* message_table() noexcept {
                                                               nullptr);
     };
   });
+}
+
+ssize_t send_from_device(fid_ep* ep, bool tagged, const fi_msg_tagged& msg, uint64_t flags,
+                         DeviceLists& lists) noexcept {
+  if ((flags & ~kSendFlags) != 0) return -FI_EBADFLAGS;
+  const Call call{msg.msg_iov, msg.iov_count, nullptr, msg.addr, msg.context, flags, msg.tag, msg.data};
+  return tagged ? post_send<true>(ep, call, &lists) : post_send<false>(ep, call, &lists);
+}
+
+ssize_t receive_on_device(fid_ep* ep, bool tagged, const fi_msg_tagged& msg, uint64_t flags,
+                          device::Extents& buffers) {
+  if ((flags & ~(kReceiveFlags | (tagged ? FI_CLAIM : FI_MULTI_RECV))) != 0) return -FI_EBADFLAGS;
+  const Call call{msg.msg_iov, msg.iov_count, nullptr, msg.addr, msg.context, flags, msg.tag, msg.ignore};
+  auto kept = std::make_unique<device::Extents>(std::move(buffers));
+  return tagged ? receive_general<true>(ep, call, &kept) : receive_general<false>(ep, call, &kept);
 }
 
 fi_ops_tagged* tagged_table() noexcept {

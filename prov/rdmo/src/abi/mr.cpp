@@ -163,7 +163,7 @@ int refresh(Mr& mr) {
   const Durability durability = mr.first().durable_file ? Durability::of(mr.first()) : Durability{};
   mr.unpin_and([&](RegisteredBuffer& buffer) {
     durability.give_to(buffer.region);
-    buffer.region.backing = {};
+    if (!buffer.region.on_device) buffer.region.backing = {};
     mr.domain->regions.changed(buffer.region);
   });
   mr.pin_ahead();
@@ -199,7 +199,7 @@ bool add_to_domain(Mr& mr, uint64_t key) {
   for (;;) {
     if (chooses) key = random_value<uint64_t>();
     const AllLocked locked(mr.domain->control);
-    if (chooses && (key == FI_KEY_NOTAVAIL || table.find(key) != nullptr)) continue;
+    if (chooses && (key == FI_KEY_NOTAVAIL || table.has_key(key))) continue;
     return std::ranges::all_of(mr.buffers, [&](RegisteredBuffer& buffer) {
       Region& region = buffer.region;
       region.key = key;
@@ -238,7 +238,27 @@ void describe_buffers(Mr& mr, std::span<const iovec> memory, uint64_t origin, ui
   }
 }
 
-// `keyed` has the region's auth key, or is null.
+// For a domain with FI_HMEM. `attributes` are null for a call that has none.
+void find_kind(Mr& mr, const fi_mr_attr* attributes, uint64_t flags) {
+  device::Backend& backend = *mr.domain->device_backend();
+  if (attributes == nullptr || load<int>(&attributes->iface) == FI_HMEM_SYSTEM) {
+    for (const RegisteredBuffer& buffer : mr.buffers) {
+      if (buffer.region.length != 0 && backend.is_on_device(buffer.region.base))
+        throw Error(FI_EINVAL, "device memory is registered by fi_mr_regattr, with its iface");
+    }
+    return;
+  }
+  if (attributes->iov_count != 1 || (flags & FI_RMA_PMEM) != 0)
+    throw Error(FI_EINVAL, "a region on a device has one buffer, and no FI_RMA_PMEM");
+  Region& region = mr.first();
+  region.device_memory = backend.adopt(*attributes, flags);
+  if (!region.device_memory) return;
+  region.on_device = true;
+  region.allocated = false;
+  region.backing = Backing::without_files();
+}
+
+// `keyed` has the region's auth key and its kind, or is null.
 int register_region(fid* handle, const iovec* buffers, size_t count, uint64_t access, uint64_t offset,
                     uint64_t key, uint64_t flags, fid_mr** mr, void* context,
                     const fi_mr_attr* keyed) noexcept {
@@ -247,7 +267,10 @@ int register_region(fid* handle, const iovec* buffers, size_t count, uint64_t ac
   // Programs often pass their capabilities here.
   constexpr uint64_t kTolerated = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
   auto& domain = object_of<Domain>(handle);
-  if ((flags & ~(FI_RMA_EVENT | (domain.has_durable_regions ? FI_RMA_PMEM : 0))) != 0) return -FI_EBADFLAGS;
+  // FI_HMEM_HOST_ALLOC and FI_HMEM_DEVICE_ONLY.
+  const uint64_t device_flags = domain.device_backend() ? 1ULL << 45 | 1ULL << 46 : 0;
+  if ((flags & ~(FI_RMA_EVENT | device_flags | (domain.has_durable_regions ? FI_RMA_PMEM : 0))) != 0)
+    return -FI_EBADFLAGS;
   if (buffers == nullptr || count == 0 || count > domain.region_buffers || mr == nullptr || offset != 0 ||
       (access & ~(kAccess | kTolerated)) != 0)
     return -FI_EINVAL;
@@ -262,6 +285,7 @@ int register_region(fid* handle, const iovec* buffers, size_t count, uint64_t ac
     auto made = std::make_unique<Mr>(memory.size());
     made->domain.start(domain);
     describe_buffers(*made, memory, origin, rights, auth_key_in(keyed, domain.auth_key).realm());
+    if (domain.device_backend()) find_kind(*made, keyed, flags);
     if ((flags & FI_RMA_PMEM) != 0) Durability::of(made->first()).give_to(made->first());
     if (!add_to_domain(*made, key)) return -FI_ENOKEY;
     made->pin_ahead();

@@ -153,9 +153,17 @@ RDMO_INLINE ssize_t post_to(Endpoint& endpoint, fi_addr_t destination, Stat stat
   });
 }
 
-// Starts a request whose post is complete but for what its flags bring.
+[[gnu::noinline]] inline ssize_t post_on_device(Endpoint& endpoint, const Post& post, fi_addr_t destination,
+                                                Stat stat, DeviceLists& lists) noexcept {
+  return post_to(endpoint, destination, stat, [&](Initiator& initiator, TxPeer& peer) {
+    return initiator.submit_on_device(peer, post, lists);
+  });
+}
+
+// Starts a request whose post is complete but for what its flags bring. It has `device` if some of its
+// buffers lie on one.
 RDMO_INLINE ssize_t start_request(Endpoint& endpoint, Post& post, fi_addr_t destination, uint64_t flags,
-                                  Stat stat) noexcept {
+                                  Stat stat, DeviceLists* device = nullptr) noexcept {
   RequestHeader& header = post.header;
   if ((flags & FI_COMMIT_COMPLETE) != 0) [[unlikely]] {
     if ((endpoint.caps & FI_RMA_PMEM) == 0) return -FI_EBADFLAGS;
@@ -164,6 +172,7 @@ RDMO_INLINE ssize_t start_request(Endpoint& endpoint, Post& post, fi_addr_t dest
   post.inject = post.inject && header.writes();
   header.flags |= request_flags(post.inject ? flags : flags & ~FI_INJECT);
   post.is_request = true;
+  if (device != nullptr) return post_on_device(endpoint, post, destination, stat, *device);
   return post_to(
       endpoint, destination, stat, [&](Initiator & initiator, TxPeer & peer) __attribute__((always_inline)) {
         return initiator.request(peer, post);
@@ -173,7 +182,8 @@ RDMO_INLINE ssize_t start_request(Endpoint& endpoint, Post& post, fi_addr_t dest
 // Checks the pieces against the local buffers in `post`, whose header has its verb, and starts the request.
 // For kFetch, `post.result` may be longer than what comes back.
 RDMO_INLINE ssize_t post_request(Endpoint& endpoint, Post& post, fi_addr_t destination, const Piece* pieces,
-                                 size_t count, uint64_t flags, Stat stat) noexcept {
+                                 size_t count, uint64_t flags, Stat stat,
+                                 DeviceLists* device = nullptr) noexcept {
   RequestHeader& header = post.header;
   if (count > kMaxPieces || (pieces == nullptr && count != 0)) [[unlikely]]
     return -FI_EINVAL;
@@ -200,7 +210,7 @@ RDMO_INLINE ssize_t post_request(Endpoint& endpoint, Post& post, fi_addr_t desti
   if (uniform) header.flags |= kUniform;
   post.pieces = pieces;
   post.result.bytes = result_bytes;
-  return start_request(endpoint, post, destination, flags, stat);
+  return start_request(endpoint, post, destination, flags, stat, device);
 }
 
 }  // namespace rdmo

@@ -24,7 +24,8 @@ bool add_signal(Post& post, uint64_t data) noexcept {
 }
 
 template <Verb Kind>
-[[gnu::noinline]] ssize_t transfer_any(fid_ep* handle, const fi_msg_rma& msg, uint64_t flags) noexcept {
+RDMO_INLINE ssize_t transfer_general(fid_ep* handle, const fi_msg_rma& msg, uint64_t flags,
+                                     DeviceLists* device) noexcept {
   constexpr bool kReads = Kind == Verb::kRead;
   constexpr Stat kOutward = Kind == Verb::kAppend ? Stat::kAppend : Stat::kWrite;
   Endpoint& endpoint = endpoint_of(handle);
@@ -42,7 +43,12 @@ template <Verb Kind>
     return -FI_EINVAL;
   return post_request(endpoint, post, msg.addr, reinterpret_cast<const Piece*>(msg.rma_iov),
                       msg.rma_iov_count, kReads ? flags & ~FI_REMOTE_CQ_DATA : flags,
-                      kReads ? Stat::kRead : kOutward);
+                      kReads ? Stat::kRead : kOutward, device);
+}
+
+template <Verb Kind>
+[[gnu::noinline]] ssize_t transfer_any(fid_ep* handle, const fi_msg_rma& msg, uint64_t flags) noexcept {
+  return transfer_general<Kind>(handle, msg, flags, nullptr);
 }
 
 // The short path of a write to memory that we have mapped.
@@ -127,6 +133,14 @@ ssize_t transfer_vector(fid_ep* ep, const iovec* list, void** descriptors, size_
 }
 
 }  // namespace
+
+ssize_t transfer_on_device(fid_ep* ep, bool reads, const fi_msg_rma& msg, uint64_t flags,
+                           DeviceLists& lists) noexcept {
+  if ((flags & ~(kTransmitFlags | (reads ? 0 : FI_RDMO_APPEND | FI_RDMO_SIGNAL_))) != 0) return -FI_EBADFLAGS;
+  if (reads) return transfer_general<Verb::kRead>(ep, msg, flags, &lists);
+  return (flags & FI_RDMO_APPEND) != 0 ? transfer_general<Verb::kAppend>(ep, msg, flags, &lists)
+                                       : transfer_general<Verb::kWrite>(ep, msg, flags, &lists);
+}
 
 fi_ops_rma* rma_table() noexcept {
   return table_of<fi_ops_rma>([](fi_ops_rma& ops) {

@@ -305,7 +305,10 @@ std::optional<uint64_t> Attachment::pin(WorkerSession::Lent& lent) {
 
 // Gives the worker what it needs to reach the memory without us, where we can.
 void Attachment::offer(control::Register& frame, WorkerSession::Lent& lent) {
-  if (shm::ShmChannel* neighbour = session_->neighbour()) {
+  if (lent.device_memory) {
+    const DeviceHandle* handle = lent.device_memory->handle();
+    if (handle != nullptr && session_->neighbour() != nullptr) frame.handle = *handle;
+  } else if (shm::ShmChannel* neighbour = session_->neighbour()) {
     const std::shared_ptr<const Allocation> allocation = allocation_holding(lent.memory);
     if (!allocation || !neighbour->pass_descriptor(allocation->memory)) return;
     frame.allocation = allocation->id;
@@ -344,10 +347,11 @@ void Attachment::send_region(Lock& lock, const Loan& loan) {
   WorkerSession::Lent& lent = session_->lent[frame.region];
   lent = {.memory = {pointer_at(frame.address), frame.length},
           .writable = (frame.rights & kMayAppend) != 0,
-          .durable_file = loan.durable_file};
+          .durable_file = loan.durable_file,
+          .device_memory = loan.device_memory};
   const Fd file = lent.durable_file ? offer_file(frame, lent) : Fd();
   if (!file) offer(frame, lent);
-  if (frame.allocation == 0)
+  if (frame.allocation == 0 && !lent.device_memory)
     std::tie(frame.files_start, frame.files_end) = lent.backing.files_in(lent.memory);
   const bool was_tracer = is_tracer_;
   std::optional<control::Answer> answer = command(lock, frame);
@@ -371,6 +375,7 @@ void Attachment::lend(uint64_t domain, uint64_t id, const Region& region) {
   Lock lock(mutex_);
   const control::Register frame{.rights = region.rights,
                                 .continues = region.continues,
+                                .on_device = static_cast<uint8_t>(region.on_device),
                                 .domain = domain,
                                 .region = id,
                                 .key = region.key,
@@ -378,7 +383,7 @@ void Attachment::lend(uint64_t domain, uint64_t id, const Region& region) {
                                 .address = address_of(region.base),
                                 .length = region.length,
                                 .realm = region.realm};
-  const Loan loan{frame, region.durable_file};
+  const Loan loan{frame, region.durable_file, region.device_memory};
   loans_.emplace(id, loan);
   if (phase_ == Phase::kGone) return;
   try {

@@ -103,6 +103,7 @@ class Attachment final : ChannelSink, Immovable {
   struct Loan {
     control::Register command;
     std::shared_ptr<DurableFile> durable_file;
+    std::shared_ptr<const device::Memory> device_memory;
     size_t count_index = 0;
   };
 

@@ -1,5 +1,6 @@
 #include "attach/worker_session.hpp"
 
+#include "device/flow.hpp"
 #include "exec/memory.hpp"
 #include "exec/region.hpp"
 
@@ -78,6 +79,27 @@ bool WorkerSession::on_sync_failed(Bytes frame) {
   return true;
 }
 
+// The access has passed its checks.
+void WorkerSession::relay_on_device(Lent& region, const control::Relay& relay, Bytes data) {
+  if (!region.stager) {
+    std::erase_if(stagers_, [](const auto& entry) { return entry.second.expired(); });
+    std::weak_ptr<device::Stager>& shared = stagers_[&region.device_memory->backend()];
+    region.stager = shared.expired() ? std::make_shared<device::Stager>() : shared.lock();
+    shared = region.stager;
+  }
+  device::Extents extents;
+  extents.add(region.device_memory, relay.address, relay.length);
+  device::Flow flow(*region.stager, std::move(extents));
+  std::vector<std::byte> loaded(relay.length - data.size());
+  flow.write(0, data);
+  refused_last_relay_ = !flow.read(loaded);
+  const iovec result{loaded.data(), refused_last_relay_ ? 0 : loaded.size()};
+  outbox().send(bytes_of(control::Relay{.type = Type::kRelayed,
+                                        .copy_failed = static_cast<uint8_t>(refused_last_relay_),
+                                        .length = refused_last_relay_ ? 0 : relay.length}),
+                {&result, 1, result.iov_len});
+}
+
 bool WorkerSession::on_relay(Bytes frame) {
   control::Relay relay{};
   if (!take(frame, relay) || relay.length > kSegmentBytes) return false;
@@ -89,6 +111,10 @@ bool WorkerSession::on_relay(Bytes frame) {
                                 found->second.memory.size());
   std::byte* at = pointer_at(relay.address);
   const bool wanted = in_bounds && (relay.follows == 0 || !refused_last_relay_);
+  if (wanted && found->second.device_memory) {
+    relay_on_device(found->second, relay, frame);
+    return true;
+  }
   const bool allowed =
       wanted && found->second.backing.populate(found->second.memory, {at, relay.length}, stores);
   refused_last_relay_ = !allowed;

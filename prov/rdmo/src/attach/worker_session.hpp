@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "device/stager.hpp"
 #include "os/backing.hpp"
 #include "os/durable_file.hpp"
 #include "proto/core/control_channel.hpp"
@@ -21,6 +22,8 @@ class WorkerSession final : public ControlChannel {
     std::unique_ptr<Pin> pin{};
     Backing backing{};
     std::shared_ptr<DurableFile> durable_file{};
+    std::shared_ptr<const device::Memory> device_memory{};  // Then `memory` has a device's addresses.
+    std::shared_ptr<device::Stager> stager{};
   };
 
   WorkerSession(LinkSet& links, PendingWork& pending, std::unique_ptr<Channel> channel,
@@ -53,12 +56,14 @@ class WorkerSession final : public ControlChannel {
   bool on_control(Bytes frame) override;
   bool on_handshake(Bytes frame);
   bool on_relay(Bytes frame);
+  void relay_on_device(Lent& region, const control::Relay& relay, Bytes data);
   bool on_sync_failed(Bytes frame);
 
   const bool has_secret_;
   std::optional<Handshake> handshake_;  // Empty once the worker has proved itself.
   Cipher cipher_;
   bool refused_last_relay_ = false;
+  std::unordered_map<const device::Backend*, std::weak_ptr<device::Stager>> stagers_;  // Those of `lent`.
 };
 
 }  // namespace rdmo

@@ -72,6 +72,10 @@ struct Buffers {
   size_t count = 0;
   size_t bytes = 0;
 
+  // Stands for bytes that lie on a device, which only their device::Flow reaches.
+  static Buffers on_device(size_t bytes) noexcept { return {nullptr, 0, bytes}; }
+  [[nodiscard]] bool is_on_device() const noexcept { return count == 0 && bytes != 0; }
+
   RDMO_INLINE void gather(std::byte* to) const noexcept {
     if (count == 1) {
       copy_bytes(to, list->iov_base, bytes);

@@ -21,6 +21,7 @@ class Memory : Immovable {
   virtual ~Memory() = default;
 
   [[nodiscard]] Backend& backend() const noexcept { return *backend_; }
+  [[nodiscard]] const std::shared_ptr<Backend>& shared_backend() const noexcept { return backend_; }
   // In this process.
   [[nodiscard]] uint64_t address() const noexcept { return address_; }
   [[nodiscard]] size_t bytes() const noexcept { return bytes_; }

@@ -1,8 +1,19 @@
 // SPDX-License-Identifier: BSD-2-Clause
-// Checks the requests that name a region of several buffers.
+// Checks the requests that name a region on a device, or one of several buffers.
 #include "exec/access.hpp"
 
 namespace rdmo {
+
+Region* AccessChecker::find_on_device(Access& access, uint64_t key, size_t index) const noexcept {
+  Region* region = finder_.table().find_on_device(key);
+  if (region == nullptr || !region->open_to(realm_)) return nullptr;
+  if (access.header.verb <= Verb::kAtomic) {
+    access.on_device = true;
+    return region;
+  }
+  if (!access.fault) access.fault = {Reason::kOnDevice, static_cast<uint16_t>(index)};
+  return nullptr;
+}
 
 // Records the piece, cut where it passes from one buffer to the next. `spare` places are left for such cuts.
 void AccessChecker::place_in_buffers(Access& access, const Piece& piece, size_t& spare) noexcept {
@@ -10,7 +21,7 @@ void AccessChecker::place_in_buffers(Access& access, const Piece& piece, size_t&
   const size_t element_bytes = header.element_bytes();
   uint64_t address = piece.address;
   size_t left = piece.count * element_bytes;
-  for (Region* region = find_buffer(piece.key, address);; region = region->next) {
+  for (Region* region = find_buffer(access, header.pieces, piece.key, address);; region = region->next) {
     const bool is_cut = !header.is_append() && region != nullptr && region->next != nullptr &&
                         in_bounds(*region, address, 0) && !in_bounds(*region, address, left);
     const size_t bytes = is_cut ? region->from(address).size() : left;

@@ -27,6 +27,7 @@ struct Access {
   // Null unless pieces may have been cut between a region's buffers. Then `header` counts the parts, and this
   // has each one's place in the request as it was sent.
   const uint16_t* sent_as = nullptr;
+  bool on_device = false;  // One of its regions may be. It is a write, a read or an atomic.
 
   // The regions of the pieces and of the signal.
   [[nodiscard]] std::span<Region* const> all_regions() const noexcept { return {regions, header.places()}; }
@@ -111,8 +112,11 @@ class AccessChecker : Immovable {
         piece = load<Piece>(std::exchange(next, next + sizeof piece));
         if (piece.count > kMaxTransferBytes) return false;
         region = find(piece.key);
-        if (region != nullptr && region->next != nullptr) [[unlikely]]
+        if (region == nullptr) [[unlikely]] {
+          region = find_on_device(access, piece.key, i);
+        } else if (region->next != nullptr) [[unlikely]] {
           return check_in_buffers(request, access);
+        }
       } else {
         piece.address = load<uint64_t>(std::exchange(next, next + sizeof piece.address));
       }
@@ -145,10 +149,13 @@ class AccessChecker : Immovable {
     access.fault = {};
   }
 
-  Region* find_buffer(uint64_t key, uint64_t address) noexcept {
+  // For the request's piece `index`. Null, and the request's fault, if its verb cannot use a device.
+  [[gnu::noinline]] Region* find_on_device(Access& access, uint64_t key, size_t index) const noexcept;
+
+  Region* find_buffer(Access& access, size_t index, uint64_t key, uint64_t address) noexcept {
     Region* region = find(key);
-    while (region != nullptr && region->next != nullptr && address >= region->next->origin)
-      region = region->next;
+    if (region == nullptr) return find_on_device(access, key, index);
+    while (region->next != nullptr && address >= region->next->origin) region = region->next;
     return region;
   }
 
@@ -175,7 +182,7 @@ class AccessChecker : Immovable {
   [[gnu::noinline]] bool check_call(const RequestView& request, Access& access) noexcept {
     const RequestHeader& header = access.header;
     const auto piece = load<Piece>(request.pieces);
-    Region* region = find_buffer(piece.key, piece.address);
+    Region* region = find_buffer(access, 0, piece.key, piece.address);
     record(access, 0, region, piece.address, 0,
            check_piece(region, realm_, piece.address, 0, rights_for_call(header)));
     access.total = piece.count;
@@ -194,6 +201,7 @@ class AccessChecker : Immovable {
     for (size_t i = 0; i < access.header.pieces; ++i) {
       const auto piece = load<Piece>(request.pieces + i * sizeof(Piece));
       Region* region = find(piece.key);
+      if (region == nullptr) region = find_on_device(access, piece.key, i);
       const uint64_t origin = region != nullptr ? region->origin : 0;
       const Reason reason = check_piece(region, realm_, origin, 0, kMayChain);
       // Such a piece's address is the number of the first step that uses it.
@@ -207,13 +215,13 @@ class AccessChecker : Immovable {
 
   // A pointer append's second piece, which has no data.
   void check_window(Access& access, const Piece& window) noexcept {
-    Region* region = find_buffer(window.key, window.address);
+    Region* region = find_buffer(access, 1, window.key, window.address);
     record(access, 1, region, window.address, window.count,
            check_piece(region, realm_, window.address, window.count, kMayWrite));
   }
 
   void check_signal(Access& access, const Signal& signal) noexcept {
-    Region* region = find_buffer(signal.key, signal.address);
+    Region* region = find_buffer(access, access.header.pieces, signal.key, signal.address);
     Reason reason = check_piece(region, realm_, signal.address, sizeof signal.value, kMayWrite);
     if (reason == Reason::kNone) {
       const Bytes word = region->from(signal.address).first(sizeof signal.value);

@@ -3,12 +3,12 @@
 namespace rdmo {
 
 bool RegionTable::add(Region& region) {
-  if (region.rights != 0 && by_key_.find(region.key) != nullptr) return false;
+  if (region.rights != 0 && has_key(region.key)) return false;
   region.serial = ++serials_;
   by_serial_.set(region.serial, &region);
   try {
     if (region.durable_file && (region.rights & kMayAppend) != 0) durable_.insert(&region);
-    if (region.rights != 0) by_key_.set(region.key, &region);
+    if (region.rights != 0) keys_like(region).set(region.key, &region);
   } catch (...) {
     durable_.erase(&region);
     by_serial_.erase(region.serial);
@@ -22,7 +22,7 @@ bool RegionTable::extend(Region& first, Region& buffer) {
   Region* last = &first;
   size_t buffers = 1;
   for (; last->next != nullptr; last = last->next) ++buffers;
-  if (buffers == kMaxRegionBuffers || buffer.origin < last->origin ||
+  if (buffer.on_device || buffers == kMaxRegionBuffers || buffer.origin < last->origin ||
       buffer.origin - last->origin != last->length)
     return false;
   buffer.serial = ++serials_;
@@ -35,7 +35,7 @@ bool RegionTable::extend(Region& first, Region& buffer) {
 }
 
 void RegionTable::remove(Region& region) noexcept {
-  if (region.rights != 0 && !region.continues) by_key_.erase(region.key);
+  if (region.rights != 0 && !region.continues) keys_like(region).erase(region.key);
   if (region.previous != nullptr) std::exchange(region.previous, nullptr)->next = nullptr;
   if (region.next != nullptr) std::exchange(region.next, nullptr)->previous = nullptr;
   by_serial_.erase(region.serial);
@@ -55,7 +55,8 @@ void RegionTable::changed(const Region& region) noexcept {
 }
 
 const Region* RegionTable::holding(const void* descriptor, Bytes memory) const noexcept {
-  const Region* region = by_serial_.find(address_of(descriptor));
+  const Region* region = described(descriptor);
+  if (region != nullptr && region->on_device) return nullptr;
   while (region != nullptr &&
          !within(address_of(memory.data()) - address_of(region->base), memory.size(), region->length))
     region = region->next;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/flat_map.hpp"
+#include "device/backend.hpp"
 #include "exec/bounds.hpp"
 #include "exec/mappers.hpp"
 #include "exec/update_lock.hpp"
@@ -48,6 +49,9 @@ struct Region {
   // Endpoints change only these two, each under its own lock.
   size_t users = 0;  // Pieces of requests under way.
   Backing backing{};
+  // Then `base` is a device's address. A worker that cannot map the memory has only the flag.
+  bool on_device = false;
+  std::shared_ptr<const device::Memory> device_memory{};
 
   void count_user(int change) noexcept {
     std::atomic_ref(users).fetch_add(static_cast<size_t>(change), std::memory_order_relaxed);
@@ -101,14 +105,27 @@ class RegionTable : Immovable {
   Mappers& mappers() noexcept { return mappers_; }
 
   [[nodiscard]] RDMO_INLINE Region* find(uint64_t key) const noexcept { return by_key_.find(key); }
+  // Regions on a device are apart, so that code for host memory finds none.
+  [[nodiscard]] Region* find_on_device(uint64_t key) const noexcept { return on_device_.find(key); }
+  [[nodiscard]] bool has_key(uint64_t key) const noexcept {
+    return find(key) != nullptr || find_on_device(key) != nullptr;
+  }
+  // The region of a caller's descriptor, if that is one.
+  [[nodiscard]] const Region* described(const void* descriptor) const noexcept {
+    return by_serial_.find(address_of(descriptor));
+  }
 
-  // The region of a caller's descriptor, if that is one and holds `memory`.
+  // The region of a caller's descriptor, if that is one and holds this host memory.
   [[nodiscard]] const Region* holding(const void* descriptor, Bytes memory) const noexcept;
 
   void watch(RegionWatcher& watcher) { watchers_.push_back(&watcher); }
   void forget(RegionWatcher& watcher) noexcept { std::erase(watchers_, &watcher); }
 
  private:
+  FlatMap<uint64_t, Region>& keys_like(const Region& region) noexcept {
+    return region.on_device ? on_device_ : by_key_;
+  }
+
   UpdateGate update_gate_;
   FlatMap<uint64_t, Region> by_key_;
   FlatMap<uint64_t, Region> by_serial_;
@@ -118,6 +135,7 @@ class RegionTable : Immovable {
   size_t allocated_ = 0;
   std::vector<RegionWatcher*> watchers_;
   Mappers mappers_;
+  FlatMap<uint64_t, Region> on_device_;  // By key.
 };
 
 // One endpoint's way into a table. It remembers the region that it found last.
@@ -132,6 +150,7 @@ class RegionFinder final : RegionWatcher, Immovable {
     if (found != nullptr) last_ = found;
     return found;
   }
+  [[nodiscard]] const RegionTable& table() const noexcept { return table_; }
 
  private:
   void on_closing(const Region& /*region*/) noexcept override { last_ = nullptr; }

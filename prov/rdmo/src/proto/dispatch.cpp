@@ -11,7 +11,8 @@ void decline_collective(Connection& connection, Bytes frame) {
   CollectiveHeader header;
   if (!take(frame, header)) return connection.reject("a short frame");
   if (header.kind != CollectiveKind::kGreeting) return;
-  connection.outbox().send(AbortFrame(header.group, {.rank = Abort::kSender, .reason = Reason::kNoCollectives}));
+  connection.outbox().send(
+      AbortFrame(header.group, {.rank = Abort::kSender, .reason = Reason::kNoCollectives}));
 }
 
 }  // namespace
@@ -99,6 +100,14 @@ void Dispatcher::on_control(FrameType type, Bytes frame) {
     case FrameType::kLent:
       return with(LendFrame{type}, [&](const LendFrame& lent) { roles_.fetcher.on_lent(transfer, lent); });
 
+    case FrameType::kHandles:
+      return on_handles(frame);
+    case FrameType::kAbort:
+      return with(DeviceFrame{type},
+                  [&](const DeviceFrame& abort) { Fetcher::on_abort(transfer, abort.id); });
+    case FrameType::kUnmap:
+      return with(KeyFrame{type},
+                  [&](const KeyFrame& unmap) { roles_.fetcher.sharing().on_unmap(*this, unmap.key); });
     // For the receive role.
     case FrameType::kSar:
     case FrameType::kRendezvous:
@@ -113,6 +122,9 @@ void Dispatcher::on_control(FrameType type, Bytes frame) {
     case FrameType::kKeyQuery:
       return with(KeyFrame{type},
                   [&](const KeyFrame& query) { roles_.serve.on_key_query(serve, query.key); });
+    case FrameType::kCopied:
+      return with(DeviceFrame{type},
+                  [&](const DeviceFrame& copied) { roles_.serve.on_copied(serve, copied); });
     case FrameType::kServerQuery:
       return with(QueryFrame{type}, [&](const QueryFrame&) { roles_.serve.on_server_query(serve); });
 
@@ -122,7 +134,9 @@ void Dispatcher::on_control(FrameType type, Bytes frame) {
     case FrameType::kResults:
       return operations.on_results(transmit, frame);
     case FrameType::kPull:
-      return with(PullFrame{}, [&](const PullFrame& pull) { operations.on_pull(transmit, pull); });
+      return with(PullFrame{}, [&](const PullFrame& pull) {
+        operations.on_pull(transmit, pull, roles_.fetcher.sharing());
+      });
     case FrameType::kLendQuery:
       return with(LendFrame{type},
                   [&](const LendFrame& query) { operations.on_lend_query(transmit, query); });
@@ -149,11 +163,20 @@ void Dispatcher::on_control(FrameType type, Bytes frame) {
       return with(QueryFrame{type}, [&](const QueryFrame&) { Disconnector::on_keep_open(*this); });
 
     case FrameType::kCollective:
-      return roles_.upper != nullptr ? roles_.upper->on_frame(*this, frame) : decline_collective(*this, frame);
+      return roles_.upper != nullptr ? roles_.upper->on_frame(*this, frame)
+                                     : decline_collective(*this, frame);
 
     default:
       return reject("a frame of an unknown type");
   }
+}
+
+void Dispatcher::on_handles(Bytes frame) {
+  HandlesHeader header;
+  if (!take(frame, header)) return reject("a short frame");
+  (header.flags & kReply) != 0
+      ? roles_.transmit.operations().on_handles(transmit, header, frame, roles_.fetcher.sharing())
+      : roles_.fetcher.on_handles(transfer, header, frame);
 }
 
 void Dispatcher::on_position(const PositionFrame& frame) {

@@ -29,6 +29,7 @@ class Dispatcher final : public ConnectionRecord, Channel::Receiver {
   void on_other(FrameType type, Bytes frame);
   void on_control(FrameType type, Bytes frame);
   void on_data(Bytes frame);
+  void on_handles(Bytes frame);
   void on_position(const PositionFrame& frame);
 
   Roles& roles_;

@@ -234,6 +234,7 @@ void Engine::on_lost(Connection& connection, Fault fault, bool all_read) {
   record.transmit.mappings().clear();
   record.outlives_peer = roles_.serve.on_lost(record.serve, fault);
   roles_.receive.on_lost(record.receive, fault);
+  roles_.fetcher.sharing().on_lost(connection);
 }
 
 void Engine::on_ended(std::unique_ptr<Connection> connection) noexcept {
@@ -322,6 +323,7 @@ void Engine::on_closing(const Region& region) noexcept {
       end_connections(ENOMEM);
     }
   }
+  if (roles_.fetcher.sharing().revoke(region)) wake_sleepers();
   on_changed(region);
 }
 

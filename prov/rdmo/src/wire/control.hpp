@@ -3,6 +3,7 @@
 
 #include <tuple>
 
+#include "wire/device_handle.hpp"
 #include "wire/notice_board.hpp"
 
 namespace rdmo::control {
@@ -30,7 +31,7 @@ enum class Type : uint8_t {
 };
 
 // How the worker reaches a region.
-enum class AccessMethod : uint8_t { kMapped, kCma, kRdma, kRelay };
+enum class AccessMethod : uint8_t { kMapped, kCma, kRdma, kRelay, kDevice };
 
 // The target numbers its commands, and its domains, endpoints and regions, from 1. Serial 0
 // says whether the worker has room for the target.
@@ -85,7 +86,8 @@ struct Register {
   uint8_t durable = 0;
   uint8_t sync_failed = 0;
   uint8_t continues = 0;  // It is the next buffer of the region that has this key.
-  std::array<uint8_t, 2> unused{};
+  uint8_t on_device = 0;
+  uint8_t unused = 0;
   uint64_t serial = 0;
   uint64_t domain = 0;
   uint64_t region = 0;
@@ -102,6 +104,7 @@ struct Register {
   // Outside these addresses the region lies in no mapped file.
   uint64_t files_start = 0;
   uint64_t files_end = 0;
+  DeviceHandle handle{};  // Zero unless the region is on a device, and a neighbour can map it.
 
   auto secrets() noexcept { return std::tie(realm); }
 };
@@ -131,9 +134,9 @@ struct Drain {
 // order: kRelayed, with `length` 0 if it was refused, and a load's data.
 struct Relay {
   Type type;
-  uint8_t follows = 0;   // This access is to be refused if the one before it was.
-  uint8_t no_space = 0;  // The access was refused because a file has no room there.
-  uint8_t unused = 0;
+  uint8_t follows = 0;      // This access is to be refused if the one before it was.
+  uint8_t no_space = 0;     // The access was refused because a file has no room there.
+  uint8_t copy_failed = 0;  // It was refused because a device's copy has failed.
   uint32_t length = 0;
   uint64_t region = 0;
   uint64_t address = 0;

@@ -76,6 +76,8 @@ constexpr std::array kMeanings{
             "about their own order"},
     Meaning{FI_ECONNRESET, false, "a member has closed the group"},
     Meaning{FI_EOPNOTSUPP, false, "a member's endpoint lacks FI_COLLECTIVE"},
+    Meaning{FI_EOPNOTSUPP, false, "a log, an append's words and a chain's regions cannot lie on a device"},
+    Meaning{FI_EIO, false, "a copy to or from device memory has failed"},
 };
 static_assert(kMeanings.size() == static_cast<size_t>(Reason::kCount));
 

@@ -64,6 +64,8 @@ enum class Reason : uint8_t {
   kDisagreement,
   kMemberLeft,
   kNoCollectives,
+  kOnDevice,
+  kDeviceCopy,
   kCount,
 };
 

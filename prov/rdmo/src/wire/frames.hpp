@@ -43,6 +43,10 @@ enum class FrameType : uint8_t {
   kLendQuery,
   kLent,
   kCollective,
+  kHandles,
+  kCopied,
+  kUnmap,
+  kAbort,
 };
 
 // Names an operation to the endpoint that started it.
@@ -132,7 +136,8 @@ struct LendFrame {
 // Asks for an operation's data from `offset` up to `end`.
 struct PullFrame {
   FrameType type = FrameType::kPull;
-  std::array<uint8_t, 3> unused{};
+  uint8_t takes_handles = 0;  // Handles may come in place of the data. The offset is 0.
+  std::array<uint8_t, 2> unused{};
   OpId id = 0;
   uint64_t offset = 0;
   uint64_t end = 0;
@@ -151,6 +156,28 @@ struct DataHeader {
   uint16_t unused;
   OpId id;
   uint64_t offset;
+};
+
+// Stands in place of an operation's data, or with kReply of its result, which the receiver is to copy from a
+// device. So many DeviceHandles follow, and then the DeviceRuns, each of which lies in one of those.
+struct HandlesHeader {
+  FrameType type = FrameType::kHandles;
+  uint8_t flags = 0;
+  uint16_t handles = 0;
+  OpId id = 0;
+};
+struct DeviceRun {
+  uint64_t address;
+  uint64_t bytes;
+};
+
+// kCopied: answers the Handles of a result. Unless it says `yes`, the result has to be streamed.
+// kAbort: the operation's data cannot be read from its device, and no more of it comes.
+struct DeviceFrame {
+  FrameType type;
+  uint8_t yes = 0;
+  std::array<uint8_t, 2> unused{};
+  OpId id = 0;
 };
 
 // Operations whose ids follow each other.
@@ -186,6 +213,7 @@ struct FailFrame {
 };
 
 // kKeyQuery: may my NIC use this region? kKeyRevoke: your NIC and your mapping must stop using it.
+// kUnmap: drop your mapping of the device memory with this DeviceHandle::allocation.
 struct KeyFrame {
   FrameType type;
   std::array<uint8_t, 7> unused{};

@@ -43,12 +43,13 @@ enum RequestFlags : uint8_t {
 
 // A second byte of flags. The short paths take only kConditional.
 enum RequestExtras : uint8_t {
-  kSignalSets = 1,    // A Signal follows the CQ data, and its word is set.
-  kSignalAdds = 2,    // Likewise, and the value is added.
-  kFenced = 4,        // It and all behind it wait until the connection's earlier requests have ended.
-  kCommit = 8,        // It is answered once its regions have been synced.
-  kConditional = 16,  // It is an append, and the first two Operands follow its pieces.
-  kMoved = 32,        // It is a write that the initiator's NIC has made already, so it has no data.
+  kSignalSets = 1,     // A Signal follows the CQ data, and its word is set.
+  kSignalAdds = 2,     // Likewise, and the value is added.
+  kFenced = 4,         // It and all behind it wait until the connection's earlier requests have ended.
+  kCommit = 8,         // It is answered once its regions have been synced.
+  kConditional = 16,   // It is an append, and the first two Operands follow its pieces.
+  kMoved = 32,         // It is a write that the initiator's NIC has made already, so it has no data.
+  kTakesHandles = 64,  // It is a read, and Handles may come in place of its result.
 };
 
 // They follow a call's pieces.

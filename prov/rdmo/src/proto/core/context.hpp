@@ -3,6 +3,7 @@
 #pragma once
 
 #include "completion/reporter.hpp"
+#include "device/stager.hpp"
 #include "exec/region.hpp"
 #include "link/link_set.hpp"
 #include "os/random.hpp"
@@ -48,6 +49,7 @@ class Context : public EndpointOptions, Immovable {
   LinkSet& links() noexcept { return links_; }
   [[nodiscard]] const LinkSet& links() const noexcept { return links_; }
   PeerTable& peers() noexcept { return peers_; }
+  device::Stager& stager() noexcept { return stager_; }
 
   // From here on, operations and receives are dropped without a completion.
   void begin_closing() noexcept { closing_ = true; }
@@ -69,6 +71,7 @@ class Context : public EndpointOptions, Immovable {
   LinkSet links_;
   EndpointStatus status_;
   PeerTable peers_;
+  device::Stager stager_;
 };
 
 }  // namespace rdmo

@@ -118,7 +118,14 @@ void Outbox::start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, 
   stream.end_ = end;
   stream.segment_bytes_ = channel_->traits().fragments ? kEagerBytes : segment_bytes;
   stream.cursor_ = Cursor(data.list, offset);
+  stream.flow_ = nullptr;
   if (!stream.hook_.is_linked()) streams_.push_back(stream);
+}
+
+void Outbox::start(Stream& stream, OpId id, uint8_t flags, device::Flow& data, uint64_t offset,
+                   uint64_t end) {
+  start(stream, id, flags, Buffers{}, offset, end);
+  stream.flow_ = &data;
 }
 
 bool Outbox::should_offer(size_t bytes) noexcept {
@@ -191,7 +198,25 @@ unsigned Outbox::send_what_fits() {
   return work;
 }
 
+// It makes no body, which could not be broken off if a copy failed.
+size_t Outbox::advance_from_device(Stream& stream) {
+  const DataHeader header = stream.next_;
+  const size_t bytes = std::min(stream.end_ - header.offset, stream.segment_bytes_);
+  std::byte* room = channel_->reserve(sizeof header + bytes);
+  if (room == nullptr) return 0;
+  store(room, header);
+  const bool has_data = stream.flow_->read(header.offset, {room + sizeof header, bytes}, stream.end_);
+  const bool gone = has_data && channel_->commit(sizeof header + bytes, urgency());
+  stream.next_.offset += bytes;
+  if (!has_data || stream.next_.offset == stream.end_) {
+    stream.hook_.unlink();
+    stream.on_streamed(gone);
+  }
+  return bytes;
+}
+
 size_t Outbox::advance(Stream& stream) {
+  if (stream.flow_ != nullptr) return advance_from_device(stream);
   DataHeader header = stream.next_;
   const size_t left = stream.end_ - header.offset;
   const size_t body_bytes = channel_->traits().bodies ? body_bytes_at(stream.cursor_, left) : 0;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/iov.hpp"
+#include "device/flow.hpp"
 #include "link/link.hpp"
 #include "proto/core/copier.hpp"
 #include "proto/core/pending_work.hpp"
@@ -33,6 +34,7 @@ class Stream {
   size_t segment_bytes_ = 0;
   uint64_t offer_ = 0;
   Cursor cursor_;
+  device::Flow* flow_ = nullptr;  // In place of the cursor.
 };
 
 // No call throws for want of memory: it gives up instead.
@@ -90,6 +92,8 @@ class Outbox : Immovable {
   // Sends `data` from `offset` to `end`, in frames with these DataFlags. A stream under way starts again.
   void start(Stream& stream, OpId id, uint8_t flags, const Buffers& data, uint64_t offset, uint64_t end,
              size_t segment_bytes = kSegmentBytes);
+  // As start, for device memory. If the flow fails, on_streamed comes early.
+  void start(Stream& stream, OpId id, uint8_t flags, device::Flow& data, uint64_t offset, uint64_t end);
   // Copies a segment of large data into its frame.
   void copy_segment(Cursor& from, std::byte* room, size_t bytes) noexcept {
     timer_.read(from, room, bytes);
@@ -141,6 +145,7 @@ class Outbox : Immovable {
   void send_in_order(Bytes header, const Buffers& data);
   void settle_offers();
   size_t advance(Stream& stream);
+  size_t advance_from_device(Stream& stream);
   size_t continue_body();
 
   std::unique_ptr<Channel> channel_;

@@ -3,6 +3,7 @@
 
 #include "base/iov.hpp"
 #include "completion/reporter.hpp"
+#include "device/extents.hpp"
 #include "link/link.hpp"
 #include "wire/request.hpp"
 
@@ -40,6 +41,12 @@ struct Post {
     return data.count > kMaxBuffers || result.count > kMaxBuffers;
   }
   [[nodiscard]] Urgency urgency() const noexcept { return urgency_of(inject, more, completion); }
+};
+
+// The local buffers of a post that has some on a device. A list that has none there is empty.
+struct DeviceLists {
+  device::Extents data;
+  device::Extents result;
 };
 
 // A request of one piece whose data travels in its frame, with at most one buffer of each kind. One that

@@ -25,6 +25,8 @@ class Inbox::LargeMessage final : public Arrival {
   // `rest` is a SAR message's first segment, or the message's sources, which have been checked.
   void start(Bytes rest) {
     Fetcher& fetcher = inbox_.fetcher_;
+    if (receive_ != nullptr && receive_->buffers().is_on_device())
+      flow_ = std::make_unique<device::Flow>(inbox_.context_.stager(), Receives::extents_of(*receive_));
     const bool sar = envelope_.header.type == FrameType::kSar;
     if (sar && (envelope_.header.flags & kOffered) == 0) {
       if (fetcher.expect(*this, sink(), rest)) on_fetched();
@@ -63,14 +65,23 @@ class Inbox::LargeMessage final : public Arrival {
     if (receive_ == nullptr) return {{&buffer_, 1, buffer_.iov_len}};
     Buffers buffers = receive_->buffers();
     buffers.bytes = std::min<size_t>(buffers.bytes, envelope_.length);
-    return {buffers, receive_->descriptor};
+    return flow_ ? Sink::on_device(*flow_, buffers.bytes, true) : Sink{buffers, receive_->descriptor};
+  }
+
+  void on_aborted(Fault fault) override {
+    from_.connection_.outbox().allow_frame();
+    from_.connection_.outbox().fail(envelope_.header.id, fault);
+    abandon(fault);
   }
 
   void on_fetched() override {
     const std::unique_ptr<LargeMessage> self(this);
+    const bool has_landed = !flow_ || flow_->finish();
     const uint8_t acks = receive_ != nullptr ? kAckArrival | kAckMatch : kAckArrival;
     if (envelope_.header.type == FrameType::kRendezvous || (envelope_.header.flags & acks) != 0)
       answer(from_, envelope_.header.id);
+    if (!has_landed)
+      return inbox_.receives_.finish(*receive_, envelope_, from_.connection_.peer(), {Reason::kDeviceCopy});
     receive_ != nullptr ? inbox_.receives_.complete(*receive_, envelope_, from_.connection_.peer())
                         : inbox_.on_arrived(*unexpected_);
   }
@@ -83,6 +94,7 @@ class Inbox::LargeMessage final : public Arrival {
   Receive* receive_ = nullptr;
   Unexpected* unexpected_ = nullptr;
   iovec buffer_{};
+  std::unique_ptr<device::Flow> flow_;  // If the receive is on a device.
 };
 
 Inbox::~Inbox() {
@@ -229,8 +241,7 @@ void Inbox::hand_over(Unexpected& message, Receive& receive) {
   } else if (envelope.header.type == FrameType::kRendezvous) {
     fill(*message.connection, envelope, receive, payload);
   } else {
-    receive.buffers().scatter(payload.first(std::min(payload.size(), receive.bytes)));
-    receives_.complete(receive, envelope, *message.sender);
+    receives_.deliver(receive, envelope, *message.sender, payload);
     const bool awaited = (envelope.header.flags & (kAckArrival | kAckMatch)) == kAckMatch;
     if (awaited && message.connection != nullptr) answer(*message.connection, envelope.header.id);
   }

@@ -71,8 +71,7 @@ class Inbox : Immovable {
     from.window_.spend(kMessageOverheadBytes + frame.size());
     envelope.length = frame.size();
     if (Receive* receive = match(envelope, connection.peer())) [[likely]] {
-      receive->buffers().scatter(frame.first(std::min(frame.size(), receive->bytes)));
-      receives_.complete(*receive, envelope, connection.peer());
+      receives_.deliver(*receive, envelope, connection.peer(), frame);
       if ((envelope.header.flags & (kAckArrival | kAckMatch)) != 0) answer(from, envelope.header.id);
     } else {
       keep_eager(from, envelope, frame);

@@ -11,7 +11,7 @@ constexpr size_t kIndexesKept = 8;
 bool Receive::carve(Receive& part, size_t length) noexcept {
   part.context = context;
   part.bytes = std::min(length, bytes);
-  part.count = 1;
+  part.count = count;
   part.list[0] = {list[0].iov_base, part.bytes};
   part.descriptor = descriptor;
   part.tagged = false;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/iov.hpp"
+#include "device/extents.hpp"
 #include "proto/receive/buckets.hpp"
 #include "wire/fault.hpp"
 
@@ -19,6 +20,8 @@ struct ReceivePost {
   uint64_t ignore = 0;
   bool tagged = false;
   bool reports = true;  // Success writes an entry.
+  // The buffers again, if some lie on a device. The receive takes this.
+  std::unique_ptr<device::Extents>* device = nullptr;
 
   [[nodiscard]] Pattern pattern() const noexcept { return {tag, ignore, source}; }
 };
@@ -30,6 +33,7 @@ struct Receive : Immovable {
     kDiscard,    // FI_DISCARD
     kLent,       // Its buffer is a ReceiveOwner's.
     kDismissal,  // A discard that nobody hears of.
+    kOnDevice,   // It owns `extents`, and its list only tells where a multi-receive buffer goes on.
   };
 
   // It leaves most members unwritten.
@@ -47,6 +51,11 @@ struct Receive : Immovable {
     plain = post.reports && post.buffers.count == 1;
     (void)post.buffers.kept_in(list);
     descriptor = post.descriptor;
+    if (post.device == nullptr) return;
+    kind = Kind::kOnDevice;
+    extents = post.device->release();
+    count = 0;
+    plain = false;
   }
   // FI_MULTI_RECV. The buffer is used up when less than `least` is left.
   void make_multi(size_t least) noexcept {
@@ -92,6 +101,7 @@ struct Receive : Immovable {
   // A lent one's.
   void* loan;
   bool shows_buffer;
+  device::Extents* extents;
 };
 
 using ReceiveList = List<Receive, &Receive::hook>;

@@ -32,6 +32,27 @@ Receive& Receives::carve(Receive& whole, size_t length) {
   return part;
 }
 
+device::Extents Receives::extents_of(const Receive& receive) {
+  if (receive.whole == nullptr) return *receive.extents;
+  const device::Extents& whole = *receive.whole->extents;
+  device::Extents part;
+  part.add(whole, address_of(receive.list[0].iov_base) - whole.list().front().at.address, receive.bytes);
+  return part;
+}
+
+[[gnu::noinline]] void Receives::deliver_to_device(Receive& receive, const Envelope& envelope, Peer& sender,
+                                                   Bytes data) noexcept {
+  Fault fault;
+  try {
+    device::Flow flow(context_.stager(), extents_of(receive));
+    flow.write(0, data);
+    if (!flow.finish()) fault = {Reason::kDeviceCopy};
+  } catch (const std::bad_alloc&) {
+    fault = {Reason::kNoMemory};
+  }
+  finish(receive, envelope, sender, fault);
+}
+
 void Receives::finish(Receive& receive, const Envelope& envelope, Peer& sender, Fault fault) noexcept {
   if (receive.kind == Receive::Kind::kDismissal) return destroy(receive);
   if (receive.kind == Receive::Kind::kLent) return finish_loan(receive, envelope, sender, fault);

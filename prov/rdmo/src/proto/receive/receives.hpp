@@ -67,6 +67,17 @@ class Receives : Immovable {
     context_.reporter.count(CounterKind::kReceive, true);
     destroy(receive);
   }
+  // As complete, for a message that is at hand.
+  RDMO_INLINE void deliver(Receive& receive, const Envelope& envelope, Peer& sender, Bytes data) noexcept {
+    data = data.first(std::min(data.size(), receive.bytes));
+    if (receive.buffers().is_on_device()) [[unlikely]]
+      return deliver_to_device(receive, envelope, sender, data);
+    receive.buffers().scatter(data);
+    complete(receive, envelope, sender);
+  }
+  // Of a receive whose buffers are on a device.
+  [[nodiscard]] static device::Extents extents_of(const Receive& receive);
+
   // The short path of match and complete, for a run of one sender's eager messages with these flags.
   class Filler {
    public:
@@ -145,11 +156,14 @@ class Receives : Immovable {
 
  private:
   RDMO_INLINE void destroy(Receive& receive) noexcept {
+    if (receive.kind == Receive::Kind::kOnDevice) [[unlikely]]
+      delete receive.extents;
     pool_.destroy(receive);
     --count_;
     context_.status().on_receives_ended(1);
   }
   Receive& carve(Receive& whole, size_t length);
+  void deliver_to_device(Receive& receive, const Envelope& envelope, Peer& sender, Bytes data) noexcept;
   void finish_loan(Receive& receive, const Envelope& envelope, Peer& sender, Fault fault) noexcept;
   [[gnu::cold]] void postpone(Receive& receive, Envelope envelope, Peer& sender, Fault fault) noexcept;
   void report(const Receive& receive, const fi_cq_tagged_entry& entry, Peer& sender, Failure failure);

@@ -38,6 +38,7 @@ class Target : Immovable {
   }
 
   void on_key_query(TargetConnection& from, uint64_t key) { grants_.on_key_query(from, key); }
+  void on_copied(TargetConnection& from, const DeviceFrame& frame) { rma_.on_copied(from, frame); }
   void on_server_query(TargetConnection& from) { handover_.on_query(from); }
 
   // ---- Connections

@@ -45,6 +45,12 @@ void PendingRequest::reply_part(const Buffers& result, size_t begin, bool last) 
   from_->outbox().start(*this, id_, kReply, result, begin, result.bytes);
 }
 
+void PendingRequest::stream_from_device(device::Flow& result) {
+  wait_for(status::Wait::kTransmission);
+  replies_in_part_ = true;
+  from_->outbox().start(*this, id_, kReply, result, 0, result.extents().bytes());
+}
+
 void PendingRequest::hold_large_result(size_t bytes) noexcept {
   large_result_bytes_ += bytes;
   from_->large_result_bytes_ += bytes;

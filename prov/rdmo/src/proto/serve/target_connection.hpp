@@ -54,6 +54,8 @@ class PendingRequest : Stream, Immovable {
   // instead.
   void reply_part(const Buffers& result, size_t begin, bool last);
   virtual void on_part_sent() {}
+  // As reply_part, for a whole result on a device. on_part_sent also follows a failure of the flow.
+  void stream_from_device(device::Flow& result);
 
   // The request holds a result of over kSegmentBytes in memory, until it is detached.
   void hold_large_result(size_t bytes) noexcept;

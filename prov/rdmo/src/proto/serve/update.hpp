@@ -29,6 +29,7 @@ struct Update final : PendingRequest, Fetch, Lanes::Member, Slice::Owner {
   void on_part_sent() override;
   void on_slice_ended(Reason failure, Payload& slice_result) override;
   void on_fetched() override;
+  void on_aborted(Fault fault) override;
   void on_first() noexcept override;
 
   UpdateServer& server;

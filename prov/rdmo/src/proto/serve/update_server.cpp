@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "proto/serve/update_server.hpp"
 
+#include "exec/device_access.hpp"
+
 #include "proto/serve/update_lanes.hpp"
 
 namespace rdmo {
@@ -72,6 +74,8 @@ void Update::on_fetched() {
   if (is_first() && !submitted) server.make_ready(*this);
 }
 
+void Update::on_aborted(Fault fault) { server.fail(*this, fault); }
+
 void Update::on_first() noexcept {
   if (!is_fetching()) server.make_ready(*this);
 }
@@ -82,6 +86,14 @@ bool UpdateServer::on_full_log(const Access& access) const noexcept {
   return !access.fault && any_lane(access, [&](Lanes::Key lane) { return full_logs_.find(lane) != nullptr; });
 }
 
+// As Executor's, for memory of any kind.
+Fault UpdateServer::apply(const Access& access, Bytes data, std::byte* result) {
+  if (!access.header.has(kFetch)) result = nullptr;
+  if (access.on_device) return accumulate_on_device(context_.stager(), access, data, result);
+  executor_.apply(access, data, result);
+  return {};
+}
+
 void UpdateServer::serve_in_turn(TargetConnection& from, const Access& access, Bytes data) {
   if (!is_behind_others(from, access) && !on_full_log(access) && access.result_bytes() <= result_.size()) {
     const Verdict verdict = executor_.plan(access, from.stopped_logs());
@@ -90,7 +102,8 @@ void UpdateServer::serve_in_turn(TargetConnection& from, const Access& access, B
       return from.refuse(access.header.id, verdict.fault, verdict.value);
     }
     if (verdict.ok()) {
-      executor_.apply(access, data, access.header.has(kFetch) ? result_.data() : nullptr);
+      if (const Fault fault = apply(access, data, result_.data()))
+        return from.refuse(access.header.id, fault);
       backend_.notify(from, access);
       const iovec result{result_.data(), access.result_bytes()};
       return from.reply(access.header.id, {&result, 1, result.iov_len});
@@ -272,9 +285,8 @@ bool UpdateServer::execute(Update& update) {
     fail(update, {Reason::kNoMemory});
   } else if (update.has_data) {
     if (access.header.has(kPulled) && update.from().connection().is_open()) fetch_ahead(update);
-    executor_.apply(access, update.data.span(),
-                    access.header.has(kFetch) ? update.result.span().data() : nullptr);
-    acknowledge(update);
+    const Fault fault = apply(access, update.data.span(), update.result.span().data());
+    fault ? fail(update, fault) : acknowledge(update);
   } else if (append_directly(update)) {
     Outbox& outbox = update.from().outbox();
     acknowledge(update);

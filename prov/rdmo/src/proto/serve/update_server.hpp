@@ -29,7 +29,7 @@ class UpdateServer : Immovable {
 
   // Serves a request whose data has come in its frame.
   RDMO_INLINE void serve(TargetConnection& from, const Access& access, Bytes data) {
-    const bool simple = all_.empty() && !access.header.has(kFetch);
+    const bool simple = all_.empty() && !access.header.has(kFetch) && !access.on_device;
     const Updating updating(context_.regions.update_gate(), access.all_regions());
     if (simple && executor_.plan(access, from.stopped_logs()).ok()) [[likely]] {
       executor_.apply(access, data, nullptr);
@@ -67,6 +67,7 @@ class UpdateServer : Immovable {
   using ReadyList = List<Update, &Update::ready_hook>;
 
   void serve_in_turn(TargetConnection& from, const Access& access, Bytes data);
+  [[nodiscard]] Fault apply(const Access& access, Bytes data, std::byte* result);
   [[nodiscard]] bool on_full_log(const Access& access) const noexcept;
   [[nodiscard]] bool awaits_verdicts(const TargetConnection& from) const noexcept {
     return from.lanes().is_occupied(backend_.verdict_lane());

@@ -26,6 +26,11 @@ class Fetch : RdmaJob {
     const void* descriptor = nullptr;  // Of their region, if they lie in one.
     bool any_order = true;             // False if they may overlap.
     size_t skipped = 0;                // So many bytes at their start are neither fetched nor touched.
+    device::Flow* flow = nullptr;      // If the buffers are on a device. Its owner looks for a failure.
+
+    static Sink on_device(device::Flow& flow, size_t bytes, bool any_order) noexcept {
+      return {.buffers = Buffers::on_device(bytes), .any_order = any_order, .flow = &flow};
+    }
   };
 
   [[nodiscard]] bool is_fetching() const noexcept { return fetcher_ != nullptr; }
@@ -43,6 +48,8 @@ class Fetch : RdmaJob {
 
   // The sink is full. The fetch may be destroyed in here.
   virtual void on_fetched() = 0;
+  // As on_fetched, if the sender cannot read its data. It waits for an answer.
+  virtual void on_aborted(Fault fault) = 0;
 
  private:
   friend class DirectReader;
@@ -61,6 +68,7 @@ class Fetch : RdmaJob {
   size_t back_ = 0;
   Cursor cursor_;         // At front_.
   bool reading_ = false;  // The NIC has our job.
+  bool takes_handles_ = false;
   std::shared_ptr<Pin> sink_pin_;
   std::unique_ptr<LentPieces> pieces_;  // While we read a source that is kLentInPieces.
   CopyMeter::Plan plan_;

@@ -16,7 +16,8 @@ bool Fetcher::begin(Fetch& fetch, const Fetch::Sink& sink, size_t arrived) {
   FetchTable& table = fetch.table_;
   fetch.sink_ = sink;
   fetch.plan_ = {};
-  if (table.connection_.traits().cma && sink.any_order)
+  fetch.takes_handles_ = false;
+  if (table.connection_.traits().cma && sink.any_order && sink.flow == nullptr)
     fetch.plan_ = table.meter_.plan(context_.settings, sink.buffers.bytes - sink.skipped, fetch.sources_);
   fetch.front_ = std::min(sink.skipped + arrived, sink.buffers.bytes);
   fetch.back_ = sink.buffers.bytes;
@@ -31,12 +32,18 @@ bool Fetcher::begin(Fetch& fetch, const Fetch::Sink& sink, size_t arrived) {
   return false;
 }
 
+// The cursor stands at `offset`.
+void Fetcher::put(Fetch& fetch, size_t offset, Bytes data) noexcept {
+  if (fetch.sink_.flow != nullptr) return fetch.sink_.flow->write(offset, data);
+  fetch.table_.connection_.copier().write(fetch.cursor_, data);
+}
+
 bool Fetcher::expect(Fetch& fetch, const Fetch::Sink& sink, Bytes first) {
   const bool whole = begin(fetch, sink, first.size());
   fetch.plan_.method = CopyMethod::kStream;
   first = first.first(fetch.front_ - sink.skipped);
   fetch.table_.meter_.measure(fetch.plan_, first.size(), [&] {
-    fetch.table_.connection_.copier().write(fetch.cursor_, first);
+    put(fetch, sink.skipped, first);
     return true;
   });
   return whole;
@@ -49,7 +56,9 @@ bool Fetcher::take_offer(Fetch& fetch, const Fetch::Sink& sink) {
     (void)channel.take_offer(offer);
     return true;
   }
-  if (fetch.is_fetching() && channel.is_on_offer(offer) && copy_whole(fetch) && channel.take_offer(offer)) {
+  // A device could land what was read of a withdrawn offer after the stream's data.
+  if (fetch.is_fetching() && sink.flow == nullptr && channel.is_on_offer(offer) && copy_whole(fetch) &&
+      channel.take_offer(offer)) {
     cancel(fetch);
     return true;
   }
@@ -61,6 +70,10 @@ bool Fetcher::take_offer(Fetch& fetch, const Fetch::Sink& sink) {
 bool Fetcher::pull(Fetch& fetch, const Fetch::Sink& sink) {
   if (begin(fetch, sink, 0)) return true;
   if (!fetch.is_fetching()) return false;
+  if (sink.flow != nullptr) {
+    pull_to_device(fetch);
+    return false;
+  }
   const Channel::Traits& traits = fetch.table_.connection_.traits();
   const Buffers& buffers = sink.buffers;
   const bool readable = fetch.has_sources() && (buffers.count <= kMaxBuffers ||
@@ -88,7 +101,10 @@ bool Fetcher::pull(Fetch& fetch, const Fetch::Sink& sink) {
 void Fetcher::ask_for_stream(Fetch& fetch) {
   fetch.pieces_.reset();
   fetch.table_.connection_.outbox().send(
-      PullFrame{.id = fetch.id_, .offset = fetch.front_, .end = fetch.back_});
+      PullFrame{.takes_handles = static_cast<uint8_t>(fetch.takes_handles_),
+                .id = fetch.id_,
+                .offset = fetch.front_,
+                .end = fetch.back_});
 }
 
 void Fetcher::cancel(Fetch& fetch) noexcept {
@@ -96,6 +112,7 @@ void Fetcher::cancel(Fetch& fetch) noexcept {
   FetchTable& table = fetch.table_;
   if (std::exchange(fetch.reading_, false) && table.connection_.has_channel())
     table.connection_.channel().cancel(fetch);
+  if (fetch.sink_.flow != nullptr) (void)fetch.sink_.flow->finish();
   fetch.sink_pin_.reset();
   fetch.pieces_.reset();
   stop_copying(fetch);
@@ -118,7 +135,7 @@ void Fetcher::on_data(FetchTable& table, const DataHeader& header, Bytes data) {
   if (fetch == nullptr || header.offset != fetch->front_ || fetch->reading_) return;
   data = data.first(std::min(data.size(), fetch->missing_bytes()));
   table.meter_.measure(fetch->plan_, data.size(), [&] {
-    table.connection_.copier().write(fetch->cursor_, data);
+    put(*fetch, fetch->front_, data);
     return true;
   });
   advance(*fetch, data.size());
@@ -131,14 +148,18 @@ void Fetcher::on_body_header(FetchTable& table, const DataHeader& header) {
 
 MutableBytes Fetcher::body_space(FetchTable& table, size_t left) noexcept {
   Fetch* fetch = table.body_owner_;
-  return fetch != nullptr ? fetch->cursor_.run(std::min(left, fetch->missing_bytes())) : MutableBytes();
+  if (fetch == nullptr) return {};
+  left = std::min(left, fetch->missing_bytes());
+  return fetch->sink_.flow != nullptr ? fetch->sink_.flow->room(left) : fetch->cursor_.run(left);
 }
 
 void Fetcher::on_body(FetchTable& table, size_t bytes, bool last) {
   ++table.arrivals_;
   Fetch* fetch = last ? std::exchange(table.body_owner_, nullptr) : table.body_owner_;
   if (fetch == nullptr) return;
-  fetch->cursor_.advance(bytes);
+  bytes = std::min(bytes, fetch->missing_bytes());  // Without room, the link has dropped all that it had.
+  fetch->sink_.flow != nullptr ? fetch->sink_.flow->land(fetch->front_, bytes)
+                               : fetch->cursor_.advance(bytes);
   advance(*fetch, bytes);
 }
 
@@ -214,6 +235,7 @@ bool Fetcher::copy(const Fetch& fetch, size_t offset, MutableBytes to) {
 }
 
 bool Fetcher::copy_back(Fetch& fetch, size_t bytes) {
+  if (fetch.sink_.flow != nullptr) return copy_back_to_device(fetch, bytes);
   const size_t from = fetch.back_ - bytes;
   Cursor cursor(fetch.sink_.buffers.list, from);
   return fetch.table_.meter_.measure(fetch.plan_, bytes, [&] {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "proto/core/context.hpp"
+#include "proto/transfer/device_sharing.hpp"
 #include "proto/transfer/fetch.hpp"
 #include "proto/transfer/pins.hpp"
 
@@ -36,6 +37,10 @@ class Fetcher : Immovable {
   void on_body(FetchTable& table, size_t bytes, bool last);
 
   void on_lent(FetchTable& table, const LendFrame& lent);
+  void on_handles(FetchTable& table, const HandlesHeader& header, Bytes rest);
+  static void on_abort(FetchTable& table, OpId id);
+
+  DeviceSharing& sharing() noexcept { return sharing_; }
 
   [[nodiscard]] bool busy() const noexcept { return !copying_.empty(); }
   // Makes one CMA call for a fetch whose stream is silent.
@@ -45,6 +50,9 @@ class Fetcher : Immovable {
   friend class Fetch;
 
   [[nodiscard]] bool begin(Fetch& fetch, const Fetch::Sink& sink, size_t arrived);
+  static void put(Fetch& fetch, size_t offset, Bytes data) noexcept;
+  void pull_to_device(Fetch& fetch);
+  [[nodiscard]] bool copy_back_to_device(Fetch& fetch, size_t bytes);
   [[nodiscard]] bool copy_whole(Fetch& fetch);
   void start_copying(Fetch& fetch) noexcept;
   static void stop_copying(Fetch& fetch) noexcept;
@@ -58,6 +66,7 @@ class Fetcher : Immovable {
 
   Context& context_;
   Pins& pins_;
+  DeviceSharing sharing_;
   List<FetchTable, &FetchTable::copying_hook_> copying_;
 };
 

@@ -32,6 +32,7 @@ Sources sources_of(const Buffers& data, uint64_t key) noexcept {
 
 bool Framer::message(TxConnection& route, Op& op, const Post& post) {
   const size_t cost = cost_of(post);
+  if (post.data.is_on_device()) return rendezvous(route, op, post);
   if (route.window().headers_only() && post.data.bytes > kNeverPulledBytes) {
     // If the peer has received all that we sent it so, it may well have room again.
     const bool in_doubt =
@@ -140,7 +141,7 @@ bool Framer::request_pulled(TxConnection& route, Op& op, const Post& post) {
 
 // Lets the peer read the data by CMA or RDMA. Empty if it cannot, and so has to ask for a stream.
 Sources Framer::share_data(const Connection& connection, Op& op, const Post& post) {
-  if (post.data.count > Sources::kMax) return {};
+  if (post.data.count > Sources::kMax || post.data.is_on_device()) return {};
   if (connection.traits().rdma) return lend_data(connection.channel(), op, post);
   return connection.traits().cma ? sources_of(post.data, 0) : Sources();
 }

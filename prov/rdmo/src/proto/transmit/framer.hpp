@@ -55,7 +55,8 @@ class Framer : Immovable {
 
   // Does the request's data travel in its frame? If not, the target pulls it.
   static bool carries_data(const Post& post) noexcept {
-    return post.data.bytes <= kSegmentBytes && head_bytes(post.header) + post.data.bytes <= kMaxFrameBytes;
+    return post.data.bytes <= kSegmentBytes && head_bytes(post.header) + post.data.bytes <= kMaxFrameBytes &&
+           !post.data.is_on_device();
   }
 
   // Its frame is no longer than this.

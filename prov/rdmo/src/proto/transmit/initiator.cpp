@@ -6,7 +6,8 @@ namespace {
 
 // Could the target still be working on the request when the next one arrives?
 bool takes_a_while(const Post& post) {
-  return !Framer::carries_data(post) || post.result.bytes > kSegmentBytes || post.header.is_call();
+  return !Framer::carries_data(post) || post.result.bytes > kSegmentBytes || post.header.is_call() ||
+         post.header.has(kTakesHandles);
 }
 
 using status::Wait;
@@ -51,19 +52,55 @@ Op& Initiator::begin_kept(TxPeer& peer, const Post& post) {
 int Initiator::submit(TxPeer& peer, const Post& post) {
   if (!peer.queue().has_room(post)) return refuse_call(peer, Wait::kEarlier);
   if (post.inject) return inject(peer, post);
-  Op& op = begin_kept(peer, post);
+  enqueue(begin_kept(peer, post));
+  return 0;
+}
+
+void Initiator::enqueue(Op& op) {
+  TxPeer& peer = *op.peer;
   PeerQueue& queue = peer.queue();
   queue.enqueue(op);
   if (queue.doubt()) {
     operations_.fail_waiting(peer, queue.doubt());
-  } else if (const Fault fault = router_.reach(peer, post)) {
+  } else if (const Fault fault = router_.reach(peer, op.post)) {
     operations_.fail_waiting(peer, fault, Router::reaches_target(peer));
   } else {
     queue.start_waiting(*this);
     if (queue.has_waiting()) operations_.keep_trying(peer);
   }
   if (op.is_waiting()) operations_.on_queued(op);
+}
+
+int Initiator::submit_on_device(TxPeer& peer, Post post, DeviceLists& lists) {
+  if (!peer.queue().has_room(post)) return refuse_call(peer, Wait::kEarlier);
+  if (lists.data.has_device()) post.data = Buffers::on_device(post.data.bytes);
+  if (lists.result.has_device()) post.result = Buffers::on_device(post.result.bytes);
+  post.descriptor = nullptr;
+  auto side = std::make_unique<DeviceSide>(context_.stager(), std::move(lists));
+  Op& op = begin_kept(peer, post);
+  op.device = std::move(side);
+  op.by_frames_only = true;
+  enqueue(op);
   return 0;
+}
+
+// The operation's turn has come, so its data is what a fence has waited for. Small data goes on as the
+// host's, unless a neighbour could copy it by itself. False if it could not be read.
+bool Initiator::prepare_on_device(const TxConnection& route, Op& op) noexcept {
+  DeviceSide& side = *op.device;
+  Post& post = op.post;
+  const Verb verb = post.is_request ? post.header.verb : Verb::kFlush;
+  side.takes_handles = verb == Verb::kRead && post.result.bytes > kNeverPulledBytes &&
+                       DeviceSharing::may_take(route.connection(), side.result.extents());
+  post.header.extras = (post.header.extras & ~kTakesHandles) | (side.takes_handles ? kTakesHandles : 0);
+  const bool may_offer =
+      verb == Verb::kWrite && DeviceSharing::may_offer(route.connection(), side.data.extents());
+  if (!post.data.is_on_device() || post.data.bytes > (may_offer ? kNeverPulledBytes : kEagerBytes))
+    return true;
+  if (!side.staged.resize(post.data.bytes) || !side.data.read(side.staged.span())) return false;
+  op.data_list[0] = {side.staged.span().data(), post.data.bytes};
+  post.data = {op.data_list.data(), 1, post.data.bytes};
+  return true;
 }
 
 // An inject never waits in the queue, since its caller has no completion to keep it calling us.
@@ -106,6 +143,10 @@ bool Initiator::try_start(Op& op, const Post& post) {
   TxConnection* route = op.peer->route_for(post);
   if (route == nullptr) return hold_back(op, post, missing_route(*op.peer, post));
   if (context_.pending().in_round()) op.post.more = true;
+  if (op.device && !prepare_on_device(*route, op)) {
+    operations_.fail(op, {Reason::kDeviceCopy});
+    return true;
+  }
   try {
     if (post.is_request) return start_request(*route, op, post);
     if (op.peer->queue().awaits_fence()) return hold_back(op, post, Wait::kFence);
@@ -119,6 +160,8 @@ bool Initiator::try_start(Op& op, const Post& post) {
 }
 
 bool Initiator::try_start_fenced(Op& op, const Post& post) {
+  // Its data is read first, and the operation may end there.
+  if (op.device) return false;
   on_fence(*op.peer);
   Post fenced = post;
   fenced.header.extras |= kFenced;
@@ -159,7 +202,7 @@ bool Initiator::start_request(TxConnection& route, Op& op, const Post& post) {
     return true;
   }
   if (behind_fence) return start_behind_fence(route, op, post);
-  if (!route.mappings().empty() && apply_by_mapping(peer, route, post)) {
+  if (!route.mappings().empty() && !op.device && apply_by_mapping(peer, route, post)) {
     operations_.succeed(op);
     return true;
   }

@@ -71,6 +71,9 @@ class Initiator final : PeerQueue::Starter, Immovable {
     return submit(peer, post);
   }
 
+  // As send and request, for a post with buffers on a device. It is no inject.
+  int submit_on_device(TxPeer& peer, Post post, DeviceLists& lists);
+
   [[nodiscard]] bool busy() const noexcept {
     return router_.busy() || operations_.has_waiting() || operations_.has_late_completions();
   }
@@ -110,6 +113,8 @@ class Initiator final : PeerQueue::Starter, Immovable {
 
   int submit(TxPeer& peer, const Post& post);
   int inject(TxPeer& peer, const Post& post);
+  void enqueue(Op& op);
+  [[nodiscard]] static bool prepare_on_device(const TxConnection& route, Op& op) noexcept;
   Op& begin_kept(TxPeer& peer, const Post& post);
   bool try_start(Op& op, const Post& post) override;
   bool try_start_fenced(Op& op, const Post& post) override;

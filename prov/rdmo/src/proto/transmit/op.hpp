@@ -4,6 +4,7 @@
 
 #include <boost/intrusive/set.hpp>
 
+#include "base/block.hpp"
 #include "proto/core/outbox.hpp"
 #include "proto/core/peer.hpp"
 #include "proto/core/post.hpp"
@@ -14,6 +15,18 @@ namespace rdmo {
 class Operations;
 class TxConnection;
 class TxPeer;
+
+// What an operation with buffers on a device has besides.
+struct DeviceSide {
+  DeviceSide(device::Stager& stager, DeviceLists lists) noexcept
+      : data(stager, std::move(lists.data)), result(stager, std::move(lists.result)) {}
+
+  device::Flow data;
+  device::Flow result;
+  Payload staged;              // Small data, from the operation's start on. Its post then names this copy.
+  bool has_offered = false;    // Its Handles have gone.
+  bool takes_handles = false;  // Those of its result may still come.
+};
 
 struct Op final : Stream, RdmaJob, Immovable {
   enum class State : uint8_t {
@@ -85,7 +98,7 @@ struct Op final : Stream, RdmaJob, Immovable {
   TxConnection* connection = nullptr;
   const OpId id;
   State state = State::kFree;
-  bool by_frames_only = false;  // The NIC has refused it, or has done its part.
+  bool by_frames_only = false;  // The NIC has refused it or done its part, or it has buffers on a device.
   bool awaits_receive = false;  // It is a send that has left, and that only a receive ends.
   Aftermath cancelled_next;  // Of the requests that stood right behind it in the queue, and were cancelled.
   Fault outcome;             // An error that it reports even if it succeeds, as a flush does.
@@ -101,6 +114,7 @@ struct Op final : Stream, RdmaJob, Immovable {
   std::vector<Piece> piece_list;
   std::vector<RemoteRange> ranges;  // The pieces as the NIC names them, for a job with lists.
   std::vector<std::shared_ptr<Pin>> pins;
+  std::unique_ptr<DeviceSide> device;
   Operations& owner;
   ContextHook context_hook;  // While it can be cancelled.
 };

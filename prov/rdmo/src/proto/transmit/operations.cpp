@@ -174,7 +174,7 @@ void Operations::on_fail(TxConnection& connection, const FailFrame& frame) {
   fail(*op, {frame.reason, frame.piece}, frame.stopped);
 }
 
-void Operations::on_pull(TxConnection& connection, const PullFrame& frame) {
+void Operations::on_pull(TxConnection& connection, const PullFrame& frame, DeviceSharing& sharing) {
   if (SmallRequests::owns(frame.id))
     return to_small(connection,
                     [&](SmallRequests& small) { return small.on_pull(frame, connection.outbox()); });
@@ -185,7 +185,37 @@ void Operations::on_pull(TxConnection& connection, const PullFrame& frame) {
   if (!pullable || frame.offset >= frame.end || frame.end > op->post.data.bytes)
     return connection.connection().reject("a request for data that was not offered");
   op->status.wait_for(status::Wait::kTransmission);
-  connection.outbox().start(*op, op->id, kAskedFor, op->post.data, frame.offset, frame.end);
+  if (!op->post.data.is_on_device())
+    return connection.outbox().start(*op, op->id, kAskedFor, op->post.data, frame.offset, frame.end);
+  DeviceSide& side = *op->device;
+  if (frame.takes_handles != 0 && frame.offset == 0 && !std::exchange(side.has_offered, true) &&
+      sharing.offer(connection.connection(), op->id, 0, side.data.extents(), frame.end))
+    return op->status.wait_for(status::Wait::kAnswer);
+  connection.outbox().start(*op, op->id, kAskedFor, side.data, frame.offset, frame.end);
+}
+
+// The read still ends by the target's word, since its region may have closed meanwhile.
+void Operations::on_handles(TxConnection& connection, const HandlesHeader& header, Bytes rest,
+                            DeviceSharing& sharing) {
+  Op* op = awaited(connection, header.id);
+  if (op == nullptr) return;
+  if (!op->device || !std::exchange(op->device->takes_handles, false) || op->result_received != 0)
+    return connection.connection().reject("a result that was not asked for");
+  const size_t bytes = op->post.result.bytes;
+  const bool copied = sharing.take(connection.connection(), header, rest, op->device->result, bytes);
+  if (copied) {
+    context_.stats().add(Stat::kIpcBytes, bytes);
+    op->result_received = bytes;
+    on_device_result(*op);
+  }
+  connection.outbox().send(
+      DeviceFrame{.type = FrameType::kCopied, .yes = static_cast<uint8_t>(copied), .id = op->id});
+}
+
+// More of a result has been given to its device.
+void Operations::on_device_result(Op& op) noexcept {
+  if (op.result_received == op.post.result.bytes && !op.device->result.finish())
+    op.outcome = {Reason::kDeviceCopy};
 }
 
 void Operations::on_lend_query(TxConnection& connection, const LendFrame& query) {
@@ -193,7 +223,7 @@ void Operations::on_lend_query(TxConnection& connection, const LendFrame& query)
   if (op == nullptr) return;
   const Buffers& data = op->post.data;
   Channel& channel = connection.connection().channel();
-  if (!channel.traits().slow_pins || data.bytes <= kCopiedBytes || query.offset >= data.bytes)
+  if (!channel.traits().slow_pins || data.bytes <= kCopiedBytes || data.is_on_device() || query.offset >= data.bytes)
     return connection.connection().reject("a request for data that was not offered");
   if (op->pins.size() > 1) op->pins.erase(op->pins.begin(), op->pins.end() - 1);
   const MutableBytes piece = Cursor(data.list, query.offset).run(kLentPieceBytes);
@@ -222,8 +252,13 @@ void Operations::on_result(TxConnection& connection, const DataHeader& header, B
   }
   Op* op = awaiting_result(connection, header, data.size());
   if (op == nullptr) return;
-  connection.connection().copier().write(op->result_cursor(), data);
-  op->result_received += data.size();
+  if (op->post.result.is_on_device()) [[unlikely]] {
+    op->device->result.write(std::exchange(op->result_received, op->result_received + data.size()), data);
+    on_device_result(*op);
+  } else {
+    connection.connection().copier().write(op->result_cursor(), data);
+    op->result_received += data.size();
+  }
   if ((header.flags & kLast) == 0) return context_.stats().add(Stat::kStreamBytes, data.size());
   op->has_whole_result() ? succeed(*op) : connection.connection().reject("a result is incomplete");
 }
@@ -235,11 +270,16 @@ void Operations::on_body_header(TxConnection& connection, const DataHeader& head
 
 MutableBytes Operations::body_space(TxConnection& connection, size_t left) noexcept {
   Op* op = connection.body_owner_;
-  return op != nullptr ? op->result_cursor().run(left) : MutableBytes();
+  if (op == nullptr) return {};
+  return op->post.result.is_on_device() ? op->device->result.room(left) : op->result_cursor().run(left);
 }
 
 void Operations::on_body(TxConnection& connection, size_t bytes, bool last) noexcept {
-  if (Op* op = connection.body_owner_) {
+  Op* op = connection.body_owner_;
+  if (op != nullptr && op->post.result.is_on_device()) {
+    op->device->result.land(std::exchange(op->result_received, op->result_received + bytes), bytes);
+    on_device_result(*op);
+  } else if (op != nullptr) {
     op->result_cursor().advance(bytes);
     op->result_received += bytes;
   }
@@ -249,7 +289,11 @@ void Operations::on_body(TxConnection& connection, size_t bytes, bool last) noex
 // ---- The link's news
 
 void Operations::on_streamed(Op& op, bool left) {
-  if (op.state != Op::State::kSending) return op.status.wait_for(status::Wait::kAnswer);
+  if (op.state != Op::State::kSending) {
+    if (op.device && op.device->data.has_failed())
+      op.connection->outbox().send(DeviceFrame{.type = FrameType::kAbort, .id = op.id});
+    return op.status.wait_for(status::Wait::kAnswer);
+  }
   TxConnection& connection = *op.connection;
   connection.connection().mark();
   op.hook.unlink();
@@ -333,6 +377,7 @@ bool Operations::cancel(const void* op_context) noexcept {
 }
 
 void Operations::report_failure(Op& op, Fault fault) noexcept {
+  op.device.reset();  // That ends its copies.
   const PeerName peer =
       context_.name_of(op.peer->identity(), op.post.is_request ? op.peer->shown_worker() : ShownAddress{});
   try {

@@ -3,6 +3,7 @@
 // ends.
 #pragma once
 
+#include "proto/transfer/device_sharing.hpp"
 #include "proto/transmit/tx_peer.hpp"
 
 namespace rdmo {
@@ -59,7 +60,8 @@ class Operations : Immovable {
   void on_done(TxConnection& connection, Bytes frame);
   void on_results(TxConnection& connection, Bytes frame);
   void on_fail(TxConnection& connection, const FailFrame& frame);
-  void on_pull(TxConnection& connection, const PullFrame& frame);
+  void on_pull(TxConnection& connection, const PullFrame& frame, DeviceSharing& sharing);
+  void on_handles(TxConnection& connection, const HandlesHeader& header, Bytes rest, DeviceSharing& sharing);
   void on_lend_query(TxConnection& connection, const LendFrame& query);
   // Data and Body frames with a result, and the link's body behind the latter.
   void on_result(TxConnection& connection, const DataHeader& header, Bytes data);
@@ -89,6 +91,8 @@ class Operations : Immovable {
     }
     retire(op);
   }
+  // The operation is in none of its queue's lists.
+  void fail(Op& op, Fault fault, Stopped stopped = Stopped::kUnknown) noexcept;
   // Fails what waits for a route that will not come: all operations, or the requests alone.
   void fail_waiting(TxPeer& peer, Fault fault, bool requests_only = false);
   // Fails the oldest operation with that context that waits in its queue. False if there is none.
@@ -100,7 +104,10 @@ class Operations : Immovable {
     op.hook.unlink();
     op.state = Op::State::kFree;
     op.status.end();
-    op.by_frames_only = false;
+    if (op.by_frames_only) [[unlikely]] {
+      op.by_frames_only = false;
+      op.device.reset();
+    }
     op.outcome = {};
     op.error_data = 0;
     op.peer_ref = nullptr;
@@ -186,7 +193,7 @@ class Operations : Immovable {
   bool end_small_requests(TxConnection& connection, Fault fault) noexcept;
   Op* awaiting_result(TxConnection& connection, const DataHeader& header, size_t length);
   void on_left(TxConnection& connection, OpList& sends);
-  void fail(Op& op, Fault fault, Stopped stopped = Stopped::kUnknown) noexcept;
+  static void on_device_result(Op& op) noexcept;
   void report_failure(Op& op, Fault fault) noexcept;
   [[gnu::cold]] void postpone(Op& op, Fault fault) noexcept;
   unsigned report_overdue() noexcept;
