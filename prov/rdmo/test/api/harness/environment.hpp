@@ -4,6 +4,7 @@
 //   FI_RDMO_WORKER        a worker that executes for every endpoint
 //   RDMO_TEST_SCALE       "small" cuts counts and sizes, for emulators and sanitizers
 //   RDMO_TEST_DEADLINE    seconds that one test may take; default 60
+//   RDMO_TEST_DEVICE      puts buffers and regions in device memory: see on_device.hpp
 //   RDMO_TEST_PEER_IFACE  the FI_RDMO_IFACE of child processes
 #pragma once
 

@@ -72,6 +72,7 @@ int main(int argc, char** argv) {
     return 2;
   }
   fi_freeinfo(info);
+  if (rdmo::test::on_device()) rdmo::test::prepare_device_run();
   testing::UnitTest::GetInstance()->listeners().Append(
       new rdmo::test::Watchdog(static_cast<unsigned>(seconds)));
   return RUN_ALL_TESTS();

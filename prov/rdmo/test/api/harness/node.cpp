@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
+#include <rdma/fi_ext_rdmo.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -12,6 +13,8 @@
 #include <cstdlib>
 #include <cstring>
 #include <sstream>
+
+#include "harness/gpu.hpp"
 
 namespace rdmo::test {
 namespace {
@@ -27,6 +30,7 @@ Completion read_error(fid_cq* cq, Where where) {
   std::array<char, 256> buffer{};
   const char* text = fi_cq_strerror(cq, entry.prov_errno, entry.err_data, buffer.data(), buffer.size());
   if (text != nullptr) entry.text = text;
+  entry.buf = host_address(entry.buf);
   return entry;
 }
 
@@ -62,6 +66,7 @@ std::optional<Completion> poll_cq(fid_cq* cq, Where where) {
   if (count == -FI_EAGAIN) return std::nullopt;
   if (count == -FI_EAVAIL) return read_error(cq, where);
   if (check(count, where) != 1) fail("a read of one entry returned " + std::to_string(count), where);
+  entry.buf = host_address(entry.buf);
   return entry;
 }
 
@@ -106,7 +111,9 @@ void Node::open(const Options& options, Where where) {
   if (options.stats) settings.emplace_back("FI_RDMO_STATS", "1");
   const ScopedSettings in_force(settings);
   fi_info* found = nullptr;
-  check(fi_getinfo(options.api_version, nullptr, nullptr, 0, make_hints(options).get(), &found), where);
+  const Info hints = make_hints(options);
+  if (on_device()) ask_for_device(*hints);
+  check(fi_getinfo(options.api_version, nullptr, nullptr, 0, hints.get(), &found), where);
   info.reset(found);
   if (domain == nullptr) {
     check(fi_fabric(info->fabric_attr, &fabric, nullptr), where);
@@ -121,6 +128,7 @@ void Node::open(const Options& options, Where where) {
 void Node::open_endpoint(const Options& options, Where where) {
   check(fi_endpoint(domain, info.get(), &ep, nullptr), where);
   ep_.reset(ep);
+  if (on_device()) device_calls_ = move_buffers_to_device(domain, ep);
   fi_av_attr av_attr{};
   av_attr.type = options.av_type;
   check(fi_av_open(domain, &av_attr, &av, nullptr), where);
@@ -222,6 +230,8 @@ Region::Region(Node& node, size_t bytes, uint64_t access)
       size_(bytes) {
   if (data_ == nullptr) fail("out of memory");
   data_ += -reinterpret_cast<uintptr_t>(data_) % kRegionAlignment;
+  if (on_device() && bytes != 0 && (access & FI_RDMO_CHAIN) == 0 && !RegionsOnHost::in_force())
+    device_alias_ = gpu::alias(data_, size_);
   register_with(node, access);
 }
 
@@ -233,10 +243,12 @@ Region::Region(Node& node, void* memory, size_t bytes, uint64_t access)
 void Region::register_with(Node& node, uint64_t access) {
   static std::atomic<uint64_t> next_key{0x1'0000'0000};
   fid_mr* opened = nullptr;
-  check(fi_mr_reg(node.domain, data_, size_, access, 0, next_key++, 0, &opened, nullptr));
+  void* address = device_alias_ ? device_alias_.get() : data_;
+  check(device_alias_ ? register_on_device(node.domain, address, size_, access, next_key++, &opened)
+                      : fi_mr_reg(node.domain, address, size_, access, 0, next_key++, 0, &opened, nullptr));
   mr_.reset(opened);
   const bool is_virtual = (node.info->domain_attr->mr_mode & (FI_MR_VIRT_ADDR | FI_MR_BASIC)) != 0;
-  remote_ = {is_virtual ? reinterpret_cast<uintptr_t>(data_) : 0, fi_mr_key(opened)};
+  remote_ = {is_virtual ? reinterpret_cast<uintptr_t>(address) : 0, fi_mr_key(opened)};
 }
 
 }  // namespace rdmo::test

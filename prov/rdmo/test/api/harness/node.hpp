@@ -15,6 +15,7 @@
 #include <string>
 
 #include "harness/environment.hpp"
+#include "harness/on_device.hpp"
 #include "harness/process.hpp"
 #include "harness/wait.hpp"
 
@@ -131,6 +132,7 @@ class Node {
   Owned<fid_fabric> fabric_;
   Owned<fid_domain> domain_;
   std::vector<Owned<fid>> bound_;
+  std::shared_ptr<void> device_calls_;
   Owned<fid_ep> ep_;
 };
 
@@ -147,7 +149,7 @@ inline constexpr uint64_t kRemoteAccess = FI_REMOTE_READ | FI_REMOTE_WRITE;
 // Registered memory, under a key that no other region of this process has had.
 class Region {
  public:
-  // Of zeroed heap, aligned to 64 bytes.
+  // Of zeroed heap, aligned to 64 bytes. In a run on the device, the provider has it as device memory.
   Region(Node& node, size_t bytes, uint64_t access = kRemoteAccess);
   // Of the caller's memory.
   Region(Node& node, void* memory, size_t bytes, uint64_t access);
@@ -165,12 +167,16 @@ class Region {
   // Ends the registration. The memory stays.
   void close() { mr_.reset(); }
 
+ protected:
+  Region(Node& node, size_t bytes, uint64_t access, const RegionsOnHost& /*meanwhile*/) : Region(node, bytes, access) {}
+
  private:
   void register_with(Node& node, uint64_t access);
 
   std::unique_ptr<void, void (*)(void*)> heap_;
   uint8_t* data_;
   size_t size_;
+  std::shared_ptr<void> device_alias_;
   Owned<fid_mr> mr_;
   Remote remote_;
 };

@@ -16,6 +16,7 @@
 #include <exception>
 #include <vector>
 
+#include "harness/gpu.hpp"
 #include "harness/node.hpp"
 
 namespace rdmo::test {
@@ -104,6 +105,7 @@ void Peer::run(const std::function<void(Channel&)>& body, int fd, pid_t parent) 
   for (const Peer* sibling : live_peers) close(sibling->fd_);
   live_peers.clear();
   Node::forget_all();
+  gpu::forget_parent();
   if (const char* iface = std::getenv("RDMO_TEST_PEER_IFACE")) setenv("FI_RDMO_IFACE", iface, 1);
   // Open until the process ends, so that the parent does not kill it before it has said why it failed.
   Channel channel(fd);

@@ -152,7 +152,7 @@ Address name_of(fid_ep* ep) {
 }
 
 RingLog::RingLog(Node& node, size_t capacity, uint32_t more_flags)
-    : Region(node, fi_rdmo_log_size(capacity)) {
+    : Region(node, fi_rdmo_log_size(capacity), kRemoteAccess, RegionsOnHost()) {
   check(fi_rdmo_log_init(as<fi_rdmo_log>(), size(), FI_RDMO_LOG_RING | FI_RDMO_LOG_FRAMED | more_flags));
   if (tsan_release != nullptr) tsan_release(&as<fi_rdmo_log>()->magic);
 }

@@ -148,7 +148,7 @@ void draw_batch(Burst& burst) { add_append(burst, true); }
 
 void draw_pointer_append(Burst& burst) {
   // After a lost write of the word, the record could go anywhere.
-  if (!burst.is_calm()) return draw_append(burst);
+  if (!burst.is_calm() || burst.plan().has_device_arenas) return draw_append(burst);
   const size_t index = burst.dice.below(kPointerWords);
   const size_t len = burst.draw_bytes(1, SIZE_MAX);
   Extent word{index * sizeof(uint64_t), sizeof(uint64_t), burst.draw_key()};

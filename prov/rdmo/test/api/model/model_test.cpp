@@ -23,7 +23,9 @@ void run_route(const Route& route, uint64_t usual_seed) {
   const uint64_t count = number_in("RDMO_TEST_SEEDS").value_or(1);
   // A few seeds may all avoid the route. We go on until one takes it, unless the caller has chosen them.
   constexpr uint64_t kEnoughSeeds = 10;
-  const bool needs_evidence = route.evidence != nullptr && (!first || count >= kEnoughSeeds);
+  // Device buffers have to stay off the initiators' own routes.
+  const bool has_route = route.evidence != nullptr && (!on_device() || route.worker != Route::Worker::kNone);
+  const bool needs_evidence = has_route && (!first || count >= kEnoughSeeds);
   uint64_t evidence = 0;
   for (uint64_t i = 0; i < count || (needs_evidence && evidence == 0); ++i) {
     if (i >= std::max(count, kEnoughSeeds))

@@ -86,6 +86,7 @@ class Operation {
   // What it touches, in the order in which it has to.
   std::vector<Extent> extents;
   bool writes = false;
+  bool ends_with_signal = false;
   std::vector<Record> records;
 
   size_t input_bytes = 0;

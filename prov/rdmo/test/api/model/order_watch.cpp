@@ -13,7 +13,7 @@ constexpr size_t kProbesOfAnOperation = 6;
 }  // namespace
 
 OrderWatch::OrderWatch(const Plan& plan, const StreamRound& round, const uint8_t* arena)
-    : ordering_(plan.ordering), arena_(arena) {
+    : ordering_(plan.ordering), is_on_device_(plan.has_device_arenas), arena_(arena) {
   Dice dice(plan.seed);
   choose_probes(round, dice);
   drop_ambiguous(round);
@@ -61,6 +61,13 @@ bool OrderWatch::has_begun(const Probe& probe) const {
              : __atomic_load_n(at, __ATOMIC_ACQUIRE) != probe.initial;
 }
 
+// On a device, only the signal has a place among the disjoint pieces of one operation.
+bool OrderWatch::follows(const Probe& probe, const Probe& earlier) const {
+  const Operation& operation = *probe.operation;
+  if (earlier.operation != &operation) return operation.follows(*earlier.operation, ordering_);
+  return !is_on_device_ || (operation.ends_with_signal && probe.piece == operation.extents.size() - 1);
+}
+
 void OrderWatch::seal(Probe& probe, const Probe* by) const {
   if (probe.sealed || probe.awaited) return;
   probe.sealed = __atomic_load_n(arena_ + probe.offset, __ATOMIC_ACQUIRE);
@@ -74,7 +81,7 @@ void OrderWatch::look() {
     probe->begun = true;
     for (Probe* earlier = probe; earlier != first;) {
       if ((--earlier)->sealed) continue;
-      if (earlier->operation == probe->operation || probe->operation->follows(*earlier->operation, ordering_))
+      if (follows(*probe, *earlier))
         seal(*earlier, probe);
     }
   }

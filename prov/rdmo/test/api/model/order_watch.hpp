@@ -39,9 +39,11 @@ class OrderWatch {
   void choose_probes(const StreamRound& round, Dice& dice);
   void drop_ambiguous(const StreamRound& round);
   [[nodiscard]] bool has_begun(const Probe& probe) const;
+  [[nodiscard]] bool follows(const Probe& probe, const Probe& earlier) const;
   void seal(Probe& probe, const Probe* by) const;
 
   Ordering ordering_;
+  bool is_on_device_;
   const uint8_t* arena_;
   // In the order of operations and pieces.
   std::vector<Probe> probes_;

@@ -204,7 +204,8 @@ Plan::Plan(const Route& its_route, uint64_t its_seed)
   // That right rules out the mapping and the NIC, so their routes seldom have it.
   const bool may_be_direct =
       route.worker == Route::Worker::kNone && !route.counted && (route.allocator || on_nic());
-  grants_chains = !may_be_direct || dice.one_in(4);
+  has_device_arenas = on_device() && !route.allocator && seed % 4 != 3;
+  grants_chains = (!may_be_direct || dice.one_in(4)) && !has_device_arenas;
   draw_logs(*this, dice);
   RoundDrawer drawer(*this, dice);
   while (rounds.size() < kRounds) rounds.push_back(drawer.draw(rounds.empty() ? nullptr : &rounds.back()));
@@ -235,7 +236,7 @@ std::string Plan::describe(size_t round) const {
   std::ostringstream text;
   text << initiators << " initiators, " << domains << " domains, " << (named ? "named" : "not named") << ", "
        << std::array{"basic", "one-sided", "all"}.at(static_cast<size_t>(ordering)) << " orders"
-       << (cma ? "" : ", no CMA") << "\nround " << round << ":\n";
+       << (cma ? "" : ", no CMA") << (has_device_arenas ? ", arenas on the device" : "") << "\nround " << round << ":\n";
   if (shown.new_target) {
     text << "  before it the target "
          << (shown.target_ending_before == Ending::kNone ? "has ended" : name_of(shown.target_ending_before))

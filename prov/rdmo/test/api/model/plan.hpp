@@ -145,6 +145,8 @@ struct Plan {
   bool many_buffers = false;
   // The arenas have FI_RDMO_CHAIN.
   bool grants_chains = false;
+  // The arenas are device memory, which takes no chain, pointer word or append's signal.
+  bool has_device_arenas = false;
   Ordering ordering = Ordering::kBasic;
   size_t arena_bytes = 0;
   size_t commons_bytes = 0;

@@ -26,7 +26,9 @@ Server::Server(const Plan& plan, Board& board, const Options& options, Node* fir
 Owned<fid_mr> Server::open_region(void* memory, size_t bytes, uint64_t key) const {
   fid_mr* region = nullptr;
   const uint64_t access = kRemoteAccess | (plan_.grants_chains && key != kCommonsKey ? FI_RDMO_CHAIN : 0);
-  check(fi_mr_reg(node_.domain, memory, bytes, access, 0, key, 0, &region, nullptr));
+  check(plan_.has_device_arenas && key != kCommonsKey
+            ? register_on_device(node_.domain, memory, bytes, access, key, &region)
+            : fi_mr_reg(node_.domain, memory, bytes, access, 0, key, 0, &region, nullptr));
   return Owned<fid_mr>(region);
 }
 

@@ -12,7 +12,7 @@ namespace {
 class Signalled : public Operation {
  public:
   Signalled(const char* its_name, Family its_family, fi_op op) : Operation(its_name, its_family), op_(op) {
-    writes = true;
+    writes = ends_with_signal = true;
   }
 
   [[nodiscard]] Bytes input() const override {
@@ -80,7 +80,7 @@ void draw_signalled_write(Burst& burst) {
 
 void draw_signalled_append(Burst& burst) {
   // The judge knows no append that fails because an arena has closed.
-  if (burst.arena_closes()) return draw_signalled_write(burst);
+  if (burst.arena_closes() || burst.plan().has_device_arenas) return draw_signalled_write(burst);
   auto append = make_signalled(burst, "append with a signal", Operation::Family::kAppend);
   const unsigned log = burst.draw_log();
   append->input_bytes = burst.draw_bytes(kShortestRecord, burst.plan().logs[log].capacity / 4);

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "harness/gpu.hpp"
 #include "model/server.hpp"
 #include "worker/memory.hpp"
 
@@ -28,7 +29,9 @@ class Arena {
  public:
   Arena(const Plan& plan, Server& server, uint64_t key)
       : bytes_(plan.arena_bytes), memory_(allocate_memory(plan, server.node(), bytes_)) {
-    for (unsigned i = 0; i < kArenaKeys; ++i) regions_.push_back(server.open_region(data(), bytes_, key + i));
+    if (plan.has_device_arenas) device_alias_ = gpu::alias(data(), bytes_);
+    void* address = device_alias_ ? device_alias_.get() : data();
+    for (unsigned i = 0; i < kArenaKeys; ++i) regions_.push_back(server.open_region(address, bytes_, key + i));
   }
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
@@ -63,6 +66,7 @@ class Arena {
 
   size_t bytes_;
   std::shared_ptr<uint8_t> memory_;
+  std::shared_ptr<void> device_alias_;
   std::vector<Owned<fid_mr>> regions_;
   Bytes at_close_;
 };

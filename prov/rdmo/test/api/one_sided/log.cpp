@@ -4,7 +4,7 @@
 namespace rdmo::test {
 
 Log::Log(Node& node, size_t capacity, uint32_t flags, uint64_t access)
-    : Region(node, fi_rdmo_log_size(capacity), access) {
+    : Region(node, fi_rdmo_log_size(capacity), access, RegionsOnHost()) {
   check(fi_rdmo_log_init(get(), size(), flags));
 }
 
