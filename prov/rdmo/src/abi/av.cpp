@@ -4,16 +4,25 @@
 #include <climits>
 
 #include "abi/av_set.hpp"
+#include "abi/imported_receives.hpp"
 #include "os/interfaces.hpp"
 
 namespace rdmo {
 namespace {
 
+// What completions give for a new entry, if not its index.
+std::optional<fi_addr_t> first_id(const Av& av, const fi_addr_t* given) {
+  if (av.sets_user_ids) return FI_ADDR_NOTAVAIL;
+  return given != nullptr ? std::optional(*given) : std::nullopt;
+}
+
 // `next()` gives each address in turn, or nothing for a bad one. Returns how many went in.
 int insert_each(fid_av* handle, size_t count, fi_addr_t* indexes, uint64_t flags, void* context,
                 auto next) noexcept {
   Av& av = *static_cast<Av*>(handle);
-  if ((flags & ~(FI_MORE | FI_SYNC_ERR)) != 0) return -FI_EBADFLAGS;
+  if ((flags & ~(FI_MORE | FI_SYNC_ERR | FI_AV_USER_ID)) != 0) return -FI_EBADFLAGS;
+  const bool has_ids = (flags & FI_AV_USER_ID) != 0;
+  if (has_ids && (av.sets_user_ids || indexes == nullptr)) return -FI_EINVAL;
   int* errors = (flags & FI_SYNC_ERR) != 0 ? static_cast<int*>(context) : nullptr;
   if (count > INT_MAX || ((flags & FI_SYNC_ERR) != 0 && errors == nullptr)) return -FI_EINVAL;
   int inserted = 0;
@@ -25,13 +34,14 @@ int insert_each(fid_av* handle, size_t count, fi_addr_t* indexes, uint64_t flags
         throw Error(FI_EINVAL, "fi_av_insert was given bytes that are no endpoint's address");
       }
       const AllLocked locked(av.domain->control);
-      index = av.book.insert(*address);
+      index = av.book.insert(*address, first_id(av, has_ids ? &indexes[i] : nullptr));
       return 0;
     });
     if (indexes != nullptr) indexes[i] = index;
     if (errors != nullptr) errors[i] = -result;
     if (result == 0) ++inserted;
   }
+  ImportedReceives::update_sources(*av.domain, av.book);
   return inserted;
 }
 
@@ -98,6 +108,25 @@ int av_remove(fid_av* handle, fi_addr_t* indexes, size_t count, uint64_t flags) 
   });
 }
 
+int av_set_user_id(fid_av* handle, fi_addr_t index, fi_addr_t id, uint64_t flags) noexcept {
+  Av& av = *static_cast<Av*>(handle);
+  if (flags != 0) return -FI_EBADFLAGS;
+  const int result = guarded([&] {
+    const AllLocked locked(av.domain->control);
+    return av.sets_user_ids && av.book.set_id(index, id) ? 0 : -FI_EINVAL;
+  });
+  ImportedReceives::update_sources(*av.domain, av.book);
+  return result;
+}
+
+// The table, with room for the slots that libfabric 1.20 added.
+struct LongAvTable : fi_ops_av {
+  static constexpr size_t kSetUserIdAt = 80;
+
+  std::array<void*, 3> later;
+};
+static_assert(sizeof(LongAvTable) > LongAvTable::kSetUserIdAt);
+
 int av_lookup(fid_av* handle, fi_addr_t index, void* to, size_t* length) noexcept {
   Av& av = *static_cast<Av*>(handle);
   return guarded([&] {
@@ -128,13 +157,16 @@ int open_av(fid_domain* domain, fi_av_attr* attributes, fid_av** av, void* conte
     return -FI_EINVAL;
   // Named, asynchronous and read-only vectors.
   if (attributes->name != nullptr || (attributes->flags & (FI_EVENT | FI_READ)) != 0) return -FI_ENOSYS;
-  if ((attributes->flags & ~FI_SYMMETRIC) != 0) return -FI_EBADFLAGS;
+  const uint64_t user_ids = static_cast<Domain*>(domain)->has_user_ids ? FI_AV_USER_ID : 0;
+  if ((attributes->flags & ~(FI_SYMMETRIC | user_ids)) != 0) return -FI_EBADFLAGS;
   return guarded([&] {
     auto* made = new Av();
     made->domain.start(*static_cast<Domain*>(domain));
     made->fid = {FI_CLASS_AV, context,
                  table_of<fi_ops>([](fi_ops& ops) { ops.close = close_in_domain<Av>; })};
-    made->ops = table_of<fi_ops_av>([](fi_ops_av& ops) {
+    made->sets_user_ids = (attributes->flags & FI_AV_USER_ID) != 0;
+    made->ops = table_of<LongAvTable>([](LongAvTable& ops) {
+      store(reinterpret_cast<std::byte*>(&ops) + LongAvTable::kSetUserIdAt, &av_set_user_id);
       ops.insert = av_insert;
       ops.insertsvc = av_insert_service;
       ops.insertsym = av_insert_symmetric;

@@ -9,6 +9,7 @@ struct Av : fid_av, Shared {
   using Handle = fid_av;
 
   Use<Domain> domain;
+  bool sets_user_ids = false;  // It was opened with FI_AV_USER_ID.
   AddressBook book;
   bool is_map = false;
   std::vector<const fid_av_set*> sets;  // The open ones.

@@ -1,5 +1,7 @@
 #include "abi/cntr.hpp"
 
+#include "abi/imported_cq.hpp"
+
 namespace rdmo {
 namespace {
 
@@ -58,6 +60,7 @@ int Cntr::try_wait() {
 int open_cntr(fid_domain* domain, fi_cntr_attr* attributes, fid_cntr** cntr, void* context) noexcept {
   if (attributes == nullptr || cntr == nullptr || load<int>(&attributes->events) != FI_CNTR_EVENTS_COMP)
     return -FI_EINVAL;
+  if (attributes->flags == FI_PEER) return open_imported_cntr(*static_cast<Domain*>(domain), cntr, context);
   if (attributes->flags != 0) return -FI_EBADFLAGS;
   return guarded([&] {
     auto* made = new Cntr(*static_cast<Domain*>(domain), sleeps(load<int>(&attributes->wait_obj)));

@@ -14,8 +14,11 @@ class ControlLock : Immovable {
   void lock() { mutex_.lock(); }
   void unlock() { mutex_.unlock(); }
 
-  // These need the lock. An endpoint is listed for as long as it may read the domain's tables.
-  void add_endpoint(DataLock& lock) { endpoints_.push_back(&lock); }
+  // These need the lock. An endpoint is listed for as long as it may read the domain's tables. A shared
+  // receive context is listed in place of its endpoints.
+  void add_endpoint(DataLock& lock) {
+    if (&lock.root() == &lock) endpoints_.push_back(&lock);
+  }
   void remove_endpoint(DataLock& lock) noexcept { std::erase(endpoints_, &lock); }
   [[nodiscard]] size_t endpoints() const noexcept { return endpoints_.size(); }
 

@@ -1,5 +1,6 @@
 #include "abi/cq.hpp"
 
+#include "abi/imported_cq.hpp"
 #include "abi/info.hpp"
 
 namespace rdmo {
@@ -75,14 +76,13 @@ ssize_t wait_for_entries(fid_cq* handle, void* buffer, size_t count, fi_addr_t* 
 
 // The caller's struct is that of its API version, which may be shorter or longer than our header's.
 void give_error(Cq& cq, const Completion& completion, const Failure& failure, fi_cq_err_entry& to) {
-  constexpr size_t kSourceAt = 80;  // src_addr, since 1.20.
   static_assert(offsetof(fi_cq_err_entry, olen) == sizeof completion.entry);
   std::memcpy(&to, &completion.entry, sizeof completion.entry);
   to.olen = failure.overflow;
   to.err = failure.fault.fi_errno();
   to.prov_errno = cq.error_texts.code_of(failure);
   if (cq.domain->fabric->api_version >= FI_VERSION(1, 20))
-    store(reinterpret_cast<std::byte*>(&to) + kSourceAt, completion.source);
+    store(reinterpret_cast<std::byte*>(&to) + Cq::kErrorSourceAt, completion.source);
   const auto data = failure.sender ? cq.domain->format.encode(*failure.sender) : std::vector<std::byte>();
   if (is_before_1_5(cq.domain->fabric->api_version)) {
     // The struct ends before err_data_size, and err_data is no input.
@@ -174,9 +174,11 @@ int Cq::try_wait() {
 
 int open_cq(fid_domain* domain, fi_cq_attr* attributes, fid_cq** cq, void* context) noexcept {
   if (attributes == nullptr || cq == nullptr) return -FI_EINVAL;
-  if ((attributes->flags & ~FI_AFFINITY) != 0) return -FI_EBADFLAGS;
+  if ((attributes->flags & ~(FI_AFFINITY | FI_PEER)) != 0) return -FI_EBADFLAGS;
   fi_ops_cq* table = cq_table_for(load<unsigned>(&attributes->format));
   if (table == nullptr || load<unsigned>(&attributes->wait_cond) > FI_CQ_COND_THRESHOLD) return -FI_EINVAL;
+  if ((attributes->flags & FI_PEER) != 0)
+    return open_imported_cq(*static_cast<Domain*>(domain), attributes->size, *table, cq, context);
   return guarded([&] {
     auto* made =
         new Cq(*static_cast<Domain*>(domain), sleeps(load<int>(&attributes->wait_obj)), attributes->size);

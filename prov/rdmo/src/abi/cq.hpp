@@ -12,10 +12,13 @@ struct Cq : fid_cq, Shared {
   Cq(Domain& owner, bool can_sleep, size_t size)
       : fid_cq{}, domain(owner), queue(owner.threading, can_sleep, size) {}
 
+  static constexpr size_t kErrorSourceAt = 80;  // Of fi_cq_err_entry's src_addr, since 1.20.
+
   int try_wait();
 
   const Use<Domain> domain;
   CompletionQueue queue;
+  bool is_imported = false;  // It is an ImportedCq.
   // fi_cq_signal takes no lock, since it is how a program wakes a thread that it otherwise keeps apart.
   std::atomic<uint64_t> signals = 0;
   // The queue's lock covers these.

@@ -9,6 +9,7 @@
 #include "abi/memory_ops.hpp"
 #include "abi/mr.hpp"
 #include "abi/offers.hpp"
+#include "abi/srx.hpp"
 
 namespace rdmo {
 namespace {
@@ -72,6 +73,9 @@ Domain::Domain(Fabric& owner, const fi_info& info)
                                                     : info.domain_attr->mr_mode),
       region_buffers(region_buffers_for(*info.domain_attr)),
       has_durable_regions((info.caps & FI_RMA_PMEM) != 0),
+      shares_receives(asks_for_shared_receives(info)),
+      can_import(((info.caps | info.domain_attr->caps) & FI_PEER) != 0),
+      has_user_ids(((info.caps | info.domain_attr->caps) & FI_AV_USER_ID) != 0),
       auth_key(auth_key_in(info.domain_attr, {})),
       default_auth_key(auth_key_in(info.domain_attr, auth_key_from_file(settings))),
       tclass(info.domain_attr->tclass),
@@ -125,6 +129,7 @@ int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** domain, void* co
     made->ops = table_of<fi_ops_domain>([](fi_ops_domain& ops) {
       ops.av_open = open_av;
       ops.cq_open = open_cq;
+      ops.srx_ctx = open_srx;
       ops.endpoint = open_endpoint;
       ops.cntr_open = open_cntr;
       ops.query_atomic = query_atomic;

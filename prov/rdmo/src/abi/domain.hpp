@@ -7,6 +7,7 @@
 #include "abi/control_lock.hpp"
 #include "abi/eq.hpp"
 #include "abi/hmem.hpp"
+#include "abi/imports.hpp"
 #include "attach/attached.hpp"
 #include "completion/progress_thread.hpp"
 #include "exec/region.hpp"
@@ -46,12 +47,16 @@ class Domain : public fid_domain, public Shared {
   const int mr_mode;
   const size_t region_buffers;     // The most in one region.
   const bool has_durable_regions;  // FI_RMA_PMEM
+  const bool shares_receives;      // It has shared receive contexts.
+  const bool can_import;           // FI_PEER
+  const bool has_user_ids;         // FI_AV_USER_ID
   const AuthKey auth_key;
   // Of endpoints that have none of their own. A key from a file binds no region, so that it shuts none off
   // from an endpoint that has its own.
   const AuthKey default_auth_key;
   const uint32_t tclass;  // Of endpoints that have none of their own.
   const Hmem hmem;
+  Imports imports;
   Nics nics;
   RegionTable regions;
   AttachedDomain attached{settings};

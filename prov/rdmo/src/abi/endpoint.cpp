@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "abi/imported_receives.hpp"
 #include "os/interfaces.hpp"
 #include "os/random.hpp"
 
@@ -59,7 +60,8 @@ Endpoint::Endpoint(Domain& owner, const fi_info& info)
       name(name_for(owner, info)),
       ordering_(ordering_for(info)),
       auth_key_(auth_key_in(info.ep_attr, owner.default_auth_key)),
-      settings_(settings_for(owner, info)) {}
+      settings_(settings_for(owner, info)),
+      needs_srx_(uses_shared_receives(info)) {}
 
 Endpoint::~Endpoint() { stop(); }
 
@@ -92,6 +94,7 @@ void Endpoint::stop_driving() noexcept {
 int Endpoint::finish() noexcept {
   if (!engine) return 0;
   stop_driving();
+  leave_srx();
   // The engine still hears of regions that close, so each round needs the locks, and no pause has them.
   std::unique_lock control(domain->control);
   std::unique_lock locked(lock);
@@ -108,6 +111,9 @@ int Endpoint::finish() noexcept {
 // Undoes enable, or as much of it as was done.
 void Endpoint::stop() noexcept {
   stop_driving();
+  leave_srx();
+  // It ends after the engine, and under no lock.
+  const std::unique_ptr<ReceiveOwner> receive_owner = std::move(receive_owner_);
   if (attached_) attached_->close();
   const ControlLocked control(domain->control);
   {
@@ -135,6 +141,8 @@ int Endpoint::bind(struct fid& bound, uint64_t flags) {
       return bind_cq(object_of<Cq>(&bound), flags);
     case FI_CLASS_CNTR:
       return bind_cntr(object_of<Cntr>(&bound), flags);
+    case FI_CLASS_SRX_CTX:
+      return bind_srx(object_of<Srx>(&bound), flags);
     case FI_CLASS_AV:
       if (object_of<Av>(&bound).domain.get() != domain.get()) return -FI_EDOMAIN;
       if (av_) return -FI_EINVAL;
@@ -147,6 +155,54 @@ int Endpoint::bind(struct fid& bound, uint64_t flags) {
     default:
       return -FI_EINVAL;
   }
+}
+
+int Endpoint::bind_srx(Srx& srx, uint64_t flags) {
+  constexpr uint64_t kMatchingCaps = FI_MSG | FI_TAGGED | FI_DIRECTED_RECV | FI_MULTI_RECV;
+  if (flags != 0) return -FI_EBADFLAGS;
+  if (srx.domain.get() != domain.get()) return -FI_EDOMAIN;
+  if (srx_ || (!srx.owner && (caps & kMatchingCaps & ~srx.caps) != 0)) return -FI_EINVAL;
+  srx_.start(srx);
+  return 0;
+}
+
+// Only a read of an owner's queue may ask that owner for buffers, so no other queue may be waited on.
+int Endpoint::check_srx() const noexcept {
+  if (!srx_) return needs_srx_ ? -FI_EOPBADSTATE : 0;
+  if (!srx_->owner) return hears_of_receives() ? 0 : -FI_ENOCQ;
+  return receive_cq_ && receive_cq_->is_imported && (!transmit_cq_ || transmit_cq_->is_imported) ? 0
+                                                                                                 : -FI_ENOCQ;
+}
+
+void Endpoint::join_srx() {
+  const std::array reports{unasked_receive_, asked_receive_};
+  if (srx_->owner) {
+    const ImportedReceives::Binding binding{*engine,
+                                            lock,
+                                            static_cast<ImportedCq&>(*receive_cq_),
+                                            transmit_cq_.get(),
+                                            reports,
+                                            (caps & (FI_DIRECTED_RECV | FI_SOURCE)) != 0};
+    receive_owner_ = std::make_unique<ImportedReceives>(*srx_->owner, binding);
+    return;
+  }
+  const ControlLocked control(domain->control);
+  const Locked locked(lock);
+  if (const AddressBook* book = srx_->receives.book(); book != nullptr && book != &av_->book)
+    throw Error(FI_EINVAL, "the endpoints of a shared receive context need the same address vector");
+  receive_owner_ = std::make_unique<SharedReceives::Member>(srx_->receives, *engine, reports);
+}
+
+void Endpoint::leave_srx() noexcept {
+  if (!receive_owner_) return;
+  if (srx_->owner) return receive_owner_->leave();
+  const ControlLocked control(domain->control);
+  const Locked locked(lock);
+  receive_owner_->leave();
+}
+
+void Endpoint::cancel(const void* op_context) {
+  if (!srx_ || !srx_->receives.cancel(op_context)) engine->cancel(op_context);
 }
 
 int Endpoint::bind_cq(Cq& cq, uint64_t flags) {
@@ -273,6 +329,7 @@ void Endpoint::start_engine(const Reporter& reporter, Address& chosen) {
 int Endpoint::enable() {
   if (engine) return 0;
   if (!av_) return -FI_ENOAV;
+  if (const int error = check_srx()) return error;
   // Programs that only write bind nothing for receives, whatever their caps, so that is left to the receive.
   if ((caps & (FI_SEND | FI_READ | FI_WRITE)) != 0 && !hears_of_sends()) return -FI_ENOCQ;
   if ((caps & FI_RECV) != 0 && !hears_of_receives() && !hears_of_sends()) return -FI_ENOCQ;
@@ -282,8 +339,10 @@ int Endpoint::enable() {
   chosen.worker = {};
   if (chosen.is_named() && chosen.target.port == 0 && !domain->format.is_socket())
     chosen.secret = random_value<Secret>();
+  if (srx_ && !srx_->owner) lock.merge_into(srx_->lock);
   try {
     start_engine(open_rings(), chosen);
+    if (srx_) join_srx();
     if (has_worker)
       attached_ = std::make_unique<AttachedEndpoint>(domain->attached, *engine, chosen, name.target);
     const ControlLocked control(domain->control);
@@ -304,7 +363,7 @@ int Endpoint::enable() {
 }
 
 void Endpoint::open_for_posts() noexcept {
-  can_receive = hears_of_receives();
+  can_receive = hears_of_receives() && !srx_;
   can_transmit = hears_of_sends();
   const bool plain = ordering_ != Ordering::kAll;
   short_transmit = plain && can_transmit ? engine.get() : nullptr;

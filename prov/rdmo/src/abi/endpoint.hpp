@@ -8,6 +8,7 @@
 #include "abi/cq.hpp"
 #include "abi/info.hpp"
 #include "abi/join.hpp"
+#include "abi/srx.hpp"
 #include "proto/engine.hpp"
 
 namespace rdmo {
@@ -33,6 +34,14 @@ class Endpoint : public fid_ep, public Shared {
   int bind_late(Cntr& cntr, uint64_t flags);
   // Before it is destroyed. It waits for peers, without a lock.
   int finish() noexcept;
+
+  // This needs the lock, and an engine.
+  void cancel(const void* op_context);
+  // Why a receive cannot be posted here.
+  [[nodiscard]] int receive_error() const noexcept {
+    if (srx_) return -FI_ENOSYS;
+    return engine ? -FI_ENOCQ : -FI_EOPBADSTATE;
+  }
 
   // What an operation with these flags owes its caller.
   [[nodiscard]] CompletionSpec completion(void* context, uint64_t flags, uint64_t entry_flags,
@@ -76,6 +85,10 @@ class Endpoint : public fid_ep, public Shared {
   [[nodiscard]] bool hears_of_sends() const noexcept;
   [[nodiscard]] bool hears_of_receives() const noexcept;
   void open_for_posts() noexcept;
+  int bind_srx(Srx& srx, uint64_t flags);
+  [[nodiscard]] int check_srx() const noexcept;
+  void join_srx();
+  void leave_srx() noexcept;
   void for_each_waiter(auto visit);
   void drive(Progressor& source);
   void abandon(Progressor& source) noexcept;
@@ -93,6 +106,9 @@ class Endpoint : public fid_ep, public Shared {
   const AuthKey auth_key_;
   Settings settings_;  // The domain's, with the endpoint's class and links. Fixed once it is enabled.
   std::unique_ptr<AttachedEndpoint> attached_;
+  const bool needs_srx_;  // FI_SHARED_CONTEXT
+  Use<Srx> srx_;
+  std::unique_ptr<ReceiveOwner> receive_owner_;  // While it is enabled with that context.
   Use<Av> av_;
   Use<Eq> eq_;
   Use<Cq> transmit_cq_;

@@ -88,8 +88,8 @@ int ep_control(fid* handle, int command, void* argument) noexcept {
 // Ends a receive that nothing has matched, or a transmit that has not left. For anything else it does
 // nothing.
 ssize_t ep_cancel(fid* handle, void* context) noexcept {
-  return with_engine(handle, [&](Engine& engine) -> ssize_t {
-    engine.cancel(context);
+  return with_engine(handle, [&](Engine& /*engine*/) -> ssize_t {
+    object_of<Endpoint>(handle).cancel(context);
     return 0;
   });
 }

@@ -22,7 +22,9 @@ constexpr uint64_t kTransmitCaps = kMessageCaps | FI_COLLECTIVE | kOneSidedCaps 
 constexpr uint64_t kReceiveCaps = kMessageCaps | FI_COLLECTIVE | kOneSidedCaps | FI_HMEM | FI_RECV |
                                   FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV |
                                   FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | FI_RMA_PMEM;
-constexpr uint64_t kCaps = kTransmitCaps | kReceiveCaps | kDomainCaps;
+// Only hints that ask get these, in their own caps or in the domain's.
+constexpr uint64_t kOwnerCaps = FI_PEER | FI_AV_USER_ID;
+constexpr uint64_t kCaps = kTransmitCaps | kReceiveCaps | kDomainCaps | kOwnerCaps;
 
 constexpr uint64_t kBasicOrders =
     FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
@@ -89,7 +91,7 @@ const char* unmet(const fi_ep_attr& ep) {
        {ep.protocol_version <= kWireVersion, "ep_attr->protocol_version"},
        {ep.max_msg_size <= kMaxTransferBytes, "ep_attr->max_msg_size"},
        {ep.tx_ctx_cnt <= 1, "ep_attr->tx_ctx_cnt"},
-       {ep.rx_ctx_cnt <= 1, "ep_attr->rx_ctx_cnt"},
+       {ep.rx_ctx_cnt <= 1 || ep.rx_ctx_cnt == FI_SHARED_CONTEXT, "ep_attr->rx_ctx_cnt"},
        {ep.auth_key_size <= kMaxAuthKeyBytes, "ep_attr->auth_key_size"}});
 }
 
@@ -107,14 +109,15 @@ const char* unmet(const fi_domain_attr& domain) {
        {domain.cq_data_size <= sizeof(uint64_t), "domain_attr->cq_data_size"},
        {objects <= kManyObjects, "a count of objects in domain_attr"},
        {domain.max_ep_tx_ctx <= 1 && domain.max_ep_rx_ctx <= 1, "scalable endpoints"},
-       {domain.max_ep_stx_ctx == 0 && domain.max_ep_srx_ctx == 0, "shared contexts"},
+       {domain.max_ep_stx_ctx == 0, "shared transmit contexts"},
+       {domain.max_ep_srx_ctx <= kManyObjects, "domain_attr->max_ep_srx_ctx"},
        {is_class(domain.tclass), "domain_attr->tclass"},
        {domain.mr_iov_limit <= kMaxRegionBuffers, "domain_attr->mr_iov_limit"},
        {(domain.mr_mode & kMrBasic) == 0 || domain.mr_mode == kMrBasic,
         "domain_attr->mr_mode, whose FI_MR_BASIC takes no other bit"},
        {(domain.mr_mode & kMrScalable) == 0 || domain.mr_mode == kMrScalable,
         "domain_attr->mr_mode, whose FI_MR_SCALABLE takes no other bit"},
-       {only(domain.caps, kDomainCaps), "domain_attr->caps"},
+       {only(domain.caps, kDomainCaps | kOwnerCaps), "domain_attr->caps"},
        {domain.auth_key_size <= kMaxAuthKeyBytes, "domain_attr->auth_key_size"}});
 }
 
@@ -135,6 +138,16 @@ const char* unmet_in_version(const fi_domain_attr& domain, uint32_t version) {
 template <class Attributes>
 Attributes or_empty(const Attributes* attributes) {
   return attributes != nullptr ? *attributes : Attributes{};
+}
+
+uint64_t owner_caps_in(const fi_info& info) {
+  return (info.caps | or_empty(info.domain_attr).caps) & kOwnerCaps;
+}
+
+// An owner is called only within its own calls, which a thread of ours would not be.
+bool imports_with_thread(const fi_info& info) {
+  return (owner_caps_in(info) & FI_PEER) != 0 && info.domain_attr != nullptr &&
+         number_in(info.domain_attr->data_progress) == FI_PROGRESS_AUTO;
 }
 
 template <class Enum>
@@ -215,6 +228,15 @@ void describe_endpoint(const fi_info& hints, fi_info& info) {
   copy_auth_key(or_empty(hints.ep_attr), ep);
 }
 
+// lnx makes its own answer from ours, and then refuses to open an endpoint with more than these.
+void lower_for_owner(const fi_info& hints, fi_info& info) {
+  constexpr size_t kReceives = 1024;
+  constexpr size_t kPieces = 4;
+  info.ep_attr->protocol_version = std::max(or_empty(hints.ep_attr).protocol_version, uint32_t{1});
+  info.rx_attr->size = std::max(or_empty(hints.rx_attr).size, kReceives);
+  info.tx_attr->rma_iov_limit = std::max(or_empty(hints.tx_attr).rma_iov_limit, kPieces);
+}
+
 void give_address(const AddressFormat& format, const Address& address, void*& to, size_t& length) {
   const std::vector<std::byte> bytes = format.encode(address);
   to = std::malloc(bytes.size());
@@ -232,6 +254,10 @@ OwnedInfo describe_offer(const fi_info& hints, const Offer& offer) {
   describe_domain(or_empty(hints.domain_attr), *info->domain_attr);
   if (asks_for_hmem(hints))
     info->domain_attr->mr_mode = mr_mode_for(or_empty(hints.domain_attr).mr_mode & ~FI_MR_HMEM) | FI_MR_HMEM;
+  info->domain_attr->caps |= owner_caps_in(hints);
+  if ((owner_caps_in(hints) & FI_PEER) != 0) lower_for_owner(hints, *info);
+  if (asks_for_shared_receives(hints)) info->domain_attr->max_ep_srx_ctx = kManyObjects;
+  if (uses_shared_receives(hints)) info->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
   info->fabric_attr->name = copy_of(kName);
   info->domain_attr->name = copy_of(offer.domain_name.c_str());
   const AddressFormat format = AddressFormat(hints.addr_format).narrowed_to(offer.source);
@@ -258,6 +284,7 @@ const char* unmet(const fi_info& info) noexcept {
         "tx_attr->op_flags, whose FI_COMMIT_COMPLETE needs FI_RMA_PMEM"},
        {(all_caps & FI_COLLECTIVE) == 0 || (all_caps & FI_HMEM) == 0, "FI_COLLECTIVE together with FI_HMEM"},
        {AddressFormat::exists(info.addr_format), "addr_format"},
+       {!imports_with_thread(info), "FI_PEER together with FI_PROGRESS_AUTO"},
        {info.fabric_attr == nullptr || names_us(info.fabric_attr->name), "fabric_attr->name"}});
   if (field == nullptr) field = unmet_for_hmem(info);
   if (field == nullptr && info.ep_attr != nullptr) field = unmet(*info.ep_attr);
@@ -269,7 +296,7 @@ const char* unmet(const fi_info& info) noexcept {
 
 uint64_t caps_for(uint64_t caps) noexcept {
   // FI_SOURCE_ERR turns messages from strangers into errors, so only those who ask get it.
-  if (caps == 0) return kCaps & ~(FI_COLLECTIVE | FI_HMEM | FI_SOURCE_ERR | FI_RMA_PMEM);
+  if (caps == 0) return kCaps & ~(kOwnerCaps | FI_COLLECTIVE | FI_HMEM | FI_SOURCE_ERR | FI_RMA_PMEM);
   if ((caps & (kMessageCaps | kOneSidedCaps | FI_COLLECTIVE)) == 0)
     caps |= (caps & FI_DIRECTED_RECV) != 0 ? 0 : kMessageCaps | kOneSidedCaps;
   if ((caps & kMessageCaps) != 0 && (caps & (FI_SEND | FI_RECV)) == 0) caps |= FI_SEND | FI_RECV;
@@ -289,6 +316,14 @@ Ordering ordering_for(const fi_info& info) noexcept {
   const uint64_t orders = or_empty(info.tx_attr).msg_order;
   if ((orders & kCrossOrders) != 0) return Ordering::kAll;
   return (orders & kOneSidedOrders) != 0 ? Ordering::kOneSided : Ordering::kBasic;
+}
+
+bool uses_shared_receives(const fi_info& info) noexcept {
+  return or_empty(info.ep_attr).rx_ctx_cnt == FI_SHARED_CONTEXT;
+}
+
+bool asks_for_shared_receives(const fi_info& info) noexcept {
+  return uses_shared_receives(info) || or_empty(info.domain_attr).max_ep_srx_ctx != 0;
 }
 
 int get_info(uint32_t version, const char* node, const char* service, uint64_t flags, const fi_info* hints,

@@ -35,5 +35,8 @@ uint64_t caps_for(uint64_t caps) noexcept;
 size_t transmit_buffers_for(const fi_info& info) noexcept;
 size_t region_buffers_for(const fi_domain_attr& domain) noexcept;
 Ordering ordering_for(const fi_info& info) noexcept;
+bool uses_shared_receives(const fi_info& info) noexcept;
+// As that, or by the domain's attributes alone.
+bool asks_for_shared_receives(const fi_info& info) noexcept;
 
 }  // namespace rdmo

@@ -110,47 +110,80 @@ template <bool Tagged>
              : send_general<Tagged>(handle, call);
 }
 
+// The flags that make a receive something else than one buffer for one message.
+template <bool Tagged>
+constexpr uint64_t kUnusualReceive = Tagged ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV;
+
+// Fills in all but the source and `reports`. 0, or why the call is wrong.
+template <bool Tagged>
+RDMO_INLINE int parse_receive(const Call& call, ReceivePost& post) noexcept {
+  post = {{}, call.descriptor, call.context, nullptr, call.tag, call.data, Tagged};
+  // What a peek or a discard is given for buffers does not matter.
+  if (Tagged && (call.flags & (FI_PEEK | FI_DISCARD)) != 0) return 0;
+  return check_buffers(call.list, call.count, kMaxBuffers, post.buffers);
+}
+
+// For a call with one of kUnusualReceive.
+int check_unusual(const ReceivePost& post, uint64_t flags) noexcept {
+  if (!post.tagged) return post.buffers.count == 1 ? 0 : -FI_EINVAL;
+  const bool claim = (flags & FI_CLAIM) != 0;
+  if (claim && post.context == nullptr) return -FI_EINVAL;
+  const bool is_sound = (flags & FI_PEEK) == 0 ? claim : !claim || (flags & FI_DISCARD) == 0;
+  return is_sound ? 0 : -FI_EBADFLAGS;
+}
+
+Inbox::Peek peek_mode(uint64_t flags) noexcept {
+  if ((flags & FI_CLAIM) != 0) return Inbox::Peek::kClaim;
+  return (flags & FI_DISCARD) != 0 ? Inbox::Peek::kDiscard : Inbox::Peek::kLook;
+}
+
 ssize_t receive_unusual(Endpoint& endpoint, const ReceivePost& post, uint64_t flags) {
   Inbox& inbox = endpoint.engine->inbox();
+  if (post.tagged && !endpoint.reports_receive(FI_COMPLETION)) return -FI_ENOCQ;
+  if (const int error = check_unusual(post, flags)) return error;
   if (!post.tagged) {
-    if (post.buffers.count != 1) return -FI_EINVAL;
     inbox.receive_many(post, endpoint.min_multi_recv);
     return 0;
   }
-  const bool claim = (flags & FI_CLAIM) != 0;
-  const bool discard = (flags & FI_DISCARD) != 0;
-  if (!endpoint.reports_receive(FI_COMPLETION)) return -FI_ENOCQ;
-  if (claim && post.context == nullptr) return -FI_EINVAL;
-  if ((flags & FI_PEEK) == 0) {
-    if (!claim) return -FI_EBADFLAGS;
-    return inbox.receive_claimed(post, discard) ? 0 : -FI_EINVAL;
-  }
-  if (claim && discard) return -FI_EBADFLAGS;
+  if ((flags & FI_PEEK) == 0) return inbox.receive_claimed(post, (flags & FI_DISCARD) != 0) ? 0 : -FI_EINVAL;
   // A probe that spins must see new messages, whatever else the program calls.
   endpoint.engine->progress();
-  const Inbox::Peek taking = claim ? Inbox::Peek::kClaim : Inbox::Peek::kDiscard;
-  inbox.peek(post, claim || discard ? taking : Inbox::Peek::kLook);
+  inbox.peek(post, peek_mode(flags));
   return 0;
+}
+
+template <bool Tagged>
+[[gnu::noinline]] ssize_t receive_shared(fid_ep* handle, const Call& call) noexcept {
+  Srx& srx = *static_cast<Srx*>(handle);
+  ReceivePost post;
+  if (const int error = parse_receive<Tagged>(call, post)) return error;
+  post.reports = (call.flags & FI_COMPLETION) != 0;
+  const fi_addr_t from = (srx.caps & FI_DIRECTED_RECV) != 0 ? call.address : FI_ADDR_UNSPEC;
+  return guarded_data([&] {
+    const Locked locked(srx.lock);
+    if (srx.receives.room() == 0) return -FI_EAGAIN;
+    if ((call.flags & kUnusualReceive<Tagged>) == 0) return srx.receives.receive(post, from);
+    if (const int error = check_unusual(post, call.flags)) return error;
+    if (!Tagged) return srx.receives.receive_many(post, from, srx.min_multi_recv);
+    return (call.flags & FI_PEEK) != 0 ? srx.receives.peek(post, from, peek_mode(call.flags))
+                                       : srx.receives.receive_claimed(post, (call.flags & FI_DISCARD) != 0);
+  });
 }
 
 template <bool Tagged>
 [[gnu::noinline]] ssize_t receive_general(fid_ep* handle, const Call& call,
                                           std::unique_ptr<device::Extents>* device = nullptr) noexcept {
-  constexpr uint64_t kUnusual = Tagged ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV;
   Endpoint& endpoint = endpoint_of(handle);
-  ReceivePost post{{},       call.descriptor, call.context, nullptr,
-                   call.tag, call.data,       Tagged,       endpoint.reports_receive(call.flags)};
-  // What a peek or a discard is given for buffers does not matter.
-  if (!Tagged || (call.flags & (FI_PEEK | FI_DISCARD)) == 0) {
-    if (const int error = check_buffers(call.list, call.count, kMaxBuffers, post.buffers)) [[unlikely]]
-      return error;
-  }
+  ReceivePost post;
+  if (const int error = parse_receive<Tagged>(call, post)) [[unlikely]]
+    return error;
+  post.reports = endpoint.reports_receive(call.flags);
   post.device = device;
   return guarded_data([&]() __attribute__((always_inline))->ssize_t {
     const Locked locked(endpoint.lock);
     Engine* engine = endpoint.engine.get();
     if (!endpoint.can_receive) [[unlikely]]
-      return engine != nullptr ? -FI_ENOCQ : -FI_EOPBADSTATE;
+      return endpoint.receive_error();
     const bool claims = Tagged && (call.flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
     if (call.address != FI_ADDR_UNSPEC && (endpoint.caps & FI_DIRECTED_RECV) != 0 && !claims) {
       post.source = engine->context().peers().at(call.address);
@@ -161,7 +194,7 @@ template <bool Tagged>
       return -FI_EAGAIN;
     ssize_t result = 0;
     bool waits = !Tagged;
-    if ((call.flags & kUnusual) != 0) [[unlikely]] {
+    if ((call.flags & kUnusualReceive<Tagged>) != 0) [[unlikely]] {
       result = receive_unusual(endpoint, post, call.flags);
     } else {
       waits = engine->inbox().receive(post);
@@ -176,7 +209,7 @@ template <bool Tagged, bool Locks>
 RDMO_INLINE bool receive_small(fid_ep* handle, const iovec buffer, const Call& call) noexcept {
   const Endpoint& endpoint = endpoint_of(handle);
   Engine* engine = Locks ? endpoint.short_receive : endpoint.receive_shortcut;
-  if (engine == nullptr || (call.flags & (Tagged ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV)) != 0 ||
+  if (engine == nullptr || (call.flags & kUnusualReceive<Tagged>) != 0 ||
       (buffer.iov_base == nullptr && buffer.iov_len != 0)) [[unlikely]]
     return false;
   std::unique_lock locked(endpoint.lock, std::defer_lock);
@@ -247,24 +280,69 @@ template <bool Tagged>
   return receive_buffer<Tagged>(ep, buffer, length, descriptor, from, tag, ignore, context);
 }
 
+uint64_t shared_flags(fid_ep* handle) { return static_cast<Srx*>(handle)->flags; }
+
+// The receive calls that take a list, for an endpoint or a shared context.
+
+template <auto Post, auto Flags>
+void add_list_receives(fi_ops_msg& ops) {
+  ops.recvv = [](fid_ep* ep, const iovec* list, void** descriptors, size_t count, fi_addr_t from,
+                 void* context) {
+    return Post(ep, {list, count, first_of(descriptors, count), from, context, Flags(ep)});
+  };
+  ops.recvmsg = [](fid_ep* ep, const fi_msg* msg, uint64_t flags) -> ssize_t {
+    if (msg == nullptr) return -FI_EINVAL;
+    if ((flags & ~(kReceiveFlags | FI_MULTI_RECV)) != 0) return -FI_EBADFLAGS;
+    return Post(ep, {msg->msg_iov, msg->iov_count, first_of(msg->desc, msg->iov_count), msg->addr,
+                     msg->context, flags});
+  };
+}
+
+template <auto Post, auto Flags>
+void add_list_receives(fi_ops_tagged& ops) {
+  ops.recvv = [](fid_ep* ep, const iovec* list, void** descriptors, size_t count, fi_addr_t from,
+                 uint64_t tag, uint64_t ignore, void* context) {
+    return Post(ep, {list, count, first_of(descriptors, count), from, context, Flags(ep), tag, ignore});
+  };
+  ops.recvmsg = [](fid_ep* ep, const fi_msg_tagged* msg, uint64_t flags) -> ssize_t {
+    if (msg == nullptr) return -FI_EINVAL;
+    if ((flags & ~(kReceiveFlags | FI_PEEK | FI_CLAIM | FI_DISCARD)) != 0) return -FI_EBADFLAGS;
+    const void* descriptor =
+        (flags & (FI_PEEK | FI_DISCARD)) == 0 ? first_of(msg->desc, msg->iov_count) : nullptr;
+    return Post(ep, {msg->msg_iov, msg->iov_count, descriptor, msg->addr, msg->context, flags, msg->tag,
+                     msg->ignore});
+  };
+}
+
 }  // namespace
+
+fi_ops_msg* shared_message_table() noexcept {
+  return table_of<fi_ops_msg>([](fi_ops_msg& ops) {
+    ops.recv = [](fid_ep* ep, void* buffer, size_t length, void* descriptor, fi_addr_t from, void* context) {
+      const iovec one{buffer, length};
+      return fi_recvv(ep, &one, &descriptor, 1, from, context);
+    };
+    add_list_receives<receive_shared<false>, shared_flags>(ops);
+  });
+}
+
+fi_ops_tagged* shared_tagged_table() noexcept {
+  return table_of<fi_ops_tagged>([](fi_ops_tagged& ops) {
+    ops.recv = [](fid_ep* ep, void* buffer, size_t length, void* descriptor, fi_addr_t from, uint64_t tag,
+                  uint64_t ignore, void* context) {
+      const iovec one{buffer, length};
+      return fi_trecvv(ep, &one, &descriptor, 1, from, tag, ignore, context);
+    };
+    add_list_receives<receive_shared<true>, shared_flags>(ops);
+  });
+}
 
 fi_ops_msg* message_table() noexcept {
   return table_of<fi_ops_msg>([](fi_ops_msg& ops) {
     ops.recv = [](fid_ep* ep, void* buffer, size_t length, void* descriptor, fi_addr_t from, void* context) {
       return receive_one<false>(ep, buffer, length, descriptor, from, 0, 0, context);
     };
-    ops.recvv = [](fid_ep* ep, const iovec* list, void** descriptors, size_t count, fi_addr_t from,
-                   void* context) {
-      return receive_any<false>(
-          ep, {list, count, first_of(descriptors, count), from, context, receive_flags(ep)});
-    };
-    ops.recvmsg = [](fid_ep* ep, const fi_msg* msg, uint64_t flags) -> ssize_t {
-      if (msg == nullptr) return -FI_EINVAL;
-      if ((flags & ~(kReceiveFlags | FI_MULTI_RECV)) != 0) return -FI_EBADFLAGS;
-      return receive_any<false>(ep, {msg->msg_iov, msg->iov_count, first_of(msg->desc, msg->iov_count),
-                                     msg->addr, msg->context, flags});
-    };
+    add_list_receives<receive_any<false>, receive_flags>(ops);
     ops.send = [](fid_ep* ep, const void* buffer, size_t length, void* descriptor, fi_addr_t to,
                   void* context) {
       return send_one<false, 0>(ep, buffer, length, descriptor, 0, to, 0, context);
@@ -311,19 +389,7 @@ ssize_t receive_on_device(fid_ep* ep, bool tagged, const fi_msg_tagged& msg, uin
 fi_ops_tagged* tagged_table() noexcept {
   return table_of<fi_ops_tagged>([](fi_ops_tagged& ops) {
     ops.recv = receive_one<true>;
-    ops.recvv = [](fid_ep* ep, const iovec* list, void** descriptors, size_t count, fi_addr_t from,
-                   uint64_t tag, uint64_t ignore, void* context) {
-      return receive_any<true>(
-          ep, {list, count, first_of(descriptors, count), from, context, receive_flags(ep), tag, ignore});
-    };
-    ops.recvmsg = [](fid_ep* ep, const fi_msg_tagged* msg, uint64_t flags) -> ssize_t {
-      if (msg == nullptr) return -FI_EINVAL;
-      if ((flags & ~(kReceiveFlags | FI_PEEK | FI_CLAIM | FI_DISCARD)) != 0) return -FI_EBADFLAGS;
-      const void* descriptor =
-          (flags & (FI_PEEK | FI_DISCARD)) == 0 ? first_of(msg->desc, msg->iov_count) : nullptr;
-      return receive_any<true>(ep, {msg->msg_iov, msg->iov_count, descriptor, msg->addr, msg->context, flags,
-                                    msg->tag, msg->ignore});
-    };
+    add_list_receives<receive_any<true>, receive_flags>(ops);
     ops.send = [](fid_ep* ep, const void* buffer, size_t length, void* descriptor, fi_addr_t to, uint64_t tag,
                   void* context) {
       return send_one<true, 0>(ep, buffer, length, descriptor, 0, to, tag, context);

@@ -204,7 +204,8 @@ bool AttachedEndpoint::deliver(const control::Notice& notice) noexcept {
   const Context& context = engine_.context();
   if (context.reporter.receive == nullptr) return true;
   const Address alias{.target = notice.target, .worker = {}, .secret = notice.secret};
-  const fi_addr_t source = context.sources ? context.book.find_alias(alias) : FI_ADDR_NOTAVAIL;
+  const fi_addr_t source =
+      context.sources ? context.book.id_at(context.book.find_alias(alias)) : FI_ADDR_NOTAVAIL;
   try {
     context.reporter.receive->push() = {
         {nullptr, notice.flags, notice.length, nullptr, notice.data, 0}, source, false};

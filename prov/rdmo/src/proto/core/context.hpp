@@ -57,7 +57,7 @@ class Context : public EndpointOptions, Immovable {
 
   // What a completion gives as its source address.
   [[nodiscard]] fi_addr_t source_of(Peer& peer) const noexcept {
-    return sources ? peers_.index_of(peer) : FI_ADDR_NOTAVAIL;
+    return sources ? peers_.id_of(peer) : FI_ADDR_NOTAVAIL;
   }
   [[nodiscard]] PeerName name_of(Peer& peer, const ShownAddress& worker = {}) const noexcept {
     return {shown_address(peer.address()), worker, peers_.index_of(peer), peer.status().pid()};

@@ -126,7 +126,7 @@ TEST(Getinfo, RefusesWhatItLacksAndLogsWhy) {
   expect_refusal("type", [](fi_info& hints) { hints.ep_attr->type = FI_EP_MSG; });
   expect_refusal("addr_format", [](fi_info& hints) { hints.addr_format = FI_SOCKADDR_IB; });
   expect_refusal("protocol", [](fi_info& hints) { hints.ep_attr->protocol = FI_PROTO_UDP; });
-  expect_refusal("rx_ctx_cnt", [](fi_info& hints) { hints.ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT; });
+  expect_refusal("rx_ctx_cnt", [](fi_info& hints) { hints.ep_attr->rx_ctx_cnt = 2; });
   expect_refusal("op_flags", [](fi_info& hints) { hints.tx_attr->op_flags = FI_COMMIT_COMPLETE; });
   expect_refusal("name", [](fi_info& hints) { hints.domain_attr->name = strdup("another"); });
   expect_refusal("name", [](fi_info& hints) { hints.fabric_attr->name = strdup("another"); });
