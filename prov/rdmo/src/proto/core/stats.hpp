@@ -42,10 +42,35 @@ enum class Stat : uint8_t {
   kCount,
 };
 
-inline constexpr std::array kStatNames{
-    "shm", "verbs", "tcp", "ucx", "send", "tsend", "write", "read", "atomic", "fetch_atomic", "compare_atomic", "append",
-    "flush", "call", "collective", "eager", "sar", "offered", "rendezvous", "direct", "received", "unexpected", "executed", "syncs", "cma_bytes",
-    "rdma_bytes", "stream_bytes", "connections", "ipc_bytes"};
+inline constexpr std::array kStatNames{"shm",
+                                       "verbs",
+                                       "tcp",
+                                       "ucx",
+                                       "send",
+                                       "tsend",
+                                       "write",
+                                       "read",
+                                       "atomic",
+                                       "fetch_atomic",
+                                       "compare_atomic",
+                                       "append",
+                                       "flush",
+                                       "call",
+                                       "collective",
+                                       "eager",
+                                       "sar",
+                                       "offered",
+                                       "rendezvous",
+                                       "direct",
+                                       "received",
+                                       "unexpected",
+                                       "executed",
+                                       "syncs",
+                                       "cma_bytes",
+                                       "rdma_bytes",
+                                       "stream_bytes",
+                                       "connections",
+                                       "ipc_bytes"};
 static_assert(kStatNames.size() == static_cast<size_t>(Stat::kCount));
 
 class Stats {

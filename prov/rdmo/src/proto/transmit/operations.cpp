@@ -223,7 +223,8 @@ void Operations::on_lend_query(TxConnection& connection, const LendFrame& query)
   if (op == nullptr) return;
   const Buffers& data = op->post.data;
   Channel& channel = connection.connection().channel();
-  if (!channel.traits().slow_pins || data.bytes <= kCopiedBytes || data.is_on_device() || query.offset >= data.bytes)
+  if (!channel.traits().slow_pins || data.bytes <= kCopiedBytes || data.is_on_device() ||
+      query.offset >= data.bytes)
     return connection.connection().reject("a request for data that was not offered");
   if (op->pins.size() > 1) op->pins.erase(op->pins.begin(), op->pins.end() - 1);
   const MutableBytes piece = Cursor(data.list, query.offset).run(kLentPieceBytes);

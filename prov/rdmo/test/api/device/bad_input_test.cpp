@@ -36,10 +36,12 @@ void expect_refusals(Ends& ends, void* buffer, size_t bytes, void* desc, Remote 
       fi_read(ep, buffer, bytes, desc, peer, at.addr, at.key, nullptr),
       fi_rdmo_append(ep, buffer, bytes, desc, peer, at.addr, at.key, nullptr),
       fi_atomic(ep, buffer, words, desc, peer, at.addr, at.key, FI_UINT64, FI_SUM, nullptr),
-      fi_fetch_atomic(ep, host.data(), words, nullptr, buffer, desc, peer, at.addr, at.key, FI_UINT64, FI_SUM, nullptr),
-      fi_compare_atomic(ep, host.data(), words, nullptr, buffer, desc, host.data(), nullptr, peer, at.addr, at.key,
-                        FI_UINT64, FI_CSWAP, nullptr)};
-  for (size_t i = 0; i < results.size(); ++i) EXPECT_EQ(results[i], -FI_EINVAL) << "call " << i << ", " << bytes << " bytes";
+      fi_fetch_atomic(ep, host.data(), words, nullptr, buffer, desc, peer, at.addr, at.key, FI_UINT64, FI_SUM,
+                      nullptr),
+      fi_compare_atomic(ep, host.data(), words, nullptr, buffer, desc, host.data(), nullptr, peer, at.addr,
+                        at.key, FI_UINT64, FI_CSWAP, nullptr)};
+  for (size_t i = 0; i < results.size(); ++i)
+    EXPECT_EQ(results[i], -FI_EINVAL) << "call " << i << ", " << bytes << " bytes";
 }
 
 DEVICE_TEST(on_shm_or_tcp(), DeviceBadInput, MemoryWithoutItsDescriptor) {
@@ -75,15 +77,18 @@ DEVICE_TEST(between_neighbours(), DeviceBadInput, InjectsAndCallsOnLogsAndChains
   void* desc = ours.desc();
   const iovec list{ours.address(), 8};
   const fi_msg message{&list, &desc, 1, ends.peer, nullptr, 0};
-  const chains::Chain chain([](fi_rdmo_chain* steps) { fi_rdmo_chain_read(steps, fi_rdmo_at_addr(0, 0), fi_rdmo_const(8)); });
-  const fi_rdmo_chain_call call{{at.key}, {}, nullptr, 0, reinterpret_cast<fi_rdmo_chain_result*>(ours.address()), kPage, 0};
+  const chains::Chain chain(
+      [](fi_rdmo_chain* steps) { fi_rdmo_chain_read(steps, fi_rdmo_at_addr(0, 0), fi_rdmo_const(8)); });
+  const fi_rdmo_chain_call call{
+      {at.key}, {}, nullptr, 0, reinterpret_cast<fi_rdmo_chain_result*>(ours.address()), kPage, 0};
   const std::array results{
       fi_inject(ep, ours.address(), 8, ends.peer),
       fi_tinject(ep, ours.address(), 8, ends.peer, 1),
       fi_inject_write(ep, ours.address(), 8, ends.peer, at.addr, at.key),
       fi_inject_atomic(ep, ours.address(), 8, ends.peer, at.addr, at.key, FI_UINT8, FI_RDMO_OP_APPEND),
       fi_sendmsg(ep, &message, FI_INJECT),
-      fi_rdmo_query(ep, reinterpret_cast<fi_rdmo_log_state*>(ours.address()), ends.peer, at.addr, at.key, nullptr),
+      fi_rdmo_query(ep, reinterpret_cast<fi_rdmo_log_state*>(ours.address()), ends.peer, at.addr, at.key,
+                    nullptr),
       fi_rdmo_run_chain(ep, &chain, &call, ends.peer, nullptr, 0)};
   for (size_t i = 0; i < results.size(); ++i) EXPECT_EQ(results[i], -FI_EINVAL) << "call " << i;
   expect_no_harm(ends);
@@ -121,13 +126,16 @@ DEVICE_TEST(on_shm_or_tcp(), DeviceBadInput, ALogAPointerOrAChainOnTheDevice) {
     for (const Verb verb : {Verb::kAppend, Verb::kAppendByWrite, Verb::kAppendPtr})
       EXPECT_EQ(self.run(verb, record, {{log.remote(), bytes}}), FI_EOPNOTSUPP) << int(verb) << ", " << bytes;
     EXPECT_NE(self.last.text.find("device"), std::string::npos) << self.last.text;
-    EXPECT_EQ(self.run(Verb::kAppendByWrite, record, {{sound.remote(), bytes}}, {.signal = &signal}), FI_EOPNOTSUPP);
-    EXPECT_EQ(self.run(Verb::kAppend, record, {{sound.remote(), 8}, {log.remote(), bytes - 8}}), FI_EOPNOTSUPP);
+    EXPECT_EQ(self.run(Verb::kAppendByWrite, record, {{sound.remote(), bytes}}, {.signal = &signal}),
+              FI_EOPNOTSUPP);
+    EXPECT_EQ(self.run(Verb::kAppend, record, {{sound.remote(), 8}, {log.remote(), bytes - 8}}),
+              FI_EOPNOTSUPP);
   }
   fi_rdmo_log_state state{};
   POST(fi_rdmo_query(self.ep, &state, self.peer, log.remote().addr, log.remote().key, nullptr));
   EXPECT_EQ(self.finish(), FI_EOPNOTSUPP);
-  const chains::Chain chain([](fi_rdmo_chain* steps) { fi_rdmo_chain_read(steps, fi_rdmo_at_addr(0, 0), fi_rdmo_const(8)); });
+  const chains::Chain chain(
+      [](fi_rdmo_chain* steps) { fi_rdmo_chain_read(steps, fi_rdmo_at_addr(0, 0), fi_rdmo_const(8)); });
   EXPECT_EQ(chains::Runner(self, {log.remote().key}).run(chain), FI_EOPNOTSUPP);
 
   EXPECT_TRUE(same_bytes(log.contents(), before.data(), before.size()));
@@ -140,33 +148,49 @@ DEVICE_TEST(on_shm_or_tcp(), DeviceBadInput, ALogAPointerOrAChainOnTheDevice) {
 class FailedCopy {
  public:
   FailedCopy(Ends& ends, cuda::Fault& fault, size_t bytes, Kind our_kind, Kind their_kind)
-      : ends_(ends), fault_(fault), ours_(ends.self, our_kind, bytes), theirs_(ends.target, their_kind, bytes),
+      : ends_(ends),
+        fault_(fault),
+        ours_(ends.self, our_kind, bytes),
+        theirs_(ends.target, their_kind, bytes),
         source_is_on_device_(our_kind == Kind::kDevice) {}
 
   void in_a_write() {
     Buffer word(ends_.target, Kind::kHost, 8);
     const fi_rdmo_signal signal{word.remote().addr, word.remote().key, 1, FI_SUM};
     const Remote at = theirs_.remote();
-    EXPECT_EQ(strike([&] { return fi_rdmo_write_signal(ep(), ours_.address(), ours_.size(), ours_.desc(), ends_.peer, at.addr, at.key, &signal, &ours_); }), FI_EIO);
+    EXPECT_EQ(strike([&] {
+                return fi_rdmo_write_signal(ep(), ours_.address(), ours_.size(), ours_.desc(), ends_.peer,
+                                            at.addr, at.key, &signal, &ours_);
+              }),
+              FI_EIO);
     ends_.write(ours_, theirs_);
     EXPECT_TRUE(word.is_zero());
   }
 
   void in_a_read() {
     const Remote at = theirs_.remote();
-    EXPECT_EQ(strike([&] { return fi_read(ep(), ours_.address(), ours_.size(), ours_.desc(), ends_.peer, at.addr, at.key, &ours_); }), FI_EIO);
+    EXPECT_EQ(strike([&] {
+                return fi_read(ep(), ours_.address(), ours_.size(), ours_.desc(), ends_.peer, at.addr, at.key,
+                               &ours_);
+              }),
+              FI_EIO);
     ends_.read(ours_, theirs_);
   }
 
   void in_an_atomic() {
     const Remote at = theirs_.remote();
-    EXPECT_EQ(strike([&] { return fi_atomic(ep(), ours_.address(), 1, ours_.desc(), ends_.peer, at.addr, at.key, FI_UINT64, FI_SUM, &ours_); }), FI_EIO);
+    EXPECT_EQ(strike([&] {
+                return fi_atomic(ep(), ours_.address(), 1, ours_.desc(), ends_.peer, at.addr, at.key,
+                                 FI_UINT64, FI_SUM, &ours_);
+              }),
+              FI_EIO);
   }
 
   // A small message whose source fails never leaves, and its receive stays posted.
   void in_a_message() {
     post_receive(ends_.target, theirs_);
-    const int sent = strike([&] { return fi_send(ep(), ours_.address(), ours_.size(), ours_.desc(), ends_.peer, &ours_); });
+    const int sent = strike(
+        [&] { return fi_send(ep(), ours_.address(), ours_.size(), ours_.desc(), ends_.peer, &ours_); });
     if (source_is_on_device_ && ours_.size() == kSmall) {
       EXPECT_EQ(sent, FI_EIO);
       EXPECT_EQ(fi_cancel(&ends_.target.ep->fid, &theirs_), 0);
@@ -203,8 +227,10 @@ DEVICE_TEST(on_shm_or_tcp(), DeviceBadInput, AFailedCopyFailsItsOperationAlone) 
   for (cuda::Fault* fault : {&board.copy_start, &board.copy_end, &board.event_record}) {
     for (const size_t bytes : {kSmall, kLarge}) {
       for (const int places : {1, 2, 3}) {
-        SCOPED_TRACE(testing::Message() << "fault " << fault - &board.copy_start << ", " << bytes << " bytes, places " << places);
-        FailedCopy failure(ends, *fault, bytes, (places & 1) != 0 ? Kind::kDevice : Kind::kHost, (places & 2) != 0 ? Kind::kDevice : Kind::kHost);
+        SCOPED_TRACE(testing::Message() << "fault " << fault - &board.copy_start << ", " << bytes
+                                        << " bytes, places " << places);
+        FailedCopy failure(ends, *fault, bytes, (places & 1) != 0 ? Kind::kDevice : Kind::kHost,
+                           (places & 2) != 0 ? Kind::kDevice : Kind::kHost);
         failure.in_a_write();
         failure.in_a_read();
         failure.in_an_atomic();
@@ -240,7 +266,9 @@ DEVICE_TEST(on_shm_or_tcp(), DeviceBadInput, AFailedCopyAmongManySparesTheOthers
       size_t i = 0;
       while (&ours.at(i) != entry.op_context) ++i;
       errors += entry.err == FI_EIO ? 1 : 0;
-      EXPECT_TRUE(entry.err == FI_EIO || (entry.err == 0 && ours[i].holds(skipped) && theirs[i].holds(skipped))) << i << ", " << skipped;
+      EXPECT_TRUE(entry.err == FI_EIO ||
+                  (entry.err == 0 && ours[i].holds(skipped) && theirs[i].holds(skipped)))
+          << i << ", " << skipped;
     }
     EXPECT_EQ(errors, 1 - fault.times.exchange(0)) << skipped;
   }
@@ -253,7 +281,8 @@ DEVICE_TEST(on_shm_or_tcp(), DeviceBadInput, AFailedRecordLeavesItsLogAsItWas) {
     Buffer record(ends.self, Kind::kDevice, bytes);
     for (const int error : {FI_EIO, 0}) {
       gpu::board().copy_end.times = error != 0 ? 1 : 0;
-      POST(fi_rdmo_append(ends.self.ep, record.fill(error).address(), bytes, record.desc(), ends.peer, log.remote().addr, log.remote().key, nullptr));
+      POST(fi_rdmo_append(ends.self.ep, record.fill(error).address(), bytes, record.desc(), ends.peer,
+                          log.remote().addr, log.remote().key, nullptr));
       EXPECT_EQ(ends.self.wait_tx().err, error);
     }
     EXPECT_TRUE(log.take(bytes, 0));

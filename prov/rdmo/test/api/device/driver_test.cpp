@@ -95,7 +95,8 @@ DEVICE_TEST(between_neighbours(), DeviceDriver, LeavesTheCallersContextCurrent) 
     return context;
   };
   Ends ends;
-  EXPECT_EQ(gpu::board().context_references, 0U) << "a context takes memory on a device that may not be the program's";
+  EXPECT_EQ(gpu::board().context_references, 0U)
+      << "a context takes memory on a device that may not be the program's";
   Buffer from(ends.self, Kind::kDevice, kSmall);
   Buffer into(ends.target, Kind::kDevice, kSmall);
   ends.send(from, into);
@@ -107,7 +108,9 @@ DEVICE_TEST(between_neighbours(), DeviceDriver, LeavesTheCallersContextCurrent) 
 }
 
 DEVICE_TEST(on_shm_or_tcp(), DeviceDriver, ServesAProgressThread) {
-  Ends ends(with_hmem(), with_hmem({.hints = [](fi_info& hints) { hints.domain_attr->data_progress = FI_PROGRESS_AUTO; }}));
+  Ends ends(
+      with_hmem(),
+      with_hmem({.hints = [](fi_info& hints) { hints.domain_attr->data_progress = FI_PROGRESS_AUTO; }}));
   ends.target.paused = true;
   for (const size_t bytes : {kSmall, kLarge}) {
     Buffer ours(ends.self, Kind::kDevice, bytes);

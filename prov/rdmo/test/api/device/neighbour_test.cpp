@@ -125,7 +125,8 @@ DEVICE_TEST(between_neighbours(), DeviceNeighbours, ScatterOnOlderDrivers) {
 }
 
 // A message each way, and a write and a read of the child's.
-void exchange(Kind kind, const Options& parent = with_hmem(), const Options& child = with_hmem(), int device = 0) {
+void exchange(Kind kind, const Options& parent = with_hmem(), const Options& child = with_hmem(),
+              int device = 0) {
   run_pair(
       parent, child,
       [&](Side& self) {
@@ -178,8 +179,9 @@ DEVICE_TEST(between_neighbours(), DeviceNeighbours, MayNumberTheirDevicesDiffere
     const char* lacks;
     bool is_mapped;
   };
-  for (const Case& each : {Case{"0,1", 1, "1,0", "peer-access", true}, Case{"0,1", 0, "1,0", "", true},
-                           Case{"0,1", 0, "1,0", "peer-access", false}, Case{"0", 0, "1", "peer-access", false}}) {
+  for (const Case& each :
+       {Case{"0,1", 1, "1,0", "peer-access", true}, Case{"0,1", 0, "1,0", "", true},
+        Case{"0,1", 0, "1,0", "peer-access", false}, Case{"0", 0, "1", "peer-access", false}}) {
     const Counts before = Counts::now();
     Peer([&](Channel&) {
       const ScopedSettings driver(Settings{{"RDMO_TEST_CUDA_LACKS", each.lacks}});
@@ -238,7 +240,8 @@ DEVICE_TEST(between_neighbours(), DeviceMappings, AreBounded) {
       [&](Side& self) {
         const auto into = self.channel.receive<Remote>();
         std::deque<Buffer> sources;
-        for (size_t i = 0; i < kAllocations; ++i) post_write(self, self.peer, sources.emplace_back(self, Kind::kDevice, kKiB).fill(i), into);
+        for (size_t i = 0; i < kAllocations; ++i)
+          post_write(self, self.peer, sources.emplace_back(self, Kind::kDevice, kKiB).fill(i), into);
         self.tx_ok(kAllocations);
         EXPECT_EQ(gpu::board().mappings, kCached);
         post_write(self, self.peer, sources[0], into);
@@ -248,7 +251,7 @@ DEVICE_TEST(between_neighbours(), DeviceMappings, AreBounded) {
       });
 }
 
-// The child's memory is mapped here, once as a message's source and once as a read's. 
+// The child's memory is mapped here, once as a message's source and once as a read's.
 void expect_revocation(const std::function<void(Side&, Buffer&)>& end_in_child, bool kills) {
   Peer child([&](Channel& parent) {
     Side self(parent, with_hmem());

@@ -23,7 +23,8 @@ ssize_t vendor_copy(fi_hmem_iface kind, const iovec* list, size_t count, uint64_
   for (const iovec& part : std::span(list, count)) {
     const size_t start = std::min<size_t>(skipped, part.iov_len);
     const size_t length = std::min(part.iov_len - start, bytes - done);
-    copy(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(part.iov_base) - kVendorOffset + start), done, length);
+    copy(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(part.iov_base) - kVendorOffset + start), done,
+         length);
     skipped -= start;
     done += length;
   }
@@ -33,12 +34,14 @@ ssize_t vendor_copy(fi_hmem_iface kind, const iovec* list, size_t count, uint64_
 void give_functions(Node& node) {
   fi_hmem_override_ops functions{
       sizeof functions,
-      [](void* to, size_t bytes, fi_hmem_iface kind, uint64_t, const iovec* list, size_t count, uint64_t skipped) {
+      [](void* to, size_t bytes, fi_hmem_iface kind, uint64_t, const iovec* list, size_t count,
+         uint64_t skipped) {
         return vendor_copy(kind, list, count, skipped, bytes, [&](void* part, size_t at, size_t length) {
           std::memcpy(static_cast<char*>(to) + at, part, length);
         });
       },
-      [](fi_hmem_iface kind, uint64_t, const iovec* list, size_t count, uint64_t skipped, const void* from, size_t bytes) {
+      [](fi_hmem_iface kind, uint64_t, const iovec* list, size_t count, uint64_t skipped, const void* from,
+         size_t bytes) {
         return vendor_copy(kind, list, count, skipped, bytes, [&](void* part, size_t at, size_t length) {
           std::memcpy(part, static_cast<const char*>(from) + at, length);
         });
@@ -62,7 +65,8 @@ DEVICE_TEST(on_shm_or_tcp(), DeviceOverride, MovesEachKindOfTransferWithoutADriv
       ends.send(ours, theirs);
       ends.write(ours, theirs);
       ends.read(ours, theirs);
-      POST(fi_atomic(ends.self.ep, ours.address(), 8, ours.desc(), ends.peer, 0, theirs.remote().key, FI_UINT8, FI_BXOR, nullptr));
+      POST(fi_atomic(ends.self.ep, ours.address(), 8, ours.desc(), ends.peer, 0, theirs.remote().key,
+                     FI_UINT8, FI_BXOR, nullptr));
       ends.self.tx_ok();
       EXPECT_TRUE(all_bytes(theirs.contents(), 8, 0));
     }

@@ -51,12 +51,15 @@ Buffer::Buffer(Node& node, Kind kind, size_t bytes, int device, uint64_t more_ac
     : kind_(kind), bytes_(bytes), contents_(has_contents(kind) ? bytes : 0) {
   static std::atomic<uint64_t> next_key{1};
   if (kind == Kind::kHost || kind == Kind::kVendor) {
-    const uintptr_t address = reinterpret_cast<uintptr_t>(contents()) + (kind == Kind::kVendor ? kVendorOffset : 0);
+    const uintptr_t address =
+        reinterpret_cast<uintptr_t>(contents()) + (kind == Kind::kVendor ? kVendorOffset : 0);
     memory_ = {reinterpret_cast<void*>(address), [](void*) {}};
   } else {
     memory_ = allocate_by_driver(kind, bytes, device, contents());
   }
-  const fi_hmem_iface iface = kind == Kind::kHost ? FI_HMEM_SYSTEM : kind == Kind::kVendor ? FI_HMEM_ZE : FI_HMEM_CUDA;
+  const fi_hmem_iface iface = kind == Kind::kHost     ? FI_HMEM_SYSTEM
+                              : kind == Kind::kVendor ? FI_HMEM_ZE
+                                                      : FI_HMEM_CUDA;
   const uint64_t access = FI_SEND | FI_RECV | FI_READ | FI_WRITE | kRemoteAccess | more_access;
   fid_mr* opened = nullptr;
   check(register_on_device(node.domain, address(), bytes, access, next_key++, &opened, 0, iface));
@@ -93,15 +96,24 @@ void post_send(Node& node, fi_addr_t to, Buffer& from, Where where) {
 }
 
 void post_receive(Node& node, Buffer& into, Where where) {
-  post([&] { return fi_recv(node.ep, into.address(), into.size(), into.desc(), FI_ADDR_UNSPEC, &into); }, where);
+  post([&] { return fi_recv(node.ep, into.address(), into.size(), into.desc(), FI_ADDR_UNSPEC, &into); },
+       where);
 }
 
 void post_write(Node& node, fi_addr_t peer, Buffer& from, Remote to, Where where) {
-  post([&] { return fi_write(node.ep, from.address(), from.size(), from.desc(), peer, to.addr, to.key, &from); }, where);
+  post(
+      [&] {
+        return fi_write(node.ep, from.address(), from.size(), from.desc(), peer, to.addr, to.key, &from);
+      },
+      where);
 }
 
 void post_read(Node& node, fi_addr_t peer, Buffer& into, Remote from, Where where) {
-  post([&] { return fi_read(node.ep, into.address(), into.size(), into.desc(), peer, from.addr, from.key, &into); }, where);
+  post(
+      [&] {
+        return fi_read(node.ep, into.address(), into.size(), into.desc(), peer, from.addr, from.key, &into);
+      },
+      where);
 }
 
 void send_pattern(Side& self, Buffer& from, uint64_t seed, Where where) {
@@ -158,12 +170,15 @@ testing::AssertionResult Scatter::has_landed(const uint8_t* pool, uint64_t seed)
 
 Counts Counts::now() {
   const cuda::Board& board = gpu::board();
-  return {board.to_device, board.to_host, board.on_device, board.calls, board.copy_calls, board.opens, board.refused_opens};
+  return {board.to_device,  board.to_host, board.on_device,    board.calls,
+          board.copy_calls, board.opens,   board.refused_opens};
 }
 
 Counts Counts::since(const Counts& earlier) const {
-  return {to_device - earlier.to_device, to_host - earlier.to_host, on_device - earlier.on_device, calls - earlier.calls,
-          copy_calls - earlier.copy_calls, opens - earlier.opens, refused_opens - earlier.refused_opens};
+  return {to_device - earlier.to_device,        to_host - earlier.to_host,
+          on_device - earlier.on_device,        calls - earlier.calls,
+          copy_calls - earlier.copy_calls,      opens - earlier.opens,
+          refused_opens - earlier.refused_opens};
 }
 
 }  // namespace rdmo::test::device

@@ -83,7 +83,8 @@ void receive_pattern(Side& self, Buffer& into, uint64_t seed, Where where = Wher
 // Two nodes in this process.
 struct Ends {
   explicit Ends(const Options& options = with_hmem()) : Ends(options, options) {}
-  Ends(const Options& ours, const Options& theirs) : self(ours), target(theirs), peer(self.insert(target.address())) {}
+  Ends(const Options& ours, const Options& theirs)
+      : self(ours), target(theirs), peer(self.insert(target.address())) {}
 
   // Each moves a new pattern, waits, and checks what has arrived.
   void send(Buffer& from, Buffer& into, Where where = Where::current());

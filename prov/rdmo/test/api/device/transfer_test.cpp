@@ -11,7 +11,8 @@
 namespace rdmo::test::device {
 namespace {
 
-constexpr std::array kPlacements{std::pair{Kind::kDevice, Kind::kDevice}, std::pair{Kind::kDevice, Kind::kHost},
+constexpr std::array kPlacements{std::pair{Kind::kDevice, Kind::kDevice},
+                                 std::pair{Kind::kDevice, Kind::kHost},
                                  std::pair{Kind::kHost, Kind::kDevice}};
 
 uint64_t word_in(Buffer& buffer, size_t index = 0) {
@@ -22,7 +23,8 @@ uint64_t word_in(Buffer& buffer, size_t index = 0) {
 
 DEVICE_TEST(on_shm_or_tcp(), DeviceTransfer, GoesEachWayAtEachSize) {
   Ends ends(with_hmem({.hints = [](fi_info& hints) { hints.domain_attr->mr_mode = FI_MR_VIRT_ADDR; }}));
-  for (const size_t bytes : {size_t{1}, size_t{512}, size_t{513}, 8 * kKiB, 8 * kKiB + 1, 40 * kKiB, kLarge, kHuge}) {
+  for (const size_t bytes :
+       {size_t{1}, size_t{512}, size_t{513}, 8 * kKiB, 8 * kKiB + 1, 40 * kKiB, kLarge, kHuge}) {
     for (const auto& [ours, theirs] : kPlacements) {
       SCOPED_TRACE(testing::Message() << bytes << " bytes, kinds " << int(ours) << " and " << int(theirs));
       Buffer local(ends.self, ours, bytes);
@@ -70,12 +72,14 @@ class MixedList {
   void fill(uint64_t seed) {
     const Bytes whole = pattern(bytes_, seed);
     size_t at = 0;
-    for (Buffer& buffer : buffers_) std::memcpy(buffer.contents(), &whole[std::exchange(at, at + buffer.size())], buffer.size());
+    for (Buffer& buffer : buffers_)
+      std::memcpy(buffer.contents(), &whole[std::exchange(at, at + buffer.size())], buffer.size());
   }
 
   testing::AssertionResult holds(uint64_t seed) {
     Bytes whole;
-    for (Buffer& buffer : buffers_) whole.insert(whole.end(), buffer.contents(), buffer.contents() + buffer.size());
+    for (Buffer& buffer : buffers_)
+      whole.insert(whole.end(), buffer.contents(), buffer.contents() + buffer.size());
     return has_pattern(whole.data(), bytes_, seed);
   }
 
@@ -96,13 +100,15 @@ DEVICE_TEST(on_shm_or_tcp(), DeviceTransfer, TakesListsOfHostAndDeviceBuffers) {
       MixedList ours(ends.self, {unit, 2 * unit, 3 * unit, 4 * unit}, starts_on_host);
       MixedList theirs(ends.target, {4 * unit + 1, unit, 2 * unit, 3 * unit - 1}, true);
       ours.fill(1);
-      POST(fi_recvv(ends.target.ep, theirs.list.data(), theirs.descriptors.data(), 4, FI_ADDR_UNSPEC, nullptr));
+      POST(fi_recvv(ends.target.ep, theirs.list.data(), theirs.descriptors.data(), 4, FI_ADDR_UNSPEC,
+                    nullptr));
       POST(fi_sendv(ends.self.ep, ours.list.data(), ours.descriptors.data(), 4, ends.peer, nullptr));
       ends.target.rx_ok();
       EXPECT_TRUE(theirs.holds(1));
       ends.self.tx_ok();
 
-      const fi_msg_rma both{ours.list.data(), ours.descriptors.data(), 4, ends.peer, theirs.pieces.data(), 4, nullptr, 0};
+      const fi_msg_rma both{
+          ours.list.data(), ours.descriptors.data(), 4, ends.peer, theirs.pieces.data(), 4, nullptr, 0};
       ours.fill(2);
       POST(fi_writemsg(ends.self.ep, &both, FI_COMPLETION));
       ends.self.tx_ok();
@@ -129,7 +135,8 @@ DEVICE_TEST(on_shm_or_tcp(), DeviceTransfer, OverlappingPiecesLandInOrder) {
         pieces.push_back({mix(i) % (2 * piece), piece, into.remote().key});
         std::memcpy(&expected[pieces.back().addr], from.contents() + i * piece, piece);
       }
-      POST(fi_rdmo_scatter(ends.self.ep, from.address(), from.size(), from.desc(), ends.peer, pieces.data(), kPieces, nullptr));
+      POST(fi_rdmo_scatter(ends.self.ep, from.address(), from.size(), from.desc(), ends.peer, pieces.data(),
+                           kPieces, nullptr));
       ends.self.tx_ok();
       EXPECT_TRUE(same_bytes(into.contents(), expected.data(), expected.size())) << piece;
     }
@@ -145,7 +152,8 @@ DEVICE_TEST(on_shm_or_tcp(), DeviceTransfer, DataPrecedesCqDataCountersSignalsAn
     Buffer from(ends.self, Kind::kDevice, bytes);
     Buffer into(ends.target, Kind::kDevice, bytes);
     const Remote at = into.remote();
-    POST(fi_writedata(ep, from.fill(1).address(), bytes, from.desc(), 7, ends.peer, at.addr, at.key, nullptr));
+    POST(
+        fi_writedata(ep, from.fill(1).address(), bytes, from.desc(), 7, ends.peer, at.addr, at.key, nullptr));
     EXPECT_EQ(ends.target.rx_ok().data, 7U);
     EXPECT_TRUE(into.holds(1));
     ends.self.tx_ok();
@@ -157,12 +165,14 @@ DEVICE_TEST(on_shm_or_tcp(), DeviceTransfer, DataPrecedesCqDataCountersSignalsAn
     ends.self.tx_ok();
 
     const fi_rdmo_signal signal{word.remote().addr, word.remote().key, bytes, FI_ATOMIC_WRITE};
-    POST(fi_rdmo_write_signal(ep, from.fill(3).address(), bytes, from.desc(), ends.peer, at.addr, at.key, &signal, nullptr));
+    POST(fi_rdmo_write_signal(ep, from.fill(3).address(), bytes, from.desc(), ends.peer, at.addr, at.key,
+                              &signal, nullptr));
     wait_until([&] { return word_in(word) == bytes; });
     EXPECT_TRUE(into.holds(3));
     ends.self.tx_ok();
 
-    POST(fi_rdmo_append(ep, from.fill(4).address(), bytes, from.desc(), ends.peer, log.remote().addr, log.remote().key, nullptr));
+    POST(fi_rdmo_append(ep, from.fill(4).address(), bytes, from.desc(), ends.peer, log.remote().addr,
+                        log.remote().key, nullptr));
     wait_until([&] { return !log.drained(); });
     EXPECT_TRUE(log.take(bytes, 4));
     ends.self.tx_ok();
@@ -178,12 +188,13 @@ DEVICE_TEST(on_shm_or_tcp(), DeviceTransfer, AtomicsTakeEachOperandFromEitherMem
     Buffer result(ends.self, kind(2), 8);
     Buffer word(ends.target, kind(3), 8);
     const Remote at = word.fill(1).remote();
-    POST(fi_compare_atomic(ends.self.ep, operand.fill(2).address(), 1, operand.desc(), compared.fill(1).address(),
-                           compared.desc(), result.address(), result.desc(), ends.peer, at.addr, at.key, FI_UINT64, FI_CSWAP, nullptr));
+    POST(fi_compare_atomic(ends.self.ep, operand.fill(2).address(), 1, operand.desc(),
+                           compared.fill(1).address(), compared.desc(), result.address(), result.desc(),
+                           ends.peer, at.addr, at.key, FI_UINT64, FI_CSWAP, nullptr));
     ends.self.tx_ok();
     EXPECT_TRUE(result.holds(1)) << places;
-    POST(fi_fetch_atomic(ends.self.ep, operand.address(), 1, operand.desc(), result.address(), result.desc(), ends.peer,
-                         at.addr, at.key, FI_UINT64, FI_SUM, nullptr));
+    POST(fi_fetch_atomic(ends.self.ep, operand.address(), 1, operand.desc(), result.address(), result.desc(),
+                         ends.peer, at.addr, at.key, FI_UINT64, FI_SUM, nullptr));
     ends.self.tx_ok();
     EXPECT_TRUE(result.holds(2)) << places;
     EXPECT_EQ(word_in(word), 2 * word_in(operand)) << places;

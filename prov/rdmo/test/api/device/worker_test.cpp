@@ -52,8 +52,9 @@ DEVICE_TEST(on_shm_or_tcp(), DeviceWorker, LandsAScatterWhileTheTargetIsStopped)
 }
 
 DEVICE_TEST(between_neighbours(), DeviceWorker, RelaysWhatItCannotMap) {
-  const std::array cases{std::pair{worker::Launch{}, Kind::kDevice}, std::pair{with_driver("ipc-open"), Kind::kDevice},
-                         std::pair{with_driver("device"), Kind::kDevice}, std::pair{with_driver(), Kind::kSegmented}};
+  const std::array cases{
+      std::pair{worker::Launch{}, Kind::kDevice}, std::pair{with_driver("ipc-open"), Kind::kDevice},
+      std::pair{with_driver("device"), Kind::kDevice}, std::pair{with_driver(), Kind::kSegmented}};
   for (const auto& [launch, kind] : cases) {
     worker::Daemon daemon(launch);
     Ends ends(with_hmem(), with_hmem(daemon.attaching({.settings = {{"RDMO_TEST_CUDA_LACKS", ""}}})));
@@ -82,7 +83,8 @@ DEVICE_TEST(between_neighbours(), DeviceWorker, DropsAMappingWithItsRegionOrItsT
   });
   Side self(target, with_hmem());
   Buffer ours(self, Kind::kHost, kSmall);
-  for (const Remote& region : target.receive<std::array<Remote, 2>>()) post_write(self, self.peer, ours, region);
+  for (const Remote& region : target.receive<std::array<Remote, 2>>())
+    post_write(self, self.peer, ours, region);
   self.tx_ok(2);
   target.notify();
   EXPECT_TRUE(target.receive<bool>());

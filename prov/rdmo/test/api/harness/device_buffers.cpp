@@ -95,7 +95,9 @@ template <class Message>
 class MovedMessage {
  public:
   MovedMessage(const Mover& mover, const Message* given)
-      : message_(given != nullptr ? *given : Message{}), list_(mover, message_.msg_iov, message_.iov_count), exists_(given != nullptr) {
+      : message_(given != nullptr ? *given : Message{}),
+        list_(mover, message_.msg_iov, message_.iov_count),
+        exists_(given != nullptr) {
     message_.msg_iov = list_.list();
     message_.desc = list_.descriptors();
   }
@@ -145,16 +147,16 @@ ssize_t fetch_list(fid_ep* ep, const fi_ioc* operands, void** /*descriptors*/, s
   const Mover mover(atomics_of(ep).pool_descriptor);
   MovedList in(mover, operands, count);
   MovedList out(mover, results, result_count);
-  return atomics_of(ep).real->readwritev(ep, in.list(), in.descriptors(), count, out.list(), out.descriptors(),
-                                         result_count, rest...);
+  return atomics_of(ep).real->readwritev(ep, in.list(), in.descriptors(), count, out.list(),
+                                         out.descriptors(), result_count, rest...);
 }
 
 ssize_t fetch_message(fid_ep* ep, const fi_msg_atomic* message, fi_ioc* results, void** /*descriptors*/,
                       size_t result_count, uint64_t flags) {
   const Mover mover(atomics_of(ep).pool_descriptor, (flags & FI_INJECT) != 0);
   MovedList out(mover, results, result_count);
-  return atomics_of(ep).real->readwritemsg(ep, MovedMessage(mover, message).get(), out.list(), out.descriptors(),
-                                           result_count, flags);
+  return atomics_of(ep).real->readwritemsg(ep, MovedMessage(mover, message).get(), out.list(),
+                                           out.descriptors(), result_count, flags);
 }
 
 template <class... Rest>
@@ -167,29 +169,32 @@ ssize_t compare(fid_ep* ep, const void* operand, size_t count, void* /*descripto
 }
 
 template <class... Rest>
-ssize_t compare_list(fid_ep* ep, const fi_ioc* operands, void** /*descriptors*/, size_t count, const fi_ioc* others,
-                     void** /*descriptors*/, size_t other_count, fi_ioc* results, void** /*descriptors*/,
-                     size_t result_count, Rest... rest) {
+ssize_t compare_list(fid_ep* ep, const fi_ioc* operands, void** /*descriptors*/, size_t count,
+                     const fi_ioc* others, void** /*descriptors*/, size_t other_count, fi_ioc* results,
+                     void** /*descriptors*/, size_t result_count, Rest... rest) {
   const Mover mover(atomics_of(ep).pool_descriptor);
   MovedList in(mover, operands, count);
   MovedList other(mover, others, other_count);
   MovedList out(mover, results, result_count);
-  return atomics_of(ep).real->compwritev(ep, in.list(), in.descriptors(), count, other.list(), other.descriptors(),
-                                         other_count, out.list(), out.descriptors(), result_count, rest...);
+  return atomics_of(ep).real->compwritev(ep, in.list(), in.descriptors(), count, other.list(),
+                                         other.descriptors(), other_count, out.list(), out.descriptors(),
+                                         result_count, rest...);
 }
 
 // Calls on logs and chains come this way too.
-ssize_t compare_message(fid_ep* ep, const fi_msg_atomic* message, const fi_ioc* others, void** /*descriptors*/,
-                        size_t other_count, fi_ioc* results, void** /*descriptors*/, size_t result_count,
-                        uint64_t flags) {
+ssize_t compare_message(fid_ep* ep, const fi_msg_atomic* message, const fi_ioc* others,
+                        void** /*descriptors*/, size_t other_count, fi_ioc* results, void** /*descriptors*/,
+                        size_t result_count, uint64_t flags) {
   int op = 0;
   if (message != nullptr) std::memcpy(&op, &message->op, sizeof op);
   const bool stays = (flags & FI_INJECT) != 0 || op >= FI_RDMO_OP_CLAIM_;
   const Mover mover(atomics_of(ep).pool_descriptor, stays);
-  MovedList other(Mover(atomics_of(ep).pool_descriptor, stays || op == FI_RDMO_OP_APPEND), others, other_count);
+  MovedList other(Mover(atomics_of(ep).pool_descriptor, stays || op == FI_RDMO_OP_APPEND), others,
+                  other_count);
   MovedList out(mover, results, result_count);
-  return atomics_of(ep).real->compwritemsg(ep, MovedMessage(mover, message).get(), other.list(), other.descriptors(),
-                                           other_count, out.list(), out.descriptors(), result_count, flags);
+  return atomics_of(ep).real->compwritemsg(ep, MovedMessage(mover, message).get(), other.list(),
+                                           other.descriptors(), other_count, out.list(), out.descriptors(),
+                                           result_count, flags);
 }
 
 template <class Table>
@@ -208,7 +213,8 @@ class WrappedEndpoint {
   WrappedEndpoint(fid_domain* domain, fid_ep* ep) {
     static std::atomic<uint64_t> next_key{0x2'0000'0000};
     fid_mr* pool = nullptr;
-    check(register_on_device(domain, device_pool(), kHostBytes, FI_SEND | FI_RECV | FI_READ | FI_WRITE, next_key++, &pool));
+    check(register_on_device(domain, device_pool(), kHostBytes, FI_SEND | FI_RECV | FI_READ | FI_WRITE,
+                             next_key++, &pool));
     pool_.reset(pool);
     wrap_messages<fi_ops_msg>(replace(ep->msg, messages_));
     wrap_messages<fi_ops_tagged>(replace(ep->tagged, tagged_));
@@ -260,7 +266,8 @@ std::shared_ptr<void> move_buffers_to_device(fid_domain* domain, fid_ep* ep) {
 
 void* host_address(void* buffer) {
   const uintptr_t offset = reinterpret_cast<uintptr_t>(buffer) - pool_address;
-  return pool_address != 0 && offset < kHostBytes ? reinterpret_cast<void*>(kFirstHostAddress + offset) : buffer;
+  return pool_address != 0 && offset < kHostBytes ? reinterpret_cast<void*>(kFirstHostAddress + offset)
+                                                  : buffer;
 }
 
 }  // namespace rdmo::test

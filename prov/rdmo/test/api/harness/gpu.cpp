@@ -32,7 +32,8 @@ void load() {
   const char* others = std::getenv("LD_LIBRARY_PATH");
   setenv("LD_LIBRARY_PATH", (others != nullptr ? directory + ":" + others : directory).c_str(), 1);
   const int file = memfd_create("cuda-board", MFD_CLOEXEC);
-  setenv("RDMO_TEST_CUDA_BOARD", ("/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(file)).c_str(), 1);
+  setenv("RDMO_TEST_CUDA_BOARD",
+         ("/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(file)).c_str(), 1);
   unsetenv("CUDA_VISIBLE_DEVICES");
   stand_in = dlopen((directory + "/libcuda.so.1").c_str(), RTLD_NOW);
   if (stand_in == nullptr) fail(dlerror() + std::string(": build it, or set RDMO_TEST_CUDA"));

@@ -168,7 +168,8 @@ class Region {
   void close() { mr_.reset(); }
 
  protected:
-  Region(Node& node, size_t bytes, uint64_t access, const RegionsOnHost& /*meanwhile*/) : Region(node, bytes, access) {}
+  Region(Node& node, size_t bytes, uint64_t access, const RegionsOnHost& /*meanwhile*/)
+      : Region(node, bytes, access) {}
 
  private:
   void register_with(Node& node, uint64_t access);

@@ -14,7 +14,8 @@ namespace {
 
 constexpr std::array kNotOnDevice{
     // These bring their own device memory and back end.
-    "Device*", "Hmem*",
+    "Device*",
+    "Hmem*",
 };
 
 class DriverWatch : public testing::EmptyTestEventListener {
@@ -27,7 +28,8 @@ class CopyCensus : public testing::Environment {
   void TearDown() override {
     const cuda::Board& board = gpu::board();
     std::cout << "copies: " << board.to_device << " to the device, " << board.to_host << " from it, "
-              << board.on_device << " on it; " << board.opens << " handles opened, " << board.refused_opens << " refused\n";
+              << board.on_device << " on it; " << board.opens << " handles opened, " << board.refused_opens
+              << " refused\n";
     EXPECT_NE(board.to_device + board.to_host + board.on_device, 0U) << "nothing went through the stand-in";
   }
 };
@@ -57,8 +59,8 @@ void ask_for_device(fi_info& hints) {
   hints.domain_attr->mr_mode |= FI_MR_HMEM;
 }
 
-int register_on_device(fid_domain* domain, void* address, size_t bytes, uint64_t access, uint64_t key, fid_mr** region,
-                       uint64_t flags, fi_hmem_iface kind) {
+int register_on_device(fid_domain* domain, void* address, size_t bytes, uint64_t access, uint64_t key,
+                       fid_mr** region, uint64_t flags, fi_hmem_iface kind) {
   const iovec range{address, bytes};
   fi_mr_attr attributes{};
   attributes.mr_iov = &range;

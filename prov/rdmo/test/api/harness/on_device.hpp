@@ -22,11 +22,11 @@ void prepare_device_run();
 void ask_for_device(fi_info& hints);
 
 // Registers device memory. Returns as fi_mr_regattr.
-int register_on_device(fid_domain* domain, void* address, size_t bytes, uint64_t access, uint64_t key, fid_mr** region,
-                       uint64_t flags = 0, fi_hmem_iface kind = FI_HMEM_CUDA);
+int register_on_device(fid_domain* domain, void* address, size_t bytes, uint64_t access, uint64_t key,
+                       fid_mr** region, uint64_t flags = 0, fi_hmem_iface kind = FI_HMEM_CUDA);
 
-// Has the endpoint's calls pass their buffers as device memory, except where the manual wants host memory. The
-// result has to outlive the endpoint, and go before the domain.
+// Has the endpoint's calls pass their buffers as device memory, except where the manual wants host memory.
+// The result has to outlive the endpoint, and go before the domain.
 [[nodiscard]] std::shared_ptr<void> move_buffers_to_device(fid_domain* domain, fid_ep* ep);
 // The test's address of such a buffer.
 [[nodiscard]] void* host_address(void* buffer);

@@ -81,8 +81,7 @@ void OrderWatch::look() {
     probe->begun = true;
     for (Probe* earlier = probe; earlier != first;) {
       if ((--earlier)->sealed) continue;
-      if (follows(*probe, *earlier))
-        seal(*earlier, probe);
+      if (follows(*probe, *earlier)) seal(*earlier, probe);
     }
   }
 }

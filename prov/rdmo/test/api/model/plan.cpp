@@ -236,7 +236,8 @@ std::string Plan::describe(size_t round) const {
   std::ostringstream text;
   text << initiators << " initiators, " << domains << " domains, " << (named ? "named" : "not named") << ", "
        << std::array{"basic", "one-sided", "all"}.at(static_cast<size_t>(ordering)) << " orders"
-       << (cma ? "" : ", no CMA") << (has_device_arenas ? ", arenas on the device" : "") << "\nround " << round << ":\n";
+       << (cma ? "" : ", no CMA") << (has_device_arenas ? ", arenas on the device" : "") << "\nround "
+       << round << ":\n";
   if (shown.new_target) {
     text << "  before it the target "
          << (shown.target_ending_before == Ending::kNone ? "has ended" : name_of(shown.target_ending_before))

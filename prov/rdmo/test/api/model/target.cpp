@@ -31,7 +31,8 @@ class Arena {
       : bytes_(plan.arena_bytes), memory_(allocate_memory(plan, server.node(), bytes_)) {
     if (plan.has_device_arenas) device_alias_ = gpu::alias(data(), bytes_);
     void* address = device_alias_ ? device_alias_.get() : data();
-    for (unsigned i = 0; i < kArenaKeys; ++i) regions_.push_back(server.open_region(address, bytes_, key + i));
+    for (unsigned i = 0; i < kArenaKeys; ++i)
+      regions_.push_back(server.open_region(address, bytes_, key + i));
   }
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;

@@ -108,7 +108,8 @@ void expect_tagged_message(Runtime& runtime, fid_ep* ep, fid_cq* cq, Node& peer)
 
 TEST_IF(plays_runtimes(), StartUp, IntelMpi) {
   // Its first query has no hints. The name keeps libfabric's other providers out of this process.
-  const Info first = offer_to(0, [](fi_info& hints) { hints.ep_attr->type = FI_EP_UNSPEC; }, FI_VERSION(0, 0));
+  const Info first = offer_to(
+      0, [](fi_info& hints) { hints.ep_attr->type = FI_EP_UNSPEC; }, FI_VERSION(0, 0));
   // It asks again for all that it was offered, so nothing with a price may be among that.
   EXPECT_EQ(first->caps & (FI_SOURCE_ERR | FI_RMA_PMEM | FI_HMEM | FI_COLLECTIVE), 0U);
   const Info info = offer_to(first->caps, [&](fi_info& hints) {
