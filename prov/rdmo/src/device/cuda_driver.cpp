@@ -62,7 +62,11 @@ Driver Driver::load() {
   find(driver.copy_strided, "cuMemcpy2DAsync_v2");
   find(driver.copy_batch, "cuMemcpyBatchAsync_v2");
   find(driver.copy_batch_12, "cuMemcpyBatchAsync");
-  driver.check("cuInit", init(0));
+  const Result started = init(0);
+  // The stub cannot name its own error.
+  if (started == Result::kStubLibrary)
+    throw Error(FI_ENODEV, "the CUDA driver does not load: libcuda.so.1 is the toolkit's stub");
+  driver.check("cuInit", started);
   return driver;
 }
 

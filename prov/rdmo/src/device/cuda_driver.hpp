@@ -10,7 +10,13 @@
 
 namespace rdmo::device::cuda {
 
-enum class Result : int { kSuccess = 0, kNeedsNewerDriver = 36, kNotSupported = 801 };
+enum class Result : int {
+  kSuccess = 0,
+  kInvalidValue = 1,
+  kStubLibrary = 34,
+  kNeedsNewerDriver = 36,
+  kNotSupported = 801
+};
 enum class MemoryType : int { kUnknown = 0, kHost = 1, kDevice = 2, kUnified = 4 };
 enum class PointerAttribute : int {
   kMemoryType = 2,

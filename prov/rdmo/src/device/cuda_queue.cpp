@@ -39,7 +39,8 @@ class CopyList {
     if (copies_.size() > 1 && driver_batches_) {
       const Result result = submit_batch(driver, stream);
       driver_batches_ = result != Result::kNotSupported && result != Result::kNeedsNewerDriver;
-      if (driver_batches_) return result;
+      // A batch's only documented refusal does not say why, so single copies get their chance.
+      if (driver_batches_ && result != Result::kInvalidValue) return result;
     }
     for (std::span<const Copy> rest = copies_; !rest.empty();) {
       const std::span<const Copy> run = rest.first(strided_run(rest));

@@ -3,7 +3,8 @@
 //   CUDA_VISIBLE_DEVICES   which of its two devices the process sees, and in which order
 //   RDMO_TEST_CUDA_BOARD   a file that holds the process's Board
 //   RDMO_TEST_CUDA_LACKS   a list of: device, ipc (no export), ipc-open, peer-access, dmabuf,
-//                          batch (a driver before 12.8), batch-v2 (one before 13.0)
+//                          batch (a driver before 12.8), batch-v2 (one before 13.0),
+//                          batch-call (each batch is refused), driver (as the toolkit's stub)
 #pragma once
 
 #include <atomic>

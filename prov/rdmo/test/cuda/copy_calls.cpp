@@ -35,6 +35,7 @@ Result copy_batch(const Address* to, const Address* from, const size_t* bytes, s
                   const CopyAttributes* attributes, const size_t* firsts, size_t attribute_count,
                   Handle stream) {
   return enter(Needs::kContext, [&](Process& self) {
+    require(!lacks("batch-call"));
     require(stream > 1 && attribute_count >= 1 && attribute_count <= count && attributes != nullptr &&
             firsts != nullptr && firsts[0] == 0 && firsts[attribute_count - 1] < count);
     for (size_t i = 0; i < attribute_count; ++i) {

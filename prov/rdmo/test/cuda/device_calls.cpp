@@ -84,6 +84,7 @@ extern "C" {
 Result cuInit(unsigned flags) {
   return enter(Needs::kNothing, [&](Process& self) {
     require(flags == 0);
+    require(!lacks("driver"), kStubLibrary);
     self.devices.initialize();
   });
 }
