@@ -7,12 +7,16 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "gpu.hpp"
 #include "rounds.hpp"
 
 namespace bench {
 namespace {
 
-constexpr uint32_t kApiVersion = FI_VERSION(1, 17);
+// A provider may call CUDA only for programs of 1.18 and later, where libfabric has that version.
+uint32_t api_version(const Trial& trial) {
+  return std::min<uint32_t>(fi_version(), trial.is_on_device() ? FI_VERSION(1, 18) : FI_VERSION(1, 17));
+}
 
 // FI_PROGRESS_CONTROL_UNIFIED, which older headers lack. Without it, the built-in providers of libfabric 2
 // lock even under FI_THREAD_DOMAIN.
@@ -24,7 +28,7 @@ uint64_t flag_of(Level level) {
 }
 
 void describe_needs(const Trial& trial, fi_info& hints) {
-  hints.caps = FI_TAGGED;
+  hints.caps |= FI_TAGGED;
   const bool reaches_memory = is_one_sided(trial.test) && !trial.sends_records();
   if (trial.sends_records()) hints.caps |= FI_MSG | FI_MULTI_RECV;
   if (reaches_memory) hints.caps |= FI_RMA;
@@ -74,9 +78,9 @@ FabricPort::Owned<fi_info> FabricPort::find_provider(const Trial& trial) {
   hints->mode = FI_CONTEXT | FI_CONTEXT2;
   hints->domain_attr->mr_mode =
       FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
-  const auto query = [&hints] {
+  const auto query = [&] {
     fi_info* found = nullptr;
-    const int result = fi_getinfo(kApiVersion, nullptr, nullptr, 0, hints.get(), &found);
+    const int result = fi_getinfo(api_version(trial), nullptr, nullptr, 0, hints.get(), &found);
     if (result != -FI_ENODATA) require("fi_getinfo", result);
     return Owned<fi_info>(found);
   };
@@ -92,6 +96,11 @@ FabricPort::Owned<fi_info> FabricPort::find_provider(const Trial& trial) {
     hints->domain_attr->control_progress = FI_PROGRESS_MANUAL;
     return query();
   };
+  if (trial.is_on_device()) {
+    hints->caps = FI_TAGGED | FI_HMEM;
+    hints->domain_attr->mr_mode |= FI_MR_HMEM;
+    if (!query()) throw Unsupported("does not offer FI_HMEM");
+  }
   describe_needs(trial, *hints);
   if (Owned<fi_info> info = best()) return info;
   // ofi_rxm withdraws this order along with atomics, yet has one connection. The target would notice a lapse.
@@ -104,9 +113,10 @@ FabricPort::FabricPort(const Trial& trial, size_t slots, Owned<fi_info> info, co
     : Port(slots, patience(trial.own_cpu)),
       contexts_(data_id(slots)),
       info_(std::move(info)),
+      gpu_(trial.gpu()),
       shared_access_(FI_REMOTE_READ | FI_REMOTE_WRITE | (trial.runs_chains() ? FI_RDMO_CHAIN : 0)),
       level_flag_(flag_of(trial.level)),
-      inject_below_(trial.level == Level::kInject ? info_->tx_attr->inject_size + 1 : 0),
+      inject_below_(trial.level == Level::kInject && gpu_ == kOnHost ? info_->tx_attr->inject_size + 1 : 0),
       receives_records_(trial.sends_records() && trial.role == Role::kTarget),
       reads_data_entries_(receives_records_ ||
                           (trial.test == Test::kAppendData && trial.role == Role::kTarget)) {
@@ -190,8 +200,20 @@ void FabricPort::add_partner(const Channel& partner) {
 FabricPort::Owned<fid_mr> FabricPort::register_memory(std::byte* data, size_t bytes, uint64_t access,
                                                       uint64_t flags) {
   fid_mr* opened = nullptr;
-  require("fi_mr_reg",
-          fi_mr_reg(domain_.get(), data, bytes, access, 0, next_key_++, flags, &opened, nullptr));
+  const iovec range{data, bytes};
+  fi_mr_attr attributes{};
+  attributes.mr_iov = &range;
+  attributes.iov_count = 1;
+  attributes.access = access;
+  attributes.requested_key = next_key_++;
+  if (gpu_ != kOnHost) {
+    attributes.iface = FI_HMEM_CUDA;
+    attributes.device.cuda = gpu_;
+    flags |= FI_HMEM_DEVICE_ONLY;
+  }
+  const int result = fi_mr_regattr(domain_.get(), &attributes, flags, &opened);
+  if (result == -FI_ENOSYS && gpu_ != kOnHost) throw Unsupported("does not take FI_HMEM_CUDA");
+  require("fi_mr_regattr", result);
   Owned<fid_mr> region(opened);
   if ((info_->domain_attr->mr_mode & FI_MR_ENDPOINT) != 0) {
     require("fi_mr_bind", fi_mr_bind(opened, &ep_->fid, 0));
@@ -202,15 +224,17 @@ FabricPort::Owned<fid_mr> FabricPort::register_memory(std::byte* data, size_t by
 
 std::byte* FabricPort::allocate(size_t bytes) {
   bytes = std::max(bytes, kCacheLineBytes);
-  local_ = Buffer(bytes);
-  if ((info_->domain_attr->mr_mode & FI_MR_LOCAL) != 0) {
-    local_region_ = register_memory(local_.data(), bytes, FI_SEND | FI_RECV | FI_READ | FI_WRITE);
+  if (gpu_ == kOnHost) local_ = Buffer(bytes);
+  std::byte* memory = gpu_ == kOnHost ? local_.data() : gpu::allocate(bytes);
+  if (gpu_ != kOnHost || (info_->domain_attr->mr_mode & FI_MR_LOCAL) != 0) {
+    local_region_ = register_memory(memory, bytes, FI_SEND | FI_RECV | FI_READ | FI_WRITE);
     desc_ = fi_mr_desc(local_region_.get());
   }
-  return local_.data();
+  return memory;
 }
 
 std::byte* FabricPort::set_aside(size_t bytes, bool allocated) {
+  if (gpu_ != kOnHost) return gpu::allocate(bytes);
   if (!allocated) {
     exposed_ = Buffer(bytes);
     return exposed_.data();

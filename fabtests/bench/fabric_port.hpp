@@ -50,7 +50,7 @@ class FabricPort : public Port<FabricPort> {
 
   std::byte* allocate(size_t bytes);
 
-  // Once: memory for partners to reach, from the heap or from rdmo's allocator.
+  // Once: memory for partners to reach, from the heap, the GPU or rdmo's allocator.
   std::byte* set_aside(size_t bytes, bool allocated);
   // Makes a region of any part of it, and returns the partners' name for that.
   Remote share(std::byte* data, size_t bytes, uint64_t flags = 0);
@@ -89,7 +89,7 @@ class FabricPort : public Port<FabricPort> {
   }
 
   void signal() {
-    retry("fi_tinject", [&] { return fi_tinject(ep(), local_.data(), 0, peer_, kSignalTag); });
+    retry("fi_tinject", [&] { return fi_tinject(ep(), entries_.data(), 0, peer_, kSignalTag); });
   }
 
   void receive(Id id, std::byte* data, size_t size, uint64_t tag) {
@@ -296,6 +296,7 @@ class FabricPort : public Port<FabricPort> {
   std::vector<Owned<fid_mr>> shared_regions_;
   Owned<fid_ep> ep_;
 
+  int gpu_;
   uint64_t shared_access_;
   uint64_t level_flag_;
   size_t inject_below_;

@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "gpu.hpp"
 #include "log_tests.hpp"
 #include "lookup_tests.hpp"
 #include "one_sided.hpp"
@@ -361,6 +362,7 @@ Report run_on(FabricPort& port, const Trial& trial, const Channel& partner) {
 }  // namespace
 
 Report run_fabric_trial(const Trial& trial, const Channel& partner) {
+  if (trial.is_on_device()) gpu::open(trial.gpu());
   return with_footprint(trial, partner, [&] {
     FabricPort port(trial, slots_for(trial));
     port.add_partner(partner);

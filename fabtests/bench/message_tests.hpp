@@ -27,7 +27,7 @@ class PingPong final : public Side {
   }
 
   void run(const Round& round) override {
-    const Payload payload(size_, round.whole);
+    const Payload payload = round.payload(size_);
     const uint64_t end = round.first + round.count;
     if constexpr (TimesEach) last_lap_ = Stopwatch::now();
     for (uint64_t number = round.first; number < end; ++number) {
@@ -142,7 +142,7 @@ class StreamSender final : public Side {
 
   void run(const Round& round) override {
     AnyPort& port = port_;
-    const Payload payload(size_, round.whole);
+    const Payload payload = round.payload(size_);
     const size_t size = size_;
     const size_t window = window_;
     const uint64_t end = round.first + round.count;
@@ -184,7 +184,7 @@ class StreamReceiver final : public Side {
 
   void run(const Round& round) override {
     AnyPort& port = port_;
-    const Payload payload(size_, round.whole);
+    const Payload payload = round.payload(size_);
     const size_t size = size_;
     const size_t window = window_;
     const uint64_t end = round.first + round.count;

@@ -103,7 +103,7 @@ class Scatterer {
   }
 
   void run(const Round& round) {
-    const Payload payload(size_, round.whole);
+    const Payload payload = round.payload(size_);
     const size_t size = size_;
     size_t slot = 0;
     size_t index = 0;

@@ -6,13 +6,39 @@
 #include <stdexcept>
 #include <utility>
 
+#include "gpu.hpp"
+
 namespace bench {
 namespace {
 
 // Odd and dense, so that every byte differs from word to word.
 constexpr uint64_t kWordStep = 0x9e3779b97f4a7c15;
 
+std::byte* host_copy(size_t bytes) {
+  static std::vector<std::byte> copy;
+  if (copy.size() < bytes) copy.resize(bytes);
+  return copy.data();
+}
+
 }  // namespace
+
+void Payload::write_extent(std::byte* data, size_t extent, uint64_t stamp) {
+  const size_t size = extent & ~kOnDevice;
+  if (size == 0) return;
+  if (size == extent) return write_words(data, size, stamp);
+  std::byte* copy = host_copy(size);
+  write_words(copy, size, stamp);
+  gpu::upload(data, copy, size);
+}
+
+void Payload::check_extent(const std::byte* data, size_t extent, uint64_t stamp) {
+  const size_t size = extent & ~kOnDevice;
+  if (size == 0) return;
+  if (size == extent) return check_words(data, size, stamp);
+  std::byte* copy = host_copy(size);
+  gpu::download(copy, data, size);
+  check_words(copy, size, stamp);
+}
 
 void Payload::write_words(std::byte* data, size_t size, uint64_t word) {
 #pragma GCC unroll 4

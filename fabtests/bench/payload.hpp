@@ -38,21 +38,22 @@ class Buffer {
 // is `whole`, only that word is written and checked.
 class Payload {
  public:
-  Payload(size_t size, bool whole) : size_(whole || size < kWord ? size : kWord) {}
+  Payload(size_t size, bool whole, bool on_device = false)
+      : extent_((whole || size < kWord ? size : kWord) | (on_device ? kOnDevice : 0)) {}
 
   void write(std::byte* data, uint64_t number) const {
     const uint64_t stamp = number + 1;
-    if (size_ == kWord) [[likely]] {
+    if (extent_ == kWord) [[likely]] {
       std::memcpy(data, &stamp, kWord);
     } else {
-      write_words(data, size_, stamp);
+      write_extent(data, extent_, stamp);
     }
   }
 
   // Throws unless `data` holds what write() wrote.
   void check(const std::byte* data, uint64_t number) const {
-    if (size_ != kWord || number_of(data) != number) [[unlikely]] {
-      check_words(data, size_, number + 1);
+    if (extent_ != kWord || number_of(data) != number) [[unlikely]] {
+      check_extent(data, extent_, number + 1);
     }
   }
 
@@ -65,10 +66,13 @@ class Payload {
 
  private:
   static constexpr size_t kWord = sizeof(uint64_t);
+  static constexpr size_t kOnDevice = size_t{1} << 63;
+  static void write_extent(std::byte* data, size_t extent, uint64_t stamp);
+  static void check_extent(const std::byte* data, size_t extent, uint64_t stamp);
   static void write_words(std::byte* data, size_t size, uint64_t word);
   static void check_words(const std::byte* data, size_t size, uint64_t stamp);
 
-  size_t size_;
+  size_t extent_;  // The bytes, and kOnDevice: one word, so that the measured loops make one test.
 };
 
 // SplitMix64's finaliser: both ends derive the same random choices from an operation's number.

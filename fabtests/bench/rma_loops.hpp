@@ -42,12 +42,12 @@ void keep_in_flight(AnyPort& port, const Round& round, size_t window, Post post)
 // number).
 template <typename Post>
 auto with_payload(std::byte* buffers, size_t size, const Round& round, Post post) {
-  return [=, stride = whole_lines(size), payload = Payload(size, round.whole)](size_t slot,
-                                                                               uint64_t number) mutable {
-    std::byte* data = buffers + slot * stride;
-    payload.write(data, number);
-    post(slot, data, number);
-  };
+  return
+      [=, stride = whole_lines(size), payload = round.payload(size)](size_t slot, uint64_t number) mutable {
+        std::byte* data = buffers + slot * stride;
+        payload.write(data, number);
+        post(slot, data, number);
+      };
 }
 
 // A log for contenders without append: a word that counts the bytes reserved, then the records.
@@ -114,7 +114,7 @@ class PlainAppender {
 // Checks what a round left in an array: operation i of the round went to place_of(i % places).
 template <typename PlaceOf>
 void check_last_lap(const Round& round, size_t size, size_t places, PlaceOf place_of) {
-  const Payload payload(size, round.whole);
+  const Payload payload = round.payload(size);
   for (uint64_t i = round.count - std::min<uint64_t>(round.count, places); i < round.count; ++i) {
     payload.check(place_of(i % places), round.first + i);
   }

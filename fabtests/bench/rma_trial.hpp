@@ -144,7 +144,7 @@ class RmaTrial {
     if (is_target()) {
       std::byte* array = offer(window_ * stride);
       return serve({}, [&](const Round& round) {
-        const Payload payload(size_, round.whole);
+        const Payload payload = round.payload(size_);
         for (size_t slot = 0; slot < window_; ++slot)
           payload.write(array + slot * stride, round.first + slot);
       });
@@ -155,11 +155,11 @@ class RmaTrial {
       const uint64_t first = round.first;
       keep_in_flight(
           port, round, window_,
-          [=, &port](size_t slot, uint64_t) {
-            Payload(sizeof(uint64_t), false).write(buffers + slot * stride, ~(first + slot));
+          [=, &port, number = round.payload(sizeof(uint64_t))](size_t slot, uint64_t) {
+            number.write(buffers + slot * stride, ~(first + slot));
             port.read(data_id(slot), buffers + slot * stride, size, array + slot * stride);
           },
-          [=, payload = Payload(size, round.whole)](size_t slot, uint64_t) {
+          [=, payload = round.payload(size)](size_t slot, uint64_t) {
             payload.check(buffers + slot * stride, first + slot);
           });
     });

@@ -29,8 +29,9 @@ int64_t resident_bytes() {
 
 class Rounds {
  public:
-  Rounds(Side& side, const Channel& partner, const Channel::Progress& progress, uint64_t limit)
-      : side_(side), partner_(partner), progress_(progress), limit_(limit) {}
+  Rounds(const Trial& trial, Side& side, const Channel& partner, const Channel::Progress& progress,
+         uint64_t limit)
+      : trial_(trial), side_(side), partner_(partner), progress_(progress), limit_(limit) {}
 
   // Returns the seconds that it took.
   double lead(uint64_t count, bool whole) {
@@ -50,7 +51,10 @@ class Rounds {
   }
 
  private:
-  double play(const Round& round) {
+  double play(Round round) {
+    // To write or read a number on a device would take as long as the operation that is measured.
+    round.numbered = trial_.uses_devices() ? 0 : 1;
+    round.on_device = trial_.is_on_device() ? 1 : 0;
     side_.prepare(round);
     partner_.meet(progress_);
     const Stopwatch watch;
@@ -60,6 +64,7 @@ class Rounds {
     return seconds;
   }
 
+  const Trial& trial_;
   Side& side_;
   const Channel& partner_;
   const Channel::Progress& progress_;
@@ -87,7 +92,7 @@ void fill_the_time(Rounds& rounds, const Trial& trial, uint64_t least, Report& r
 
 Report play_rounds(const Trial& trial, Side& side, const Load& load, const Channel& partner,
                    const Channel::Progress& progress) {
-  Rounds rounds(side, partner, progress, load.round_limit);
+  Rounds rounds(trial, side, partner, progress, load.round_limit);
   Report report;
   if (trial.role == Role::kTarget) {
     rounds.follow();

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "channel.hpp"
+#include "payload.hpp"
 #include "trial.hpp"
 
 namespace bench {
@@ -16,6 +17,13 @@ struct Round {
   uint64_t first = 0;  // operations are numbered through the trial, so that stale data never passes
   uint64_t count = 0;  // 0 ends the trial
   uint64_t whole = 0;  // see Payload; no bool, since it comes from a socket
+  // Each end sets these for itself.
+  uint32_t numbered = 1;  // whether payloads carry their number, if they are not whole
+  uint32_t on_device = 0;
+
+  [[nodiscard]] Payload payload(size_t size) const {
+    return {whole != 0 || numbered != 0 ? size : 0, whole != 0, on_device != 0};
+  }
 };
 
 // One end of a test. Only the initiator's run() is timed, and it returns once the target has everything.

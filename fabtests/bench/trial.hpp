@@ -82,11 +82,21 @@ constexpr bool is_ping_pong(Test test) {
   return test == Test::kLatency || test == Test::kTailLatency || test == Test::kIdle;
 }
 
+constexpr bool may_use_devices(Test test) {
+  return test == Test::kLatency || test == Test::kTailLatency || test == Test::kRate ||
+         test == Test::kBandwidth || test == Test::kInFlight || test == Test::kWrite ||
+         test == Test::kWriteLatency || test == Test::kRead || test == Test::kScatter ||
+         test == Test::kPages || test == Test::kPaged;
+}
+
 // The completion levels of fi_cq(3).
 enum class Level : uint8_t { kInject, kTransmit, kDelivery };
 inline constexpr std::array<const char*, 3> kLevelNames = {"inject", "transmit", "delivery"};
 
 enum class Role : uint8_t { kInitiator, kTarget };
+
+// Where an end keeps its buffers: on the GPU of that number, or here.
+inline constexpr int kOnHost = -1;
 
 // Another way to do the one-sided tests.
 enum class Variant : uint8_t {
@@ -139,8 +149,12 @@ struct Trial {
   uint64_t pieces = 0;       // the most pieces in a scatter call
   uint64_t count = 0;        // operations to time, or 0 for as many as fill `seconds`
   double seconds = 0;
+  std::array<int, 2> gpus = {kOnHost, kOnHost};  // by Role
   Text<64> provider;
 
+  [[nodiscard]] int gpu() const { return gpus.at(static_cast<size_t>(role)); }
+  [[nodiscard]] bool is_on_device() const { return gpu() != kOnHost; }
+  [[nodiscard]] bool uses_devices() const { return gpus.front() != kOnHost || gpus.back() != kOnHost; }
   [[nodiscard]] bool runs_chains() const {
     return is_lookup(test) && variant != Variant::kPlain && provider.str() == "rdmo";
   }

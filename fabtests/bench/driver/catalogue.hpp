@@ -28,6 +28,7 @@ inline constexpr uint64_t kMaxPageSize = 256 << 10;
 inline constexpr uint64_t kMaxEntries = 1000000;
 inline constexpr uint64_t kMaxPeers = 4096;
 inline constexpr uint64_t kMaxThreads = 256;
+inline constexpr int kLastGpu = 255;
 inline constexpr uint64_t kMaxWindow = 4096;
 inline constexpr uint64_t kMaxLinks = 1024;
 inline constexpr uint64_t kMaxPieces = 65536;

@@ -96,26 +96,31 @@ void pin_to(int cpu) {
   }
 }
 
-uint64_t most_unexpected(const Plan& plan) {
-  uint64_t most = 0;
+Demands demands_of(const Plan& plan) {
+  Demands demands;
+  uint64_t& most = demands.unexpected_messages;
   for (const Series& series : plan.series) {
     for (const Trial& trial : series) {
       if (trial.test == Test::kMatchUnexpected) most = std::max(most, trial.depth + 2 * trial.window);
+      if (trial.uses_devices()) demands.devices = 1;
     }
   }
-  return most;
+  return demands;
 }
 
-void prepare_launches(const Plan& plan, uint64_t unexpected_messages) {
+void prepare_launches(const Plan& plan, const Demands& demands) {
+  const uint64_t unexpected_messages = std::min(demands.unexpected_messages, kMaxEntries + 2 * kMaxWindow);
   // The tcp provider stops reading its socket once it holds 64 unexpected messages.
   if (unexpected_messages != 0) setenv("FI_TCP_MAX_SAVED", std::to_string(unexpected_messages).c_str(), 0);
+  if (demands.devices != 0) setenv("FI_RDMO_HMEM", "cuda", 0);
   allow_many_descriptors();
   bool has_settings = false;
   for (const auto& group : plan.groups) {
     for (const Contender& contender : group) has_settings = has_settings || !contender.settings.empty();
   }
-  // Providers read most settings as they load, so then each process has to load them itself.
-  if (has_settings) {
+  // Providers read most settings as they load, so then each process has to load them itself. So it has
+  // for devices: libfabric may start the CUDA driver, which then refuses a forked child.
+  if (has_settings || demands.devices != 0) {
     confine_libfabric(plan.interface);
   } else {
     load_libfabric(plan.interface);
@@ -123,6 +128,12 @@ void prepare_launches(const Plan& plan, uint64_t unexpected_messages) {
 }
 
 std::optional<Report> known_obstacle(const Contender& contender, const Trial& trial) {
+  if (trial.uses_devices()) {
+    if (!may_use_devices(trial.test)) return unsupported_because("only in host memory");
+    if (contender.is_ucx()) return unsupported_because("--gpus is only for libfabric");
+    if (contender.variant == Variant::kAllocated && trial.gpus.back() != kOnHost)
+      return unsupported_because("the allocator gives host memory");
+  }
   if (contender.is_ucx()) {
     const bool one_sided = is_one_sided(trial.test);
     if (trial.test == Test::kThreads || (one_sided && !is_plain_rma(trial.test)) ||

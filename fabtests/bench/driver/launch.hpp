@@ -9,11 +9,16 @@ namespace bench {
 
 void pin_to(int cpu);
 
-// The most that a test of the plan leaves in a queue.
-uint64_t most_unexpected(const Plan& plan);
+// What has to be known of all trials before the first. It crosses a socket as it is.
+struct Demands {
+  uint64_t unexpected_messages = 0;  // the most that a test leaves in a queue
+  uint64_t devices = 0;              // whether any uses one
+};
+
+Demands demands_of(const Plan& plan);
 
 // Once, before the first trial.
-void prepare_launches(const Plan& plan, uint64_t unexpected_messages);
+void prepare_launches(const Plan& plan, const Demands& demands);
 
 // A report that says why the contender cannot run the trial, if that is known without trying.
 std::optional<Report> known_obstacle(const Contender& contender, const Trial& trial);

@@ -20,7 +20,7 @@ class Session {
     for (const auto& group : plan_.groups) {
       for (const Series& series : plan_.series) runs_planned_ += plan_.runs * group.size() * series.size();
     }
-    prepare_launches(plan_, most_unexpected(plan_));
+    prepare_launches(plan_, demands_of(plan_));
   }
 
   // Returns whether nothing failed.

@@ -27,6 +27,7 @@ Then, if wanted: /plain, /multi-recv, /allocated, /worker, /checked or /conditio
 Examples:
   rdmo-bench -c rdmo,shm,ucx
   rdmo-bench -c rdmo:tcp,tcp latency:8 append
+  rdmo-bench --gpus 0,1 latency bandwidth write read paged
   rdmo-bench --listen node1                                             (on node1)
   rdmo-bench --connect node1 --plot . latency:1..1M bandwidth:1..16M    (on another host)
 See rdmo-bench(1).)";
@@ -46,6 +47,8 @@ std::optional<Options> parse_options(int argc, char** argv) {
   app.option_defaults()->take_last();
   app.add_option("-n,--count", options.count, "Operations in a run, in place of --time")->type_name("N");
   app.add_option("--cpus", options.cpus, "Initiator's and target's CPU, or none")->type_name("A,B");
+  app.add_option("--gpus", options.gpus, "Initiator's and target's memory: a GPU's number, or host")
+      ->type_name("A,B");
   app.add_option("--crossing", options.crossing, "Count a run only if a cache line crosses in so many ns")
       ->type_name("LOW..HIGH");
   app.add_option("--iface", options.interface, "Network interface (lo, or the one towards the other host)")

@@ -15,6 +15,7 @@ struct Options {
   std::string send_level = "inject";
   std::string write_level = "delivery";
   std::string cpus;
+  std::optional<std::string> gpus;
   std::string crossing;
   std::string interface;
   std::optional<std::string> listen;

@@ -86,6 +86,15 @@ Level parse_level(const char* option, const std::string& text) {
   return static_cast<Level>(found - kLevelNames.begin());
 }
 
+std::array<int, 2> parse_gpus(const std::string& text) {
+  const auto parts = split(text, ",");
+  if (parts.size() != 2) refuse("--gpus looks like 0,1 or host,0, not '{}'", text);
+  const auto parse = [](const std::string& part) {
+    return part == "host" ? kOnHost : static_cast<int>(parse_number("a GPU", part, 0, kLastGpu));
+  };
+  return {parse(parts.front()), parse(parts.back())};
+}
+
 Series make_series(Test test, const std::string& sizes, const Options& options, bool own_cpu) {
   const Level send_level = parse_level("--send-level", options.send_level);
   const Level write_level = parse_level("--write-level", options.write_level);
@@ -97,6 +106,7 @@ Series make_series(Test test, const std::string& sizes, const Options& options, 
   trial.touch = options.touch;
   trial.thread_safe = options.thread_safe || test == Test::kThreads;
   trial.own_cpu = own_cpu;
+  if (options.gpus) trial.gpus = parse_gpus(*options.gpus);
   trial.window = within<int>("--window", options.window, 1, kMaxWindow);
   if (test == Test::kWriteLatency || test == Test::kClaim) trial.window = 1;
   trial.pieces = within<int>("--pieces", options.pieces, 1, kMaxPieces);
@@ -225,6 +235,7 @@ void check_trial(const Trial& trial) {
   within(entry.counts != nullptr ? entry.counts : "a size", number_of(trial), entry.least, entry.most);
   if (entry.counts != nullptr) within("a size", trial.size, kCountedTestBytes, kCountedTestBytes);
   if (trial.test == Test::kThreads && !trial.thread_safe) refuse("threads need FI_THREAD_SAFE");
+  for (const int gpu : trial.gpus) within("a GPU", gpu, kOnHost, kLastGpu);
   within<uint64_t>("--window", trial.window, 1, kMaxWindow);
   within<uint64_t>("--pieces", trial.pieces, 1, kMaxPieces);
 }

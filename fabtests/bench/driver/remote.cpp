@@ -28,7 +28,7 @@ struct Greeting {
   std::array<char, 32> program = {"rdmo-bench " PACKAGE_VERSION};
   uint64_t layout = sizeof(Order) << 32 | sizeof(Report) << 16 | kTests.size();
   uint64_t ticket = 0;  // from the server's answer; 0 asks for a session
-  uint64_t unexpected_messages = 0;
+  Demands demands{};
 };
 
 Greeting read_greeting(const Channel& channel) {
@@ -106,7 +106,7 @@ Job report_of_server(const Channel& control) {
 Client::Client(const std::string& server, Plan& plan)
     : plan_(plan), session_(connect_to(server, kAnswerSeconds)), server_(peer_address(session_)) {
   try {
-    session_.send(Greeting{.unexpected_messages = most_unexpected(plan)});
+    session_.send(Greeting{.demands = demands_of(plan)});
     ticket_ = read_greeting(session_).ticket;
   } catch (const std::exception& error) {
     throw std::runtime_error(fmt::format("{} is no free server of this version: {}", server_, error.what()));
@@ -141,7 +141,7 @@ void serve_client(const std::string& address, Plan plan) {
   const uint64_t ticket = uint64_t{random()} << 32 | random() | 1;
   if (plan.interface.empty()) plan.interface = interface_of(session.channel);
   session.channel.send(Greeting{.ticket = ticket});
-  prepare_launches(plan, std::min(session.greeting.unexpected_messages, kMaxEntries + 2 * kMaxWindow));
+  prepare_launches(plan, session.greeting.demands);
 
   while (const auto control = next_caller(listener, ticket, session.channel.fd())) {
     const auto partner = next_caller(listener, ticket, session.channel.fd());

@@ -145,10 +145,10 @@ std::string conditions_of(const Plan& plan, const Options& options) {
   if (plan.crossing_ns)
     place += fmt::format(" ({:.0f} to {:.0f} ns apart)", plan.crossing_ns->front(), plan.crossing_ns->back());
   return fmt::format(
-      "Median of {} x {}, {}, {}, {} buffers.", plan.runs,
+      "Median of {} x {}, {}, {}, {} buffers{}.", plan.runs,
       options.count.empty() ? fmt::format("{} s", options.seconds) : options.count + " operations", place,
       options.thread_safe ? "FI_THREAD_SAFE" : "FI_THREAD_DOMAIN",
-      options.touch ? "freshly written" : "untouched");
+      options.touch ? "freshly written" : "untouched", options.gpus ? " on GPUs " + *options.gpus : "");
 }
 
 void print_heading(const Plan& plan, const Options& options) {
