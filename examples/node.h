@@ -59,9 +59,15 @@ static inline void open_node_with(struct node* node, uint64_t caps, enum fi_prog
   hints->domain_attr->threading = FI_THREAD_DOMAIN;
   hints->domain_attr->data_progress = data_progress;
   hints->fabric_attr->prov_name = strdup("rdmo");
-  if (fi_getinfo(FI_VERSION(1, 17), host, port, host || port ? FI_SOURCE : 0, hints, &info) != 0) {
-    if (fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info) != 0) {
-      errx(1, "libfabric does not offer rdmo; rdmo-info says why");
+  uint32_t version = FI_VERSION(1, 17);
+  if (caps & FI_HMEM) {
+    hints->domain_attr->mr_mode = FI_MR_HMEM;
+    /* rdmo calls CUDA only for programs of 1.18 and later, where libfabric has that version. */
+    if (fi_version() > version) version = FI_VERSION(1, 18);
+  }
+  if (fi_getinfo(version, host, port, host || port ? FI_SOURCE : 0, hints, &info) != 0) {
+    if (fi_getinfo(version, NULL, NULL, 0, hints, &info) != 0) {
+      errx(1, "libfabric does not offer rdmo%s; rdmo-info says why", caps & FI_HMEM ? " with FI_HMEM" : "");
     }
     errx(1, "cannot serve at %s:%s: no such host or port", host ? host : "*", port ? port : "*");
   }

@@ -35,7 +35,7 @@ static inline void barrier(struct node* node) {
 }
 
 /* Runs `work` in each process, where a rank is also that process's fi_addr_t. Exits if one of them fails. */
-static inline void run_team_of(int ranks, void (*work)(struct node* node, int rank)) {
+static inline void run_team_with(uint64_t caps, int ranks, void (*work)(struct node* node, int rank)) {
   const pid_t parent = getpid();
   team_size = (unsigned)ranks;
   board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -48,7 +48,7 @@ static inline void run_team_of(int ranks, void (*work)(struct node* node, int ra
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) _exit(1);
     /* Rank 0 goes first, so that a mistake in the settings is reported once. */
     while (rank > 0 && board->arrivals == 0) usleep(1000);
-    open_node(&node, FI_PROGRESS_MANUAL);
+    open_node_with(&node, caps, FI_PROGRESS_MANUAL, NULL, NULL);
     board->names[rank] = node.name;
     barrier(&node);
     add_peers(&node, board->names, ranks);
@@ -61,6 +61,10 @@ static inline void run_team_of(int ranks, void (*work)(struct node* node, int ra
     if (status != 0) exit(1);
   }
   munmap(board, sizeof *board);
+}
+
+static inline void run_team_of(int ranks, void (*work)(struct node* node, int rank)) {
+  run_team_with(0, ranks, work);
 }
 
 static inline void run_team(void (*work)(struct node* node, int rank)) { run_team_of(kRanks, work); }
