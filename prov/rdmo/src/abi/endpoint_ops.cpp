@@ -170,6 +170,9 @@ int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** endpoint, void* co
       throw Error(FI_EINVAL, std::string("cannot open an endpoint with that ") + field);
     if ((info->caps & FI_COLLECTIVE) != 0 && static_cast<Domain*>(domain)->threading == Threading::kSerial)
       throw Error(FI_EINVAL, "an endpoint with FI_COLLECTIVE needs a domain that was opened with it");
+    // Every endpoint of such a domain takes device buffers, whatever its own caps.
+    if ((info->caps & FI_COLLECTIVE) != 0 && static_cast<Domain*>(domain)->device_backend())
+      throw Error(FI_EINVAL, "an endpoint with FI_COLLECTIVE needs a domain without FI_HMEM");
     if (asks_for_hmem(*info) && !static_cast<Domain*>(domain)->device_backend())
       throw Error(FI_EINVAL, "an endpoint with FI_HMEM needs a domain with it");
     auto* made = new Endpoint(*static_cast<Domain*>(domain), *info);

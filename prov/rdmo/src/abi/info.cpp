@@ -150,6 +150,14 @@ bool imports_with_thread(const fi_info& info) {
          number_in(info.domain_attr->data_progress) == FI_PROGRESS_AUTO;
 }
 
+// These take their buffers as host memory, without a look at the descriptors.
+const char* unmet_beside_hmem(const fi_info& info) {
+  const uint64_t all_caps = info.caps | or_empty(info.tx_attr).caps | or_empty(info.rx_attr).caps;
+  return first_unmet({{(all_caps & FI_COLLECTIVE) == 0, "FI_HMEM together with FI_COLLECTIVE"},
+                      {!asks_for_shared_receives(info), "FI_HMEM together with shared receive contexts"},
+                      {(owner_caps_in(info) & FI_PEER) == 0, "FI_HMEM together with FI_PEER"}});
+}
+
 template <class Enum>
 Enum or_else(Enum asked, Enum otherwise) {
   return number_in(asked) != 0 ? asked : otherwise;
@@ -276,17 +284,16 @@ OwnedInfo describe_offer(const fi_info& hints, const Offer& offer) {
 }  // namespace
 
 const char* unmet(const fi_info& info) noexcept {
-  const uint64_t all_caps = info.caps | or_empty(info.tx_attr).caps | or_empty(info.rx_attr).caps;
   const char* field = first_unmet(
       {{only(info.caps, kCaps), "caps"},
        {(info.caps & (FI_SOURCE | FI_SOURCE_ERR)) != FI_SOURCE_ERR, "FI_SOURCE_ERR without FI_SOURCE"},
        {(info.caps & FI_RMA_PMEM) != 0 || (or_empty(info.tx_attr).op_flags & FI_COMMIT_COMPLETE) == 0,
         "tx_attr->op_flags, whose FI_COMMIT_COMPLETE needs FI_RMA_PMEM"},
-       {(all_caps & FI_COLLECTIVE) == 0 || (all_caps & FI_HMEM) == 0, "FI_COLLECTIVE together with FI_HMEM"},
        {AddressFormat::exists(info.addr_format), "addr_format"},
        {!imports_with_thread(info), "FI_PEER together with FI_PROGRESS_AUTO"},
        {info.fabric_attr == nullptr || names_us(info.fabric_attr->name), "fabric_attr->name"}});
   if (field == nullptr) field = unmet_for_hmem(info);
+  if (field == nullptr && asks_for_hmem(info)) field = unmet_beside_hmem(info);
   if (field == nullptr && info.ep_attr != nullptr) field = unmet(*info.ep_attr);
   if (field == nullptr && info.tx_attr != nullptr) field = unmet(*info.tx_attr);
   if (field == nullptr && info.rx_attr != nullptr) field = unmet(*info.rx_attr);

@@ -111,8 +111,11 @@ int open_srx(fid_domain* handle, fi_rx_attr* attributes, fid_ep** srx, void* con
   return guarded([&] {
     fi_rx_attr own = *attributes;
     own.op_flags &= ~FI_PEER;
+    fi_ep_attr shared{};
+    shared.rx_ctx_cnt = FI_SHARED_CONTEXT;
     fi_info info{};
     info.rx_attr = &own;
+    info.ep_attr = &shared;
     if (const char* field = unmet(info))
       throw Error(FI_EINVAL, std::string("cannot open a shared receive context with that ") + field);
     auto* made = new Srx(domain, *attributes, context);

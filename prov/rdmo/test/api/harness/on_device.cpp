@@ -16,6 +16,11 @@ constexpr std::array kNotOnDevice{
     // These bring their own device memory and back end.
     "Device*",
     "Hmem*",
+    // These are not offered together with FI_HMEM.
+    "*Collectives*",
+    "*Group*",
+    "*Owner*",
+    "*SharedReceive*",
 };
 
 class DriverWatch : public testing::EmptyTestEventListener {

@@ -30,13 +30,47 @@ TEST(HmemOffer, GoesOnlyToHintsThatAskAndTakeDescriptors) {
     EXPECT_EQ((plain->caps | plain->tx_attr->caps | plain->rx_attr->caps) & FI_HMEM, 0U);
     EXPECT_EQ(plain->domain_attr->mr_mode, 0);
   }
-  options.caps = FI_MSG | FI_HMEM | FI_COLLECTIVE;
-  EXPECT_EQ(answer_for(options), nullptr);
   options.caps = FI_MSG | FI_HMEM;
   options.hints = {};
   EXPECT_EQ(answer_for(options), nullptr);
   options.hints = [](fi_info& hints) { hints.domain_attr->mr_mode = FI_MR_HMEM | FI_MR_VIRT_ADDR; };
   EXPECT_EQ(answer_for(options)->domain_attr->mr_mode, FI_MR_HMEM | FI_MR_VIRT_ADDR);
+}
+
+TEST(HmemOffer, ExcludesWhatTakesOnlyHostMemory) {
+  const Options options = with_hmem("override");
+  const ScopedSettings settings(options.settings);
+  const Node node(options);
+  using Ask = void (*)(fi_info&);
+  for (const Ask ask : std::initializer_list<Ask>{
+           [](fi_info& info) { info.caps |= FI_COLLECTIVE; }, [](fi_info& info) { info.caps |= FI_PEER; },
+           [](fi_info& info) { info.domain_attr->caps |= FI_PEER; },
+           [](fi_info& info) { info.ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT; },
+           [](fi_info& info) { info.domain_attr->max_ep_srx_ctx = 1; }}) {
+    const Info hints = make_hints(options);
+    ask(*hints);
+    EXPECT_EQ(query(hints.get()), nullptr);
+    hints->caps &= ~FI_HMEM;
+    EXPECT_NE(query(hints.get()), nullptr);
+    // Nor may a program add it to an answer.
+    const Info edited(fi_dupinfo(node.info.get()));
+    ask(*edited);
+    fid_domain* domain = nullptr;
+    EXPECT_EQ(fi_domain(node.fabric, edited.get(), &domain, nullptr), -FI_EINVAL);
+  }
+}
+
+TEST(HmemOffer, IsNotMixedWithThoseInOneDomain) {
+  const Node device(with_hmem("override"));
+  fid_ep* opened = nullptr;
+  const Info collective = query(make_hints({.caps = FI_COLLECTIVE}).get());
+  EXPECT_EQ(fi_endpoint(device.domain, collective.get(), &opened, nullptr), -FI_EINVAL);
+  fi_rx_attr receives{};
+  EXPECT_EQ(fi_srx_context(device.domain, &receives, &opened, nullptr), -FI_ENOSYS);
+
+  const Node host({.hints = [](fi_info& hints) { hints.domain_attr->max_ep_srx_ctx = 1; }});
+  EXPECT_EQ(fi_srx_context(host.domain, device.info->rx_attr, &opened, nullptr), -FI_EINVAL);
+  EXPECT_EQ(fi_endpoint(host.domain, device.info.get(), &opened, nullptr), -FI_EINVAL);
 }
 
 TEST(HmemOffer, NeedsABackEnd) {
