@@ -4,99 +4,21 @@
 #include <set>
 #include <thread>
 
-#include "messaging/transfer.hpp"
+#include "messaging/sharing.hpp"
 
 namespace rdmo::test::messaging {
 namespace {
 
-struct Sharing {
-  fi_threading threading = FI_THREAD_SAFE;
-  fi_progress progress = FI_PROGRESS_MANUAL;
-  fi_wait_obj wait = FI_WAIT_NONE;
-  uint64_t bind_flags = 0;
-  Settings settings{};
-};
-
-Options sharing_options(const Sharing& sharing = {}) {
-  return {.caps = kDirectedCaps | FI_MULTI_RECV,
-          .hints =
-              [=](fi_info& hints) {
-                hints.ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
-                hints.domain_attr->threading = sharing.threading;
-                hints.domain_attr->data_progress = sharing.progress;
-              },
-          .settings = sharing.settings,
-          .enable = false};
-}
-
-Owned<fid_ep> open_shared_context(Node& node) {
-  fid_ep* srx = nullptr;
-  check(fi_srx_context(node.domain, node.info->rx_attr, &srx, nullptr));
-  return Owned<fid_ep>(srx);
-}
-
-// Three endpoints with one context and one queue, and two senders. `base` only lends its domain and vector.
-struct Group {
-  static constexpr size_t kEndpoints = 3;
-
-  explicit Group(const Sharing& sharing = {})
-      : base(sharing_options(sharing)),
-        cq(open_cq(base.domain, sharing.wait)),
-        srx(open_shared_context(base)) {
-    for (size_t i = 0; i < kEndpoints; ++i) {
-      fid_ep* ep = endpoints.emplace_back(open_bare_endpoint(base.domain, base.info.get())).get();
-      check(fi_ep_bind(ep, &base.av->fid, 0));
-      check(fi_ep_bind(ep, &srx->fid, 0));
-      check(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV | sharing.bind_flags));
-      check(fi_enable(ep));
-      for (std::unique_ptr<Node>& sender : senders) sender->insert(name_of(ep));
-    }
-  }
-
-  fi_addr_t know(size_t sender) { return base.insert(senders[sender]->address()); }
-  Completion next(Where where = Where::current()) { return wait_cq(cq.get(), where); }
-  void drive() { fi_cq_read(cq.get(), nullptr, 0); }
-  void sent(size_t sender, size_t count = 1) {
-    for (size_t done = 0; done < count;) {
-      wait_until([&] {
-        drive();
-        const std::optional<Completion> entry = poll_cq(senders[sender]->tx_cq);
-        EXPECT_TRUE(!entry || entry->err == 0);
-        done += entry ? 1 : 0;
-        return entry.has_value();
-      });
-    }
-  }
-  // Returns once the sender's earlier messages to that endpoint have arrived.
-  void settle(size_t sender, fi_addr_t endpoint) {
-    Buffer marker(0);
-    check(try_trecv(srx.get(), marker, {.tag = kMarker, .flags = FI_COMPLETION}));
-    post([&] {
-      drive();
-      return fi_tinject(senders[sender]->ep, nullptr, 0, endpoint, kMarker);
-    });
-    if (next().op_context != &marker) fail("a receive completed that should not have");
-  }
-
-  static constexpr uint64_t kMarker = 0x7e57'0000'0000'0003;
-
-  std::array<std::unique_ptr<Node>, 2> senders{std::make_unique<Node>(), std::make_unique<Node>()};
-  Node base;
-  Owned<fid_cq> cq;
-  Owned<fid_ep> srx;
-  std::vector<Owned<fid_ep>> endpoints;
-};
-
 TEST(SharedReceive, TakesMessagesOfEveryEndpointAndSize) {
   for (const fi_threading threading : {FI_THREAD_SAFE, FI_THREAD_DOMAIN}) {
-    Group group({.threading = threading});
+    SharingGroup group({.threading = threading});
     const fi_addr_t source = group.know(0);
     uint64_t seed = 0;
     for (const size_t size : kProtocolSizes) {
       for (const int way : {0, 1, 2, 3}) {
         const bool tagged = (way & 1) != 0;
         const bool unexpected = (way & 2) != 0;
-        const fi_addr_t to = ++seed % Group::kEndpoints;
+        const fi_addr_t to = ++seed % SharingGroup::kEndpoints;
         Buffer out(size, seed);
         Buffer in(size + 1);
         const How how{.tag = seed, .flags = FI_REMOTE_CQ_DATA, .data = seed + 7};
@@ -122,7 +44,7 @@ TEST(SharedReceive, TakesMessagesOfEveryEndpointAndSize) {
 }
 
 TEST(SharedReceive, MatchesInOrderOfArrivalAndBySender) {
-  Group group;
+  SharingGroup group;
   Buffers out;
   // The senders are not known yet. Message i comes from sender i % 2, through endpoint i % 3.
   for (uint64_t i = 0; i < 24; ++i) {
@@ -149,7 +71,7 @@ TEST(SharedReceive, MatchesInOrderOfArrivalAndBySender) {
 }
 
 TEST(SharedReceive, PeeksClaimsDiscardsAndCancels) {
-  Group group;
+  SharingGroup group;
   fid_ep* srx = group.srx.get();
   const auto probe = [&](Buffer& buffer, uint64_t tag, uint64_t flags) {
     check(try_trecv(srx, buffer, {.tag = tag, .flags = flags}));
@@ -188,7 +110,7 @@ TEST(SharedReceive, PeeksClaimsDiscardsAndCancels) {
 }
 
 TEST(SharedReceive, ReleasesAMultiReceiveBufferWithItsLastEntry) {
-  Group group;
+  SharingGroup group;
   constexpr size_t kLeast = 8;
   check(fi_setopt(&group.srx->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &kLeast, sizeof kLeast));
   for (const size_t size : {kTinyBytes, kRendezvousBytes}) {
@@ -213,7 +135,7 @@ TEST(SharedReceive, ReleasesAMultiReceiveBufferWithItsLastEntry) {
 }
 
 TEST(SharedReceive, FollowsTheEndpointsSelectiveCompletion) {
-  Group group({.bind_flags = FI_SELECTIVE_COMPLETION});
+  SharingGroup group({.bind_flags = FI_SELECTIVE_COMPLETION});
   Buffer out(kTinyBytes, 5);
   Buffer silent(kTinyBytes);
   check(try_recv(group.srx.get(), silent));
@@ -223,7 +145,7 @@ TEST(SharedReceive, FollowsTheEndpointsSelectiveCompletion) {
 }
 
 TEST(SharedReceive, GivesCreditBackAsReceivesDrainAFlood) {
-  Group group({.settings = {{"FI_RDMO_UNEXPECTED_LIMIT", "262144"}, {"FI_LOG_LEVEL", "warn"}}});
+  SharingGroup group({.settings = {{"FI_RDMO_UNEXPECTED_LIMIT", "262144"}, {"FI_LOG_LEVEL", "warn"}}});
   constexpr size_t kMessages = 600;
   Buffers out;
   for (uint64_t i = 0; i < kMessages; ++i)
@@ -245,7 +167,7 @@ TEST(SharedReceive, GivesCreditBackAsReceivesDrainAFlood) {
 }
 
 TEST(SharedReceive, AClosingEndpointTakesItsMessagesAndLeavesTheReceives) {
-  Group group;
+  SharingGroup group;
   fid_ep* srx = group.srx.get();
   Buffer small(kTinyBytes, 1);
   Buffer large(kRendezvousBytes, 2);
@@ -287,7 +209,7 @@ TEST(SharedReceive, FailsDirectedReceivesOnceThePeerIsGone) {
     parent.notify();
     parent.await();
   });
-  Group group;
+  SharingGroup group;
   const std::array sources{group.base.insert(dying.receive<Address>()), group.know(1)};
   Buffers in;
   for (const uint64_t tag : {1, 2})
@@ -316,7 +238,7 @@ TEST(SharedReceive, FailsDirectedReceivesOnceThePeerIsGone) {
 // One thread posts, another sleeps on the queue, a third registers memory, and this one sends.
 TEST(SharedReceive, ServesThreadsThatPostAndSleep) {
   for (const fi_progress progress : {FI_PROGRESS_MANUAL, FI_PROGRESS_AUTO}) {
-    Group group({.progress = progress, .wait = FI_WAIT_UNSPEC});
+    SharingGroup group({.progress = progress, .wait = FI_WAIT_UNSPEC});
     group.base.paused = true;
     constexpr size_t kMessages = 48;
     Buffers in;
@@ -346,7 +268,7 @@ TEST(SharedReceive, ServesThreadsThatPostAndSleep) {
 
 TEST(SharedReceive, RefusesWhatTheManualForbids) {
   EXPECT_EQ(query(make_hints().get())->domain_attr->max_ep_srx_ctx, 0U);
-  Group group;
+  SharingGroup group;
   Node& base = group.base;
   EXPECT_EQ(base.info->ep_attr->rx_ctx_cnt, FI_SHARED_CONTEXT);
   EXPECT_GT(base.info->domain_attr->max_ep_srx_ctx, 1U);
