@@ -79,8 +79,8 @@ DEVICE_TEST(between_neighbours(), DeviceBadInput, InjectsAndCallsOnLogsAndChains
   const fi_msg message{&list, &desc, 1, ends.peer, nullptr, 0};
   const chains::Chain chain(
       [](fi_rdmo_chain* steps) { fi_rdmo_chain_read(steps, fi_rdmo_at_addr(0, 0), fi_rdmo_const(8)); });
-  const fi_rdmo_chain_call call{
-      {at.key}, {}, nullptr, 0, reinterpret_cast<fi_rdmo_chain_result*>(ours.address()), kPage, 0};
+  fi_rdmo_chain_result result{};
+  const fi_rdmo_chain_call call{{at.key}, {}, ours.address(), 8, &result, sizeof result, 0};
   const std::array results{
       fi_inject(ep, ours.address(), 8, ends.peer),
       fi_tinject(ep, ours.address(), 8, ends.peer, 1),

@@ -41,6 +41,7 @@ void with_stand_in(void (*body)()) {
 Options with_hmem(Options options, const char* back_end) {
   options.settings.emplace_back("FI_RDMO_HMEM", back_end);
   options.hints = [others = options.hints](fi_info& hints) {
+    hints.tx_attr->iov_limit = Scatter::kPages;
     if (others) others(hints);
     ask_for_device(hints);
   };
