@@ -316,9 +316,10 @@ void FarExecutor::execute(const Access& access, Bytes data, MutableBytes result)
     return copy_bytes(result.data(), calls_.runner().result().data(), result.size());
   }
   if (access.header.has(kMoved)) {
+    if (access.header.has(kPulled)) counts_.device_bytes += access.total;  // Otherwise a NIC has moved it.
     for (const iovec& extent : std::span(access.extents, access.header.pieces))
       headers_.spoil(address_of(extent.iov_base), extent.iov_len, mark());
-    return;
+    return executor_.signal(access);
   }
   if (access.header.verb == Verb::kWrite) {
     executor_.write(access, data);

@@ -26,6 +26,11 @@ struct LentRegion : Region {
     if (device_memory) device_memory->backend().unmap(handle.exporter, handle.allocation);
   }
 
+  // With AccessMethod::kDevice: our address for one of the target's.
+  [[nodiscard]] uint64_t mapped_address(uint64_t address) const noexcept {
+    return device_memory->address() + (address - handle.address);
+  }
+
   uint64_t id = 0;
   control::AccessMethod method = control::AccessMethod::kRelay;
   uint64_t remote_key = 0;
@@ -90,6 +95,7 @@ struct Counts {
   uint64_t cma_bytes = 0;
   uint64_t rdma_bytes = 0;
   uint64_t relay_bytes = 0;
+  uint64_t device_bytes = 0;
 };
 
 }  // namespace rdmo::worker

@@ -82,11 +82,11 @@ void FarTransport::copy_on_device(Transfer& transfer) {
     if (region.method != control::AccessMethod::kDevice ||
         (transfer.writes && move.ordered && transfer.next_move != first))
       break;
-    extents.add(region.device_memory,
-                region.device_memory->address() + (move.address - region.handle.address), move.local.size());
+    extents.add(region.device_memory, region.mapped_address(move.address), move.local.size());
   }
   device::Flow flow(stager_, std::move(extents));
   const size_t end = flow.extents().bytes();
+  counts_.device_bytes += end;
   size_t offset = 0;
   for (const Transfer::Move& move : std::span(transfer.moves).subspan(first, transfer.next_move - first)) {
     transfer.writes ? flow.write(offset, move.local) : (void)flow.read(offset, move.local, end);

@@ -63,6 +63,19 @@ void Proxy::submit(TargetConnection& connection, const Access& access, Bytes dat
   services_.executor.submit(*this, connection, access, data);
 }
 
+device::Extents Proxy::mapped_on_device(const Access& access) const {
+  device::Extents pieces;
+  if (!access.on_device || access.header.verb != Verb::kWrite) return pieces;
+  for (size_t i = 0; i < access.header.pieces; ++i) {
+    const LentRegion& region = lent(access.regions[i]);
+    if (region.method != control::AccessMethod::kDevice) return {};
+    const iovec& piece = access.extents[i];
+    pieces.add(region.device_memory, region.mapped_address(address_of(piece.iov_base) & ~kFarBit),
+               piece.iov_len);
+  }
+  return pieces;
+}
+
 bool Proxy::copies_at_once(const Access& access) const noexcept {
   return std::ranges::all_of(access.all_regions(), [](const Region* region) {
     return !worker::is_far(region->base) || lent(region).method == control::AccessMethod::kCma;

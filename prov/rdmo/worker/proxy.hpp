@@ -64,6 +64,7 @@ class Proxy final : Offload, FarExecutor::Callbacks, Immovable {
   }
   CallEnd call(TargetConnection& connection, const Access& access, Payload& data, CallTurn& turn,
                bool may_wait) override;
+  device::Extents mapped_on_device(const Access& access) const override;
   bool copies_at_once(const Access& access) const noexcept override;
   bool may_meet_holes(const Access& access) const noexcept override;
   void notify(const Address& initiator, const Access& access) noexcept override;

@@ -73,9 +73,9 @@ void Server::print_counts() const {
   (void)std::fprintf(stderr,
                      "rdmo-worker stats: targets=%zu endpoints=%zu regions=%zu requests=%" PRIu64
                      " batches=%" PRIu64 " header_reads=%" PRIu64 " cma_bytes=%" PRIu64 " rdma_bytes=%" PRIu64
-                     " relay_bytes=%" PRIu64 "\n",
+                     " relay_bytes=%" PRIu64 " device_bytes=%" PRIu64 "\n",
                      targets, endpoints, regions, counts.requests, counts.batches, counts.header_reads,
-                     counts.cma_bytes, counts.rdma_bytes, counts.relay_bytes);
+                     counts.cma_bytes, counts.rdma_bytes, counts.relay_bytes, counts.device_bytes);
 }
 
 unsigned Server::progress() {

@@ -1,10 +1,9 @@
 #include "worker/tenant.hpp"
 
-#include "device/cuda.hpp"
-
 #include <fcntl.h>
 #include <rdma/fi_errno.h>
 
+#include "device/cuda.hpp"
 #include "link/tcp/socket.hpp"
 #include "os/error.hpp"
 #include "os/log.hpp"

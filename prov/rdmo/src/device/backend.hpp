@@ -67,6 +67,9 @@ class CopyQueue : Immovable {
 
   // Host memory that a device copies to and from by itself.
   [[nodiscard]] virtual MutableBytes staging() noexcept = 0;
+  // Does now what the first copy to or from this memory would have to set up, since a driver may wait for the
+  // program's kernels in that. A failure is left for the copy to meet.
+  virtual void prepare(const Memory& /*memory*/) noexcept {}
   // Starts a batch, with few calls to the driver however long it is. Copies land in any order, within a batch
   // and between batches. Their Memory stays until the wait. A failure to start shows there too.
   [[nodiscard]] virtual Ticket start(std::span<const Copy> batch) noexcept = 0;

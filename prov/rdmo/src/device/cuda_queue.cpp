@@ -126,6 +126,12 @@ class StreamQueue final : public CopyQueue {
 
   MutableBytes staging() noexcept override { return staging_.bytes(); }
 
+  void prepare(const Memory& memory) noexcept override {
+    if (tried_to_pin_) return;
+    Context context = static_cast<const GpuMemory&>(memory).context();
+    if (const InContext inside(driver_, context); inside) pin_staging(context);
+  }
+
   Ticket start(std::span<const Copy> batch) noexcept override {
     Ticket ticket = kNoLane;
     try {
@@ -204,7 +210,7 @@ class StreamQueue final : public CopyQueue {
   }
 
   // Pinning needs a context, and one on a device that the program does not use would take its memory. So it
-  // waits for the first copy. Staging that cannot be pinned still works, through the driver's own.
+  // waits for the first region or copy. Staging that cannot be pinned still works, through the driver's own.
   void pin_staging(Context context) noexcept {
     const MutableBytes pages = staging_.bytes();
     if (std::exchange(tried_to_pin_, true) || pages.empty()) return;

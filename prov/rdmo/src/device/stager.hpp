@@ -15,6 +15,12 @@ class Flow;
 
 // It outlives its flows, which are of one back end. One thread uses them at a time.
 class Stager : Immovable {
+ public:
+  // As CopyQueue::prepare.
+  void prepare(const Memory& memory) noexcept {
+    if (open(memory.backend())) queue_->prepare(memory);
+  }
+
  private:
   friend class Flow;
 

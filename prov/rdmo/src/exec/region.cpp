@@ -15,7 +15,19 @@ bool RegionTable::add(Region& region) {
     throw;
   }
   if (region.allocated) ++allocated_;
+  if (region.device_memory) {
+    has_had_device_ = true;
+    for (RegionWatcher* watcher : watchers_) watcher->on_added_device(*region.device_memory);
+  }
   return true;
+}
+
+void RegionTable::watch(RegionWatcher& watcher) {
+  watchers_.push_back(&watcher);
+  if (!has_had_device_) return;
+  by_serial_.for_each([&](const Region& region) {
+    if (region.device_memory) watcher.on_added_device(*region.device_memory);
+  });
 }
 
 bool RegionTable::extend(Region& first, Region& buffer) {

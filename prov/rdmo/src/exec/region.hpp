@@ -79,6 +79,8 @@ class RegionWatcher {
   virtual void on_closing(const Region& region) noexcept = 0;
   // What a NIC or a neighbour was told about the region is out of date.
   virtual void on_changed(const Region& region) noexcept = 0;
+  // The table has this memory. A new watcher hears of all that is there.
+  virtual void on_added_device(const device::Memory& /*memory*/) noexcept {}
 
  protected:
   ~RegionWatcher() = default;
@@ -118,7 +120,7 @@ class RegionTable : Immovable {
   // The region of a caller's descriptor, if that is one and holds this host memory.
   [[nodiscard]] const Region* holding(const void* descriptor, Bytes memory) const noexcept;
 
-  void watch(RegionWatcher& watcher) { watchers_.push_back(&watcher); }
+  void watch(RegionWatcher& watcher);
   void forget(RegionWatcher& watcher) noexcept { std::erase(watchers_, &watcher); }
 
  private:
@@ -133,6 +135,7 @@ class RegionTable : Immovable {
   uint64_t serials_ = 0;
   size_t counted_ = 0;
   size_t allocated_ = 0;
+  bool has_had_device_ = false;
   std::vector<RegionWatcher*> watchers_;
   Mappers mappers_;
   FlatMap<uint64_t, Region> on_device_;  // By key.

@@ -327,6 +327,8 @@ void Engine::on_closing(const Region& region) noexcept {
   on_changed(region);
 }
 
+void Engine::on_added_device(const device::Memory& memory) noexcept { context().stager().prepare(memory); }
+
 void Engine::on_changed(const Region& region) noexcept {
   if (roles_.serve.revoke(region)) wake_sleepers();
 }

@@ -192,6 +192,7 @@ class Engine final : public Progressor,
   void on_removed(fi_addr_t index, const Address& address) noexcept override;
   void on_closing(const Region& region) noexcept override;
   void on_changed(const Region& region) noexcept override;
+  void on_added_device(const device::Memory& memory) noexcept override;
 
   std::vector<Waiter*> sleepers_;  // Those that have armed us, and count on nothing having happened since.
   bool was_busy_ = false;          // The links had work in the last round.

@@ -48,7 +48,7 @@ enum RequestExtras : uint8_t {
   kFenced = 4,         // It and all behind it wait until the connection's earlier requests have ended.
   kCommit = 8,         // It is answered once its regions have been synced.
   kConditional = 16,   // It is an append, and the first two Operands follow its pieces.
-  kMoved = 32,         // It is a write that the initiator's NIC has made already, so it has no data.
+  kMoved = 32,         // It is a write that a NIC or a device has made already, so it has no data.
   kTakesHandles = 64,  // It is a read, and Handles may come in place of its result.
 };
 

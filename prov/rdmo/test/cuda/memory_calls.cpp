@@ -139,6 +139,7 @@ Result cuMemHostRegister_v2(void* pointer, size_t bytes, unsigned flags) {
   return enter(Needs::kContext, [&](Process& self) {
     const auto address = reinterpret_cast<Address>(pointer);
     require(pointer != nullptr && flags < 16);
+    block_until([&] { return self.streams.drain(self.devices.current()); });  // Pinning waits for a kernel.
     require(self.memory.find(address) == nullptr && self.memory.find(address + bytes - 1) == nullptr,
             kAlreadyRegistered);
     self.memory.allocate(Allocation::Kind::kRegistered, self.devices.current(), bytes, pointer);

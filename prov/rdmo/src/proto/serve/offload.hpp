@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "device/extents.hpp"
 #include "exec/executor.hpp"
 #include "exec/log_commands.hpp"
 #include "proto/serve/target_connection.hpp"
@@ -92,6 +93,9 @@ class Offload {
   virtual CallEnd call(TargetConnection& from, const Access& access, Payload& data, CallTurn& turn,
                        bool may_wait) = 0;
 
+  // A write's pieces, if the worker has mapped them all on a device, and otherwise none. Once the write has
+  // been planned, no earlier request is still at work on a device.
+  [[nodiscard]] virtual device::Extents mapped_on_device(const Access& access) const = 0;
   // Does the worker's own CPU reach all of the request's memory?
   [[nodiscard]] virtual bool copies_at_once(const Access& access) const noexcept = 0;
   // Could the request find that a mapped file has no room?

@@ -99,6 +99,7 @@ void Staging::on_fetched(Update& update) noexcept {
 
 void Staging::drop(Update& update) noexcept {
   Fetcher::cancel(update);
+  update.to_device.reset();
   on_fetched(update);
   on_turn(update);
   if (std::exchange(update.has_passed, false)) passing_bytes_ -= update.staged_bytes;

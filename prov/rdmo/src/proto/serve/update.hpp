@@ -47,6 +47,7 @@ struct Update final : PendingRequest, Fetch, Lanes::Member, Slice::Owner {
   std::optional<Slice::Kind> submitted;
   std::unique_ptr<Placement> placement;  // Of an append with `slices`.
   unsigned lost_places = 0;
+  std::unique_ptr<device::Flow> to_device;  // While a write's data goes straight to its pieces.
 
   CallTurn call_turn;
 

@@ -2,7 +2,6 @@
 #include "proto/serve/update_server.hpp"
 
 #include "exec/device_access.hpp"
-
 #include "proto/serve/update_lanes.hpp"
 
 namespace rdmo {
@@ -69,6 +68,10 @@ void Update::on_slice_ended(Reason failure, Payload& slice_result) {
 }
 
 void Update::on_fetched() {
+  if (to_device) {
+    if (!std::exchange(to_device, nullptr)->finish()) return on_aborted({Reason::kDeviceCopy});
+    access.header.extras |= kMoved;
+  }
   Staging::on_fetched(*this);
   has_data = true;
   if (is_first() && !submitted) server.make_ready(*this);
@@ -278,7 +281,7 @@ bool UpdateServer::execute(Update& update) {
   const Access& access = update.access;
   if (update.slices) return execute_slice(update);
   if (update.diverted) {
-    if (!update.has_data) return fetch(update);
+    if (!update.has_data) return fetch_to_device(update) || fetch(update);
     backend_.offload().submit_staged(update.from(), access, update.data);
     end(update);
   } else if (!update.result.resize(access.result_bytes())) {
@@ -346,6 +349,21 @@ bool UpdateServer::fetch(Update& update) {
   return true;
 }
 
+// As the target would. The executor is left with the signal and the notice. False if it has to be staged.
+bool UpdateServer::fetch_to_device(Update& update) {
+  const Access& access = update.access;
+  device::Extents pieces = backend_.offload().mapped_on_device(access);
+  if (!pieces.has_device()) return false;
+  update.to_device = std::make_unique<device::Flow>(context_.stager(), std::move(pieces));
+  if (!update.awaits_verdict) leave_lanes(update);
+  update.ready_hook.unlink();
+  update.wait_for(status::Wait::kData);
+  if (fetcher_.pull(update,
+                    Fetch::Sink::on_device(*update.to_device, access.total, access.header.pieces == 1)))
+    update.on_fetched();
+  return true;
+}
+
 void UpdateServer::start_fetching(Update& update) {
   update.ready_hook.unlink();
   const Buffers buffers = update.placed(update.data);
@@ -368,6 +386,7 @@ void UpdateServer::fetch_ahead(Update& update) {
 void UpdateServer::consider_slices(Update& update) {
   const Access& access = update.access;
   if (update.slices || access.fault || (update.has_data && access.header.writes())) return;
+  if (backend_.offload().mapped_on_device(access).has_device()) return;
   size_t write_bytes =
       std::max(context_.settings.staging_limit_bytes / kWriteSlicesInLimit, kLeastWriteSliceBytes);
   if (update.from().connection().is_shm() && backend_.offload().copies_at_once(access))

@@ -88,6 +88,7 @@ class UpdateServer : Immovable {
   void on_slice_ended(Update& update, Reason failure, Payload& result);
   void next_slice(Update& update) noexcept;
   [[nodiscard]] bool fetch(Update& update);
+  [[nodiscard]] bool fetch_to_device(Update& update);
   void start_fetching(Update& update);
   void fetch_ahead(Update& update);
   void for_each_behind(Update& update, auto visit);

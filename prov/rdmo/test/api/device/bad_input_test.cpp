@@ -294,9 +294,9 @@ DEVICE_TEST(between_neighbours(), DeviceBadInput, ADriverThatIsShortOfResourcesR
   cuda::Board& board = gpu::board();
   for (cuda::Fault* fault : {&board.stream_creation, &board.event_creation, &board.pinning}) {
     Ends ends;
+    fault->times = 1;
     Buffer ours(ends.self, Kind::kDevice, kSmall);
     Buffer theirs(ends.target, Kind::kHost, kSmall);
-    fault->times = 1;
     post_write(ends.self, ends.peer, ours.fill(1), theirs.remote());
     const int error = ends.self.wait_tx().err;
     EXPECT_TRUE(error == FI_EIO || (error == 0 && theirs.holds(1))) << error;

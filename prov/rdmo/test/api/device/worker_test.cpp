@@ -40,6 +40,7 @@ DEVICE_TEST(on_shm_or_tcp(), DeviceWorker, LandsAScatterWhileTheTargetIsStopped)
     EXPECT_LE(made.copy_calls, Scatter::kPages / 6);
     if (kind == Kind::kDevice && on_link("shm")) {
       EXPECT_EQ(made.on_device, Scatter::kPages);
+      EXPECT_EQ(made.staged(), 2U) << "the signal's word, out and back";
     }
     ours.fill(0);
     POST(fi_rdmo_read_pages(self.ep, &pages, self.peer, nullptr));

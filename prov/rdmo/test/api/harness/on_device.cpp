@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "harness/on_device.hpp"
 
+#include <fnmatch.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <iostream>
+#include <optional>
 
 #include "harness/gpu.hpp"
 
@@ -14,19 +17,58 @@ namespace {
 
 constexpr std::array kNotOnDevice{
     // These bring their own device memory and back end.
-    "Device*",
-    "Hmem*",
+    "Device*", "Hmem*",
     // These are not offered together with FI_HMEM.
-    "*Collectives*",
-    "*Group*",
-    "*Owner*",
-    "*SharedReceive*",
-};
+    "*Collectives*", "*Group*", "*Owner*", "*SharedReceive*",
+    // These ask for versions, modes or capabilities that rule out device memory, or expect it to be refused.
+    "Asks.VersionsBefore*", "Atomic.PostingAnInvalidPair*", "Completions.AnErrorEntryIsNoLarger*",
+    "DocaSample.PassesWithVirtual*", "Getinfo.*", "Misuse.UnknownOptions*", "Registration.ByDefault*",
+    "Registration.TheModesOfOld*", "Registration.VirtualAddresses*",
+    // These show that a route for host memory was taken: CMA, a mapping, slices, or one that allocates
+    // nothing.
+    "Cma.Fetches*", "FenceAfterSend.NeedsNoProgress*", "FullFlights.KeepNoNeighbour*",
+    "HotPath.AllocatesNothing", "MappedMemory.*", "MappingsEnd.BeforeTheirRegion*", "Offer.*",
+    "RemoteFence.LeavesADirect*", "RemoteFence.NeedsNoProgress*", "Signal.NeedsNoTarget*",
+    "ThreadsApart.ACloseThatWaits*",
+    // The stand-in survives no fork, change of user, or want of memory or descriptors.
+    "*FailedAllocation.*", "Forking.AChildCloses*", "Ports.*", "ServiceAddresses.ReachTheServicesWorker*",
+    "SlowerLinks.GetOneWarningWhenTheNeighbourHangs*"};
 
-class DriverWatch : public testing::EmptyTestEventListener {
+// These keep logs, pointer words or an append's signal in plain regions, or watch the order in which pieces
+// land there. Only their calls' buffers go to the device.
+constexpr std::array kRegionsOnHost{"Chain.NeedsItsOwnRight*",
+                                    "Defects.*",
+                                    "DocaSample.*",
+                                    "*FullDisk.*",
+                                    "LogFiles.WhatWasTruncatedInMemory*",
+                                    "PointerAppend.*",
+                                    "Signal.FollowsAnAppend*",
+                                    "Signal.GoesWithTheMost*",
+                                    "WorkerBound.ClosingTheRegion*",
+                                    "WorkerDrain.MovesAStream*",
+                                    "WorkerKills.AKilledInitiator*",
+                                    "WorkerKills.AKilledWorkerTears*",
+                                    "WorkerNotices.Outlive*",
+                                    "WorkerOnTheHost.ServesAStoppedTargetsHeap*",
+                                    "WorkerOrder.*Append*",
+                                    "WorkerOrder.AScattersLast*",
+                                    "WorkerRoutes.TheTargetsOwnAppends*",
+                                    "WorkerUpgrade.FailsNothing*"};
+
+class DeviceRun : public testing::EmptyTestEventListener {
+  void OnTestStart(const testing::TestInfo& test) override {
+    const std::string name = std::string(test.test_suite_name()) + '.' + test.name();
+    if (std::ranges::any_of(kRegionsOnHost,
+                            [&](const char* each) { return fnmatch(each, name.c_str(), 0) == 0; }))
+      on_host_.emplace();
+  }
+
   void OnTestEnd(const testing::TestInfo& /*test*/) override {
+    on_host_.reset();
     EXPECT_EQ(gpu::board().misuses.exchange(0), 0U) << "the driver was misused";
   }
+
+  std::optional<RegionsOnHost> on_host_;
 };
 
 class CopyCensus : public testing::Environment {
@@ -55,7 +97,7 @@ void prepare_device_run() {
   if (filter.find('-') == std::string::npos) filter += '-';
   for (const char* pattern : kNotOnDevice) filter += std::string(":") + pattern;
   GTEST_FLAG_SET(filter, filter);
-  testing::UnitTest::GetInstance()->listeners().Append(new DriverWatch);
+  testing::UnitTest::GetInstance()->listeners().Append(new DeviceRun);
   testing::AddGlobalTestEnvironment(new CopyCensus);
 }
 

@@ -55,6 +55,14 @@ std::string await_line(Program& program, const std::function<std::optional<std::
   return line.value_or("");
 }
 
+// A worker that has to relay its target's heap relays the device memory that stands for it too.
+Settings workers_settings(const Launch& launch) {
+  Settings settings = launch.settings;
+  if (on_device() && std::ranges::count(settings, Settings::value_type("FI_RDMO_CMA", "no")) != 0)
+    settings.emplace_back("FI_RDMO_HMEM", "none");
+  return settings;
+}
+
 }  // namespace
 
 MemoryFile::MemoryFile(std::string_view content) : fd_(memfd_create("rdmo-test", MFD_CLOEXEC)) {
@@ -144,7 +152,7 @@ std::string unused_address() {
 }
 
 Daemon::Daemon(const Launch& launch, Where where)
-    : Program(arguments_of(launch), launch.settings), targets_settings_(launch.settings) {
+    : Program(arguments_of(launch), workers_settings(launch)), targets_settings_(launch.settings) {
   const std::string address = await_line(
       *this, [&] { return after("rdmo-worker ready on ", output()); }, where);
   targets_settings_.insert(targets_settings_.end(), {{"FI_RDMO_WORKER", address},
@@ -164,6 +172,7 @@ Stats Daemon::counts(Where where) {
       *this, [&] { return after("rdmo-worker stats: ", errors().substr(old)); }, where));
   Stats counts;
   for (std::string name; std::getline(fields >> std::ws, name, '=');) fields >> counts[name];
+  if (on_device()) counts["cma_bytes"] += counts["device_bytes"];  // That is its way to what stands for heap.
   return counts;
 }
 
