@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // What only a link with one-sided RDMA can do, or can get wrong.
+#include <fcntl.h>
 #include <linux/capability.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -94,7 +95,8 @@ TEST_IF(on_link("verbs") && !with_worker(), Nic, ALargeRegionIsPinnedWhenRegiste
 TEST_IF(on_link("verbs") && !with_worker(), Nic, AMappedFileIsPinnedWhenRegisteredUnlessItHasHoles) {
   constexpr size_t kBytes = 2 * kMiB;
   const Node node;
-  const int file = memfd_create("pool", 0);
+  // A memfd would count as memory, since it lies on no file system that can fill.
+  const int file = open("/dev/shm", O_TMPFILE | O_RDWR, 0600);
   ASSERT_EQ(ftruncate(file, kBytes), 0);
   void* pool = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   ASSERT_NE(pool, MAP_FAILED);
