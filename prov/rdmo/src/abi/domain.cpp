@@ -87,7 +87,6 @@ Domain::Domain(Fabric& owner, const fi_info& info)
 }
 
 std::vector<AheadPin> Domain::pin_ahead(const Region& region) noexcept {
-  if (region.on_device) return {};
   // Peers reach such a region through the worker, whose pin is another.
   if (!settings.worker.empty() && region.rights != 0) return {};
   return nics.pin_ahead(to_pin(region), settings, source_, default_auth_key.realm());

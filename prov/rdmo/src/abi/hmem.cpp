@@ -69,7 +69,9 @@ int Hmem::set_option(int name, const void* value, size_t length, int& p2p_mode) 
   const int mode = load<int>(value);
   if (mode < FI_HMEM_P2P_ENABLED || mode > FI_HMEM_P2P_DISABLED) return -FI_EINVAL;
   // Small transfers are always staged, and a region's handle serves every endpoint of its domain.
-  if (mode == FI_HMEM_P2P_REQUIRED || (mode == FI_HMEM_P2P_DISABLED && calls_cuda())) return -FI_EOPNOTSUPP;
+  if (mode == FI_HMEM_P2P_REQUIRED ||
+      (mode == FI_HMEM_P2P_DISABLED && (calls_cuda() || !settle(P2p::kDisabled))))
+    return -FI_EOPNOTSUPP;
   p2p_mode = mode;
   return 0;
 }

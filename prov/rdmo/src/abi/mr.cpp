@@ -1,5 +1,6 @@
 #include "abi/mr.hpp"
 
+#include <fcntl.h>
 #include <rdma/fi_ext_rdmo.h>
 
 #include "abi/cntr.hpp"
@@ -11,6 +12,15 @@
 
 namespace rdmo {
 namespace {
+
+// FI_MR_DMABUF and struct fi_mr_dmabuf, which libfabric 1.17's header lacks.
+constexpr uint64_t kByDmabuf = 1ULL << 40;
+struct GivenDmabuf {
+  int fd;
+  uint64_t offset;
+  size_t length;
+  void* base;
+};
 
 struct RegisteredBuffer {
   std::optional<UpdateLock> update_lock;
@@ -239,7 +249,7 @@ void describe_buffers(Mr& mr, std::span<const iovec> memory, uint64_t origin, ui
 }
 
 // For a domain with FI_HMEM. `attributes` are null for a call that has none.
-void find_kind(Mr& mr, const fi_mr_attr* attributes, uint64_t flags) {
+void find_kind(Mr& mr, const fi_mr_attr* attributes, uint64_t flags, const GivenDmabuf* dmabuf) {
   device::Backend& backend = *mr.domain->device_backend();
   if (attributes == nullptr || load<int>(&attributes->iface) == FI_HMEM_SYSTEM) {
     for (const RegisteredBuffer& buffer : mr.buffers) {
@@ -251,8 +261,12 @@ void find_kind(Mr& mr, const fi_mr_attr* attributes, uint64_t flags) {
   if (attributes->iov_count != 1 || (flags & FI_RMA_PMEM) != 0)
     throw Error(FI_EINVAL, "a region on a device has one buffer, and no FI_RMA_PMEM");
   Region& region = mr.first();
-  region.device_memory = backend.adopt(*attributes, flags);
-  if (!region.device_memory) return;
+  std::shared_ptr<device::Memory> memory = backend.adopt(*attributes, flags);
+  if (!memory) return;
+  // The caller may close its descriptor at once, and a NIC may need one later.
+  if (dmabuf != nullptr && mr.domain->hmem.may_use_dmabuf() && wants_verbs(mr.domain->settings))
+    memory->give_dmabuf({Fd::adopt([&] { return fcntl(dmabuf->fd, F_DUPFD_CLOEXEC, 0); }), dmabuf->offset});
+  region.device_memory = std::move(memory);
   region.on_device = true;
   region.allocated = false;
   region.backing = Backing::without_files();
@@ -260,8 +274,8 @@ void find_kind(Mr& mr, const fi_mr_attr* attributes, uint64_t flags) {
 
 // `keyed` has the region's auth key and its kind, or is null.
 int register_region(fid* handle, const iovec* buffers, size_t count, uint64_t access, uint64_t offset,
-                    uint64_t key, uint64_t flags, fid_mr** mr, void* context,
-                    const fi_mr_attr* keyed) noexcept {
+                    uint64_t key, uint64_t flags, fid_mr** mr, void* context, const fi_mr_attr* keyed,
+                    const GivenDmabuf* dmabuf = nullptr) noexcept {
   constexpr uint64_t kAccess = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE |
                                FI_RDMO_APPEND | FI_RDMO_CHAIN;
   // Programs often pass their capabilities here.
@@ -285,7 +299,7 @@ int register_region(fid* handle, const iovec* buffers, size_t count, uint64_t ac
     auto made = std::make_unique<Mr>(memory.size());
     made->domain.start(domain);
     describe_buffers(*made, memory, origin, rights, auth_key_in(keyed, domain.auth_key).realm());
-    if (domain.device_backend()) find_kind(*made, keyed, flags);
+    if (domain.device_backend()) find_kind(*made, keyed, flags, dmabuf);
     if ((flags & FI_RMA_PMEM) != 0) Durability::of(made->first()).give_to(made->first());
     if (!add_to_domain(*made, key)) return -FI_ENOKEY;
     made->pin_ahead();
@@ -313,8 +327,26 @@ int register_buffer(fid* handle, const void* buffer, size_t length, uint64_t acc
   return register_vector(handle, &whole, 1, access, offset, key, flags, mr, context);
 }
 
+// Whatever the NIC does not move is copied by its address, so the memory has to have one.
+int register_dmabuf(fid* handle, const fi_mr_attr& given, uint64_t flags, fid_mr** mr) noexcept {
+  if (given.mr_iov == nullptr || given.iov_count != 1) return -FI_EINVAL;
+  const auto dmabuf = load<GivenDmabuf>(given.mr_iov);
+  if (dmabuf.base == nullptr || dmabuf.offset > UINTPTR_MAX - address_of(dmabuf.base) ||
+      fcntl(dmabuf.fd, F_GETFD) < 0)
+    return -FI_EINVAL;
+  const iovec range{pointer_at(address_of(dmabuf.base) + dmabuf.offset), dmabuf.length};
+  fi_mr_attr attributes = given;
+  attributes.mr_iov = &range;
+  return register_region(handle, &range, 1, given.access, given.offset, given.requested_key, flags, mr,
+                         given.context, &attributes, &dmabuf);
+}
+
 int register_by_attributes(fid* handle, const fi_mr_attr* attributes, uint64_t flags, fid_mr** mr) noexcept {
   if (attributes == nullptr) return -FI_EINVAL;
+  if ((flags & kByDmabuf) != 0) {
+    if (!object_of<Domain>(handle).device_backend()) return -FI_EBADFLAGS;
+    return register_dmabuf(handle, *attributes, flags & ~kByDmabuf, mr);
+  }
   // Before 1.5 the struct ends ahead of its auth key.
   const bool has_key = !is_before_1_5(object_of<Domain>(handle).fabric->api_version);
   return register_region(handle, attributes->mr_iov, attributes->iov_count, attributes->access,

@@ -8,11 +8,18 @@
 #include <optional>
 
 #include "base/list.hpp"
+#include "os/fd.hpp"
 #include "wire/device_handle.hpp"
 
 namespace rdmo::device {
 
 class Backend;
+
+// A file by which a NIC reaches device memory.
+struct Dmabuf {
+  Fd file;              // Empty if there is none.
+  uint64_t offset = 0;  // Of the memory's first byte.
+};
 
 // A range of one device's memory, ours or a neighbour's. Its addresses are numbers and never pointers, so no
 // code for host memory takes them.
@@ -27,15 +34,23 @@ class Memory : Immovable {
   [[nodiscard]] size_t bytes() const noexcept { return bytes_; }
   // Of the allocation that holds all of it. Null if neighbours cannot map it.
   [[nodiscard]] virtual const DeviceHandle* handle() const noexcept { return nullptr; }
+  // The program's file, or else a new one of the driver's. It is valid while this memory is.
+  [[nodiscard]] Dmabuf dmabuf() const {
+    return given_.file ? Dmabuf{Fd::borrow(given_.file.get()), given_.offset} : export_dmabuf();
+  }
+  void give_dmabuf(Dmabuf programs) noexcept { given_ = std::move(programs); }
 
  protected:
   Memory(std::shared_ptr<Backend> backend, uint64_t address, size_t bytes) noexcept
       : backend_(std::move(backend)), address_(address), bytes_(bytes) {}
 
  private:
+  [[nodiscard]] virtual Dmabuf export_dmabuf() const { return {}; }
+
   const std::shared_ptr<Backend> backend_;
   const uint64_t address_;
   const size_t bytes_;
+  Dmabuf given_;
 };
 
 // An address, and the memory that it lies in.
@@ -85,7 +100,7 @@ class Backend : Immovable {
 
   // Takes the memory of a registration, whose `iface` is not FI_HMEM_SYSTEM. Null if the host can use it as
   // its own. Throws an Error if that kind is not offered, or the memory is not of it.
-  [[nodiscard]] virtual std::shared_ptr<const Memory> adopt(const fi_mr_attr& attributes, uint64_t flags) = 0;
+  [[nodiscard]] virtual std::shared_ptr<Memory> adopt(const fi_mr_attr& attributes, uint64_t flags) = 0;
   // Is this known to be an address that the CPU cannot touch?
   [[nodiscard]] virtual bool is_on_device(const void* pointer) noexcept = 0;
   // The queue keeps the back end. Throws an Error.

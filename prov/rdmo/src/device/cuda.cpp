@@ -2,6 +2,7 @@
 #include "device/cuda.hpp"
 
 #include <rdma/fi_errno.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <vector>
@@ -20,13 +21,27 @@ constexpr size_t kCachedMappings = 1024;
 
 class OwnMemory final : public GpuMemory {
  public:
-  OwnMemory(std::shared_ptr<Backend> backend, Context context, uint64_t address, size_t bytes,
-            std::shared_ptr<const DeviceHandle> handle) noexcept
-      : GpuMemory(std::move(backend), context, address, bytes), handle_(std::move(handle)) {}
+  OwnMemory(std::shared_ptr<Backend> backend, const Driver& driver, Context context, uint64_t address,
+            size_t bytes, std::shared_ptr<const DeviceHandle> handle) noexcept
+      : GpuMemory(std::move(backend), context, address, bytes), driver_(driver), handle_(std::move(handle)) {}
 
   [[nodiscard]] const DeviceHandle* handle() const noexcept override { return handle_.get(); }
 
  private:
+  // The driver exports whole pages of the host's size.
+  [[nodiscard]] Dmabuf export_dmabuf() const override {
+    if (driver_.export_range == nullptr) return {};
+    const auto page_bytes = static_cast<size_t>(getpagesize());
+    const uint64_t offset = address() % page_bytes;
+    const InContext inside(driver_, context());
+    int file = -1;
+    if (!inside || driver_.export_range(&file, address() - offset, round_up(offset + bytes(), page_bytes),
+                                        kAsDmabuf, 0) != Result::kSuccess)
+      return {};
+    return {Fd::adopt([file] { return file; }), offset};
+  }
+
+  const Driver& driver_;
   const std::shared_ptr<const DeviceHandle> handle_;
 };
 
@@ -60,7 +75,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   }
 
   // The address says which device it is on, so the caller's number for that is not needed.
-  std::shared_ptr<const Memory> adopt(const fi_mr_attr& attributes, uint64_t /*flags*/) override {
+  std::shared_ptr<Memory> adopt(const fi_mr_attr& attributes, uint64_t /*flags*/) override {
     if (load<int>(&attributes.iface) != FI_HMEM_CUDA)
       throw Error(FI_ENOSYS, "the only kind of device memory that is offered is FI_HMEM_CUDA");
     const uint64_t address = address_of(attributes.mr_iov->iov_base);
@@ -75,7 +90,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
         gpus_[static_cast<size_t>(facts.ordinal) < gpus_.size() ? static_cast<size_t>(facts.ordinal) : 0];
     retain(gpu);
     if (home_ == nullptr) home_ = &gpu;
-    return std::make_shared<OwnMemory>(shared_from_this(), gpu.context, address, bytes,
+    return std::make_shared<OwnMemory>(shared_from_this(), driver_, gpu.context, address, bytes,
                                        handle_for(facts, gpu));
   }
 
@@ -151,7 +166,8 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
     std::shared_ptr<const DeviceHandle> known = found != exports_.end() ? found->second.lock() : nullptr;
     if (!known || *known != handle) return nullptr;
     Context context = std::ranges::find(gpus_, handle.device, &Gpu::uuid)->context;
-    return std::make_shared<OwnMemory>(shared_from_this(), context, handle.address, handle.bytes, nullptr);
+    return std::make_shared<OwnMemory>(shared_from_this(), driver_, context, handle.address, handle.bytes,
+                                       nullptr);
   }
 
   // A context takes much of a device's memory. So a process that has a device of its own reaches the others

@@ -59,6 +59,7 @@ Driver Driver::load() {
   need(driver.open_ipc, "cuIpcOpenMemHandle_v2");
   need(driver.close_ipc, "cuIpcCloseMemHandle");
   find(driver.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
+  find(driver.export_range, "cuMemGetHandleForAddressRange");
   find(driver.copy_strided, "cuMemcpy2DAsync_v2");
   find(driver.copy_batch, "cuMemcpyBatchAsync_v2");
   find(driver.copy_batch_12, "cuMemcpyBatchAsync");

@@ -38,6 +38,7 @@ inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr unsigned kEventWithoutTiming = 2;
 inline constexpr unsigned kPinForAllContexts = 1;
 inline constexpr unsigned kLazyPeerAccess = 1;
+inline constexpr int kAsDmabuf = 1;
 
 // CUmemcpyAttributes.
 struct BatchAttributes {
@@ -116,6 +117,7 @@ struct Driver {
 
   // Each of these is null if the driver lacks it.
   Result (*exchange_capture_mode)(int* mode);
+  Result (*export_range)(int* file, uint64_t address, size_t bytes, int type, uint64_t flags);
   Result (*copy_strided)(const StridedCopy*, Stream);
   Result (*copy_batch)(uint64_t* to, uint64_t* from, size_t* bytes, size_t count, BatchAttributes* attributes,
                        size_t* first_copies, size_t attribute_count, Stream);

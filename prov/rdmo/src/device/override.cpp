@@ -153,9 +153,9 @@ void OverrideBackend::set_functions(const fi_hmem_override_ops* functions) {
   has_functions_ = true;
 }
 
-std::shared_ptr<const Memory> OverrideBackend::adopt(const fi_mr_attr& attributes, uint64_t flags) {
+std::shared_ptr<Memory> OverrideBackend::adopt(const fi_mr_attr& attributes, uint64_t flags) {
   const std::lock_guard locked(mutex_);
-  std::shared_ptr<const Memory> memory;
+  std::shared_ptr<Memory> memory;
   if (falls_back()) {
     memory = fallback_->adopt(attributes, flags);
   } else if (!has_functions_) {

@@ -19,7 +19,7 @@ class OverrideBackend final : public Backend, public std::enable_shared_from_thi
   void set_functions(const fi_hmem_override_ops* functions);
   [[nodiscard]] bool has_functions() const noexcept { return has_functions_; }
 
-  std::shared_ptr<const Memory> adopt(const fi_mr_attr& attributes, uint64_t flags) override;
+  std::shared_ptr<Memory> adopt(const fi_mr_attr& attributes, uint64_t flags) override;
   bool is_on_device(const void* pointer) noexcept override;
   std::unique_ptr<CopyQueue> open_queue(size_t staging_bytes) override;
   [[nodiscard]] bool can_map() const noexcept override { return falls_back() && fallback_->can_map(); }

@@ -257,7 +257,7 @@ class Link : Immovable {
   }
   // Pins a region for our jobs and for peers'. The domain's other endpoints may get the same pin.
   [[nodiscard]] virtual std::shared_ptr<Pin> pin_region(const RegionToPin& region) {
-    return pin(region.memory, region.access | kPinLocalWrite);
+    return region.device == nullptr ? pin(region.memory, region.access | kPinLocalWrite) : nullptr;
   }
   // Ends all that the link's channels have lent of that pin.
   virtual void recall(const Pin& /*region*/) noexcept {}

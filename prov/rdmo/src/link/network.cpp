@@ -68,14 +68,15 @@ Nics::Nics() : adapters_(std::make_shared<verbs::Adapters>()) {}
 std::vector<AheadPin> Nics::pin_ahead(const RegionToPin& region, const Settings& settings,
                                       const NetAddress& source, uint64_t realm) noexcept {
   std::vector<AheadPin> pins;
+  const bool on_host = region.device == nullptr;
   if (region.memory.size() <= kCopiedBytes || !wants_verbs(settings) ||
-      !has_lockable_room(region.memory.size()))
+      (on_host && !has_lockable_room(region.memory.size())))
     return pins;
   try {
     if (!adapters_->has_looked())
       (void)adapters_->open(settings, Binding(source, settings).published(), realm);
     const auto adapters = adapters_->all();
-    if (adapters.empty() || (!allocation_holding(region.memory) && !meets_no_hole(region.memory)))
+    if (adapters.empty() || (on_host && !allocation_holding(region.memory) && !meets_no_hole(region.memory)))
       return pins;
     for (const auto& adapter : adapters) {
       if (auto pin = adapter->pin_region(region)) pins.push_back({std::move(pin), nullptr});

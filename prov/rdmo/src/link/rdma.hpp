@@ -10,6 +10,9 @@
 namespace rdmo {
 
 enum class Urgency : uint8_t;
+namespace device {
+class Memory;
+}
 
 // With Traits::slow_pins, a transfer of up to this size is copied rather than registered.
 inline constexpr size_t kCopiedBytes = kMiB;
@@ -47,8 +50,9 @@ class Pin : Immovable {
 struct RegionToPin {
   uint64_t serial;
   MutableBytes memory;
-  unsigned access;  // The remote PinAccess bits that its rights allow.
-  uint64_t realm;   // Unless 0, only endpoints of this realm give them.
+  unsigned access;                         // The remote PinAccess bits that its rights allow.
+  uint64_t realm;                          // Unless 0, only endpoints of this realm give them.
+  const device::Memory* device = nullptr;  // Unless null, `memory` has that device's addresses.
 };
 
 // Pinned memory of the peer's.
@@ -82,6 +86,10 @@ class RdmaJob {
   // The owner has a way that needs nothing of the peer, so the job is refused rather than wait for the peer's
   // progress. That cannot be helped if a job before it fails in flight, other than for its key.
   bool has_detour = false;
+  // The CPU cannot touch the local buffers, so the job is refused unless `pin` covers them all.
+  bool local_on_device = false;
+  // Every remote range lies on a device, and may be read.
+  bool remote_on_device = false;
   Urgency urgency{};
   // A read's or write's buffer, which is not empty. For an atomic: 8 bytes for the old value, or empty to
   // drop it.

@@ -223,7 +223,8 @@ struct KeyFrame {
 struct KeyReplyFrame {
   FrameType type = FrameType::kKeyReply;
   uint8_t access = 0;  // PinAccess bits; none if the executor must serve it.
-  std::array<uint8_t, 6> unused{};
+  uint8_t on_device = 0;
+  std::array<uint8_t, 5> unused{};
   uint64_t key = 0;
   uint64_t origin = 0;   // The RMA address of the first byte,
   uint64_t address = 0;  // and its virtual address.

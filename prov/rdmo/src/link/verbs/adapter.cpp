@@ -3,6 +3,7 @@
 
 #include <sys/resource.h>
 
+#include "device/backend.hpp"
 #include "os/log.hpp"
 
 namespace rdmo::verbs {
@@ -70,15 +71,36 @@ std::shared_ptr<Pin> Adapter::known_pin(uint64_t serial) {
   return found != region_pins_.end() ? found->second.lock() : nullptr;
 }
 
+std::unique_ptr<MemoryPin> Adapter::pin_on_host(const RegionToPin& region, unsigned access) {
+  const unsigned ours = kPinLocalWrite | (facts().windows ? unsigned{kPinLendable} : 0);
+  auto made = pin(region.memory, access | ours, region.serial);
+  // The memory may be read-only. The kernel takes a window's region for a writable one too.
+  if (!made && errno == EFAULT && (access & kRemoteChanges) == 0)
+    made = pin(region.memory, access, region.serial);
+  return made;
+}
+
+// The pin is ordered, since a read of the memory is what makes the NIC's writes to it visible.
+std::unique_ptr<MemoryPin> Adapter::pin_on_device(const RegionToPin& region, unsigned access) {
+  access |= kPinLocalWrite | kPinOrdered;
+  const device::Dmabuf dmabuf = region.device->dmabuf();
+  auto registration = dmabuf.file ? device_->register_dmabuf(dmabuf.file.get(), dmabuf.offset, region.memory,
+                                                             access_flags(access, facts()))
+                                  : nullptr;
+  if (registration)
+    return std::make_unique<MemoryPin>(shared_from_this(), std::move(registration), region.memory, access,
+                                       region.serial);
+  log_info("a region on a device is staged: %s",
+           dmabuf.file ? "the NIC does not take its dmabuf" : "it has no dmabuf");
+  return nullptr;
+}
+
 std::shared_ptr<Pin> Adapter::pin_region(const RegionToPin& region) {
   if (auto known = known_pin(region.serial); known && !known->is_stale()) return known;
   unsigned access = region.realm == 0 || region.realm == realm_ ? region.access : 0;
   if (!facts().coherent_atomics) access &= ~unsigned{kPinRemoteAtomic};
-  const unsigned ours = kPinLocalWrite | (facts().windows ? unsigned{kPinLendable} : 0);
-  std::shared_ptr<Pin> made = pin(region.memory, access | ours, region.serial);
-  // The memory may be read-only. The kernel takes a window's region for a writable one too.
-  if (!made && errno == EFAULT && (access & kRemoteChanges) == 0)
-    made = pin(region.memory, access, region.serial);
+  std::shared_ptr<Pin> made =
+      region.device != nullptr ? pin_on_device(region, access) : pin_on_host(region, access);
   if (!made) return nullptr;
   const std::lock_guard lock(mutex_);
   region_pins_[region.serial] = made;

@@ -71,6 +71,8 @@ class Adapter : public std::enable_shared_from_this<Adapter>, Immovable {
   friend class MemoryPin;
 
   [[nodiscard]] std::shared_ptr<Pin> known_pin(uint64_t serial);
+  [[nodiscard]] std::unique_ptr<MemoryPin> pin_on_host(const RegionToPin& region, unsigned access);
+  [[nodiscard]] std::unique_ptr<MemoryPin> pin_on_device(const RegionToPin& region, unsigned access);
   void forget_pin(uint64_t serial) noexcept;
 
   const std::unique_ptr<Device> device_;

@@ -136,8 +136,12 @@ class Device : Immovable {
   [[nodiscard]] virtual const Facts& facts() const noexcept = 0;
   // Throws.
   [[nodiscard]] virtual PortState query_port() = 0;
-  // `flags` are ibv_access_flags. These two return null, with errno set, on failure.
+  // `flags` are ibv_access_flags. These three return null, with errno set, on failure.
   [[nodiscard]] virtual std::unique_ptr<Registration> register_memory(Zone zone, MutableBytes memory,
+                                                                      unsigned flags) = 0;
+  // In Zone::kJobs. `memory` has the addresses by which requests name the file's bytes from `offset` on.
+  [[nodiscard]] virtual std::unique_ptr<Registration> register_dmabuf(int file, uint64_t offset,
+                                                                      MutableBytes memory,
                                                                       unsigned flags) = 0;
   [[nodiscard]] virtual std::unique_ptr<MemoryWindow> create_window() = 0;
   // Throws.

@@ -282,6 +282,15 @@ class IbvDevice final : public Device {
     return mr ? std::make_unique<IbvRegion>(std::move(mr)) : nullptr;
   }
 
+  std::unique_ptr<Registration> register_dmabuf(int file, uint64_t offset, MutableBytes memory,
+                                                unsigned flags) override {
+    const NoCancel no_cancel;
+    Owned<ibv_mr, ibv_dereg_mr> mr(ibv_reg_dmabuf_mr(opened_.pd(Zone::kJobs), offset, memory.size(),
+                                                     address_of(memory.data()), file,
+                                                     static_cast<int>(flags)));
+    return mr ? std::make_unique<IbvRegion>(std::move(mr)) : nullptr;
+  }
+
   std::unique_ptr<MemoryWindow> create_window() override {
     const NoCancel no_cancel;
     Owned<ibv_mw, release_window> mw(ibv_alloc_mw(opened_.pd(Zone::kJobs), IBV_MW_TYPE_2));

@@ -130,7 +130,7 @@ bool JobQueue::post_waiting() noexcept {
     if (may_begin && post_piece(entry)) {
       refused_last_ = false;
       if (!entry.ranges.empty()) continue;
-      entry.unflushed = entry.job->kind == Kind::kWrite;
+      entry.unflushed = entry.job->kind == Kind::kWrite && !entry.job->remote_on_device;
       unflushed_ = unflushed_ || entry.unflushed;
       posted_.splice(posted_.end(), waiting_, waiting_.begin());
     } else if (may_begin && pair_->in_flight() != 0) {
@@ -228,19 +228,23 @@ bool JobQueue::post_piece(Entry& entry) noexcept {
   posting_atomics_ = is_atomic(job);
   entry.touched = true;
   entry.direct = entry.direct || (is_placed && !side.inlined);
-  entry.ends_with = entry.last_request = pair_->posted();
   entry.range_offset += bytes;
   if (entry.range_offset == range.length) {
     entry.ranges = entry.ranges.subspan(1);
     entry.range_offset = 0;
+    if (job.remote_on_device && job.kind == Kind::kWrite &&
+        (entry.ranges.empty() || entry.ranges.front().key != range.key))
+      post_read_back({range.address, 1, range.key});
   }
+  entry.ends_with = entry.last_request = pair_->posted();
   return true;
 }
 
 // Takes up to `limit` bytes of the job's own buffers, if they are inlined or its pin covers them.
 bool JobQueue::take_in_place(Entry& entry, size_t limit, LocalSide& side) const noexcept {
   const auto* pin = static_cast<const MemoryPin*>(entry.job->pin);
-  side.inlined = entry.job->kind == Kind::kWrite && limit <= pair_->shape().inline_bytes;
+  side.inlined =
+      entry.job->kind == Kind::kWrite && !entry.job->local_on_device && limit <= pair_->shape().inline_bytes;
   while (side.request.bytes < limit && side.count < pair_->shape().buffers) {
     const MutableBytes run = entry.local.run(limit - side.request.bytes);
     if (!side.inlined && (pin == nullptr || !pin->allows(run, local_access(*entry.job)))) break;
@@ -256,7 +260,9 @@ bool JobQueue::take_in_place(Entry& entry, size_t limit, LocalSide& side) const 
 // Registers the next piece of a large job, while the earlier ones move.
 bool JobQueue::take_by_own_pin(Entry& entry, size_t limit, LocalSide& side) noexcept {
   const MutableBytes run = entry.local.run(limit);
-  if (entry.bytes <= kCopiedBytes || entry.unpinnable || run.size() < kLeastPinnedPieceBytes) return false;
+  if (entry.bytes <= kCopiedBytes || entry.unpinnable || entry.job->local_on_device ||
+      run.size() < kLeastPinnedPieceBytes)
+    return false;
   end_chain();
   try {
     side.request.own_pin = queues_.adapter().register_memory(Zone::kJobs, run, local_access(*entry.job));
@@ -272,6 +278,7 @@ bool JobQueue::take_by_own_pin(Entry& entry, size_t limit, LocalSide& side) noex
 }
 
 bool JobQueue::take_by_copy(Entry& entry, size_t limit, LocalSide& side) noexcept {
+  if (entry.job->local_on_device) return false;
   Request& request = side.request;
   request.bytes = static_cast<uint32_t>(std::min(limit, kCopiedPieceBytes));
   request.bounce = slots_->take(request.bytes);
@@ -287,11 +294,17 @@ bool JobQueue::take_by_copy(Entry& entry, size_t limit, LocalSide& side) noexcep
   return true;
 }
 
-void JobQueue::post_flush() noexcept {
+// Reads at most a word, which nobody looks at.
+void JobQueue::post_read_back(const RemoteRange& range) noexcept {
   ibv_send_wr request{};
   request.opcode = IBV_WR_RDMA_READ;
-  request.wr.rdma = {peer_word_.address, static_cast<uint32_t>(peer_word_.key)};
-  pair_->stage(request, {&own_word_, 1});
+  request.wr.rdma = {range.address, static_cast<uint32_t>(range.key)};
+  const ibv_sge sink{own_word_.addr, static_cast<uint32_t>(range.length), own_word_.lkey};
+  pair_->stage(request, {&sink, 1});
+}
+
+void JobQueue::post_flush() noexcept {
+  post_read_back(peer_word_);
   flush_ = pair_->posted();
   unflushed_ = false;
   for (Entry& entry : posted_) {

@@ -12,7 +12,8 @@ namespace rdmo::verbs {
 // pair, which would leave an atomic's outcome unknown.
 //
 // The acknowledgement of a write says only that the peer's NIC has it. So a read follows each run of writes,
-// and they end with that: on PCIe it cannot pass them.
+// and they end with that: on PCIe it cannot pass them. That holds only on the way to one place, so writes to
+// a device's region are followed by a read of that region.
 class JobQueue final : Pair::Callbacks {
  public:
   JobQueue(Queues& queues, const Path& path, RcCallbacks& connection)
@@ -83,6 +84,7 @@ class JobQueue final : Pair::Callbacks {
   [[nodiscard]] bool take_in_place(Entry& entry, size_t limit, LocalSide& side) const noexcept;
   [[nodiscard]] bool take_by_own_pin(Entry& entry, size_t limit, LocalSide& side) noexcept;
   [[nodiscard]] bool take_by_copy(Entry& entry, size_t limit, LocalSide& side) noexcept;
+  void post_read_back(const RemoteRange& range) noexcept;
   void post_flush() noexcept;
   void end_chain() noexcept;
   void abandon_pair() noexcept;

@@ -28,23 +28,26 @@ class NeighbourMapper final : public Mapper {
 
 // The PinAccess or bulk bits that initiators' NICs get to the region.
 unsigned Grants::nic_access(const Link& link, const Region& region) const noexcept {
-  const uint8_t bulk_rights = backend_.bulk_rights(region);
+  // A worker's copies to a device have no order with a NIC's.
+  const uint8_t bulk_rights = region.on_device ? 0 : backend_.bulk_rights(region);
   const uint8_t rights = bulk_rights | backend_.direct_rights(region);
   const bool reads = (rights & kMayRead) != 0;
-  const bool writes = (rights & kMayWrite) != 0;
+  // A NIC's write to a device is made visible by a read of the same region.
+  const bool writes = (rights & kMayWrite) != 0 && (!region.on_device || (region.rights & kMayRead) != 0);
   unsigned access = 0;
   if (reads) access |= kPinRemoteRead;
   if (writes) access |= kPinRemoteWrite;
   if (bulk_rights != 0) return as_bulk(access);
-  if (reads && writes && link.coherent_atomics()) access |= kPinRemoteAtomic;
+  if (reads && writes && !region.on_device && link.coherent_atomics()) access |= kPinRemoteAtomic;
   return access;
 }
 
 void Grants::on_key_query(TargetConnection& from, uint64_t key) {
   Channel& channel = from.connection().channel();
   KeyReplyFrame reply{.key = key};
-  if (const Region* region = context_.regions.find(key);
-      region != nullptr && region->open_to(context_.realm)) {
+  const Region* region = context_.regions.find(key);
+  if (region == nullptr) region = context_.regions.find_on_device(key);
+  if (region != nullptr && region->open_to(context_.realm)) {
     reply.length = region->length;
     const bool may_tell =
         channel.traits().rdma && (from.nic_keys_.size() < kMaxNicKeys || from.nic_keys_.contains(key));
@@ -52,6 +55,7 @@ void Grants::on_key_query(TargetConnection& from, uint64_t key) {
     if (const Pin* pin = access != 0 ? pins_.for_peers(channel.link(), *region) : nullptr) {
       from.nic_keys_.insert(key);
       reply.access = static_cast<uint8_t>(access);
+      reply.on_device = static_cast<uint8_t>(region->on_device);
       reply.origin = region->origin;
       reply.address = address_of(region->base);
       reply.remote_key = channel.share(*pin);

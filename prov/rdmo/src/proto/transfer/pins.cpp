@@ -8,8 +8,8 @@ RegionToPin to_pin(const Region& region) noexcept {
   unsigned access = 0;
   if (reads) access |= kPinRemoteRead;
   if (writes) access |= kPinRemoteWrite;
-  if (reads && writes) access |= kPinRemoteAtomic;
-  return {region.serial, {region.base, region.length}, access, region.realm};
+  if (reads && writes && !region.on_device) access |= kPinRemoteAtomic;
+  return {region.serial, {region.base, region.length}, access, region.realm, region.device_memory.get()};
 }
 
 Pins::Slots& Pins::slots_of(Link& link, const Region& region) {
@@ -28,6 +28,15 @@ const std::shared_ptr<Pin>& Pins::whole(Link& link, const Region& region) {
 std::shared_ptr<Pin> Pins::for_transfer(Link& link, const void* descriptor, MutableBytes memory) {
   const Region* region = regions_.holding(descriptor, memory);
   return region != nullptr ? whole(link, *region) : nullptr;
+}
+
+std::shared_ptr<Pin> Pins::for_device(Link& link, const void* descriptor, const device::Extents& buffers) {
+  const Region* region = regions_.described(descriptor);
+  if (region == nullptr || !region->device_memory) return nullptr;
+  const auto is_inside = [&](const device::Extent& each) {
+    return each.at.memory == region->device_memory.get();
+  };
+  return std::ranges::all_of(buffers.list(), is_inside) ? whole(link, *region) : nullptr;
 }
 
 std::shared_ptr<Pin> Pins::for_rendezvous(Channel& channel, const void* descriptor, MutableBytes memory) {

@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "device/extents.hpp"
 #include "exec/region.hpp"
 #include "link/link.hpp"
 
@@ -20,6 +21,8 @@ class Pins : Immovable {
 
   // For our NIC to read or fill. Null unless the descriptor's region holds `memory`.
   std::shared_ptr<Pin> for_transfer(Link& link, const void* descriptor, MutableBytes memory);
+  // Likewise. Null unless the descriptor's region lies on a device, and has all of the buffers.
+  std::shared_ptr<Pin> for_device(Link& link, const void* descriptor, const device::Extents& buffers);
   // For a peer to read `memory` from, without a new registration. Null unless the descriptor's region holds
   // it, and the link can lend it.
   std::shared_ptr<Pin> for_rendezvous(Channel& channel, const void* descriptor, MutableBytes memory);

@@ -28,7 +28,8 @@ RemoteKeys::Answer RemoteKeys::aim(RemoteRange& range, const Piece& piece, size_
   if ((region.access & access) == 0 || !in_bounds(region, piece.address, bytes)) return Answer::kDenied;
   range = {region.address + (piece.address - region.origin), bytes, region.remote_key};
   const bool misaligned = access == kPinRemoteAtomic && range.address % sizeof(uint64_t) != 0;
-  return misaligned ? Answer::kDenied : Answer::kAllowed;
+  if (misaligned) return Answer::kDenied;
+  return region.on_device != 0 ? Answer::kAllowedOnDevice : Answer::kAllowed;
 }
 
 void RemoteKeys::on_reply(const KeyReplyFrame& reply) {

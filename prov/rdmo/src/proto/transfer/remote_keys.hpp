@@ -22,7 +22,7 @@ class RemoteKeys : Immovable {
   [[nodiscard]] bool empty() const noexcept { return regions_.empty(); }
   [[nodiscard]] bool has_asked(uint64_t key) const noexcept { return regions_.contains(key); }
 
-  enum class Answer : uint8_t { kAllowed, kDenied, kPending };
+  enum class Answer : uint8_t { kAllowed, kAllowedOnDevice, kDenied, kPending };
   // May the NIC make this access, which needs these PinAccess or bulk bits? If so, `range` is set to what the
   // NIC names. The first call for a region asks the peer.
   Answer aim(RemoteRange& range, const Piece& piece, size_t bytes, unsigned access, Outbox& outbox);

@@ -75,8 +75,8 @@ int Initiator::submit_on_device(TxPeer& peer, Post post, DeviceLists& lists) {
   if (!peer.queue().has_room(post)) return refuse_call(peer, Wait::kEarlier);
   if (lists.data.has_device()) post.data = Buffers::on_device(post.data.bytes);
   if (lists.result.has_device()) post.result = Buffers::on_device(post.result.bytes);
-  post.descriptor = nullptr;
   auto side = std::make_unique<DeviceSide>(context_.stager(), std::move(lists));
+  side->descriptor = std::exchange(post.descriptor, nullptr);
   Op& op = begin_kept(peer, post);
   op.device = std::move(side);
   op.by_frames_only = true;

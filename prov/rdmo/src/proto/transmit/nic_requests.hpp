@@ -27,6 +27,8 @@ class NicRequests : Immovable {
 
  private:
   [[nodiscard]] unsigned access_needed(const Op& op, const Post& post, bool lists) const noexcept;
+  [[nodiscard]] std::shared_ptr<Pin> pin_on_device(Link& link, const Op& op);
+  [[nodiscard]] bool name_device_buffers(Link& link, Op& op);
   void start(TxConnection& route, Op& op);
 
   Context& context_;

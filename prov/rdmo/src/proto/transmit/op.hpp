@@ -26,6 +26,9 @@ struct DeviceSide {
   Payload staged;              // Small data, from the operation's start on. Its post then names this copy.
   bool has_offered = false;    // Its Handles have gone.
   bool takes_handles = false;  // Those of its result may still come.
+  const void* descriptor = nullptr;  // Of the first buffer. Null once the NIC has had its turn.
+  std::vector<iovec> nic_list;       // These two are the buffers as the NIC names them.
+  Buffers nic_buffers;
 };
 
 struct Op final : Stream, RdmaJob, Immovable {
@@ -98,7 +101,8 @@ struct Op final : Stream, RdmaJob, Immovable {
   TxConnection* connection = nullptr;
   const OpId id;
   State state = State::kFree;
-  bool by_frames_only = false;  // The NIC has refused it or done its part, or it has buffers on a device.
+  // The NIC has refused it or done its part. With buffers on a device it is always set, and `device` decides.
+  bool by_frames_only = false;
   bool awaits_receive = false;  // It is a send that has left, and that only a receive ends.
   Aftermath cancelled_next;  // Of the requests that stood right behind it in the queue, and were cancelled.
   Fault outcome;             // An error that it reports even if it succeeds, as a flush does.

@@ -318,8 +318,13 @@ void Operations::on_left(TxConnection& connection, OpList& sends) {
 }
 
 void Operations::on_nic_end(Op& op, RdmaJob::End end) {
+  if (op.device) op.device->descriptor = nullptr;
   if (end == RdmaJob::End::kDone) {
     context_.stats().add(Stat::kDirect);
+    // The NIC's completion may pass its writes to a device, which the driver's own copy cannot.
+    if (std::byte first{};
+        op.device && op.kind == RdmaJob::Kind::kRead && !op.device->result.read({&first, 1}))
+      op.outcome = {Reason::kDeviceCopy};
     if (!op.has_detour || op.kind != RdmaJob::Kind::kWrite) return succeed(op);
     // A worker may have copies of log headers in those bytes. It also delivers the CQ data and the counts.
     op.post.header.extras |= kMoved;

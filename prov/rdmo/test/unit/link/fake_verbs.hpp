@@ -25,16 +25,20 @@ struct FakeFabric {
   bool ignores_pair_access = false;  // As bnxt_re did.
   bool refuses_empty_writes = false;
   bool refuses_binds = false;
-  bool delays_writes = false;  // A write is acknowledged, and reaches memory only with a read behind it.
-  bool paused = false;         // Requests stay in their send queues.
-  bool severed = false;        // Requests run out of retries.
-  bool absent = false;         // No device can be opened.
+  // A write is acknowledged, and lands only with a read behind it: of host memory, or of the same dmabuf.
+  bool delays_writes = false;
+  bool paused = false;               // Requests stay in their send queues.
+  bool severed = false;              // Requests run out of retries.
+  bool absent = false;               // No device can be opened.
   uint32_t unacknowledged_pair = 0;  // Its requests are carried out, but their completions are late.
   int posts_until_failure = -1;
   verbs::PortState port{
       .active = true, .lid = 1, .mtu = IBV_MTU_1024, .gids = {{0, {}, false, 0}}, .pkeys = {0xffff}};
   std::function<void(const ibv_send_wr&)> on_post;
   std::function<void(MutableBytes, unsigned flags)> on_register;
+  // Where the test keeps the contents of device memory at this address, which a dmabuf has at that offset.
+  // Unless it is set, the device takes no dmabuf.
+  std::function<std::byte*(int file, uint64_t offset, Bytes memory)> open_dmabuf;
 
   size_t requests = 0;
   size_t doorbells = 0;  // Of send queues.

@@ -118,7 +118,7 @@ void Node::collect() {
   }
 }
 
-Ticket& Node::post(fi_addr_t to, const Call& call) {
+Ticket& Node::post(fi_addr_t to, const Call& call, DeviceLists* device) {
   Ticket& ticket = tickets_.emplace_back();
   // The arrays last only for the call.
   const Call copy = call;  // NOLINT(performance-unnecessary-copy-initialization)
@@ -129,8 +129,12 @@ Ticket& Node::post(fi_addr_t to, const Call& call) {
   post.pieces = copy.pieces.data();
   post.header.pieces = static_cast<uint16_t>(copy.pieces.size());
   TxPeer& peer = *engine->destination(to);
-  ticket.refusal =
-      post.is_request ? engine->initiator().request(peer, post) : engine->initiator().send(peer, post);
+  Initiator& initiator = engine->initiator();
+  if (device != nullptr) {
+    ticket.refusal = initiator.submit_on_device(peer, post, *device);
+  } else {
+    ticket.refusal = post.is_request ? initiator.request(peer, post) : initiator.send(peer, post);
+  }
   collect();
   return ticket;
 }

@@ -102,7 +102,8 @@ class Node : Immovable {
   void close();
   unsigned progress();
 
-  Ticket& post(fi_addr_t to, const Call& call);
+  // `device` has its buffers if some lie on one.
+  Ticket& post(fi_addr_t to, const Call& call, DeviceLists* device = nullptr);
   Ticket& receive(MutableBytes buffer, const Wanted& wanted = {});
   Ticket& receive_many(MutableBytes buffer, size_t minimum, fi_addr_t source = FI_ADDR_UNSPEC);
   Ticket& peek(const Wanted& wanted, Inbox::Peek mode);

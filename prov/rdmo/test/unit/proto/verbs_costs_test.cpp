@@ -7,10 +7,7 @@
 
 #include <cstdio>
 
-#include "../link/bound.hpp"
-#include "../link/fake_verbs.hpp"
-#include "link/verbs/link.hpp"
-#include "node.hpp"
+#include "verbs_opener.hpp"
 
 namespace rdmo::test::costs {
 
@@ -99,20 +96,6 @@ class VerbsCosts : public testing::Test {
   static constexpr fi_addr_t kFar = Node::kMax;
 
  private:
-  LinkOpener opener() {
-    return [this](const LinkContext& context, Address& self) {
-      self.target = local_address("lo", AF_INET);
-      auto port = std::make_shared<tcp::SharedListener>(context.poller, bound_to(self.target),
-                                                        context.settings.timeout);
-      LinkList links;
-      const verbs::AdapterSource source{fabric_.make_adapters(), self.target};
-      // However slowly the test runs, its progress counts as prompt.
-      links.push_back(std::make_unique<verbs::VerbsLink>(
-          context, std::move(port), source, source.open(context.settings), [] { return Instant{}; }));
-      return links;
-    };
-  }
-
   static const void* descriptor_of(const Area& area, Descriptors descriptors) {
     return descriptors == Descriptors::kGiven ? pointer_at(area.region.serial) : nullptr;
   }
@@ -216,8 +199,8 @@ class VerbsCosts : public testing::Test {
   size_t probes_ = 0;
   uint64_t salt_ = 0;
   bool one_sided_waits_ = false;
-  Node near_{opener(), 0};
-  Node far_{opener(), 1};
+  Node near_{verbs_opener(fabric_), 0};
+  Node far_{verbs_opener(fabric_), 1};
   Area& buffer_ = near_.expose(kArrayKey, 8 * kMiB, 0);
   Area& array_ = far_.expose(kArrayKey, 8 * kMiB);
   Area& log_ = far_.expose_log(kLogKey, 8 * kMiB, FI_RDMO_LOG_RING);
