@@ -23,7 +23,7 @@ struct Fault {
 struct Board {
   using Count = std::atomic<uint64_t>;
 
-  // Copies that have ended, each of a batch by itself. scripts/lib/lane reads these four by position.
+  // Copies that have ended, each of a batch by itself. scripts/run-examples reads these four by position.
   Count to_device;
   Count to_host;
   Count on_device;
