@@ -19,7 +19,7 @@ constexpr std::array kNotOnDevice{
     // These bring their own device memory and back end.
     "Device*", "Hmem*",
     // These are not offered together with FI_HMEM.
-    "*Collectives*", "*Group*", "*Owner*", "*SharedReceive*",
+    "*Collectives*", "Group*", "Owner.*", "*SharedReceive*", "ThreadsGroups.*", "*/UnderOwner.*",
     // These ask for versions, modes or capabilities that rule out device memory, or expect it to be refused.
     "Asks.VersionsBefore*", "Atomic.PostingAnInvalidPair*", "Completions.AnErrorEntryIsNoLarger*",
     "DocaSample.PassesWithVirtual*", "Getinfo.*", "Misuse.UnknownOptions*", "Registration.ByDefault*",

@@ -236,7 +236,7 @@ TEST(SharedReceive, FailsDirectedReceivesOnceThePeerIsGone) {
 }
 
 // One thread posts, another sleeps on the queue, a third registers memory, and this one sends.
-TEST(SharedReceive, ServesThreadsThatPostAndSleep) {
+TEST(ThreadsSharedReceive, ServesThreadsThatPostAndSleep) {
   for (const fi_progress progress : {FI_PROGRESS_MANUAL, FI_PROGRESS_AUTO}) {
     SharingGroup group({.progress = progress, .wait = FI_WAIT_UNSPEC});
     group.base.paused = true;
@@ -248,11 +248,11 @@ TEST(SharedReceive, ServesThreadsThatPostAndSleep) {
       in.emplace_back(kProtocolSizes[i % 4]);
     }
     std::atomic<size_t> received = 0;
-    const std::jthread reader([&] {
+    std::jthread reader([&] {
       for (fi_cq_tagged_entry entry{}; received < kMessages; ++received)
         EXPECT_EQ(fi_cq_sread(group.cq.get(), &entry, 1, nullptr, 20'000), 1);
     });
-    const std::jthread poster([&] {
+    std::jthread poster([&] {
       for (uint64_t i = 0; i < kMessages; ++i) {
         EXPECT_EQ(try_trecv(group.srx.get(), in[i], {.tag = i}), 0);
         const Region region(group.base, 64);
@@ -261,6 +261,8 @@ TEST(SharedReceive, ServesThreadsThatPostAndSleep) {
     });
     for (uint64_t i = 0; i < kMessages; ++i) post_tsend(*group.senders[0], i % 3, out[i], {.tag = i});
     wait_until([&] { return received == kMessages; });
+    reader.join();
+    poster.join();
     for (uint64_t i = 0; i < kMessages; ++i) EXPECT_TRUE(in[i].holds(in[i].size(), i));
     group.sent(0, kMessages);
   }
