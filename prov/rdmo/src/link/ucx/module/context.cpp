@@ -70,7 +70,8 @@ class UcpContext final : public Context {
     const Handle<ucp_config_t, ucp_config_release> owned(config);
     if (!defaults.devices.empty()) set_default(config, "NET_DEVICES", defaults.devices);
     set_transport_default(config, "TCP_", "PORT_RANGE", defaults.ports);
-    set_transport_default(config, "IB_", "TRAFFIC_CLASS", defaults.traffic_class);
+    // IB_ is no one transport's prefix, so every version needs it.
+    if (!defaults.traffic_class.empty()) set_default(config, "IB_TRAFFIC_CLASS", defaults.traffic_class);
     // These transports would take memory in every worker, and carry nothing.
     set_default(config, "TLS", "^sm,self");
     // The bootstrap socket watches the peer, and does not take a stopped one for dead.
