@@ -32,10 +32,10 @@ constexpr std::array kNotOnDevice{
     "ThreadsApart.ACloseThatWaits*",
     // The stand-in survives no fork, change of user, or want of memory or descriptors.
     "*FailedAllocation.*", "Forking.AChildCloses*", "Ports.*", "ServiceAddresses.ReachTheServicesWorker*",
-    "SlowerLinks.GetOneWarningWhenTheNeighbourHangs*"};
+    "SlowerLinks.GetOneWarningWhenTheNeighbourHangs*", "Strangers.CrowdOutNeitherTargets*"};
 
 // These keep logs, pointer words or an append's signal in plain regions, or watch the order in which pieces
-// land there. Only their calls' buffers go to the device.
+// move there. Only their calls' buffers go to the device.
 constexpr std::array kRegionsOnHost{"Chain.NeedsItsOwnRight*",
                                     "Defects.*",
                                     "DocaSample.*",
@@ -51,6 +51,7 @@ constexpr std::array kRegionsOnHost{"Chain.NeedsItsOwnRight*",
                                     "WorkerNotices.Outlive*",
                                     "WorkerOnTheHost.ServesAStoppedTargetsHeap*",
                                     "WorkerOrder.*Append*",
+                                    "WorkerOrder.AGatherReads*",
                                     "WorkerOrder.AScattersLast*",
                                     "WorkerRoutes.TheTargetsOwnAppends*",
                                     "WorkerUpgrade.FailsNothing*"};
