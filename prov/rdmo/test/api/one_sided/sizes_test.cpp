@@ -62,7 +62,7 @@ enum class Cma { kAllowed, kSwitchedOff, kRefused, kRefusedOnceConnected };
 struct Paths {
   uint64_t cma = 0;
   uint64_t rdma = 0;
-  uint64_t stream = 0;
+  uint64_t stream = 0;  // In a run on the device, copies between devices too.
 };
 
 Paths play_sizes(Channel& channel, Cma cma, const Role& role) {
@@ -82,7 +82,7 @@ Paths play_sizes(Channel& channel, Cma cma, const Role& role) {
   self.barrier();
   const Stats stats = self.close_for_stats();
   EXPECT_GT(stats.at(link_name()), 0U);
-  return {stats.at("cma_bytes"), stats.at("rdma_bytes"), stats.at("stream_bytes")};
+  return {stats.at("cma_bytes"), stats.at("rdma_bytes"), stats.at("stream_bytes") + stats.at("ipc_bytes")};
 }
 
 // A seccomp filter cannot be lifted, so both sides are children.

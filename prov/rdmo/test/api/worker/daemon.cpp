@@ -172,7 +172,12 @@ Stats Daemon::counts(Where where) {
       *this, [&] { return after("rdmo-worker stats: ", errors().substr(old)); }, where));
   Stats counts;
   for (std::string name; std::getline(fields >> std::ws, name, '=');) fields >> counts[name];
-  if (on_device()) counts["cma_bytes"] += counts["device_bytes"];  // That is its way to what stands for heap.
+  if (on_device()) {
+    // Device memory stands for the heap, and the worker's way to it for CMA.
+    const char* lacks = std::getenv("RDMO_TEST_CUDA_LACKS");
+    const bool maps = lacks == nullptr || std::string_view(lacks).find("ipc") == std::string_view::npos;
+    counts["cma_bytes"] += counts[maps ? "device_bytes" : "relay_bytes"];
+  }
   return counts;
 }
 
