@@ -92,7 +92,8 @@ void FarTransport::copy_on_device(Transfer& transfer) {
     transfer.writes ? flow.write(offset, move.local) : (void)flow.read(offset, move.local, end);
     offset += move.local.size();
   }
-  if (!flow.finish()) transfer.fail(Reason::kDeviceCopy);
+  if (!flow.finish())
+    transfer.fail(to_target_.channel()->peer_has_left() ? Reason::kConnectionLost : Reason::kDeviceCopy);
 }
 
 void FarTransport::start_jobs(Transfer& transfer) {

@@ -14,7 +14,9 @@ const Region* BufferKinds::device_region(const void* descriptor, Bytes buffer) c
     return region;
   }
   if (endpoint_.domain->device_backend()->is_on_device(buffer.data()))
-    throw Error(FI_EINVAL, "a buffer lies on a device, and has no descriptor of a region that holds it");
+    throw Error(
+        FI_EINVAL,
+        "a buffer lies on a device, but has no descriptor of its region, or its call takes host memory only");
   return nullptr;
 }
 

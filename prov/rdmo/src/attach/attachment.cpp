@@ -364,9 +364,11 @@ void Attachment::send_region(Lock& lock, const Loan& loan) {
     throw Error(answer->error, "the worker could not take another region; its log says why");
   if (answer && answer->method == control::AccessMethod::kRelay && frame.length != 0 &&
       !std::exchange(relay_warned_, true)) {
-    log_warn(
-        "the worker cannot reach a region by itself, so requests to it need this process's progress; see "
-        "rdmo-worker(1)");
+    log_warn("the worker cannot reach a region by itself, so requests to it need this process's progress; %s",
+             frame.on_device == 0 ? "see rdmo-worker(1)"
+             : frame.handle.exporter == 0
+                 ? "it is device memory without an IPC handle, or the worker is on another host"
+                 : "the worker needs FI_RDMO_HMEM=cuda, and access to that GPU");
   }
 }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // A worker on the host reaches device regions by their handles, and otherwise through the target.
 #include "device/rig.hpp"
+#include "messaging/host.hpp"
 #include "worker/daemon.hpp"
 
 namespace rdmo::test::device {
@@ -57,6 +58,7 @@ DEVICE_TEST(between_neighbours(), DeviceWorker, RelaysWhatItCannotMap) {
       std::pair{worker::Launch{}, Kind::kDevice}, std::pair{with_driver("ipc-open"), Kind::kDevice},
       std::pair{with_driver("device"), Kind::kDevice}, std::pair{with_driver(), Kind::kSegmented}};
   for (const auto& [launch, kind] : cases) {
+    const messaging::LogCapture warnings(FI_LOG_WARN);
     worker::Daemon daemon(launch);
     Ends ends(with_hmem(), with_hmem(daemon.attaching({.settings = {{"RDMO_TEST_CUDA_LACKS", ""}}})));
     for (const size_t bytes : {kSmall, kLarge}) {
@@ -66,6 +68,7 @@ DEVICE_TEST(between_neighbours(), DeviceWorker, RelaysWhatItCannotMap) {
       ends.read(ours, theirs);
     }
     EXPECT_GE(daemon.counts().at("relay_bytes"), 2 * kLarge);
+    EXPECT_TRUE(warnings.mentions(kind == Kind::kDevice ? "FI_RDMO_HMEM" : "IPC handle"));
   }
 }
 
