@@ -124,6 +124,10 @@ void Collectives::on_drained(const Peer& peer) noexcept {
   for (Group& group : due_) group.on_drained(peer);
 }
 
+bool Collectives::talks_to(const Peer& peer) noexcept {
+  return std::ranges::any_of(groups_, [&](auto& entry) { return entry.second.has_neighbour(peer); });
+}
+
 void Collectives::on_lost(Peer& peer, Fault fault) noexcept {
   for (auto& [id, group] : groups_) {
     if (group.on_lost(peer, fault)) make_due(group);

@@ -34,6 +34,7 @@ class Collectives final : public UpperLayer, Immovable {
   void on_frame(Connection& connection, Bytes frame) override;
   void on_drained(const Peer& peer) noexcept override;
   void on_lost(Peer& peer, Fault fault) noexcept override;
+  [[nodiscard]] bool talks_to(const Peer& peer) noexcept override;
   [[nodiscard]] bool busy() const noexcept override { return !due_.empty(); }
 
   [[nodiscard]] bool on_greeting(Connection& connection, const GroupId& id, Bytes rest);

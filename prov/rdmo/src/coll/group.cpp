@@ -86,7 +86,7 @@ bool Group::on_first(const Neighbour& sender, unsigned step, Bytes rest) {
   Early& early = early_for(header.sequence)[step];
   // Two members can only take one step of ours for theirs if they run different algorithms.
   if (early.sender != nullptr || (is_current && header.signature != run_->signature())) {
-    break_from(header.sequence, Reason::kDisagreement);
+    break_from(header.sequence, Reason::kDisagreement, sender.rank());
     return true;
   }
   if (is_current && is_in_step() && step == run_->number())
@@ -121,6 +121,7 @@ bool Group::on_lost(const Peer& peer, Fault fault) noexcept {
   Neighbour* neighbour = neighbour_at(peer);
   if (neighbour == nullptr) return false;
   neighbour->on_nothing_held();
+  if (fault.reason == Reason::kConnectionLost && !is_broken() && neighbour->may_dial_again()) return true;
   if (Engine::open_route(neighbour->peer()) == nullptr) neighbour->on_abort_settled();
   break_from(sequence_ + (still_needs(*neighbour) ? 0 : 1), fault.reason, neighbour->rank());
   return true;
@@ -161,7 +162,9 @@ unsigned Group::advance() noexcept {
 bool Group::greet() {
   bool all_there = true;
   for (Neighbour& neighbour : neighbours_) {
-    if (!neighbour.has_been_greeted()) {
+    if (!neighbour.has_been_greeted() && Engine::is_disconnecting(neighbour.peer())) {
+      was_refused_ = true;
+    } else if (!neighbour.has_been_greeted()) {
       if (const Fault fault = engine_.reach(neighbour.peer())) {
         break_from(0, fault.reason, neighbour.rank());
         return false;
@@ -181,7 +184,7 @@ bool Group::begin_run() {
   const CollectivePost& post = is_joined() ? queue_.front() : barrier;
   for (const Early& early : early_for(sequence_)) {
     if (early.sender == nullptr || early.signature == post.signature) continue;
-    break_from(sequence_, Reason::kDisagreement);
+    break_from(sequence_, Reason::kDisagreement, early.sender->rank());
     return false;
   }
   run_.emplace(post.signature, roster_.size(), rank_, post.input.data(), post.result.data());

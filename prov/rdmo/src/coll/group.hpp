@@ -28,6 +28,7 @@ class Group : Immovable {
   [[nodiscard]] const GroupId& id() const noexcept { return id_; }
   [[nodiscard]] const Roster& roster() const noexcept { return roster_; }
   [[nodiscard]] bool is_joined() const noexcept { return sequence_ != 0; }
+  [[nodiscard]] bool has_neighbour(const Peer& peer) noexcept { return neighbour_at(peer) != nullptr; }
 
   // The group is_joined.
   void add(const CollectivePost& post);

@@ -50,6 +50,10 @@ class Neighbour {
   [[nodiscard]] bool has_been_greeted() const noexcept { return has_been_greeted_; }
   [[nodiscard]] bool has_greeted() const noexcept { return has_greeted_; }
   void on_greeting() noexcept { has_greeted_ = true; }
+  // True once, if we have sent it nothing: a connection that was ending when the join began is no failure.
+  [[nodiscard]] bool may_dial_again() noexcept {
+    return !has_been_greeted_ && !std::exchange(has_dialled_again_, true);
+  }
 
  private:
   PeerRef peer_;
@@ -58,6 +62,7 @@ class Neighbour {
   bool lacks_abort_ = true;
   bool has_been_greeted_ = false;
   bool has_greeted_ = false;
+  bool has_dialled_again_ = false;
 };
 
 }  // namespace rdmo::coll

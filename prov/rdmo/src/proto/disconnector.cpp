@@ -50,10 +50,10 @@ void Disconnector::ask(ConnectionRecord& record) noexcept {
   record.outbox().send(PositionFrame{.type = FrameType::kDisconnect, .position = position});
 }
 
-void Disconnector::on_disconnect(ConnectionRecord& record) {
+void Disconnector::on_disconnect(ConnectionRecord& record, bool upper_layer_uses_it) {
   TxPeer* peer = routed_by(record);
   if ((peer != nullptr && !peer->queue().is_empty()) || record.transmit.window().has_unconfirmed() ||
-      record.serve.pending_requests() != 0)
+      record.serve.pending_requests() != 0 || upper_layer_uses_it)
     return record.outbox().send(QueryFrame{FrameType::kKeepOpen});
   begin(record, true);
   record.connect.on_disconnecting();

@@ -24,7 +24,7 @@ class Disconnector : Immovable {
   void on_removed(PeerRecord& peer) noexcept;
 
   // The peer's frames. The position in its Disconnect has been noted.
-  void on_disconnect(ConnectionRecord& record);
+  void on_disconnect(ConnectionRecord& record, bool upper_layer_uses_it);
   static void on_keep_open(ConnectionRecord& record) noexcept;
   void on_lost(ConnectionRecord& record) noexcept;
 

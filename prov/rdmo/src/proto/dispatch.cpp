@@ -182,7 +182,8 @@ void Dispatcher::on_handles(Bytes frame) {
 void Dispatcher::on_position(const PositionFrame& frame) {
   if (!transmit.window().on_seen(frame.position)) return reject("it confirms messages that were not sent");
   if (frame.type == FrameType::kBye) connect.on_bye();
-  if (frame.type == FrameType::kDisconnect) roles_.disconnector.on_disconnect(*this);
+  if (frame.type == FrameType::kDisconnect)
+    roles_.disconnector.on_disconnect(*this, roles_.upper != nullptr && roles_.upper->talks_to(peer()));
 }
 
 void Dispatcher::on_data(Bytes frame) {

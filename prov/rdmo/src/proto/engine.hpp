@@ -114,6 +114,11 @@ class Engine final : public Progressor,
     Connection* route = PeerRecord::of(peer).connect.route();
     return route != nullptr && route->is_open() ? route : nullptr;
   }
+  // We have asked the peer to end its route, and it may do so without reading what we send now.
+  static bool is_disconnecting(Peer& peer) noexcept {
+    Connection* route = PeerRecord::of(peer).connect.route();
+    return route != nullptr && ConnectionRecord::of(*route).ending_hook.is_linked();
+  }
   // Ends a call of the application's in which that layer has sent or dialled.
   void after_upper_call() noexcept {
     if (!sleepers_.empty()) wake_sleepers();

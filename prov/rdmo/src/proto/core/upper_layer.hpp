@@ -14,6 +14,8 @@ class UpperLayer {
   virtual void on_drained(const Peer& peer) noexcept = 0;
   // The peer's route has ended, none could be made, or the peer was removed from the address vector.
   virtual void on_lost(Peer& peer, Fault fault) noexcept = 0;
+  // Does it count on the connection to the peer?
+  [[nodiscard]] virtual bool talks_to(const Peer& peer) noexcept = 0;
 
   // As a role's.
   [[nodiscard]] virtual bool busy() const noexcept = 0;

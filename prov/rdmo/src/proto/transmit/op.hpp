@@ -52,8 +52,7 @@ struct Op final : Stream, RdmaJob, Immovable {
     bool fails_flush = false;
   };
   using ContextHook =
-      boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>,
-                                        boost::intrusive::optimize_size<true>>;
+      boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
   Op(Operations& table, OpId index, EndpointStatus& endpoint) : id(index), status(endpoint), owner(table) {}
 

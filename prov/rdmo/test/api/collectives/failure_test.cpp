@@ -104,8 +104,13 @@ TEST(GroupFailure, EveryMemberHearsOfADisagreement) {
         {"count", [&](fi_addr_t group) { return reduce(group, odd ? words.size() : 1, FI_UINT32, FI_SUM); }},
         {"type", [&](fi_addr_t group) { return reduce(group, 1, odd ? FI_FLOAT : FI_UINT32, FI_SUM); }},
         {"op", [&](fi_addr_t group) { return reduce(group, 1, FI_UINT32, odd ? FI_MAX : FI_SUM); }},
-        {"kind", [&](fi_addr_t group) { return odd ? fi_barrier(ep, group, nullptr) : reduce(group, 0, FI_INT8, FI_MIN); }},
-        {"root", [&](fi_addr_t group) { return fi_broadcast(ep, data, 1, nullptr, group, odd ? 1 : 0, FI_UINT32, 0, nullptr); }}};
+        {"kind",
+         [&](fi_addr_t group) {
+           return odd ? fi_barrier(ep, group, nullptr) : reduce(group, 0, FI_INT8, FI_MIN);
+         }},
+        {"root", [&](fi_addr_t group) {
+           return fi_broadcast(ep, data, 1, nullptr, group, odd ? 1 : 0, FI_UINT32, 0, nullptr);
+         }}};
     for (const auto& [about, call] : calls) {
       check(call(member.join(member.everyone)));
       const Completion entry = member.node.wait_tx();
@@ -136,6 +141,26 @@ TEST(GroupFailure, RemovingANeighboursAddressBreaksTheGroup) {
   check(fi_av_remove(circle[0].node.av, &circle[2].rank, 1, 0));
   EXPECT_EQ(circle[0].node.wait_tx().err, FI_ECANCELED);
   EXPECT_NE(circle[1].node.wait_tx().err, 0);
+}
+
+// The connection is ending by agreement meanwhile, and the other member has read more or less of that.
+TEST(Groups, MayBeJoinedRightAfterAnAddressWasRemovedAndInsertedAgain) {
+  Circle circle(2);
+  circle.join();
+  for (int rounds_ahead = 0; rounds_ahead < 4; ++rounds_ahead) {
+    for (Member& member : circle) member.leave_all();
+    progress_for(std::chrono::milliseconds(5));
+    check(fi_av_remove(circle[0].node.av, &circle[0].everyone[1], 1, 0));
+    circle[0].everyone[1] = circle[0].node.insert(circle[1].node.address());
+    fid_mc* early = rounds_ahead % 2 != 0 ? circle[0].begin_join(circle[0].everyone) : nullptr;
+    for (int i = 0; i < rounds_ahead; ++i) (void)poll_cq(circle[1].node.tx_cq);
+    circle[1].begin_join(circle[1].everyone);
+    if (early == nullptr) circle[0].begin_join(circle[0].everyone);
+    for (Member& member : circle) {
+      const JoinEnd end = member.wait_join();
+      ASSERT_EQ(end.err, 0) << rounds_ahead << ": " << end.text;
+    }
+  }
 }
 
 TEST(GroupFailure, AnEndpointWithoutTheCapabilityDeclines) {
