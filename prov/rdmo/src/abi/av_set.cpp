@@ -26,8 +26,8 @@ int combine_sets(fid_av_set* to, const fid_av_set* from) noexcept {
 }
 
 int insert_member(fid_av_set* handle, fi_addr_t member) noexcept {
-  return with_set(handle,
-                  [&](AvSet& set) { return set.av->book.at(member) != nullptr && set.members.insert(member); });
+  return with_set(
+      handle, [&](AvSet& set) { return set.av->book.at(member) != nullptr && set.members.insert(member); });
 }
 
 int remove_member(fid_av_set* handle, fi_addr_t member) noexcept {

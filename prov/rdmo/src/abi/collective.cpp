@@ -32,7 +32,8 @@ bool is_offered(unsigned collective, unsigned datatype, unsigned op) noexcept {
 }
 
 // Fills in all but the completion. 0, or why the arguments do not suit the group.
-int describe_collective(const CollectiveArguments& call, const coll::Roster& roster, coll::CollectivePost& post) noexcept {
+int describe_collective(const CollectiveArguments& call, const coll::Roster& roster,
+                        coll::CollectivePost& post) noexcept {
   const bool gathers = call.collective == FI_ALLGATHER;
   const bool scatters = call.collective == FI_SCATTER;
   const bool broadcasts = call.collective == FI_BROADCAST;
@@ -74,7 +75,8 @@ ssize_t post_collective(fid_ep* handle, const CollectiveArguments& call) noexcep
     coll::Group& group = *membership->group;
     if (!group.is_joined()) return -FI_EOPBADSTATE;
     if ((membership->collectives & set_flag_of(call.collective)) == 0) return -FI_EOPNOTSUPP;
-    coll::CollectivePost post{endpoint.completion(call.context, call.flags, FI_COLLECTIVE, CounterKind::kNothing)};
+    coll::CollectivePost post{
+        endpoint.completion(call.context, call.flags, FI_COLLECTIVE, CounterKind::kNothing)};
     if (post.completion.entry == CompletionSpec::Entry::kNone) return -FI_ENOCQ;
     if (const int error = describe_collective(call, group.roster(), post)) return error;
     return endpoint.groups->layer.post(group, post) ? 0 : -FI_EAGAIN;
@@ -90,8 +92,8 @@ ssize_t post_barrier(fid_ep* ep, fi_addr_t group, void* context) noexcept {
 }
 
 // A caller built with newer headers may pass values that our enums lack, so they are read as numbers.
-ssize_t post_broadcast(fid_ep* ep, void* buffer, size_t count, void* /*desc*/, fi_addr_t group, fi_addr_t root,
-                       fi_datatype datatype, uint64_t flags, void* context) noexcept {
+ssize_t post_broadcast(fid_ep* ep, void* buffer, size_t count, void* /*desc*/, fi_addr_t group,
+                       fi_addr_t root, fi_datatype datatype, uint64_t flags, void* context) noexcept {
   return post_collective(
       ep, {FI_BROADCAST, group, flags, context, nullptr, buffer, count, load<unsigned>(&datatype), 0, root});
 }
@@ -106,8 +108,8 @@ ssize_t post_allreduce(fid_ep* ep, const void* input, size_t count, void* /*desc
 ssize_t post_allgather(fid_ep* ep, const void* input, size_t count, void* /*desc*/, void* result,
                        void* /*result_desc*/, fi_addr_t group, fi_datatype datatype, uint64_t flags,
                        void* context) noexcept {
-  return post_collective(ep,
-                         {FI_ALLGATHER, group, flags, context, input, result, count, load<unsigned>(&datatype)});
+  return post_collective(
+      ep, {FI_ALLGATHER, group, flags, context, input, result, count, load<unsigned>(&datatype)});
 }
 
 ssize_t post_group_scatter(fid_ep* ep, const void* input, size_t count, void* /*desc*/, void* result,

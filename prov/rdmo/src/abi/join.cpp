@@ -16,11 +16,13 @@ fi_addr_t new_group_address() noexcept {
 // As fi_getname gives it.
 Address published_name(const Endpoint& endpoint) {
   Address name = endpoint.name;
-  name.target = without_wildcard(name.target, endpoint.domain->settings.iface, endpoint.domain->settings.family);
+  name.target =
+      without_wildcard(name.target, endpoint.domain->settings.iface, endpoint.domain->settings.family);
   return name;
 }
 
-std::span<const fi_addr_t> members_of_parent(const EndpointGroups& groups, fi_addr_t parent, const AvSet& set) {
+std::span<const fi_addr_t> members_of_parent(const EndpointGroups& groups, fi_addr_t parent,
+                                             const AvSet& set) {
   if (parent == FI_ADDR_NOTAVAIL) return set.members.members();
   if (const AvSet* other = AvSet::find(groups.av, parent)) return other->members.members();
   const Membership* joined = groups.find(parent);
@@ -31,7 +33,8 @@ std::span<const fi_addr_t> members_of_parent(const EndpointGroups& groups, fi_ad
 
 // The parent takes no part in a join, but all its members may call that.
 void check_parent(std::span<const fi_addr_t> parent, const AvSet& set, const Address& self) {
-  const auto in_set = std::ranges::count_if(parent, [&](fi_addr_t each) { return set.members.contains(each); });
+  const auto in_set =
+      std::ranges::count_if(parent, [&](fi_addr_t each) { return set.members.contains(each); });
   if (static_cast<size_t>(in_set) != set.members.members().size())
     throw Error(FI_EINVAL, "fi_join_collective was given a set with members that coll_addr lacks");
   const auto is_self = [&](fi_addr_t each) {
@@ -62,7 +65,8 @@ int close_membership(fid* handle) noexcept {
 fid_mc* start_join(Endpoint& endpoint, const fi_collective_addr& asked, void* context) {
   EndpointGroups& groups = *endpoint.groups;
   const AvSet* set = AvSet::find(groups.av, asked.set);
-  if (set == nullptr) throw Error(FI_EINVAL, "fi_join_collective needs a set of the endpoint's address vector");
+  if (set == nullptr)
+    throw Error(FI_EINVAL, "fi_join_collective needs a set of the endpoint's address vector");
   const Address self = published_name(endpoint);
   check_parent(members_of_parent(groups, asked.coll_addr, *set), *set, self);
   coll::Roster roster(set->members.members(), groups.av.book, self);

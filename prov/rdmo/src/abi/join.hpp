@@ -34,9 +34,9 @@ struct Membership final : fid_mc, coll::JoinListener, Immovable {
   void on_join_ended(Fault fault, const std::optional<PeerName>& peer) noexcept override;
 
   const Use<Endpoint> endpoint;
-  const uint64_t collectives;  // FI_*_SET flags.
-  coll::Group* group = nullptr;      // Null at a member of the parent that is not in the set.
-  Eq::Events event;            // Made beforehand, so that the join's end needs no memory.
+  const uint64_t collectives;    // FI_*_SET flags.
+  coll::Group* group = nullptr;  // Null at a member of the parent that is not in the set.
+  Eq::Events event;              // Made beforehand, so that the join's end needs no memory.
 };
 
 int join_group(fid_ep* endpoint, const void* address, uint64_t flags, fid_mc** group, void* context) noexcept;

@@ -16,7 +16,7 @@ Collectives::~Collectives() {
 
 // ---- The program's calls
 
-Group& Collectives::join(Roster roster, JoinListener& listener) {
+Group& Collectives::join(Roster&& roster, JoinListener& listener) {
   if (groups_.size() == kMaxGroups) throw Error(FI_ENOSPC, "the endpoint has too many groups open");
   uint64_t& joins = joins_[roster.set_digest()];
   const GroupId id{roster.set_digest(), joins};

@@ -15,7 +15,7 @@ class Collectives final : public UpperLayer, Immovable {
   ~Collectives();
 
   // The roster has our own rank. The listener may be called before this returns. Throws.
-  Group& join(Roster roster, JoinListener& listener);
+  Group& join(Roster&& roster, JoinListener& listener);
   // Destroys the group.
   void leave(Group& group) noexcept;
   // The group is_joined. False if too many collectives are outstanding. Throws std::bad_alloc.

@@ -34,7 +34,8 @@ Roster::Roster(std::span<const fi_addr_t> members, const AddressBook& book, cons
   digests.reserve(members.size());
   for (const fi_addr_t member : members) {
     const Address* address = book.at(member);
-    if (address == nullptr) throw Error(FI_EINVAL, "a group's member has been removed from the address vector");
+    if (address == nullptr)
+      throw Error(FI_EINVAL, "a group's member has been removed from the address vector");
     if (*address == self) own_rank_ = static_cast<uint32_t>(digests.size());
     digests.push_back(member_digest(*address));
   }

@@ -74,9 +74,8 @@ void Run::send(MutableBytes part) noexcept {
 
 bool Run::receive(Bytes part) noexcept {
   const size_t element_bytes = datatype_size(signature_.datatype);
-  const bool fits = receiving_ == Stage::kFirst
-                        ? part.size() == std::min(unreceived(), kFirstPartBytes)
-                        : receiving_ == Stage::kMore && part.size() <= unreceived();
+  const bool fits = receiving_ == Stage::kFirst ? part.size() == std::min(unreceived(), kFirstPartBytes)
+                                                : receiving_ == Stage::kMore && part.size() <= unreceived();
   if (!fits || part.size() % element_bytes != 0) return false;
   while (!part.empty()) {
     const MutableBytes to = take_front(step_.received, part.size());

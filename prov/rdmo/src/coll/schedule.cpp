@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "coll/schedule.hpp"
 
-
 namespace rdmo::coll {
 namespace {
 

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: BSD-2-Clause
 // The algorithms: what one member sends and receives in each step of a collective.
 //
-// In a step every member sends to the rank at one distance from it, and receives from the one at that distance
-// on the other side, even if it has no data for it. The distances of a phase are the powers of two below the
-// group's size. So each phase is also a dissemination barrier, and a member only ever talks to its neighbours
-// at those distances.
+// In a step every member sends to the rank at one distance from it, and receives from the one at that
+// distance on the other side, even if it has no data for it. The distances of a phase are the powers of two
+// below the group's size. So each phase is also a dissemination barrier, and a member only ever talks to its
+// neighbours at those distances.
 #pragma once
 
 #include "wire/collective.hpp"
@@ -31,7 +31,9 @@ class Schedule {
 
   static unsigned steps_in_phase(uint32_t members) noexcept { return std::bit_width(members - 1); }
 
-  [[nodiscard]] unsigned steps() const noexcept { return steps_in_phase_ * (second_ != Phase::kNone ? 2 : 1); }
+  [[nodiscard]] unsigned steps() const noexcept {
+    return steps_in_phase_ * (second_ != Phase::kNone ? 2 : 1);
+  }
   [[nodiscard]] Step step(unsigned number) const noexcept;
 
   // The vector has a block for each rank: its data in a gather or a scatter, and otherwise an equal share.

@@ -11,7 +11,8 @@ namespace {
 
 int ask_for(uint64_t caps, uint64_t* offered = nullptr) {
   fi_info* found = nullptr;
-  const int result = fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, make_hints({.caps = caps}).get(), &found);
+  const int result =
+      fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, make_hints({.caps = caps}).get(), &found);
   const Info info(found);
   if (offered != nullptr) *offered = info->caps | info->tx_attr->caps | info->rx_attr->caps;
   return result;
@@ -22,7 +23,8 @@ Ranks order_of(Circle& circle, const Ranks& inside, const std::function<fid_av_s
   std::vector<Owned<fid_mc>> groups;
   for (const fi_addr_t rank : inside) {
     fid_mc* group = nullptr;
-    check(fi_join_collective(circle[rank].node.ep, FI_ADDR_NOTAVAIL, make(circle[rank]), 0, &group, &circle[rank]));
+    check(fi_join_collective(circle[rank].node.ep, FI_ADDR_NOTAVAIL, make(circle[rank]), 0, &group,
+                             &circle[rank]));
     groups.emplace_back(group);
   }
   std::vector<Ranks> orders(inside.size(), Ranks(inside.size()));
@@ -63,7 +65,8 @@ TEST_IF(on_link("shm"), Groups, TakeTheirOrderFromTheSet) {
       return set;
     };
   };
-  EXPECT_EQ(order_of(circle, {0, 1, 3, 4}, combined(fi_av_set_union, {3, 1}, {4, 1, 0})), (Ranks{3, 1, 4, 0}));
+  EXPECT_EQ(order_of(circle, {0, 1, 3, 4}, combined(fi_av_set_union, {3, 1}, {4, 1, 0})),
+            (Ranks{3, 1, 4, 0}));
   EXPECT_EQ(order_of(circle, {0, 3, 4}, combined(fi_av_set_intersect, {4, 1, 0, 3}, {0, 2, 3, 4})),
             (Ranks{4, 0, 3}));
   EXPECT_EQ(order_of(circle, {1, 2, 3}, combined(fi_av_set_diff, {4, 3, 0, 1, 2}, {0, 4})), (Ranks{3, 1, 2}));
@@ -81,7 +84,13 @@ TEST_IF(on_link("shm"), Groups, TakeTheirOrderFromTheSet) {
   const auto range_with_a_hole = [&](Member& member) {
     fi_addr_t hole = 2;
     check(fi_av_remove(member.node.av, &hole, 1, 0));
-    fi_av_set_attr attr{.count = 2, .start_addr = 0, .end_addr = uint64_t{1} << 62, .stride = 2, .comm_key_size = 0, .comm_key = nullptr, .flags = 0};
+    fi_av_set_attr attr{.count = 2,
+                        .start_addr = 0,
+                        .end_addr = uint64_t{1} << 62,
+                        .stride = 2,
+                        .comm_key_size = 0,
+                        .comm_key = nullptr,
+                        .flags = 0};
     fid_av_set* set = nullptr;
     check(fi_av_set(member.node.av, &attr, &set, nullptr));
     return ranges.emplace_back(set).get();
@@ -184,7 +193,9 @@ TEST(Groups, AreJoinedWhicheverQueueIsWaitedOn) {
         if (fi_trywait(member.node.fabric, &queue, 1) == 0) poll(&watched, 1, -1);
       }
     } else if (member.rank == 2) {
-      wait_until([&] { return !poll_cq(member.node.rx_cq) && fi_barrier(member.node.ep, fi_mc_addr(group), nullptr) == 0; });
+      wait_until([&] {
+        return !poll_cq(member.node.rx_cq) && fi_barrier(member.node.ep, fi_mc_addr(group), nullptr) == 0;
+      });
       EXPECT_TRUE(read());
     } else {
       wait_until(read);
@@ -207,7 +218,8 @@ TEST(ThreadsGroups, AnEventQueueHasAThreadOfItsOwn) {
     std::atomic<int> joined = 0;
     const std::jthread reader([&] {
       fi_eq_entry entry{};
-      while (joined != kJoins && fi_eq_sread(member.eq, nullptr, &entry, sizeof entry, 30'000, 0) > 0) ++joined;
+      while (joined != kJoins && fi_eq_sread(member.eq, nullptr, &entry, sizeof entry, 30'000, 0) > 0)
+        ++joined;
     });
     for (int i = 1; i <= kJoins; ++i) {
       const fi_addr_t group = fi_mc_addr(member.begin_join(member.everyone));

@@ -166,9 +166,9 @@ TEST_IF(on_link("tcp") && !with_worker(), TrafficClass, OfATargetMarksItsWorkers
   Initiator self(target.address());
   ASSERT_EQ(self.flush(), 0);
   const auto process = static_cast<int>(syscall(SYS_pidfd_open, daemon.pid(), 0));
-  std::vector<int> copies;
-  for (int fd = 0; fd < 64; ++fd)
-    copies.push_back(static_cast<int>(syscall(SYS_pidfd_getfd, process, fd, 0)));
+  std::array<int, 64> copies{};
+  for (size_t fd = 0; fd < copies.size(); ++fd)
+    copies[fd] = static_cast<int>(syscall(SYS_pidfd_getfd, process, fd, 0));
   EXPECT_EQ(socket_classes(), (std::multiset{0, 18}));
   for (const int copy : copies) close(copy);
   close(process);
