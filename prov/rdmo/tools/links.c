@@ -73,8 +73,7 @@ static void check_verbs(void) {
         text("the locked-memory limit, %llu KiB, is too low", (unsigned long long)limit.rlim_cur / 1024),
         RAISE_MEMLOCK);
   } else if (strstr(outcome.why, "no RDMA device")) {
-    report_check("verbs", kFailed, "no RDMA port can be used",
-                 "see each port's line below, and install ibverbs-providers");
+    report_check("verbs", kFailed, "no RDMA port can be used", "see each port's line below");
   } else {
     report_check("verbs", kFailed, outcome.why, cure_for(&outcome, "try the device with ibv_rc_pingpong"));
   }

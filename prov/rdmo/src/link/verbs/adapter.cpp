@@ -118,11 +118,11 @@ void Adapter::explain(int error) noexcept {
   rlimit limit{};
   getrlimit(RLIMIT_MEMLOCK, &limit);
   if (limit.rlim_cur == RLIM_INFINITY) {
-    log_warn("the RDMA device is out of memory, so slower ways are used");
+    log_warn("the RDMA device is out of memory, so slower ways are tried");
     return;
   }
   log_warn(
-      "memory cannot be registered for RDMA, so slower ways are used: the locked-memory limit is %llu KiB; "
+      "memory cannot be registered for RDMA, so slower ways are tried: the locked-memory limit is %llu KiB; "
       "raise it with `ulimit -l unlimited`, or memlock in limits.conf",
       static_cast<unsigned long long>(limit.rlim_cur / kKiB));
 }

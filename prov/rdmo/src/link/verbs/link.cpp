@@ -136,7 +136,7 @@ uint8_t VerbsLink::ack_timeout() const noexcept {
 void VerbsLink::on_dead_path(const PortAddress& peer) noexcept {
   explain_unreachable(
       "TCP reaches its host, but RDMA packets go unanswered; check the routes, the MTU, and FI_RDMO_DEVICE, "
-      "_GID_INDEX and _PKEY");
+      "_GID_INDEX and, on InfiniBand, _PKEY");
   try {
     paths_.on_failed(peer, time());
   } catch (const std::bad_alloc&) {

@@ -24,18 +24,18 @@ constexpr std::array kNotOnDevice{
     "Asks.VersionsBefore*", "Atomic.PostingAnInvalidPair*", "Completions.AnErrorEntryIsNoLarger*",
     "DocaSample.PassesWithVirtual*", "Getinfo.*", "Misuse.UnknownOptions*", "Registration.ByDefault*",
     "Registration.TheModesOfOld*", "Registration.VirtualAddresses*",
-    // These show that a route for host memory was taken: CMA, a mapping, slices, or one that allocates
-    // nothing.
-    "Cma.Fetches*", "FenceAfterSend.NeedsNoProgress*", "FullFlights.KeepNoNeighbour*",
-    "HotPath.AllocatesNothing", "MappedMemory.*", "MappingsEnd.BeforeTheirRegion*", "Nic.*", "Offer.*",
-    "RemoteFence.LeavesADirect*", "RemoteFence.NeedsNoProgress*", "Signal.NeedsNoTarget*",
-    "ThreadsApart.ACloseThatWaits*", "Ucx.AndVerbsEachPin*",
+    // These show that a route for host memory was taken: CMA, a mapping, the NIC, or no allocation.
+    "Cma.Fetches*", "EverySize.ArrivesByRdma", "FenceAfterSend.NeedsNoProgress*",
+    "FullFlights.KeepNoNeighbour*", "HotPath.AllocatesNothing", "MappedMemory.*",
+    "MappingsEnd.BeforeTheirRegion*", "Nic.*", "Offer.*", "RemoteFence.LeavesADirect*",
+    "RemoteFence.NeedsNoProgress*", "Signal.NeedsNoTarget*", "ThreadsApart.ACloseThatWaits*",
+    "Ucx.AndVerbsEachPin*",
     // The stand-in survives no fork, change of user, or want of memory or descriptors.
     "*FailedAllocation.*", "Forking.AChildCloses*", "Ports.*", "ServiceAddresses.ReachTheServicesWorker*",
     "SlowerLinks.GetOneWarningWhenTheNeighbourHangs*", "Strangers.CrowdOutNeitherTargets*"};
 
-// These keep logs, pointer words or an append's signal in plain regions, or watch the order in which pieces
-// move there. Only their calls' buffers go to the device.
+// These keep logs, pointer words or an append's signal in plain regions, or have a thread that works on
+// those meanwhile. Only their calls' buffers go to the device.
 constexpr std::array kRegionsOnHost{"Atomicity.HoldsForAnArrayAgainstTheTargetsCpu",
                                     "Chain.NeedsItsOwnRight*",
                                     "Defects.*",

@@ -173,10 +173,11 @@ Stats Daemon::counts(Where where) {
   Stats counts;
   for (std::string name; std::getline(fields >> std::ws, name, '=');) fields >> counts[name];
   if (on_device()) {
-    // Device memory stands for the heap, and the worker's way to it for CMA.
+    // Device memory stands for the heap, and the worker's way to it for CMA or RDMA.
     const char* lacks = std::getenv("RDMO_TEST_CUDA_LACKS");
     const bool maps = lacks == nullptr || std::string_view(lacks).find("ipc") == std::string_view::npos;
     counts["cma_bytes"] += counts[maps ? "device_bytes" : "relay_bytes"];
+    counts["rdma_bytes"] += counts["relay_bytes"];
   }
   return counts;
 }
