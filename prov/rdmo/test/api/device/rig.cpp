@@ -40,6 +40,7 @@ void with_stand_in(void (*body)()) {
 
 Options with_hmem(Options options, const char* back_end) {
   options.settings.emplace_back("FI_RDMO_HMEM", back_end);
+  options.api_version = std::min<uint32_t>(fi_version(), FI_VERSION(1, 18));
   options.hints = [others = options.hints](fi_info& hints) {
     hints.tx_attr->iov_limit = Scatter::kPages;
     if (others) others(hints);
