@@ -177,7 +177,7 @@ Stats Daemon::counts(Where where) {
     const char* lacks = std::getenv("RDMO_TEST_CUDA_LACKS");
     const bool maps = lacks == nullptr || std::string_view(lacks).find("ipc") == std::string_view::npos;
     counts["cma_bytes"] += counts[maps ? "device_bytes" : "relay_bytes"];
-    counts["rdma_bytes"] += counts["relay_bytes"];
+    if (on_nic()) counts["rdma_bytes"] += counts["relay_bytes"];
   }
   return counts;
 }
