@@ -3,6 +3,7 @@
 
 #include "abi/atomic.hpp"
 #include "abi/buffer_kinds.hpp"
+#include "abi/calls.hpp"
 #include "abi/messages.hpp"
 #include "abi/posting.hpp"
 #include "abi/rma.hpp"

@@ -35,7 +35,9 @@ class FullFlight {
  public:
   FullFlight() {
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends_.data()) != 0) fail("socketpair failed");
-    for (rlim_t i = 0; i <= kLimit && pass_one(); ++i) continue;
+    // The count is the user's, so ours alone have to pass the limit: other processes' may leave at any time.
+    for (rlim_t i = 0; i <= kLimit; ++i) wait_until([&] { return pass_one(); });
+    limit_.emplace(RLIMIT_NOFILE, kLimit);
     if (pass_one() || errno != ETOOMANYREFS) fail("the kernel does not limit descriptors in flight");
   }
   FullFlight(const FullFlight&) = delete;
@@ -57,7 +59,7 @@ class FullFlight {
     return sendmsg(ends_[0], &message, 0) == 1;
   }
 
-  ScopedLimit limit_{RLIMIT_NOFILE, kLimit};
+  std::optional<ScopedLimit> limit_;
   std::array<int, 2> ends_{};
 };
 

@@ -19,9 +19,11 @@ namespace rdmo::test::dmabuf {
 
 const cuda::Control& stand_in() {
   static const void* const control = [] {
-    const auto path =
-        std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../cuda/.libs/libcuda.so.1";
-    void* library = dlopen(path.c_str(), RTLD_NOW);
+    const char* given = std::getenv("RDMO_TEST_CUDA");
+    const std::filesystem::path directory =
+        given != nullptr ? given
+                         : std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../cuda/.libs";
+    void* library = dlopen((directory / "libcuda.so.1").c_str(), RTLD_NOW);
     if (library == nullptr) throw std::runtime_error(dlerror());
     return dlsym(library, "cuda_stand_in");
   }();
