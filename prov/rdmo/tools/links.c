@@ -77,7 +77,7 @@ static void check_verbs(void) {
   } else {
     report_check("verbs", kFailed, outcome.why, cure_for(&outcome, "try the device with ibv_rc_pingpong"));
   }
-  report_ports();
+  report_ports(outcome.error == 0);
 }
 
 static void check_link(const char* link, const char* cure) {

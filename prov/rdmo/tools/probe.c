@@ -50,10 +50,15 @@ static void note_port(const char* rest, bool warns) {
   ports[port_count++].warns = warns;
 }
 
-void report_ports(void) {
+void report_ports(bool verbs_works) {
   for (size_t i = 0; i < port_count; ++i) {
-    const enum State unused = ports[i].warns ? kWarning : kOff;
-    report_check(ports[i].name, strstr(ports[i].verdict, "not used") ? unused : kOk, ports[i].verdict, NULL);
+    if (strstr(ports[i].verdict, "not used")) {
+      report_check(ports[i].name, ports[i].warns ? kWarning : kOff, ports[i].verdict, NULL);
+    } else if (verbs_works) {
+      report_check(ports[i].name, kOk, ports[i].verdict, NULL);
+    } else {
+      report_check(ports[i].name, kWarning, "it was chosen, but the check of verbs failed on it", NULL);
+    }
   }
 }
 

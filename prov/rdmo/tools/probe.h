@@ -32,6 +32,6 @@ struct outcome probe_transfer(void);
 const char* missing_carrier(void);
 
 /* Adds a check for each RDMA port that the probes so far have met. */
-void report_ports(void);
+void report_ports(bool verbs_works);
 
 #endif /* RDMO_TOOLS_PROBE_H */

@@ -165,7 +165,8 @@ std::vector<DeviceEvent> Adapter::take_events(const DeviceQueues& queues) noexce
 }
 
 void Adapter::on_fatal() noexcept {
-  if (!dead_.exchange(true)) log_warn("the RDMA device has failed; it is used again once it is back");
+  if (!dead_.exchange(true))
+    log_warn("the RDMA device of %s has failed; it is used again once it is back", port_name_.c_str());
 }
 
 }  // namespace rdmo::verbs

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <string>
 
 #include "link/verbs/device.hpp"
 
@@ -41,8 +42,10 @@ class MemoryPin final : public Pin {
 // Any thread may call it.
 class Adapter : public std::enable_shared_from_this<Adapter>, Immovable {
  public:
-  Adapter(std::unique_ptr<Device> device, uint64_t realm) : device_(std::move(device)), realm_(realm) {}
+  Adapter(std::string port_name, std::unique_ptr<Device> device, uint64_t realm)
+      : port_name_(std::move(port_name)), device_(std::move(device)), realm_(realm) {}
 
+  [[nodiscard]] const std::string& port_name() const noexcept { return port_name_; }
   [[nodiscard]] Device& device() const noexcept { return *device_; }
   [[nodiscard]] const Device::Facts& facts() const noexcept { return device_->facts(); }
 
@@ -75,6 +78,7 @@ class Adapter : public std::enable_shared_from_this<Adapter>, Immovable {
   [[nodiscard]] std::unique_ptr<MemoryPin> pin_on_device(const RegionToPin& region, unsigned access);
   void forget_pin(uint64_t serial) noexcept;
 
+  const std::string port_name_;
   const std::unique_ptr<Device> device_;
   const uint64_t realm_;
   std::mutex mutex_;  // For the two maps. No registration is made under it.

@@ -24,8 +24,9 @@ std::shared_ptr<Adapter> Adapters::open(const Settings& settings, const NetAddre
     try {
       const std::pair key(each->port.name(), realm);
       const auto known = open_.find(key);
-      auto adapter =
-          known != open_.end() ? known->second : std::make_shared<Adapter>(host_.open(each->port), realm);
+      auto adapter = known != open_.end()
+                         ? known->second
+                         : std::make_shared<Adapter>(key.first, host_.open(each->port), realm);
       is_expected = true;
       (void)query_local_port(adapter->device(), settings, bound);
       chosen = open_[key] = std::move(adapter);

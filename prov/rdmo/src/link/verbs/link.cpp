@@ -105,7 +105,11 @@ Queues& VerbsLink::open_queues() {
   // A port that could not be used is read again each time, since not every change has an event.
   if (const uint32_t changes = adapter_->port_changes(); std::exchange(port_changes_, changes) != changes)
     port_.reset();
-  if (!port_) port_ = query_local_port(adapter_->device(), settings_, source_.bound);
+  try {
+    if (!port_) port_ = query_local_port(adapter_->device(), settings_, source_.bound);
+  } catch (const Error& error) {
+    throw Error(error.fi_errno(), "the port " + adapter_->port_name() + " cannot be used: " + error.what());
+  }
   if (!queues_) queues_ = std::make_unique<Queues>(*adapter_, poller());
   return *queues_;
 }

@@ -57,7 +57,7 @@ unsigned traffic_class_of(const Settings& settings, bool ethernet) noexcept {
 
 LocalPort query_local_port(Device& device, const Settings& settings, const NetAddress& bound) {
   const PortState state = device.query_port();
-  if (!state.active) throw Error(ENETDOWN, "the port is not active");
+  if (!state.active) throw Error(ENETDOWN, "it is not active");
   const PortState::Gid& gid = choose_gid(state, settings, bound);
   const size_t pkey_index = state.ethernet ? 0 : choose_pkey(state.pkeys, settings);
   return {.address = {.gid = gid.address.ip,

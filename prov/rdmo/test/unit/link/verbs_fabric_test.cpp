@@ -138,7 +138,9 @@ TEST_F(VerbsFabric, APortThatComesBackIsUsedAgainWithItsNewAddress) {
   open_and_connect();
   fabric_.port.active = false;
   fabric_.announce(IBV_EVENT_PORT_ERR);
+  Warnings warnings;
   EXPECT_EQ(a_.link->dial(b_.address), nullptr);
+  EXPECT_NE(warnings.take().at(0).find("fake0:1 cannot be used: it is not active"), std::string::npos);
   until([&] { return b_.accepted.size() == 2; });
   fabric_.port.active = true;
   fabric_.port.lid = 77;
