@@ -105,4 +105,13 @@ class RawPeer final : ChannelSink, Channel::Receiver {
   std::unique_ptr<Channel> channel_;
 };
 
+// True if a message gets from one to the other.
+inline bool passes(World& world, Node& from, Node& to) {
+  Blob buffer(100);
+  const Ticket& received = to.receive(buffer, {.tag = 77, .source = from.index});
+  const Ticket& sent = from.post(to.index, Call::message(noise(100, 77), 77));
+  world.settle();
+  return sent.succeeded() && received.succeeded() && equal(buffer, noise(100, 77));
+}
+
 }  // namespace rdmo::test
