@@ -45,6 +45,8 @@ struct Board {
   Count pinned_bytes;
   Count context_references;
 
+  std::atomic<bool> holds_copies;  // While this is set, a call that starts a copy is counted, and waits.
+
   Fault copy_start;  // The call returns the error, and copies nothing.
   Fault copy_end;    // The call succeeds, copies nothing, and the wait for it returns the error.
   Fault ipc_export;

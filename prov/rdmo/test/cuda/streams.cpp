@@ -2,6 +2,7 @@
 #include "streams.hpp"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "process.hpp"
@@ -103,6 +104,7 @@ Handle Streams::resolve(Handle stream, int ordinal) {
 void Streams::start(Handle stream, const std::vector<Copy>& batch, bool reads_at_once) {
   Stream& queue = stream_at(stream);
   ++board().copy_calls;
+  while (board().holds_copies) std::this_thread::yield();
   require(!strikes(board().copy_start), kUnknown);
   Work work{.fails = strikes(board().copy_end)};
   for (const auto& [to, from, bytes] : batch) {

@@ -116,6 +116,7 @@ TEST(GroupFailure, EveryMemberHearsOfADisagreement) {
       const Completion entry = member.node.wait_tx();
       EXPECT_EQ(entry.err, FI_EINVAL) << about;
       EXPECT_NE(entry.text.find("disagree"), std::string::npos) << entry.text;
+      EXPECT_NE(entry.text.find("fi_addr "), std::string::npos) << "no member is named: " << entry.text;
     }
     member.begin_join(odd ? Ranks{3, 1, 2, 0} : member.everyone);
     EXPECT_EQ(member.wait_join().err, FI_EINVAL);

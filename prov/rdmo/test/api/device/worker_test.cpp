@@ -114,5 +114,27 @@ DEVICE_TEST(between_neighbours(), DeviceWorker, ReportsAFailedCopyAndGoesOn) {
   }
 }
 
+DEVICE_TEST(between_neighbours(), DeviceWorker, BlamesAFailedCopyOnItsTargetsDeath) {
+  const worker::Daemon daemon(with_driver());
+  Peer target([&](Channel& parent) {
+    Side self(parent, with_hmem(daemon.attaching()));
+    const Buffer region(self, Kind::kDevice, kSmall);
+    parent.send(region.remote());
+    parent.await();
+  });
+  Side self(target, with_hmem());
+  Buffer ours(self, Kind::kHost, kSmall);
+  const auto region = target.receive<Remote>();
+  cuda::Board& board = gpu::board();
+  const uint64_t calls = board.copy_calls;
+  board.holds_copies = true;
+  board.copy_end.times = 1;
+  post_write(self, self.peer, ours, region);
+  wait_until([&] { return board.copy_calls != calls; });
+  target.kill();
+  board.holds_copies = false;
+  EXPECT_EQ(self.wait_tx().err, FI_ECONNRESET);
+}
+
 }  // namespace
 }  // namespace rdmo::test::device
